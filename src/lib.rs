@@ -1,0 +1,3 @@
+//! A `no_std`, heap-free, poll-mode RDMA datapath for ConnectX cards.
+
+#![no_std]
