@@ -1,0 +1,99 @@
+//! The static memory that the driver takes. It allocates by these same figures.
+
+use super::{CqGeometry, Grant, Limits, RecvGeometry, SendGeometry, max};
+
+/// The card's page, whatever the host's is.
+pub(crate) const PAGE: usize = 4096;
+/// Room for an object's own state, ahead of its tables.
+pub(crate) const HEADER: usize = 512;
+/// Bookkeeping for one ring entry: the caller's id and the buffer's handle.
+pub(crate) const SLOT: usize = 16;
+/// A doorbell record has a cache line to itself.
+pub(crate) const RECORD: usize = 64;
+/// The maps that the allocator keeps, each of one bit a page.
+pub(crate) const BITMAPS: usize = 3;
+
+/// Commands in flight at once: the caller's, and one that gives the card pages meanwhile.
+pub(crate) const COMMAND_SLOTS: usize = 2;
+/// The mailbox pages that each slot keeps. A longer command borrows more while it runs.
+pub(crate) const MAILBOX_PAGES: usize = 4;
+/// The command bytes that a page of mailboxes carries.
+const MAILBOX_PAGE_PAYLOAD: u64 = 2048;
+/// The context that precedes a ring's page list in a create command.
+const CONTEXT_BYTES: u64 = 256;
+pub(crate) const EVENT_RING_PAGES: usize = 4;
+/// The command ring, its mailboxes, the event ring and the card's own state.
+const DRIVER_PAGES: u64 = (1 + COMMAND_SLOTS * MAILBOX_PAGES + EVENT_RING_PAGES + 1) as u64;
+const DOMAIN_PAGES: u64 = 1;
+
+const fn pages(bytes: u64) -> u64 {
+    bytes.div_ceil(PAGE as u64)
+}
+
+/// The pages that the allocator keeps for itself out of `total`.
+pub(crate) const fn allocator_pages(total: u64) -> u64 {
+    pages(HEADER as u64 + BITMAPS as u64 * total.div_ceil(u64::BITS as u64) * 8)
+}
+
+/// The bytes of a static memory of `total` bytes that are free at first.
+pub const fn usable_memory(total: u64) -> u64 {
+    let total = total / PAGE as u64;
+    total.saturating_sub(allocator_pages(total)) * PAGE as u64
+}
+
+/// The least static memory that has `usable` pages free.
+const fn total_for(usable: u64) -> u64 {
+    let mut total = usable + allocator_pages(usable);
+    while total - allocator_pages(total) < usable {
+        total += 1;
+    }
+    total * PAGE as u64
+}
+
+/// The pages that a command borrows to list `listed` pages after `context` bytes.
+const fn borrowed_mailboxes(context: u64, listed: u64) -> u64 {
+    let needed = (context + 8 * listed).div_ceil(MAILBOX_PAGE_PAYLOAD);
+    if needed > MAILBOX_PAGES as u64 {
+        needed
+    } else {
+        0
+    }
+}
+
+/// Both rings of a pair, and then their doorbell record.
+pub(crate) const fn pair_ring_bytes(send: &SendGeometry, recv: &RecvGeometry) -> usize {
+    recv.ring_bytes as usize + send.ring_bytes as usize + RECORD
+}
+
+/// The slots of both rings.
+pub(crate) const fn pair_book_bytes(send: &SendGeometry, recv: &RecvGeometry) -> usize {
+    SLOT * (send.ring_entries as usize + recv.ring_entries as usize)
+}
+
+/// The most pages held at once while creating a CQ for one pair, and then the pair.
+const fn link_pages(send: &SendGeometry, recv: &RecvGeometry, cq: &CqGeometry) -> u64 {
+    let cq_ring = pages(cq.ring_bytes as u64);
+    let cq_record_and_books = 2;
+    let listed = pages(send.ring_bytes as u64 + recv.ring_bytes as u64);
+    let pair = pages(pair_ring_bytes(send, recv) as u64)
+        + pages((HEADER + pair_book_bytes(send, recv)) as u64)
+        + borrowed_mailboxes(CONTEXT_BYTES, listed);
+    cq_ring + cq_record_and_books + max(pair, borrowed_mailboxes(CONTEXT_BYTES, cq_ring))
+}
+
+/// The least static memory that holds an open card and `extra` pages more.
+pub(crate) const fn card_and(firmware_pages: u64, extra: u64) -> u64 {
+    total_for(DRIVER_PAGES + firmware_pages + max(extra, borrowed_mailboxes(0, firmware_pages)))
+}
+
+/// The static memory, in bytes, that brings a card up with one protection domain.
+pub const fn card_memory(limits: Limits) -> u64 {
+    card_and(limits.firmware_pages(), DOMAIN_PAGES)
+}
+
+/// The static memory, in bytes, that holds a card, one protection domain, and the granted pair
+/// with its own CQ. Buffers and regions come on top, and so do pages that the card asks for later.
+pub const fn static_memory(limits: Limits, grant: &Grant) -> u64 {
+    let link = link_pages(&grant.send, &grant.recv, &grant.cq);
+    card_and(limits.firmware_pages(), DOMAIN_PAGES + link)
+}

@@ -1,0 +1,217 @@
+//! What a caller asks for.
+
+use super::max;
+
+/// The service that a queue pair gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Reliable connection.
+    Rc,
+    /// Unreliable connection.
+    Uc,
+    /// Unreliable datagram.
+    Ud,
+    /// QP0 and QP1.
+    Management,
+}
+
+/// The operations that a send ring leaves room for. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, defmt::Format)]
+#[non_exhaustive]
+pub enum Ops {
+    /// SEND alone.
+    Send,
+    /// WRITE and READ too.
+    Rdma,
+    /// The atomics too.
+    Atomic,
+}
+
+impl Transport {
+    /// Every operation that this transport has.
+    pub const fn ops(self) -> Ops {
+        match self {
+            Self::Rc => Ops::Atomic,
+            Self::Uc => Ops::Rdma,
+            Self::Ud | Self::Management => Ops::Send,
+        }
+    }
+}
+
+/// The queue pair that a caller would like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+#[must_use]
+pub struct Request {
+    pub(crate) depth: u32,
+    pub(crate) send_sge: u32,
+    pub(crate) inline: u32,
+    pub(crate) recv_depth: u32,
+    pub(crate) recv_sge: u32,
+    pub(crate) min_depth: u32,
+    pub(crate) signal_all: bool,
+    ops: Ops,
+}
+
+impl Request {
+    /// Halving never goes below this depth.
+    const FLOOR: u32 = 16;
+
+    /// Depth 4096, receive depth 128, one SGE each way, no inline data, and every operation that
+    /// the transport has.
+    pub const fn new() -> Self {
+        Self {
+            depth: 4096,
+            send_sge: 1,
+            inline: 0,
+            recv_depth: 128,
+            recv_sge: 1,
+            min_depth: Self::FLOOR,
+            signal_all: false,
+            ops: Ops::Atomic,
+        }
+    }
+
+    /// What QP0 and QP1 ask for: 128 sends of 2 SGEs, and 512 receives of one.
+    pub const fn management() -> Self {
+        Self::new().depth(128).send_sge(2).recv_depth(512)
+    }
+
+    /// Sends in flight at once. It is halved until it fits.
+    pub const fn depth(self, depth: u32) -> Self {
+        Self { depth, ..self }
+    }
+
+    /// SGEs in one send. Zero counts as one.
+    pub const fn send_sge(self, count: u32) -> Self {
+        Self {
+            send_sge: max(count as u64, 1) as u32,
+            ..self
+        }
+    }
+
+    /// Bytes of inline data in one send.
+    pub const fn inline(self, inline: u32) -> Self {
+        Self { inline, ..self }
+    }
+
+    /// Receives posted at once. Zero means no receive ring.
+    pub const fn recv_depth(self, recv_depth: u32) -> Self {
+        Self { recv_depth, ..self }
+    }
+
+    /// SGEs in one receive. Zero counts as one.
+    pub const fn recv_sge(self, count: u32) -> Self {
+        Self {
+            recv_sge: max(count as u64, 1) as u32,
+            ..self
+        }
+    }
+
+    /// Leaves room for these operations only, which can make descriptors smaller.
+    pub const fn ops(self, ops: Ops) -> Self {
+        Self { ops, ..self }
+    }
+
+    /// Makes every send ask for a completion.
+    pub const fn signal_all(self) -> Self {
+        Self {
+            signal_all: true,
+            ..self
+        }
+    }
+
+    /// Raises the depth at which halving gives up, from 16.
+    pub const fn min_depth(self, depth: u32) -> Self {
+        Self {
+            min_depth: max(depth as u64, Self::FLOOR as u64) as u32,
+            ..self
+        }
+    }
+
+    /// Turns halving off.
+    pub const fn exact(self) -> Self {
+        self.min_depth(u32::MAX)
+    }
+
+    /// The operations asked for that `transport` has.
+    pub(super) const fn ops_on(&self, transport: Transport) -> Ops {
+        if (self.ops as u8) < transport.ops() as u8 {
+            self.ops
+        } else {
+            transport.ops()
+        }
+    }
+
+    /// The CQ entries that the pair cannot do without.
+    pub(super) const fn completions(&self) -> u64 {
+        self.depth as u64 + self.recv_depth as u64
+    }
+}
+
+impl Default for Request {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// The size of a CQ's entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+#[non_exhaustive]
+pub enum EntrySize {
+    /// 64 bytes.
+    Bytes64,
+    /// 128 bytes, which gives each entry a cache line of its own on some Arm cores.
+    Bytes128,
+}
+
+impl EntrySize {
+    /// The size in bytes.
+    pub const fn bytes(self) -> u32 {
+        match self {
+            Self::Bytes64 => 64,
+            Self::Bytes128 => 128,
+        }
+    }
+}
+
+/// The completion queue that a caller would like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+#[must_use]
+pub struct CqRequest {
+    pub(crate) entries: u64,
+    pub(crate) entry_size: EntrySize,
+    pub(crate) pairs: u32,
+}
+
+impl CqRequest {
+    /// Room for `entries` completions of 64 bytes, shared by up to 256 queue pairs.
+    pub const fn new(entries: u32) -> Self {
+        Self {
+            entries: entries as u64,
+            entry_size: EntrySize::Bytes64,
+            pairs: 256,
+        }
+    }
+
+    /// Sets the size of an entry.
+    pub const fn entry_size(self, entry_size: EntrySize) -> Self {
+        Self { entry_size, ..self }
+    }
+
+    /// Sets how many queue pairs may share the CQ. It is rounded up to a power of two.
+    pub const fn pairs(self, pairs: u16) -> Self {
+        Self {
+            pairs: (pairs as u32).next_power_of_two(),
+            ..self
+        }
+    }
+
+    /// The CQ of a pair that has one to itself.
+    pub(crate) const fn own(request: &Request) -> Self {
+        Self {
+            entries: request.completions(),
+            ..Self::new(0).pairs(1)
+        }
+    }
+}
