@@ -1,0 +1,120 @@
+//! What a board supplies: the card's registers, barriers, a clock and bus addresses.
+
+mod barrier;
+mod mmio;
+
+use core::fmt;
+use core::ops::Range;
+use core::ptr::NonNull;
+use core::time::Duration;
+
+pub use barrier::Barrier;
+pub use mmio::Mmio;
+
+/// An address as the card sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, defmt::Format)]
+pub struct BusAddress(pub u64);
+
+/// One of the card's PCI base address registers, by its index in configuration space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+pub struct Bar(pub u8);
+
+/// How the CPU may treat writes to a window of registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+pub enum Caching {
+    /// Each access goes to the card as written, and in order.
+    Uncached,
+    /// Writes may be merged into bursts. A board that cannot do this returns an error, and the
+    /// driver does without.
+    WriteCombining,
+}
+
+/// Why a board could not do what the driver asked, in the board's own words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+pub struct PlatformError(pub &'static str);
+
+impl fmt::Display for PlatformError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl core::error::Error for PlatformError {}
+
+/// A window of a card's registers. On hardware this is [`Mmio`].
+///
+/// Values are bytes as they cross the bus: the driver has already made them big-endian.
+///
+/// # Safety
+///
+/// Each access must reach the card whole and in program order, and [`Self::barrier`] must give the
+/// ordering that [`Barrier`] describes. A window stays usable for as long as it exists.
+pub unsafe trait Registers: Send + Sync + 'static {
+    /// Reads 4 bytes.
+    ///
+    /// # Safety
+    ///
+    /// `offset` is aligned and inside the window.
+    unsafe fn read32(&self, offset: usize) -> u32;
+
+    /// Writes 4 bytes.
+    ///
+    /// # Safety
+    ///
+    /// `offset` is aligned and inside the window, and any DMA that the write starts is sound.
+    unsafe fn write32(&self, offset: usize, value: u32);
+
+    /// Writes 8 bytes in one access.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::write32`].
+    unsafe fn write64(&self, offset: usize, value: u64);
+
+    /// Orders this core's accesses as the card sees them. The default suits a cache-coherent bus.
+    #[inline(always)]
+    fn barrier(&self, barrier: Barrier) {
+        barrier.issue();
+    }
+}
+
+/// One card on one board.
+///
+/// # Safety
+///
+/// The value is the only owner of its card. [`Self::map`] returns addresses at which the card
+/// reaches exactly that memory, coherently with the CPU's caches. When [`Self::reset`] succeeds, the
+/// card has stopped all DMA and forgotten every address that it was given.
+pub unsafe trait Platform {
+    /// How registers are reached.
+    type Registers: Registers;
+
+    /// The card's PCI device id, such as 0x1017 for a ConnectX-5.
+    fn device_id(&self) -> u16;
+
+    /// Maps `range` of a BAR, and fails if the BAR is smaller. The range is aligned to the card's
+    /// 4 KiB page, which need not be the host's. The same range may be asked for more than once.
+    fn registers(
+        &self,
+        bar: Bar,
+        range: Range<usize>,
+        caching: Caching,
+    ) -> Result<Self::Registers, PlatformError>;
+
+    /// Resets the card, waits until its configuration space answers, and leaves its BARs assigned,
+    /// with memory decoding and bus mastering on.
+    fn reset(&self) -> Result<(), PlatformError>;
+
+    /// Lets the card reach `memory`, at consecutive bus addresses that keep its offset in a 4 KiB
+    /// page. A mapping outlives a reset.
+    fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError>;
+
+    /// Undoes [`Self::map`].
+    fn unmap(&self, memory: NonNull<[u8]>, address: BusAddress);
+
+    /// The time since some fixed moment. It never goes back.
+    fn now(&self) -> Duration;
+
+    /// 64 bits that a peer cannot predict, for keys and sequence numbers.
+    fn entropy(&self) -> u64;
+}
