@@ -1,3 +1,51 @@
-//! The project's commands.
+//! The project's commands. `docs/commands.md` is their manual.
 
-fn main() {}
+mod answer;
+mod cargo;
+mod flags;
+mod lint;
+mod process;
+mod setup;
+mod size;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::flags::BadFlags;
+
+/// Bluebell's commands.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Say what a request gets on a card, and why, with no device
+    Size(size::Flags),
+    /// Check format, clippy and rustdoc, on every crate and for every target
+    Lint,
+}
+
+/// How a command ended that has said all there is to say.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Passed,
+    Failed,
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Size(flags) => size::run(&flags),
+        Task::Lint => lint::run().map(|()| Verdict::Passed),
+    };
+    match result {
+        Ok(Verdict::Passed) => ExitCode::SUCCESS,
+        Ok(Verdict::Failed) => ExitCode::FAILURE,
+        Err(error) => {
+            let kind = error.downcast_ref().map(io::Error::kind);
+            if kind != Some(io::ErrorKind::BrokenPipe) {
+                eprintln!("error: {error:#}");
+            }
+            ExitCode::from(if error.is::<BadFlags>() { 2 } else { 1 })
+        }
+    }
+}

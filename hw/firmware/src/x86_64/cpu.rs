@@ -1,0 +1,77 @@
+//! Single instructions and control registers.
+
+use core::arch::asm;
+use core::arch::x86_64::{__cpuid, _rdtsc};
+
+/// The time-stamp counter.
+pub(crate) fn ticks() -> u64 {
+    // SAFETY: every x86_64 processor has the instruction, and it has no side effect.
+    unsafe { _rdtsc() }
+}
+
+/// A word from the processor's random number generator, unless it has none that works.
+pub(crate) fn random() -> Option<u64> {
+    const CPUID_RDRAND: u32 = 1 << 30;
+    /// Intel's advice: ten failures in a row mean that the generator is broken.
+    const TRIES: usize = 10;
+    if __cpuid(1).ecx & CPUID_RDRAND == 0 {
+        return None;
+    }
+    (0..TRIES).find_map(|_| {
+        let (value, valid): (u64, u8);
+        // SAFETY: CPUID says that the instruction exists.
+        unsafe { asm!("rdrand {}", "setc {}", out(reg) value, out(reg_byte) valid) };
+        // Some AMD processors answer all ones, and call it a success.
+        (valid != 0 && value != u64::MAX).then_some(value)
+    })
+}
+
+/// Stops the processor for good.
+pub(crate) fn halt() -> ! {
+    loop {
+        // SAFETY: touches no memory.
+        unsafe { asm!("cli", "hlt", options(nomem, nostack)) };
+    }
+}
+
+/// Lets inline assembly use the vector registers, which compiled code for this target leaves alone.
+pub(super) fn enable_sse() {
+    const CR0_EMULATION_AND_TASK_SWITCHED: u64 = 0b1100;
+    const CR4_OSFXSR_AND_OSXMMEXCPT: u64 = 0b11 << 9;
+    // SAFETY: only makes instructions legal that were not.
+    unsafe {
+        asm!(
+            "mov {value}, cr0", "and {value}, {keep}", "mov cr0, {value}",
+            "mov {value}, cr4", "or {value}, {set}", "mov cr4, {value}",
+            value = out(reg) _,
+            keep = in(reg) !CR0_EMULATION_AND_TASK_SWITCHED,
+            set = in(reg) CR4_OSFXSR_AND_OSXMMEXCPT,
+        );
+    }
+}
+
+/// A model-specific register that every x86_64 processor has.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(super) enum Msr {
+    Pat = 0x277,
+    Efer = 0xc000_0080,
+}
+
+impl Msr {
+    pub(super) fn read(self) -> u64 {
+        let (low, high): (u32, u32);
+        // SAFETY: the register exists, and reading it has no side effect.
+        unsafe { asm!("rdmsr", in("ecx") self as u32, out("eax") low, out("edx") high) };
+        u64::from(high) << 32 | u64::from(low)
+    }
+
+    /// # Safety
+    ///
+    /// Memory in use must stay mapped, and keep its type.
+    pub(super) unsafe fn write(self, value: u64) {
+        let (low, high) = (value as u32, (value >> 32) as u32);
+        // SAFETY: the caller's.
+        unsafe { asm!("wrmsr", in("ecx") self as u32, in("eax") low, in("edx") high) };
+    }
+}

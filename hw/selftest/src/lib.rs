@@ -1,0 +1,8 @@
+//! The firmware's self-test, with the settings that steer it and the report that it gives.
+//!
+//! Nothing here knows the board, so the same code runs on the host against the model.
+
+#![no_std]
+
+pub mod report;
+pub mod settings;

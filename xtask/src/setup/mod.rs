@@ -1,0 +1,4 @@
+//! Fetches what a command needs and the machine lacks, on first use.
+
+mod cache;
+pub(crate) mod targets;

@@ -1,0 +1,77 @@
+//! Rust's bare-metal targets: rustup's, or else `core` built from its source.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::cache::Cache;
+use crate::cargo::root;
+use crate::process::{Run, command};
+
+/// Makes `cargo` able to build for `target`.
+pub(crate) fn provide(target: &str, cargo: &mut Command) -> Result<()> {
+    if is_installed(target)? {
+        return Ok(());
+    }
+    let cache = Cache::of_user()?;
+    let version = compiler_version()?;
+    let name = format!("rust-src-{version}");
+    // The source is there only if rustup has failed before, and failing can take it minutes.
+    if cache.get(&name).is_none() {
+        match add_with_rustup(&cache, target) {
+            Ok(()) => return Ok(()),
+            Err(error) => eprintln!("{error:#}"),
+        }
+    }
+    let source = (cache.get_or_fetch(&name, |folder| fetch_source(&version, folder)))
+        .with_context(|| {
+            format!(
+                "Rust's {target} target is missing: install it with `rustup target add {target}`"
+            )
+        })?;
+    // The variable is internal to cargo, which is why this is the only place that knows it.
+    cargo
+        .arg("-Zbuild-std=core")
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env(
+            "__CARGO_TESTS_ONLY_SRC_ROOT",
+            source.join("lib/rustlib/src/rust/library"),
+        );
+    Ok(())
+}
+
+fn rustc(args: &[&str]) -> Result<String> {
+    command("rustc").current_dir(root()).args(args).read()
+}
+
+fn is_installed(target: &str) -> Result<bool> {
+    let libraries = rustc(&["--print", "target-libdir", "--target", target])?;
+    Ok(PathBuf::from(libraries.trim_end()).is_dir())
+}
+
+fn compiler_version() -> Result<String> {
+    let description = rustc(&["--version", "--verbose"])?;
+    let release = (description.lines()).find_map(|line| line.strip_prefix("release: "));
+    Ok(release.context("rustc names no release")?.to_owned())
+}
+
+fn add_with_rustup(cache: &Cache, target: &str) -> Result<()> {
+    // Two rustups at once can corrupt a toolchain.
+    let _lock = cache.lock("rustup")?;
+    eprintln!("Fetching Rust's {target} target with rustup");
+    let mut rustup = command("rustup");
+    rustup.current_dir(root()).args(["target", "add", target]);
+    rustup.read().map(drop)
+}
+
+fn fetch_source(version: &str, folder: &Path) -> Result<()> {
+    eprintln!("Fetching Rust {version}'s library source from conda-forge, to build `core` from it");
+    command("micromamba")
+        .args(["create", "--yes", "--no-deps", "--always-copy", "--prefix"])
+        .arg(folder)
+        .args(["--override-channels", "--channel", "conda-forge"])
+        .arg(format!("rust-src=={version}"))
+        .read()
+        .map(drop)
+}

@@ -1,0 +1,34 @@
+//! A profile's figures, as the library would read them from the card.
+
+use anyhow::{Context, Result, bail};
+use bluebell::sizing::{FirmwareVersion, Limits, Mlx4Limits, Mlx5Limits};
+use bluebell_model::{Family, Figure, Profile};
+
+pub(super) fn of(profile: &Profile) -> Result<Limits> {
+    let get = |figure| (profile.get(figure)).with_context(|| format!("the profile lacks {figure}"));
+    let log_max_cq_sz = get(Figure::LogMaxCqSz)?.try_into()?;
+    match profile.family() {
+        Family::Mlx4 => {
+            let version = profile.fw_ver();
+            let mut card = Mlx4Limits::CONNECTX3;
+            card.max_wqes = get(Figure::MaxWqes)?;
+            card.max_sq_desc_sz = get(Figure::MaxSqDescSz)?.try_into()?;
+            card.max_sq_sg = get(Figure::MaxSqSg)?.try_into()?;
+            card.max_rq_sg = get(Figure::MaxRqSg)?.try_into()?;
+            card.log_max_cq_sz = log_max_cq_sz;
+            card.fw_ver = FirmwareVersion::new(version.major, version.minor, version.subminor);
+            Ok(Limits::Mlx4(card))
+        }
+        Family::Mlx5 => {
+            let mut card = Mlx5Limits::CONNECTX4;
+            card.log_max_qp_sz = get(Figure::LogMaxQpSz)?.try_into()?;
+            card.max_wqe_sz_sq = get(Figure::MaxWqeSzSq)?.try_into()?;
+            card.max_wqe_sz_rq = get(Figure::MaxWqeSzRq)?.try_into()?;
+            card.log_max_cq_sz = log_max_cq_sz;
+            card.cq_resize = get(Figure::CqResize)? != 0;
+            card.firmware_pages = get(Figure::BootPages)? + get(Figure::InitPages)?;
+            Ok(Limits::Mlx5(card))
+        }
+        family => bail!("there are no sizing rules for {family}"),
+    }
+}
