@@ -1,0 +1,233 @@
+//! Faults that a test injects.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::mlx5::opcode_named;
+
+/// Something that goes wrong in the card or on its wire.
+///
+/// A fault that speaks of "the next" strikes once. An `opcode` of `None` matches any command.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// One byte of each payload is wrong on arrival, though the ICRC passes.
+    CorruptPayload,
+    /// Frames are lost at random.
+    Loss {
+        /// How many in a hundred.
+        percent: f64,
+        /// The same seed loses the same frames.
+        seed: u64,
+    },
+    /// The next so many frames are lost.
+    DropFrames(u32),
+    /// The link goes down.
+    LinkDown,
+    /// The link comes back.
+    LinkUp,
+    /// CREATE_QP fails, with status 0x08, for a send ring of more than so many entries.
+    RefuseOver(u32),
+    /// CREATE_QP fails, with status 0x0f, while so many queue pairs exist.
+    MaxQps(u32),
+    /// Resizing a CQ fails, with status 0x0f.
+    RefuseResize,
+    /// The next matching command runs late.
+    DelayCommand {
+        /// The command.
+        opcode: Option<u16>,
+        /// How late.
+        by: Duration,
+    },
+    /// The next matching command fails.
+    FailCommand {
+        /// The command.
+        opcode: Option<u16>,
+        /// The status of its reply.
+        status: u8,
+        /// The syndrome of its reply.
+        syndrome: u32,
+    },
+    /// The next matching command is never run or answered.
+    IgnoreCommand {
+        /// The command.
+        opcode: Option<u16>,
+    },
+    /// A CQ reports an overrun and stops, as soon as it exists.
+    CqOverrun {
+        /// The CQ, or `None` for the lowest-numbered one.
+        cqn: Option<u32>,
+    },
+    /// A CQ reports an access error and stops, as soon as it exists.
+    CqAccessError {
+        /// The CQ, or `None` for the lowest-numbered one.
+        cqn: Option<u32>,
+    },
+    /// The firmware asks for pages, or offers them back if negative, as soon as an event queue
+    /// listens.
+    PageRequest(i32),
+    /// The next CREATE_QP asks for so many pages, and completes only when they have been given.
+    PagesForCreateQp(u32),
+    /// The firmware stops, with this syndrome in the health buffer, until a reset.
+    HealthSyndrome(u8),
+    /// The card stops and its registers read all ones, until a reset.
+    Dead,
+    /// The next send completion carries this `wqe_counter`.
+    BogusWqeCounter(u16),
+    /// The next completion carries this `user_index`.
+    BogusUserIndex(u32),
+    /// The next receive or READ completion carries this `byte_cnt`.
+    BogusByteCount(u32),
+}
+
+impl Fault {
+    /// Every form that `str::parse` takes.
+    pub const FORMS: &[&str] = &[
+        "corrupt-payload",
+        "loss=PERCENT%[:SEED]",
+        "drop-frames=N",
+        "link-down",
+        "link-up",
+        "refuse-over=N",
+        "max-qps=N",
+        "refuse-resize",
+        "delay-command=COMMAND:DURATION",
+        "fail-command=COMMAND:STATUS[:SYNDROME]",
+        "ignore-command=COMMAND",
+        "cq-overrun[=CQN]",
+        "cq-access-error[=CQN]",
+        "page-request=N",
+        "pages-for-create-qp=N",
+        "health-syndrome=N",
+        "dead",
+        "bogus-wqe-counter=N",
+        "bogus-user-index=N",
+        "bogus-byte-count=N",
+    ];
+}
+
+/// Why a text names no fault.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ParseFaultError(String);
+
+impl FromStr for Fault {
+    type Err = ParseFaultError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let lower = text.to_ascii_lowercase();
+        let (name, arguments) = match lower.split_once('=') {
+            Some((name, rest)) => (name.trim(), rest.split(':').map(str::trim).collect()),
+            None => (lower.trim(), Vec::new()),
+        };
+        let named = |form: &&&str| form.split(['=', '[']).next() == Some(name);
+        let Some(form) = Self::FORMS.iter().find(named) else {
+            let forms = Self::FORMS.join(", ");
+            let message = format!("unknown fault `{text}`; the faults are {forms}");
+            return Err(ParseFaultError(message));
+        };
+        parse(name, &arguments).map_err(|cause| {
+            ParseFaultError(format!("bad fault `{text}`: {cause}; the form is {form}"))
+        })
+    }
+}
+
+fn parse(name: &str, arguments: &[&str]) -> Result<Fault, String> {
+    let optional = |rest: &[&str]| rest.first().map(|text| number::<u32>(text)).transpose();
+    Ok(match (name, arguments) {
+        ("corrupt-payload", []) => Fault::CorruptPayload,
+        ("loss", [share, seed @ ..]) if seed.len() <= 1 => Fault::Loss {
+            percent: percent(share)?,
+            seed: optional(seed)?.unwrap_or(0).into(),
+        },
+        ("drop-frames", [n]) => Fault::DropFrames(number(n)?),
+        ("link-down", []) => Fault::LinkDown,
+        ("link-up", []) => Fault::LinkUp,
+        ("refuse-over", [n]) => Fault::RefuseOver(number(n)?),
+        ("max-qps", [n]) => Fault::MaxQps(number(n)?),
+        ("refuse-resize", []) => Fault::RefuseResize,
+        ("delay-command", [name, by]) => Fault::DelayCommand {
+            opcode: command(name)?,
+            by: humantime::parse_duration(by).map_err(|error| error.to_string())?,
+        },
+        ("fail-command", [name, status, syndrome @ ..]) if syndrome.len() <= 1 => {
+            Fault::FailCommand {
+                opcode: command(name)?,
+                status: nonzero(status)?,
+                syndrome: optional(syndrome)?.unwrap_or(0),
+            }
+        }
+        ("ignore-command", [name]) => Fault::IgnoreCommand {
+            opcode: command(name)?,
+        },
+        ("cq-overrun", [] | [_]) => Fault::CqOverrun {
+            cqn: optional(arguments)?,
+        },
+        ("cq-access-error", [] | [_]) => Fault::CqAccessError {
+            cqn: optional(arguments)?,
+        },
+        ("page-request", [n]) => Fault::PageRequest(number(n)?),
+        ("pages-for-create-qp", [n]) => Fault::PagesForCreateQp(number(n)?),
+        ("health-syndrome", [n]) => Fault::HealthSyndrome(nonzero(n)?),
+        ("dead", []) => Fault::Dead,
+        ("bogus-wqe-counter", [n]) => Fault::BogusWqeCounter(number(n)?),
+        ("bogus-user-index", [n]) => Fault::BogusUserIndex(number(n)?),
+        ("bogus-byte-count", [n]) => Fault::BogusByteCount(number(n)?),
+        _ => return Err("wrong number of values".to_owned()),
+    })
+}
+
+fn number<T: TryFrom<i64>>(text: &str) -> Result<T, String> {
+    let wide = match text.strip_prefix("0x") {
+        Some(hex) => i64::from_str_radix(hex, 16),
+        None => text.parse(),
+    };
+    let wide = wide.map_err(|_| format!("`{text}` is not a whole number"))?;
+    T::try_from(wide).map_err(|_| format!("{text} is out of range"))
+}
+
+fn nonzero(text: &str) -> Result<u8, String> {
+    match number(text)? {
+        0 => Err("0 means that all is well".to_owned()),
+        code => Ok(code),
+    }
+}
+
+fn percent(text: &str) -> Result<f64, String> {
+    text.strip_suffix('%')
+        .and_then(|digits| digits.trim().parse().ok())
+        .filter(|share| (0.0..=100.0).contains(share))
+        .ok_or_else(|| format!("`{text}` is not a percentage from 0% to 100%"))
+}
+
+fn command(text: &str) -> Result<Option<u16>, String> {
+    if text == "any" {
+        return Ok(None);
+    }
+    let opcode = opcode_named(&text.replace('-', "_")).or_else(|| number(text).ok());
+    opcode
+        .map(Some)
+        .ok_or_else(|| format!("`{text}` is not `any`, an opcode or a command such as CREATE_QP"))
+}
+
+/// The faults that are waiting to strike.
+#[derive(Default)]
+pub(crate) struct Faults(Vec<Fault>);
+
+impl Faults {
+    pub(crate) fn arm(&mut self, fault: Fault) {
+        self.0.push(fault);
+    }
+
+    pub(crate) fn any(&self, matches: impl Fn(&Fault) -> bool) -> bool {
+        self.0.iter().any(matches)
+    }
+
+    /// Disarms the first fault that `select` accepts.
+    pub(crate) fn take<T>(&mut self, select: impl Fn(&Fault) -> Option<T>) -> Option<T> {
+        let mut armed = self.0.iter().enumerate();
+        let (index, selected) = armed.find_map(|(index, fault)| Some((index, select(fault)?)))?;
+        self.0.remove(index);
+        Some(selected)
+    }
+}

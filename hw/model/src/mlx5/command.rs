@@ -1,0 +1,239 @@
+//! The table of commands, and the checks that all of them share.
+
+use super::field::{Part, check_reserved};
+use super::layout::*;
+use super::lifecycle::Stage::{self, *};
+use super::{Mlx5, caps, cq, doorbell, eq, lifecycle, mkey, pages, qp, qp_state, vport};
+use crate::machine::Machine;
+use crate::violation::{require, violation};
+use crate::{Fault, Violation, ViolationKind};
+
+/// The bytes of a command or reply that travel in the queue's own entry.
+pub(super) const INLINE_LEN: usize = 0x10;
+/// Where a context starts in a command or reply.
+pub(super) const CONTEXT: usize = 0x10;
+pub(super) const QP_CONTEXT: usize = 0x18;
+/// Where a list of pages follows a context.
+pub(super) const PAGE_LIST: usize = 0x110;
+pub(super) const CREATE_QP: u16 = 0x500;
+
+#[derive(Clone, Copy)]
+pub(super) enum Status {
+    BadOpcode = 0x02,
+    BadParameter = 0x03,
+    BadSystemState = 0x04,
+    BadResource = 0x05,
+    LimitsExceeded = 0x08,
+    BadResourceState = 0x09,
+    NoResources = 0x0f,
+    BadQpState = 0x10,
+    TooManyCqes = 0x40,
+    BadInputLength = 0x50,
+    BadOutputLength = 0x51,
+}
+
+/// A command that failed. It is a violation too if the driver could have known better.
+pub(super) struct Refusal {
+    status: u8,
+    syndrome: u32,
+    violation: Option<Violation>,
+}
+
+impl Refusal {
+    pub(super) fn status(status: Status) -> Self {
+        Self {
+            status: status as u8,
+            syndrome: 0,
+            violation: None,
+        }
+    }
+
+    pub(super) fn blaming(status: Status, violation: Violation) -> Self {
+        Self {
+            violation: Some(violation),
+            ..Self::status(status)
+        }
+    }
+
+    pub(super) fn reply(self, machine: &mut Machine, output: &mut [u8]) {
+        output.fill(0);
+        reply::STATUS.set(output, self.status);
+        reply::SYNDROME.set(output, self.syndrome);
+        if let Some(violation) = self.violation {
+            machine.report(violation);
+        }
+    }
+}
+
+impl From<Violation> for Refusal {
+    fn from(violation: Violation) -> Self {
+        let status = match violation.kind() {
+            ViolationKind::Unimplemented => Status::BadOpcode,
+            ViolationKind::OutOfOrder => Status::BadSystemState,
+            ViolationKind::NoSuchObject => Status::BadResource,
+            ViolationKind::ObjectInUse => Status::BadResourceState,
+            ViolationKind::BadCommand => Status::BadInputLength,
+            _ => Status::BadParameter,
+        };
+        Self::blaming(status, violation)
+    }
+}
+
+pub(super) type Outcome = Result<(), Refusal>;
+
+struct Command {
+    name: &'static str,
+    opcode: u16,
+    stages: &'static [Stage],
+    /// The least lengths. Lists may follow.
+    input_len: usize,
+    output_len: usize,
+    /// The fields that the input may set, beside the header.
+    fields: &'static [Part],
+    /// Whether `run` looks at `op_mod`; otherwise it must be zero.
+    modes: bool,
+    run: fn(&mut Mlx5, &[u8], &mut [u8]) -> Outcome,
+}
+
+const OFF: &[Stage] = &[Disabled];
+const SETUP: &[Stage] = &[Enabled];
+const ON: &[Stage] = &[Enabled, Initialized];
+const UP: &[Stage] = &[Initialized];
+
+const OBJECT: Part = (0, object::FIELDS);
+const QPC: Part = (QP_CONTEXT, qpc::FIELDS);
+const CQC: Part = (CONTEXT, cqc::FIELDS);
+const ADDRESS: Part = (0, roce_address::FIELDS);
+const TRANSITION: &[Part] = &[
+    OBJECT,
+    (0, modify_qp::FIELDS),
+    QPC,
+    (QP_CONTEXT, path::FIELDS),
+];
+
+macro_rules! commands {
+    ($($name:literal $opcode:expr, $stages:ident $input:literal $output:literal $modes:literal
+        $run:path, $fields:expr;)*) => {
+        &[$(Command {
+            name: $name,
+            opcode: $opcode,
+            stages: $stages,
+            input_len: $input,
+            output_len: $output,
+            fields: $fields,
+            modes: $modes,
+            run: $run,
+        }),*]
+    };
+}
+
+const COMMANDS: &[Command] = commands! {
+    "QUERY_HCA_CAP" 0x100, ON 0x10 0x1010 true caps::query, &[];
+    "INIT_HCA" 0x102, SETUP 0x10 0x10 false lifecycle::init, &[];
+    "TEARDOWN_HCA" 0x103, UP 0x10 0x10 false lifecycle::teardown, &[];
+    "ENABLE_HCA" 0x104, OFF 0x10 0xc false lifecycle::enable, &[];
+    "DISABLE_HCA" 0x105, SETUP 0x10 0xc false lifecycle::disable, &[];
+    "QUERY_PAGES" 0x107, ON 0x10 0x10 true pages::query, &[];
+    "MANAGE_PAGES" 0x108, ON 0x10 0x10 true pages::manage, &[(0, page_count::FIELDS)];
+    "SET_HCA_CAP" 0x109, SETUP 0x1010 0x10 true caps::set, &[(0, set_hca_cap::FIELDS)];
+    "QUERY_ISSI" 0x10a, ON 0x10 0x70 false lifecycle::query_issi, &[];
+    "SET_ISSI" 0x10b, SETUP 0x10 0x10 false lifecycle::set_issi, &[(0, issi::FIELDS)];
+    "CREATE_MKEY" 0x200, UP 0x110 0x10 false mkey::create,
+        &[(0, create_mkey::FIELDS), (CONTEXT, mkc::FIELDS)];
+    "DESTROY_MKEY" 0x202, UP 0x10 0x10 false mkey::destroy, &[OBJECT];
+    "QUERY_SPECIAL_CONTEXTS" 0x203, UP 0x10 0x10 false mkey::query_special, &[];
+    "CREATE_EQ" 0x301, UP 0x110 0x10 false eq::create,
+        &[(0, create_eq::FIELDS), (CONTEXT, eqc::FIELDS)];
+    "DESTROY_EQ" 0x302, UP 0x10 0x10 false eq::destroy, &[OBJECT];
+    "CREATE_CQ" 0x400, UP 0x110 0x10 false cq::create, &[CQC];
+    "DESTROY_CQ" 0x401, UP 0x10 0x10 false cq::destroy, &[OBJECT];
+    "QUERY_CQ" 0x402, UP 0x10 0x110 false cq::query, &[OBJECT];
+    "MODIFY_CQ" 0x403, UP 0x110 0x10 true cq::resize, &[OBJECT, (0, modify_cq::FIELDS), CQC];
+    "CREATE_QP" CREATE_QP, UP 0x110 0x10 false qp::create, &[QPC];
+    "DESTROY_QP" 0x501, UP 0x10 0x10 false qp::destroy, &[OBJECT];
+    "RST2INIT_QP" 0x502, UP 0x110 0x10 false qp_state::rst2init, TRANSITION;
+    "INIT2RTR_QP" 0x503, UP 0x110 0x10 false qp_state::init2rtr, TRANSITION;
+    "RTR2RTS_QP" 0x504, UP 0x110 0x10 false qp_state::rtr2rts, TRANSITION;
+    "RTS2RTS_QP" 0x505, UP 0x110 0x10 false qp_state::rts2rts, TRANSITION;
+    "SQERR2RTS_QP" 0x506, UP 0x110 0x10 false qp_state::sqerr2rts, TRANSITION;
+    "2ERR_QP" 0x507, UP 0x10 0x10 false qp_state::to_error, &[OBJECT];
+    "2RST_QP" 0x50a, UP 0x10 0x10 false qp_state::to_reset, &[OBJECT];
+    "QUERY_QP" 0x50b, UP 0x10 0x110 false qp::query, &[OBJECT];
+    "QUERY_VPORT_STATE" 0x750, UP 0x10 0x10 false vport::query_state, &[];
+    "QUERY_NIC_VPORT_CONTEXT" 0x754, UP 0x10 0x110 false vport::query, &[];
+    "MODIFY_NIC_VPORT_CONTEXT" 0x755, UP 0x200 0x10 false vport::modify,
+        &[(0, modify_vport::FIELDS), (vport::MODIFIED_CONTEXT, nic_vport::FIELDS)];
+    "QUERY_ROCE_ADDRESS" 0x760, UP 0x10 0x30 false vport::query_address, &[ADDRESS];
+    "SET_ROCE_ADDRESS" 0x761, UP 0x30 0x10 false vport::set_address,
+        &[ADDRESS, (CONTEXT, roce_addr::FIELDS)];
+    "ALLOC_PD" 0x800, UP 0x10 0x10 false mkey::alloc_pd, &[];
+    "DEALLOC_PD" 0x801, UP 0x10 0x10 false mkey::dealloc_pd, &[OBJECT];
+    "ALLOC_UAR" 0x802, UP 0x10 0x10 false doorbell::alloc_uar, &[];
+    "DEALLOC_UAR" 0x803, UP 0x10 0x10 false doorbell::dealloc_uar, &[OBJECT];
+    "ACCESS_REG" 0x805, ON 0x10 0x10 true super::port_registers::access,
+        &[(0, access_register::FIELDS)];
+    "NOP" 0x80d, ON 0x10 0x10 false lifecycle::nop, &[];
+};
+
+pub(crate) fn opcode_named(name: &str) -> Option<u16> {
+    let command = COMMANDS.iter().find(|c| c.name.eq_ignore_ascii_case(name));
+    command.map(|command| command.opcode)
+}
+
+pub(super) fn execute(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome {
+    let asked = header::OPCODE.get(input) as u16;
+    let command = COMMANDS.iter().find(|command| command.opcode == asked);
+    let command = command.ok_or_else(|| violation!(Unimplemented, "command {asked:#x}"))?;
+    let outcome = command.check(card.stage, input, output).and_then(|()| {
+        let injected = card.machine.faults.take(|fault| match *fault {
+            Fault::FailCommand {
+                opcode,
+                status,
+                syndrome,
+            } if opcode.is_none_or(|opcode| opcode == asked) => Some(Refusal {
+                status,
+                syndrome,
+                violation: None,
+            }),
+            _ => None,
+        });
+        injected.map_or_else(|| (command.run)(card, input, output), Err)
+    });
+    outcome.map_err(|refusal| Refusal {
+        violation: refusal.violation.map(|v| v.within(command.name)),
+        ..refusal
+    })
+}
+
+impl Command {
+    fn check(&self, stage: Stage, input: &[u8], output: &[u8]) -> Outcome {
+        let allowed = self.stages.contains(&stage);
+        require!(
+            allowed,
+            OutOfOrder,
+            "not allowed while the HCA is {stage:?}"
+        );
+        let (len, least) = (input.len(), self.input_len);
+        require!(len >= least, BadCommand, "inlen is {len}, under {least}");
+        check_output(output, self.output_len)?;
+        let parts = [&[(0, header::FIELDS)], self.fields].concat();
+        check_reserved(&input[..least], &parts)?;
+        if !self.modes && header::OP_MOD.flag(input) {
+            return Err(unknown_mode(input));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn check_output(output: &[u8], least: usize) -> Outcome {
+    let len = output.len();
+    if len < least {
+        let violation = violation!(BadCommand, "outlen is {len}, under {least}");
+        return Err(Refusal::blaming(Status::BadOutputLength, violation));
+    }
+    Ok(())
+}
+
+pub(super) fn unknown_mode(input: &[u8]) -> Refusal {
+    violation!(Unimplemented, "op_mod {:#x}", header::OP_MOD.get(input)).into()
+}

@@ -1,0 +1,210 @@
+//! Joins a queue pair's transport to its rings, memory keys and CQs.
+
+use std::time::Duration;
+
+use super::cq::Cqe;
+use super::descriptor::{RDMA_READ, scatter_list};
+use super::eq::Event;
+use super::layout::{cqe, hca_cap};
+use super::mkey::Place;
+use super::qp::{Qp, Queues};
+use super::{Mlx5, Resources};
+use crate::Fault;
+use crate::machine::Machine;
+use crate::transport::{Access, Alarm, Arrival, Denied, Host, Region, Segments, Status, Ticket};
+use crate::wire::{Frame, Packet, Route};
+
+// CQE opcodes.
+const REQ: u8 = 0;
+const RESP_WR_IMM: u8 = 1;
+const RESP_SEND: u8 = 2;
+const RESP_SEND_IMM: u8 = 3;
+const REQ_ERR: u8 = 13;
+const RESP_ERR: u8 = 14;
+
+const L3_IPV6: u8 = 1;
+const L3_IPV4: u8 = 2;
+
+struct Datapath<'a> {
+    machine: &'a mut Machine,
+    resources: &'a mut Resources,
+    queues: &'a mut Queues,
+}
+
+impl Qp {
+    pub(super) fn run(&mut self, machine: &mut Machine, resources: &mut Resources) {
+        self.transport.run(&mut Datapath {
+            machine,
+            resources,
+            queues: &mut self.queues,
+        });
+    }
+}
+
+impl Mlx5 {
+    /// Hands a frame to its queue pair. Anything else is dropped: a peer's mistake is no violation.
+    pub(super) fn deliver(&mut self, bytes: &[u8]) {
+        let Some(mut frame) = Frame::parse(bytes) else {
+            return;
+        };
+        let mut corrupted;
+        if (self.machine.faults).any(|fault| *fault == Fault::CorruptPayload) {
+            corrupted = frame.packet.payload.to_vec();
+            if let Some(byte) = corrupted.last_mut() {
+                *byte = !*byte;
+            }
+            frame.packet.payload = &corrupted;
+        }
+        if self.resources.vport.accepts(&frame.route)
+            && let Ok(qp) = self.qps.get_mut(frame.packet.dest_qpn)
+        {
+            let mut datapath = Datapath {
+                machine: &mut self.machine,
+                resources: &mut self.resources,
+                queues: &mut qp.queues,
+            };
+            qp.transport.receive(&mut datapath, &frame);
+        }
+    }
+}
+
+impl Datapath<'_> {
+    fn write_cqe(&mut self, cqn: u32, opcode: u8, mut entry: Cqe) {
+        cqe::OPCODE.set(&mut entry, opcode);
+        cqe::QPN.set(&mut entry, self.queues.qpn);
+        if self.resources.caps.get(hca_cap::CQE_VERSION) != 0 {
+            cqe::USER_INDEX.set(&mut entry, self.queues.user_index);
+        }
+        // An error CQE keeps its syndromes where the timestamp would be.
+        if !matches!(opcode, REQ_ERR | RESP_ERR) {
+            cqe::TIMESTAMP.set(&mut entry, self.machine.now.as_nanos() as u64);
+        }
+        let is_send = matches!(opcode, REQ | REQ_ERR);
+        let has_count = matches!(opcode, RESP_WR_IMM | RESP_SEND | RESP_SEND_IMM)
+            || (opcode == REQ && cqe::WQE_OPCODE.get(&entry) == u32::from(RDMA_READ));
+        if let Some((field, value)) = self.machine.faults.take(|fault| match *fault {
+            Fault::BogusWqeCounter(value) if is_send => Some((cqe::WQE_COUNTER, value.into())),
+            Fault::BogusUserIndex(value) => Some((cqe::USER_INDEX, value)),
+            Fault::BogusByteCount(value) if has_count => Some((cqe::BYTE_CNT, value)),
+            _ => None,
+        }) {
+            field.set(&mut entry, value);
+        }
+        self.resources.complete(self.machine, cqn, entry);
+    }
+}
+
+fn region(key: u32, address: u64, bytes: &[u8]) -> Region {
+    let len = bytes.len() as u64;
+    Region { key, address, len }
+}
+
+/// Fills in a receive's CQE, and returns its opcode.
+fn describe(arrival: &Arrival, entry: &mut Cqe) -> u8 {
+    let route = &arrival.route;
+    let l3_type = route.dest_gid.to_ipv4_mapped().map_or(L3_IPV6, |_| L3_IPV4);
+    cqe::GRH.set(entry, true);
+    cqe::ROCE_PACKET_TYPE.set(entry, l3_type);
+    cqe::RQPN.set(entry, arrival.source_qpn);
+    if let Some(id) = route.vlan {
+        cqe::VLAN_PRESENT.set(entry, true);
+        cqe::PRIORITY.set(entry, route.priority);
+        cqe::VLAN_ID.set(entry, id);
+    }
+    cqe::IMMEDIATE.set(entry, arrival.immediate.unwrap_or(0));
+    cqe::BYTE_CNT.set(entry, arrival.len);
+    cqe::SE.set(entry, arrival.solicited);
+    match (arrival.was_write, arrival.immediate) {
+        (true, _) => RESP_WR_IMM,
+        (false, Some(_)) => RESP_SEND_IMM,
+        (false, None) => RESP_SEND,
+    }
+}
+
+impl Host for Datapath<'_> {
+    fn now(&self) -> Duration {
+        self.machine.now
+    }
+
+    fn check(&self, access: Access, region: Region) -> Result<(), Denied> {
+        let keys = &self.resources.mkeys;
+        keys.resolve(self.queues.domain, access, region).map(drop)
+    }
+
+    fn read(&mut self, access: Access, key: u32, at: u64, bytes: &mut [u8]) -> Result<(), Denied> {
+        let keys = &self.resources.mkeys;
+        let read = match keys.resolve(self.queues.domain, access, region(key, at, bytes))? {
+            Place::Bus(address) => self.machine.read(address, bytes),
+            Place::Paged(pages, offset) => pages.read(self.machine, offset, bytes),
+        };
+        self.machine.note(read).ok_or(Denied)
+    }
+
+    fn write(&mut self, access: Access, key: u32, at: u64, bytes: &[u8]) -> Result<(), Denied> {
+        let keys = &self.resources.mkeys;
+        let written = match keys.resolve(self.queues.domain, access, region(key, at, bytes))? {
+            Place::Bus(address) => self.machine.write(address, bytes),
+            Place::Paged(pages, offset) => pages.write(self.machine, offset, bytes),
+        };
+        self.machine.note(written).ok_or(Denied)
+    }
+
+    fn atomic_result(&self, original: u64) -> [u8; 8] {
+        match self.resources.caps.host_endian_atomics() {
+            true => original.to_le_bytes(),
+            false => original.to_be_bytes(),
+        }
+    }
+
+    fn transmit(&mut self, route: &Route, packet: &Packet<'_>) {
+        self.machine.port.transmit(self.machine.now, route, packet);
+    }
+
+    fn take_receive(&mut self) -> Option<Segments> {
+        let ring = self.queues.receive.as_mut()?;
+        let waiting = ring.waiting(self.machine);
+        self.machine.note(waiting).filter(|&waiting| waiting > 0)?;
+        let mut descriptor = vec![0; ring.stride()];
+        let read = ring.read(self.machine, ring.fetched, &mut descriptor);
+        self.machine.note(read)?;
+        ring.fetched = ring.fetched.wrapping_add(1);
+        Some(scatter_list(&descriptor))
+    }
+
+    fn complete_send(&mut self, ticket: Ticket, outcome: Result<u32, Status>) {
+        let mut entry: Cqe = [0; _];
+        let (opcode, field, value) = match outcome {
+            Ok(_) if !ticket.signalled => return,
+            Ok(fetched) => (REQ, cqe::BYTE_CNT, fetched),
+            Err(status) => (REQ_ERR, cqe::SYNDROME, status as u32),
+        };
+        field.set(&mut entry, value);
+        cqe::WQE_OPCODE.set(&mut entry, ticket.opcode);
+        cqe::WQE_COUNTER.set(&mut entry, ticket.index);
+        if let Some(ring) = &mut self.queues.send {
+            ring.freed = ticket.index.wrapping_add(ticket.slots);
+        }
+        self.write_cqe(self.queues.send_cqn, opcode, entry);
+    }
+
+    fn complete_receive(&mut self, outcome: Result<Arrival, Status>) {
+        let mut entry: Cqe = [0; _];
+        let opcode = match outcome {
+            Ok(arrival) => describe(&arrival, &mut entry),
+            Err(status) => {
+                cqe::SYNDROME.set(&mut entry, status as u8);
+                RESP_ERR
+            }
+        };
+        if let Some(ring) = &mut self.queues.receive {
+            cqe::WQE_COUNTER.set(&mut entry, ring.freed);
+            ring.freed = ring.freed.wrapping_add(1);
+        }
+        self.write_cqe(self.queues.receive_cqn, opcode, entry);
+    }
+
+    fn raise(&mut self, alarm: Alarm) {
+        let qpn = self.queues.qpn;
+        (self.resources).raise(self.machine, Event::QpError { qpn, alarm });
+    }
+}

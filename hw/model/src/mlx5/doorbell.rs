@@ -1,0 +1,216 @@
+//! Doorbell pages (UARs), and fetching the descriptors that a send doorbell announces.
+
+use super::buffer::{PAGE_SHIFT, PAGE_SIZE};
+use super::command::Outcome;
+use super::descriptor::{self, SEGMENT_LEN};
+use super::eq::COUNTER_MASK;
+use super::layout::{ctrl, hca_cap, object};
+use super::qp::Qp;
+use super::{BAR_SIZE, Mlx5, Resources};
+use crate::Violation;
+use crate::machine::Machine;
+use crate::transport::State;
+use crate::violation::{require, violation};
+
+pub(super) const FIRST_UAR: u32 = 0x10;
+
+const CQ_ARM: u64 = 0x20;
+const CQ_ARM_LOW: u64 = 0x24;
+const EQ_ARM: u64 = 0x40;
+const EQ_UPDATE: u64 = 0x48;
+const SEND: u64 = 0x800;
+const DOORBELL_LEN: usize = 8;
+/// `ds` is documented as six bits, but rdma-core writes 0x40 for 1024 bytes.
+const MAX_DS: usize = 0x40;
+
+#[derive(Default)]
+pub(super) struct Uar {
+    /// A doorbell's first half, from a host that writes 32 bits at a time.
+    half: Option<(u64, [u8; 4])>,
+    /// The register rung last, and the descriptor that a BlueFlame copy to it must equal.
+    flame: (u64, Vec<u8>),
+}
+
+impl Resources {
+    fn uar_shift(&self) -> u32 {
+        PAGE_SHIFT + self.caps.get(hca_cap::LOG_UAR_PAGE_SZ)
+    }
+}
+
+pub(super) fn alloc_uar(card: &mut Mlx5, _: &[u8], output: &mut [u8]) -> Outcome {
+    let resources = &mut card.resources;
+    let limit = (BAR_SIZE >> resources.uar_shift()) as u32 - FIRST_UAR;
+    object::NUMBER.set(output, resources.uars.insert(limit, |_| Uar::default())?);
+    Ok(())
+}
+
+pub(super) fn dealloc_uar(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
+    let (resources, uar) = (&mut card.resources, object::NUMBER.get(input));
+    let user = (card.qps.user(|qp| qp.uar() == uar))
+        .or_else(|| resources.cqs.user(|cq| cq.uar() == uar))
+        .or_else(|| resources.eqs.user(|eq| eq.uar == uar));
+    Ok(resources.uars.remove(uar, user)?)
+}
+
+impl Mlx5 {
+    pub(super) fn write_doorbell_page(&mut self, at: u64, bytes: &[u8]) -> Result<(), Violation> {
+        let shift = self.resources.uar_shift();
+        let (uar, offset) = ((at >> shift) as u32, at % (1 << shift));
+        self.resources.uars.get(uar)?;
+        match (offset, bytes) {
+            (EQ_ARM | EQ_UPDATE, &[eqn, a, b, c]) => {
+                let eq = self.resources.eqs.get_mut(eqn.into())?;
+                require!(
+                    eq.uar == uar,
+                    BadDoorbell,
+                    "EQ {eqn:#x} is not on UAR {uar:#x}"
+                );
+                eq.consume(u32::from_be_bytes([eqn, a, b, c]) & COUNTER_MASK)
+            }
+            (CQ_ARM | CQ_ARM_LOW, _) => Err(violation!(Unimplemented, "arming a CQ")),
+            (SEND..PAGE_SIZE, _) => self.write_send_register(uar, offset, bytes),
+            _ => Err(violation!(
+                BadRegister,
+                "{} bytes at {offset:#x} of UAR {uar:#x} are no doorbell",
+                bytes.len()
+            )),
+        }
+    }
+
+    fn write_send_register(
+        &mut self,
+        uar: u32,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<(), Violation> {
+        // A BlueFlame register is two buffers, which drivers use in turn.
+        let log_size = self.resources.caps.get(hca_cap::LOG_BF_REG_SIZE);
+        let within = offset % (1 << log_size.saturating_sub(1).clamp(3, 11));
+        let buffer = offset - within;
+        let page = self.resources.uars.get_mut(uar)?;
+        let mut doorbell = [0; DOORBELL_LEN];
+        match (within, bytes, page.half.take()) {
+            (0, &[a, b, c, d], None) => {
+                page.half = Some((buffer, [a, b, c, d]));
+                return Ok(());
+            }
+            (0, _, None) => doorbell.copy_from_slice(bytes),
+            (4, _, Some((started, half))) if started == buffer => {
+                doorbell.copy_from_slice(&[&half, bytes].concat());
+            }
+            (8.., _, None) => return self.check_flame(uar, buffer, within as usize, bytes),
+            _ => return Err(violation!(BadDoorbell, "half a doorbell on UAR {uar:#x}")),
+        }
+        self.ring(uar, buffer, doorbell)
+    }
+
+    fn check_flame(&self, uar: u32, buffer: u64, at: usize, bytes: &[u8]) -> Result<(), Violation> {
+        let offered = self.resources.caps.get(hca_cap::BF) == 1;
+        require!(offered, BadDoorbell, "this card has no BlueFlame");
+        if self.machine.sees_barriers {
+            let (rung, descriptor) = &self.resources.uars.get(uar)?.flame;
+            let expected = descriptor.get(at..at + bytes.len());
+            require!(
+                *rung == buffer && expected.is_none_or(|expected| expected == bytes),
+                BadDoorbell,
+                "byte {at} of the BlueFlame copy at {buffer:#x} is not the ring's"
+            );
+        }
+        Ok(())
+    }
+
+    fn ring(&mut self, uar: u32, buffer: u64, doorbell: [u8; 8]) -> Result<(), Violation> {
+        let (machine, resources) = (&mut self.machine, &mut self.resources);
+        machine.doorbells += 1;
+        let qpn = ctrl::QPN.get(&doorbell);
+        let qp = self.qps.get_mut(qpn)?;
+        require!(
+            qp.uar() == uar,
+            BadDoorbell,
+            "QP {qpn:#x} is not on UAR {uar:#x}"
+        );
+        let state = qp.transport.state;
+        require!(
+            matches!(state, State::ReadyToSend | State::SendError | State::Error),
+            OutOfOrder,
+            "a doorbell for QP {qpn:#x}, whose state is {state:?}"
+        );
+        qp.fetch_sends(machine, resources)?;
+        qp.run(machine, resources);
+        // Without barriers, register writes are posted too, and the ring may have run ahead.
+        if machine.sees_barriers {
+            require!(
+                qp.last_descriptor.starts_with(&doorbell),
+                BadDoorbell,
+                "{doorbell:02x?} does not start the last descriptor in QP {qpn:#x}'s record"
+            );
+            let flame = &mut resources.uars.get_mut(uar)?.flame;
+            flame.0 = buffer;
+            flame.1.clone_from(&qp.last_descriptor);
+        }
+        Ok(())
+    }
+}
+
+impl Qp {
+    /// Queues every descriptor up to the doorbell record.
+    fn fetch_sends(
+        &mut self,
+        machine: &mut Machine,
+        resources: &Resources,
+    ) -> Result<(), Violation> {
+        let (qpn, bytes) = (self.queues.qpn, &mut self.last_descriptor);
+        let ring = (self.queues.send.as_mut())
+            .ok_or_else(|| violation!(BadDoorbell, "QP {qpn:#x} has no send ring"))?;
+        let mut waiting = ring.waiting(machine)?;
+        ring.check_fenced(machine);
+        let limit = resources.caps.get(hca_cap::MAX_WQE_SZ_SQ) as usize;
+        while waiting > 0 {
+            let index = ring.fetched;
+            bytes.resize(SEGMENT_LEN, 0);
+            ring.read(machine, index, bytes)?;
+            let len = ctrl::DS.get(bytes) as usize * SEGMENT_LEN;
+            let slots = len.div_ceil(ring.stride()) as u16;
+            let mut request = descriptor::malformed(bytes, index, slots.clamp(1, waiting));
+            let decoded =
+                check_control(bytes, (qpn, index), limit, slots <= waiting).and_then(|()| {
+                    bytes.resize(len, 0);
+                    ring.read(machine, index, bytes)?;
+                    let service = self.transport.attributes.service;
+                    descriptor::decode(&mut request, bytes, service, &resources.vport)
+                });
+            machine
+                .note(decoded.map_err(|v| v.within(format!("descriptor {index} of QP {qpn:#x}"))));
+            waiting -= request.ticket.slots;
+            ring.fetched = index.wrapping_add(request.ticket.slots);
+            self.transport.post(request);
+        }
+        Ok(())
+    }
+}
+
+fn check_control(
+    control: &[u8],
+    (qpn, index): (u32, u16),
+    limit: usize,
+    within_record: bool,
+) -> Result<(), Violation> {
+    let found = (ctrl::QPN.get(control), ctrl::WQE_INDEX.get(control));
+    require!(
+        found == (qpn, index.into()),
+        BadDescriptor,
+        "it names QP {:#x} and index {}",
+        found.0,
+        found.1
+    );
+    let ds = ctrl::DS.get(control) as usize;
+    let len = ds * SEGMENT_LEN;
+    require!(len <= limit, OverLimit, "it has {len} bytes, over {limit}");
+    require!((1..=MAX_DS).contains(&ds), BadDescriptor, "ds is {ds}");
+    require!(
+        within_record,
+        BadDescriptor,
+        "it runs past the doorbell record"
+    );
+    Ok(())
+}

@@ -1,0 +1,200 @@
+//! The mlx5 front end: ConnectX-4 and later.
+
+mod buffer;
+mod caps;
+mod command;
+mod command_queue;
+mod cq;
+mod datapath;
+mod descriptor;
+mod doorbell;
+mod eq;
+mod field;
+mod layout;
+mod lifecycle;
+mod mailbox;
+mod mkey;
+mod pages;
+mod port_registers;
+mod qp;
+mod qp_state;
+mod registers;
+mod table;
+mod vport;
+mod work_queue;
+
+use std::time::Duration;
+
+pub(crate) use command::opcode_named;
+pub(crate) use registers::BAR_SIZE;
+
+use crate::machine::Machine;
+use crate::transport::State;
+use crate::{Counts, Fault, Profile};
+use table::Table;
+
+/// Everything that a driver creates, apart from queue pairs, which work on these.
+struct Resources {
+    caps: caps::Caps,
+    vport: vport::Vport,
+    uars: Table<doorbell::Uar>,
+    pds: Table<()>,
+    mkeys: Table<mkey::Mkey>,
+    eqs: Table<eq::Eq>,
+    cqs: Table<cq::Cq>,
+}
+
+impl Resources {
+    fn new(profile: &Profile) -> Self {
+        Self {
+            caps: caps::Caps::new(profile),
+            vport: vport::Vport::default(),
+            uars: Table::new("UAR", doorbell::FIRST_UAR),
+            pds: Table::new("PD", 0x11),
+            mkeys: Table::new("memory key", 0x15),
+            eqs: Table::new("EQ", eq::FIRST_EQN),
+            cqs: Table::new("CQ", 0x407),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Health {
+    Good,
+    /// The firmware stopped at this time.
+    Stopped {
+        syndrome: u8,
+        at: Duration,
+    },
+    Dead,
+}
+
+pub(crate) struct Mlx5 {
+    pub(crate) machine: Machine,
+    profile: Profile,
+    health: Health,
+    boot: registers::Boot,
+    stage: lifecycle::Stage,
+    issi: u32,
+    command_queue: command_queue::CommandQueue,
+    pages: pages::Pages,
+    resources: Resources,
+    qps: Table<qp::Qp>,
+}
+
+impl Mlx5 {
+    pub(crate) fn new(profile: &Profile, machine: Machine) -> Self {
+        Self {
+            health: Health::Good,
+            boot: registers::Boot::at(machine.now),
+            stage: lifecycle::Stage::Disabled,
+            issi: 0,
+            command_queue: command_queue::CommandQueue::default(),
+            pages: pages::Pages::new(profile),
+            resources: Resources::new(profile),
+            qps: qp::table(),
+            profile: profile.clone(),
+            machine,
+        }
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.health = Health::Good;
+        self.boot = registers::Boot::at(self.machine.now);
+        self.command_queue = command_queue::CommandQueue::default();
+        self.disable();
+    }
+
+    fn disable(&mut self) {
+        self.stage = lifecycle::Stage::Disabled;
+        self.issi = 0;
+        self.pages = pages::Pages::new(&self.profile);
+        self.drop_objects();
+    }
+
+    fn drop_objects(&mut self) {
+        self.resources = Resources::new(&self.profile);
+        self.qps = qp::table();
+        self.machine.port.reset();
+    }
+
+    /// Does the work that the last access left: faults that can now strike, and looped-back frames.
+    pub(crate) fn settle(&mut self) {
+        let at = self.machine.now;
+        let failure = self.machine.faults.take(|fault| match *fault {
+            Fault::HealthSyndrome(syndrome) => Some(Health::Stopped { syndrome, at }),
+            Fault::Dead => Some(Health::Dead),
+            _ => None,
+        });
+        self.health = failure.unwrap_or(self.health);
+        if self.health != Health::Good {
+            self.machine.port.incoming.clear();
+            return;
+        }
+        self.strike_page_requests();
+        self.strike_cq_errors();
+        while let Some(frame) = self.machine.port.incoming.pop_front() {
+            self.deliver(&frame);
+        }
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Duration> {
+        let transports = self
+            .qps
+            .iter()
+            .filter_map(|(_, qp)| qp.transport.deadline());
+        let deadline = transports.chain(self.command_queue.next_deadline()).min();
+        deadline.filter(|_| self.health == Health::Good)
+    }
+
+    pub(crate) fn run_timers(&mut self) {
+        if self.health != Health::Good {
+            return;
+        }
+        self.run_commands();
+        let now = self.machine.now;
+        for qp in self.qps.values_mut() {
+            // A receive has no doorbell, so one posted in the error state is found by looking.
+            let failed = qp.transport.state == State::Error;
+            if failed || qp.transport.deadline().is_some_and(|due| due <= now) {
+                qp.run(&mut self.machine, &mut self.resources);
+            }
+        }
+    }
+
+    pub(crate) fn write_barrier(&mut self) {
+        if self.health == Health::Good {
+            for queue in self.qps.values_mut().flat_map(qp::Qp::work_queues) {
+                let checked = queue.write_barrier(&mut self.machine);
+                self.machine.note(checked);
+            }
+        }
+    }
+
+    pub(crate) fn doorbell_barrier(&mut self) {
+        if self.health == Health::Good {
+            self.command_queue.doorbell_barrier(&mut self.machine);
+            for queue in self.qps.values_mut().flat_map(|qp| &mut qp.queues.send) {
+                let checked = queue.doorbell_barrier(&mut self.machine);
+                self.machine.note(checked);
+            }
+        }
+    }
+
+    pub(crate) fn counts(&self) -> Counts {
+        let resources = &self.resources;
+        Counts {
+            qps: self.qps.len(),
+            cqs: resources.cqs.len(),
+            eqs: resources.eqs.len(),
+            mkeys: resources.mkeys.len(),
+            pds: resources.pds.len(),
+            uars: resources.uars.len(),
+            addresses: resources.vport.address_count(),
+            firmware_pages: self.pages.held(),
+            commands: self.machine.commands,
+            doorbells: self.machine.doorbells,
+            cqes: self.machine.cqes,
+        }
+    }
+}

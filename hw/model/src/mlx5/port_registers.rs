@@ -1,0 +1,97 @@
+//! The registers behind ACCESS_REG.
+
+use super::Mlx5;
+use super::command::{CONTEXT, Outcome, check_output, unknown_mode};
+use super::field::{Field, check_reserved};
+use super::layout::{access_register, header, host_endianness, paos, pmtu};
+use crate::Violation;
+use crate::violation::{require, violation};
+
+pub(super) const MAX_MTU: u32 = 10000;
+
+/// Each of these registers has this many bytes.
+const LEN: usize = 0x10;
+const WRITE: u32 = 0;
+const READ: u32 = 1;
+const UP: u32 = 1;
+const DOWN: u32 = 2;
+
+struct Register {
+    name: &'static str,
+    id: u32,
+    fields: &'static [Field],
+    /// Takes the register as given and whether to write it, and leaves it as it now reads.
+    access: fn(&mut Mlx5, &mut [u8], bool) -> Result<(), Violation>,
+}
+
+const REGISTERS: &[Register] = &[
+    Register {
+        name: "PMTU",
+        id: 0x5003,
+        fields: pmtu::FIELDS,
+        access: mtu,
+    },
+    Register {
+        name: "PAOS",
+        id: 0x5006,
+        fields: paos::FIELDS,
+        access: status,
+    },
+    Register {
+        name: "HOST_ENDIANNESS",
+        id: 0x7004,
+        fields: host_endianness::FIELDS,
+        access: endianness,
+    },
+];
+
+pub(super) fn access(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome {
+    card.pages.check_booted()?;
+    let write = match header::OP_MOD.get(input) {
+        WRITE => true,
+        READ => false,
+        _ => return Err(unknown_mode(input)),
+    };
+    let id = access_register::REGISTER_ID.get(input);
+    let register = REGISTERS.iter().find(|register| register.id == id);
+    let register = register.ok_or_else(|| violation!(Unimplemented, "register {id:#x}"))?;
+    let (name, whole) = (register.name, input.len() >= CONTEXT + LEN);
+    require!(whole, BadCommand, "{name} has {LEN} bytes");
+    check_output(output, CONTEXT + LEN)?;
+    let value = &mut output[CONTEXT..][..LEN];
+    value.copy_from_slice(&input[CONTEXT..][..LEN]);
+    check_reserved(value, &[(0, register.fields)])
+        .and_then(|()| (register.access)(card, value, write))
+        .map_err(|violation| violation.within(name).into())
+}
+
+fn mtu(card: &mut Mlx5, value: &mut [u8], write: bool) -> Result<(), Violation> {
+    pmtu::LOCAL_PORT.checked(value, "1", |port| port == 1)?;
+    let vport = &mut card.resources.vport;
+    if write {
+        vport.port_mtu = pmtu::ADMIN_MTU.at_most(value, MAX_MTU)? as u16;
+        vport.apply_mtu(&mut card.machine.port);
+    }
+    pmtu::MAX_MTU.set(value, MAX_MTU);
+    pmtu::ADMIN_MTU.set(value, vport.port_mtu);
+    pmtu::OPER_MTU.set(value, vport.port_mtu);
+    Ok(())
+}
+
+fn status(card: &mut Mlx5, value: &mut [u8], write: bool) -> Result<(), Violation> {
+    paos::LOCAL_PORT.checked(value, "1", |port| port == 1)?;
+    if write && paos::ASE.flag(value) {
+        let wanted = paos::ADMIN_STATUS.checked(value, "1 or 2", |s| matches!(s, UP | DOWN))?;
+        card.change_port(|port| port.enabled = wanted == UP);
+    }
+    let code = |up| if up { UP } else { DOWN };
+    paos::ADMIN_STATUS.set(value, code(card.machine.port.enabled));
+    paos::OPER_STATUS.set(value, code(card.machine.port.is_up()));
+    Ok(())
+}
+
+fn endianness(_: &mut Mlx5, value: &mut [u8], _: bool) -> Result<(), Violation> {
+    let big = host_endianness::HE.flag(value);
+    require!(!big, Unimplemented, "only little-endian hosts are modelled");
+    Ok(())
+}

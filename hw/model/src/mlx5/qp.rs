@@ -1,0 +1,197 @@
+//! Creating, querying and destroying queue pairs.
+
+use std::sync::Arc;
+
+use super::Mlx5;
+use super::buffer::Buffer;
+use super::command::{Outcome, PAGE_LIST, QP_CONTEXT, Refusal, Status};
+use super::layout::{hca_cap, object, qpc, qpc_state};
+use super::mkey::Domain;
+use super::table::Table;
+use super::work_queue::WorkQueue;
+use crate::transport::Transport;
+use crate::violation::{require, violation};
+use crate::wire::Service;
+use crate::{Fault, Violation};
+
+pub(super) const LOG_BLOCK_LEN: u32 = 6;
+pub(super) const MIGRATED: u32 = 3;
+
+const LOG_SEGMENT_LEN: u32 = 4;
+const REGULAR_RQ: u32 = 0;
+const ZERO_LENGTH_RQ: u32 = 3;
+
+pub(super) type Context = [u8; 0xe8];
+
+/// A queue pair's rings, and where their work completes.
+pub(super) struct Queues {
+    pub(super) qpn: u32,
+    pub(super) user_index: u32,
+    pub(super) domain: Domain,
+    pub(super) send: Option<WorkQueue>,
+    pub(super) receive: Option<WorkQueue>,
+    pub(super) send_cqn: u32,
+    pub(super) receive_cqn: u32,
+}
+
+pub(super) struct Qp {
+    /// As CREATE_QP gave it.
+    pub(super) created: Context,
+    /// With what the state changes have added.
+    pub(super) context: Context,
+    pub(super) queues: Queues,
+    pub(super) transport: Transport,
+    /// The descriptor fetched last, which a doorbell quotes.
+    pub(super) last_descriptor: Vec<u8>,
+}
+
+impl Qp {
+    pub(super) fn uar(&self) -> u32 {
+        qpc::UAR_PAGE.get(&self.context)
+    }
+
+    pub(super) fn work_queues(&mut self) -> impl Iterator<Item = &mut WorkQueue> {
+        self.queues.send.iter_mut().chain(&mut self.queues.receive)
+    }
+}
+
+pub(super) fn table() -> Table<Qp> {
+    Table::new("QP", 0x1c5)
+}
+
+/// The logarithms of a ring's entries and stride.
+type Shape = Option<(u32, u32)>;
+
+fn ring_len(shape: Shape) -> u64 {
+    shape.map_or(0, |(entries, stride)| 1 << (entries + stride))
+}
+
+/// The shapes of the receive and send rings.
+fn shapes(card: &Mlx5, context: &[u8]) -> Result<(Shape, Shape), Violation> {
+    let caps = &card.resources.caps;
+    let log_max = caps.get(hca_cap::LOG_MAX_QP_SZ);
+    let receive = match qpc::RQ_TYPE.get(context) {
+        REGULAR_RQ => {
+            let log_stride = LOG_SEGMENT_LEN + qpc::LOG_RQ_STRIDE.get(context);
+            let (stride, most) = (1 << log_stride, caps.get(hca_cap::MAX_WQE_SZ_RQ));
+            require!(
+                stride <= most,
+                OverLimit,
+                "receive stride {stride} is over {most}"
+            );
+            Some((qpc::LOG_RQ_SIZE.at_most(context, log_max)?, log_stride))
+        }
+        ZERO_LENGTH_RQ => None,
+        other => return Err(violation!(Unimplemented, "rq_type {other}")),
+    };
+    let send = match qpc::NO_SQ.flag(context) {
+        true => None,
+        false => Some((qpc::LOG_SQ_SIZE.at_most(context, log_max)?, LOG_BLOCK_LEN)),
+    };
+    let len = ring_len(receive);
+    require!(
+        len.is_multiple_of(1 << LOG_BLOCK_LEN),
+        BadField,
+        "the receive ring has {len} bytes, under 64"
+    );
+    Ok((receive, send))
+}
+
+fn injected_refusal(card: &Mlx5, send: Shape) -> Outcome {
+    let (faults, entries) = (&card.machine.faults, ring_len(send) >> LOG_BLOCK_LEN);
+    if faults.any(|fault| matches!(*fault, Fault::RefuseOver(most) if entries > most.into())) {
+        return Err(Refusal::status(Status::LimitsExceeded));
+    }
+    if faults.any(|fault| matches!(*fault, Fault::MaxQps(n) if card.qps.len() >= n as usize)) {
+        return Err(Refusal::status(Status::NoResources));
+    }
+    Ok(())
+}
+
+pub(super) fn create(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome {
+    let context: Context = std::array::from_fn(|at| input[QP_CONTEXT + at]);
+    let service = match qpc::ST.get(&context) {
+        0 => Service::Rc,
+        1 => Service::Uc,
+        2 => Service::Ud,
+        other => return Err(violation!(Unimplemented, "service type {other:#x}").into()),
+    };
+    qpc::PM_STATE.checked(&context, "3 (migrated)", |state| state == MIGRATED)?;
+    let (receive, send) = shapes(card, &context)?;
+    let (pd, records) = (qpc::PD.get(&context), qpc::DBR_ADDR.get64(&context));
+    let (send_cqn, receive_cqn) = (qpc::CQN_SND.get(&context), qpc::CQN_RCV.get(&context));
+    let resources = &card.resources;
+    resources.pds.get(pd)?;
+    resources.uars.get(qpc::UAR_PAGE.get(&context))?;
+    for (ring, cqn) in [(send, send_cqn), (receive, receive_cqn)] {
+        if ring.is_some() || cqn != 0 {
+            resources.cqs.get(cqn)?;
+        }
+    }
+    card.check_records(records, 4)?;
+    let paging = (&context[..], qpc::LOG_PAGE_SIZE, qpc::PAGE_OFFSET);
+    let (list, len) = (&input[PAGE_LIST..], ring_len(receive) + ring_len(send));
+    let buffer = Arc::new(Buffer::ring(
+        &mut card.machine,
+        &card.pages,
+        paging,
+        list,
+        len,
+    )?);
+    injected_refusal(card, send)?;
+
+    let limit = card.resources.caps.count(hca_cap::LOG_MAX_QP);
+    let qpn = card.qps.insert(limit, |qpn| {
+        let queue = |name, start, shape, record| {
+            let name = format!("the {name} ring of QP {qpn:#x}");
+            WorkQueue::new(name, (buffer.clone(), start), shape, record)
+        };
+        // The receive ring and its record come first.
+        let queues = Queues {
+            qpn,
+            user_index: qpc::USER_INDEX.get(&context),
+            domain: Domain {
+                pd,
+                reserved_lkey: false,
+            },
+            receive: receive.map(|shape| queue("receive", 0, shape, records)),
+            send: send.map(|shape| queue("send", ring_len(receive), shape, records + 4)),
+            send_cqn,
+            receive_cqn,
+        };
+        Qp {
+            created: context,
+            context,
+            queues,
+            transport: Transport::new(service, qpn),
+            last_descriptor: Vec::new(),
+        }
+    })?;
+    for queue in card.qps.get_mut(qpn)?.work_queues() {
+        queue.restart(&mut card.machine)?;
+    }
+    object::NUMBER.set(output, qpn);
+    Ok(())
+}
+
+pub(super) fn destroy(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
+    Ok(card.qps.remove(object::NUMBER.get(input), None)?)
+}
+
+pub(super) fn query(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome {
+    let qp = card.qps.get(object::NUMBER.get(input))?;
+    let context = &mut output[QP_CONTEXT..][..qp.context.len()];
+    context.copy_from_slice(&qp.context);
+    qpc_state::STATE.set(context, qp.transport.state as u8);
+    qpc::NEXT_SEND_PSN.set(context, qp.transport.next_send_psn().get());
+    qpc::NEXT_RCV_PSN.set(context, qp.transport.next_receive_psn().get());
+    if let Some(send) = &qp.queues.send {
+        qpc_state::HW_SQ_WQEBB_COUNTER.set(context, send.fetched);
+        qpc_state::SW_SQ_WQEBB_COUNTER.set(context, send.posted());
+    }
+    if let Some(receive) = &qp.queues.receive {
+        qpc_state::HW_RQ_COUNTER.set(context, receive.fetched);
+        qpc_state::SW_RQ_COUNTER.set(context, receive.posted());
+    }
+    Ok(())
+}

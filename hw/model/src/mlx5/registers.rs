@@ -1,0 +1,167 @@
+//! BAR 0: the initialisation segment, then the doorbell pages.
+
+use std::time::Duration;
+
+use super::buffer::PAGE_SIZE;
+use super::command_queue::{LOG_SLOT_SIZE, LOG_SLOTS};
+use super::{Health, Mlx5};
+use crate::Violation;
+use crate::violation::{require, violation};
+
+pub(crate) const BAR_SIZE: u64 = 32 << 20;
+
+const INIT_SEGMENT_SIZE: u64 = 4 * PAGE_SIZE;
+const CMDIF_REV: u32 = 5;
+const BOOT_TIME: Duration = Duration::from_millis(1);
+
+/// The firmware starts for a moment after a reset. It is also done once it has been seen starting
+/// twice, so that a driver whose clock is not the card's gets through.
+pub(super) struct Boot {
+    until: Duration,
+    polls_left: u8,
+}
+
+impl Boot {
+    pub(super) fn at(now: Duration) -> Self {
+        let until = now.saturating_add(BOOT_TIME);
+        Self {
+            until,
+            polls_left: 2,
+        }
+    }
+
+    pub(super) fn under_way(&self, now: Duration) -> bool {
+        self.polls_left > 0 && now < self.until
+    }
+}
+
+type Writer = fn(&mut Mlx5, u32) -> Result<(), Violation>;
+
+/// A word of the initialisation segment. Those not listed read as zero.
+struct Register {
+    name: &'static str,
+    offset: u64,
+    read: fn(&mut Mlx5) -> u32,
+    write: Option<Writer>,
+}
+
+const fn register(
+    name: &'static str,
+    offset: u64,
+    read: fn(&mut Mlx5) -> u32,
+    write: Option<Writer>,
+) -> Register {
+    Register {
+        name,
+        offset,
+        read,
+        write,
+    }
+}
+
+#[rustfmt::skip]
+const REGISTERS: &[Register] = &[
+    register("fw_rev", 0x0, fw_rev, None),
+    register("cmdif_rev_fw_sub", 0x4, cmdif_rev_fw_sub, None),
+    register("cmdq_addr_h", 0x10, cmdq_addr_h, Some(Mlx5::set_command_queue_high)),
+    register("cmdq_addr_l_sz", 0x14, cmdq_addr_l_sz, Some(Mlx5::set_command_queue_low)),
+    register("cmd_dbell", 0x18, |_| 0, Some(Mlx5::ring_commands)),
+    register("initializing", 0x1fc, initializing, None),
+    register("health.synd", 0x23c, health_syndrome, None),
+    register("internal_timer_h", 0x1000, |card| (card.machine.now.as_nanos() >> 32) as u32, None),
+    register("internal_timer_l", 0x1004, |card| card.machine.now.as_nanos() as u32, None),
+    register("health_counter", 0x1010, health_counter, None),
+];
+
+fn fw_rev(card: &mut Mlx5) -> u32 {
+    let version = card.profile.fw_ver();
+    u32::from(version.minor) << 16 | u32::from(version.major)
+}
+
+fn cmdif_rev_fw_sub(card: &mut Mlx5) -> u32 {
+    CMDIF_REV << 16 | u32::from(card.profile.fw_ver().subminor)
+}
+
+fn cmdq_addr_h(card: &mut Mlx5) -> u32 {
+    card.command_queue.address_high
+}
+
+fn cmdq_addr_l_sz(card: &mut Mlx5) -> u32 {
+    card.command_queue.address.unwrap_or(0) as u32 | LOG_SLOTS << 4 | LOG_SLOT_SIZE
+}
+
+fn initializing(card: &mut Mlx5) -> u32 {
+    let starting = card.boot.under_way(card.machine.now);
+    card.boot.polls_left = card.boot.polls_left.saturating_sub(1);
+    u32::from(starting) << 31
+}
+
+fn health_syndrome(card: &mut Mlx5) -> u32 {
+    match card.health {
+        Health::Stopped { syndrome, .. } => u32::from(syndrome) << 16,
+        _ => 0,
+    }
+}
+
+fn health_counter(card: &mut Mlx5) -> u32 {
+    let alive_until = match card.health {
+        Health::Stopped { at, .. } => at,
+        _ => card.machine.now,
+    };
+    alive_until.as_millis() as u32 & 0xff_ffff
+}
+
+fn check_access(offset: u64, len: usize) -> Result<(), Violation> {
+    require!(
+        matches!(len, 4 | 8) && offset.is_multiple_of(len as u64) && offset < BAR_SIZE,
+        BadRegister,
+        "an access of {len} bytes at {offset:#x}; BAR 0 takes 4 or 8, aligned"
+    );
+    Ok(())
+}
+
+impl Mlx5 {
+    pub(crate) fn read_register(&mut self, offset: u64, bytes: &mut [u8]) {
+        bytes.fill(0xff);
+        if self.health != Health::Dead {
+            let result = self.try_read(offset, bytes);
+            self.machine.note(result);
+        }
+    }
+
+    pub(crate) fn write_register(&mut self, offset: u64, bytes: &[u8]) {
+        if self.health == Health::Good {
+            let result = self.try_write(offset, bytes);
+            self.machine.note(result);
+        }
+    }
+
+    fn try_read(&mut self, offset: u64, bytes: &mut [u8]) -> Result<(), Violation> {
+        check_access(offset, bytes.len())?;
+        require!(
+            offset < INIT_SEGMENT_SIZE,
+            BadRegister,
+            "a read at {offset:#x}; doorbell pages are write-only"
+        );
+        for (offset, word) in (offset..).step_by(4).zip(bytes.as_chunks_mut().0) {
+            let register = REGISTERS.iter().find(|known| known.offset == offset);
+            *word = register.map_or(0, |known| (known.read)(self)).to_be_bytes();
+        }
+        Ok(())
+    }
+
+    fn try_write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Violation> {
+        check_access(offset, bytes.len())?;
+        if offset >= INIT_SEGMENT_SIZE {
+            return self.write_doorbell_page(offset, bytes);
+        }
+        for (offset, word) in (offset..).step_by(4).zip(bytes.as_chunks().0) {
+            let register = REGISTERS.iter().find(|known| known.offset == offset);
+            let (name, write) = register
+                .and_then(|known| Some((known.name, known.write?)))
+                .ok_or_else(|| violation!(BadRegister, "{offset:#x} is not writable"))?;
+            write(self, u32::from_be_bytes(*word)).map_err(|error| error.within(name))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,211 @@
+//! Work requests and completions, as every family has them.
+
+use std::time::Duration;
+
+use crate::wire::{AtomicEth, Packet, Route};
+
+/// A range of memory under a local or remote key.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Region {
+    pub(crate) key: u32,
+    pub(crate) address: u64,
+    pub(crate) len: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    LocalRead,
+    LocalWrite,
+    RemoteRead,
+    RemoteWrite,
+    RemoteAtomic,
+}
+
+/// The key does not allow the access.
+pub(crate) struct Denied;
+
+pub(crate) enum Segment {
+    Memory(Region),
+    Inline(Vec<u8>),
+}
+
+impl Segment {
+    fn len(&self) -> u64 {
+        match self {
+            Self::Memory(region) => region.len,
+            Self::Inline(bytes) => bytes.len() as u64,
+        }
+    }
+}
+
+/// A scatter or gather list.
+#[derive(Default)]
+pub(crate) struct Segments(pub(crate) Vec<Segment>);
+
+impl Segments {
+    pub(crate) fn len(&self) -> u64 {
+        self.0.iter().map(Segment::len).sum()
+    }
+
+    /// The pieces that hold `len` bytes from `offset` on: each segment, the offset within it, and
+    /// the range of those bytes that it holds.
+    fn pieces(
+        &self,
+        mut offset: u64,
+        len: usize,
+    ) -> impl Iterator<Item = (&Segment, u64, std::ops::Range<usize>)> {
+        let mut done = 0;
+        self.0.iter().filter_map(move |segment| {
+            let skip = offset.min(segment.len());
+            offset -= skip;
+            let start = done;
+            done += (segment.len() - skip).min((len - done) as u64) as usize;
+            (done > start).then_some((segment, skip, start..done))
+        })
+    }
+
+    pub(super) fn gather(
+        &self,
+        host: &mut impl Host,
+        offset: u64,
+        bytes: &mut [u8],
+    ) -> Result<(), Denied> {
+        for (segment, skip, range) in self.pieces(offset, bytes.len()) {
+            let piece = &mut bytes[range];
+            match segment {
+                Segment::Memory(region) => {
+                    let address = region.address.wrapping_add(skip);
+                    host.read(Access::LocalRead, region.key, address, piece)?;
+                }
+                Segment::Inline(data) => {
+                    piece.copy_from_slice(&data[skip as usize..][..piece.len()]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn scatter(
+        &self,
+        host: &mut impl Host,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<(), Status> {
+        if offset + bytes.len() as u64 > self.len() {
+            return Err(Status::LocalLength);
+        }
+        for (segment, skip, range) in self.pieces(offset, bytes.len()) {
+            let Segment::Memory(region) = segment else {
+                return Err(Status::LocalOperation);
+            };
+            let address = region.address.wrapping_add(skip);
+            host.write(Access::LocalWrite, region.key, address, &bytes[range])
+                .map_err(|Denied| Status::LocalProtection)?;
+        }
+        Ok(())
+    }
+}
+
+/// Where a UD request goes.
+#[derive(Clone, Copy)]
+pub(crate) struct Datagram {
+    pub(crate) route: Route,
+    pub(crate) qpn: u32,
+    pub(crate) qkey: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Operation {
+    Nop,
+    Send,
+    SendTo(Datagram),
+    Write {
+        address: u64,
+        rkey: u32,
+    },
+    Read {
+        address: u64,
+        rkey: u32,
+    },
+    CompareSwap(AtomicEth),
+    FetchAdd(AtomicEth),
+    /// The descriptor was malformed; the request fails when its turn comes.
+    Malformed,
+}
+
+impl Operation {
+    /// Whether data comes back, so that an ACK alone cannot complete it.
+    pub(super) fn fetches(&self) -> bool {
+        matches!(
+            self,
+            Self::Read { .. } | Self::CompareSwap(_) | Self::FetchAdd(_)
+        )
+    }
+}
+
+/// What a front end needs to write a request's completion.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket {
+    pub(crate) index: u16,
+    pub(crate) slots: u16,
+    pub(crate) opcode: u8,
+    pub(crate) signalled: bool,
+}
+
+pub(crate) struct Request {
+    pub(crate) ticket: Ticket,
+    pub(crate) operation: Operation,
+    pub(crate) segments: Segments,
+    pub(crate) immediate: Option<u32>,
+    pub(crate) fence: bool,
+    pub(crate) solicited: bool,
+}
+
+/// Why a request failed. Both families use these syndromes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Status {
+    LocalLength = 0x01,
+    LocalOperation = 0x02,
+    LocalProtection = 0x04,
+    Flushed = 0x05,
+    BadResponse = 0x10,
+    RemoteInvalidRequest = 0x12,
+    RemoteAccess = 0x13,
+    RemoteOperation = 0x14,
+    RetriesExceeded = 0x15,
+    RnrRetriesExceeded = 0x16,
+}
+
+/// A message that consumed a receive.
+pub(crate) struct Arrival {
+    pub(crate) len: u32,
+    pub(crate) immediate: Option<u32>,
+    pub(crate) was_write: bool,
+    pub(crate) solicited: bool,
+    pub(crate) source_qpn: u32,
+    pub(crate) route: Route,
+}
+
+/// A responder's error that has no receive to be reported on. The values are event types.
+#[derive(Clone, Copy)]
+pub(crate) enum Alarm {
+    InvalidRequest = 0x10,
+    AccessError = 0x11,
+}
+
+/// What a front end does for one queue pair's transport.
+pub(crate) trait Host {
+    fn now(&self) -> Duration;
+    fn check(&self, access: Access, region: Region) -> Result<(), Denied>;
+    fn read(&mut self, access: Access, key: u32, at: u64, bytes: &mut [u8]) -> Result<(), Denied>;
+    fn write(&mut self, access: Access, key: u32, at: u64, bytes: &[u8]) -> Result<(), Denied>;
+    /// An atomic's result as it goes into the requester's buffer.
+    fn atomic_result(&self, original: u64) -> [u8; 8];
+    fn transmit(&mut self, route: &Route, packet: &Packet<'_>);
+    fn take_receive(&mut self) -> Option<Segments>;
+    /// Success carries the number of bytes fetched.
+    fn complete_send(&mut self, ticket: Ticket, outcome: Result<u32, Status>);
+    /// Completes the oldest receive that was taken.
+    fn complete_receive(&mut self, outcome: Result<Arrival, Status>);
+    fn raise(&mut self, alarm: Alarm);
+}

@@ -1,0 +1,163 @@
+//! The card as a PCI function of the vfio-user protocol.
+
+use std::fs::File;
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use vfio_bindings::bindings::vfio::{
+    VFIO_IRQ_INFO_EVENTFD, VFIO_PCI_BAR0_REGION_INDEX as BAR0,
+    VFIO_PCI_CONFIG_REGION_INDEX as CONFIG, VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_NUM_IRQS,
+    VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE,
+    vfio_region_info,
+};
+use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, ServerBackend, ServerRegion};
+
+use super::config::{self, ConfigSpace};
+use super::lock;
+use super::memory::GuestRam;
+use crate::violation::violation;
+use crate::{Card, Fault, PciId};
+
+pub(super) fn regions() -> Vec<ServerRegion> {
+    let region = |index| {
+        let size = match index {
+            BAR0 => Card::BAR_SIZE,
+            CONFIG => config::SIZE as u64,
+            _ => 0,
+        };
+        let region_info = vfio_region_info {
+            argsz: size_of::<vfio_region_info>() as u32,
+            flags: u32::from(size > 0) * (VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE),
+            index,
+            size,
+            ..Default::default()
+        };
+        ServerRegion {
+            region_info,
+            sparse_areas: Vec::new(),
+            mmap_fd: None,
+        }
+    };
+    (0..VFIO_PCI_NUM_REGIONS).map(region).collect()
+}
+
+pub(super) fn interrupts() -> Vec<IrqInfo> {
+    let interrupt = |index| IrqInfo {
+        index,
+        flags: VFIO_IRQ_INFO_EVENTFD,
+        count: u32::from(index == VFIO_PCI_MSIX_IRQ_INDEX) * config::MSIX_VECTORS,
+    };
+    (0..VFIO_PCI_NUM_IRQS).map(interrupt).collect()
+}
+
+pub(super) struct Function {
+    card: Arc<Mutex<Card>>,
+    memory: GuestRam,
+    id: PciId,
+    config: ConfigSpace,
+    faults: Vec<Fault>,
+}
+
+impl Function {
+    pub(super) fn new(
+        card: Arc<Mutex<Card>>,
+        memory: GuestRam,
+        id: PciId,
+        faults: &[Fault],
+    ) -> Self {
+        let mut function = Self {
+            card,
+            memory,
+            id,
+            config: ConfigSpace::new(id),
+            faults: faults.to_vec(),
+        };
+        function.restart();
+        function
+    }
+
+    /// The emulator and the guest both reset the card before they use it, so each reset arms the
+    /// faults anew.
+    fn restart(&mut self) {
+        self.config = ConfigSpace::new(self.id);
+        let mut card = lock(&self.card);
+        card.reset();
+        card.machine().bus_master = false;
+        card.clear_faults();
+        for fault in &self.faults {
+            card.inject(fault.clone());
+        }
+    }
+
+    fn access_bar(&self, offset: u64, access: impl FnOnce(&mut Card)) {
+        let mut card = lock(&self.card);
+        match self.config.decodes_memory() {
+            true => access(&mut card),
+            false => card.machine().report(violation!(
+                BadRegister,
+                "an access at {offset:#x} with memory decoding off"
+            )),
+        }
+    }
+}
+
+fn out_of_range() -> io::Error {
+    io::ErrorKind::InvalidInput.into()
+}
+
+impl ServerBackend for Function {
+    fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
+        data.fill(0xff);
+        match region {
+            BAR0 => self.access_bar(offset, |card| card.read_register(offset, data)),
+            CONFIG => (self.config.read(offset as usize, data)).ok_or_else(out_of_range)?,
+            _ => return Err(out_of_range()),
+        }
+        Ok(())
+    }
+
+    fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
+        match region {
+            BAR0 => self.access_bar(offset, |card| card.write_register(offset, data)),
+            CONFIG => {
+                if (self.config.write(offset as usize, data)).ok_or_else(out_of_range)? {
+                    self.restart();
+                }
+                lock(&self.card).machine().bus_master = self.config.is_bus_master();
+            }
+            _ => return Err(out_of_range()),
+        }
+        Ok(())
+    }
+
+    /// Ranges without a file, or that cannot be written, are ROMs.
+    fn dma_map(
+        &mut self,
+        flags: DmaMapFlags,
+        offset: u64,
+        address: u64,
+        size: u64,
+        file: Option<File>,
+    ) -> io::Result<()> {
+        let file = file.filter(|_| flags.contains(DmaMapFlags::READ_WRITE));
+        file.map_or(Ok(()), |file| self.memory.map(address, size, file, offset))
+    }
+
+    fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
+        match flags.contains(DmaUnmapFlags::UNMAP_ALL) {
+            true => self.memory.unmap_all(),
+            false => self.memory.unmap(address, size),
+        }
+        Ok(())
+    }
+
+    fn reset(&mut self) -> io::Result<()> {
+        self.restart();
+        Ok(())
+    }
+
+    /// Vectors may be assigned, but the card raises no interrupts.
+    fn set_irqs(&mut self, _: u32, _: u32, _: u32, _: u32, _: Vec<File>) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,203 @@
+//! RoCEv2 framing: Ethernet, VLAN, IP, UDP and the invariant CRC.
+
+use std::net::Ipv6Addr;
+
+use etherparse::{
+    EtherType, Ethernet2Header, IpDscp, IpEcn, IpNumber, Ipv4Header, Ipv6FlowLabel, Ipv6Header,
+    LinkExtSlice, LinkSlice, NetSlice, SingleVlanHeader, SlicedPacket, TransportSlice, UdpHeader,
+    VlanId, VlanPcp,
+};
+
+use super::{Packet, ROCE_PORT};
+
+const BTH_LEN: usize = 12;
+const ICRC_LEN: usize = 4;
+/// Room for every header that a frame can have.
+const MAX_OVERHEAD: usize = 128;
+/// Ethernet's shortest frame, without its FCS.
+const MIN_FRAME: usize = 60;
+
+/// Everything in a frame's headers below the transport. An IPv4 address is an IPv4-mapped GID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Route {
+    pub(crate) source_mac: [u8; 6],
+    pub(crate) dest_mac: [u8; 6],
+    pub(crate) vlan: Option<u16>,
+    pub(crate) priority: u8,
+    pub(crate) source_gid: Ipv6Addr,
+    pub(crate) dest_gid: Ipv6Addr,
+    pub(crate) traffic_class: u8,
+    pub(crate) flow_label: u32,
+    pub(crate) hop_limit: u8,
+    pub(crate) source_port: u16,
+}
+
+impl Route {
+    /// Builds the frame that carries `packet`.
+    pub(crate) fn frame(&self, packet: &Packet<'_>) -> Vec<u8> {
+        let ipv4 = (self.source_gid.to_ipv4_mapped()).zip(self.dest_gid.to_ipv4_mapped());
+        let (ether_type, ip_len) = match ipv4 {
+            Some(_) => (EtherType::IPV4, Ipv4Header::MIN_LEN),
+            None => (EtherType::IPV6, Ipv6Header::LEN),
+        };
+        let mut frame = Vec::with_capacity(MAX_OVERHEAD + packet.payload.len());
+        self.emit_link(ether_type, &mut frame);
+        let ip = frame.len();
+        let udp = ip + ip_len;
+        let bth = udp + UdpHeader::LEN;
+        frame.resize(bth, 0);
+        packet.emit(&mut frame);
+
+        let length = (frame.len() - udp + ICRC_LEN) as u16;
+        if let Some((source, dest)) = ipv4 {
+            let mut header = Ipv4Header {
+                dscp: IpDscp::try_new(self.traffic_class >> 2).unwrap_or_default(),
+                ecn: IpEcn::try_new(self.traffic_class & 3).unwrap_or_default(),
+                total_len: ip_len as u16 + length,
+                dont_fragment: true,
+                time_to_live: self.hop_limit,
+                protocol: IpNumber::UDP,
+                source: source.octets(),
+                destination: dest.octets(),
+                ..Ipv4Header::default()
+            };
+            header.header_checksum = header.calc_header_checksum();
+            frame[ip..udp].copy_from_slice(&header.to_bytes());
+        } else {
+            let header = Ipv6Header {
+                traffic_class: self.traffic_class,
+                flow_label: Ipv6FlowLabel::try_new(self.flow_label).unwrap_or_default(),
+                payload_length: length,
+                next_header: IpNumber::UDP,
+                hop_limit: self.hop_limit,
+                source: self.source_gid.octets(),
+                destination: self.dest_gid.octets(),
+            };
+            frame[ip..udp].copy_from_slice(&header.to_bytes());
+        }
+        // The ICRC covers the datagram, so RoCEv2 leaves the UDP checksum at zero.
+        let header = UdpHeader {
+            source_port: self.source_port,
+            destination_port: ROCE_PORT,
+            length,
+            checksum: 0,
+        };
+        frame[udp..bth].copy_from_slice(&header.to_bytes());
+        let icrc = icrc(&frame[ip..udp], &frame[udp..]);
+        frame.extend_from_slice(&icrc);
+        frame.resize(frame.len().max(MIN_FRAME), 0);
+        frame
+    }
+
+    fn emit_link(&self, ether_type: EtherType, frame: &mut Vec<u8>) {
+        let ethernet = Ethernet2Header {
+            source: self.source_mac,
+            destination: self.dest_mac,
+            ether_type: (self.vlan).map_or(ether_type, |_| EtherType::VLAN_TAGGED_FRAME),
+        };
+        frame.extend_from_slice(&ethernet.to_bytes());
+        if let Some(id) = self.vlan {
+            let tag = SingleVlanHeader {
+                pcp: VlanPcp::try_new(self.priority).unwrap_or_default(),
+                drop_eligible_indicator: false,
+                vlan_id: VlanId::try_new(id).unwrap_or_default(),
+                ether_type,
+            };
+            frame.extend_from_slice(&tag.to_bytes());
+        }
+    }
+}
+
+/// A received RoCEv2 frame whose ICRC is right.
+#[derive(Clone, Copy)]
+pub(crate) struct Frame<'a> {
+    pub(crate) route: Route,
+    pub(crate) ip_header: &'a [u8],
+    pub(crate) packet: Packet<'a>,
+}
+
+impl<'a> Frame<'a> {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let sliced = SlicedPacket::from_ethernet(bytes).ok()?;
+        let (Some(LinkSlice::Ethernet2(ethernet)), Some(TransportSlice::Udp(udp))) =
+            (&sliced.link, &sliced.transport)
+        else {
+            return None;
+        };
+        let tag = match sliced.link_exts.as_slice() {
+            [] => None,
+            [LinkExtSlice::Vlan(tag)] => Some(tag),
+            _ => return None,
+        };
+        let mut route = Route {
+            source_mac: ethernet.source(),
+            dest_mac: ethernet.destination(),
+            vlan: tag.map(|tag| tag.vlan_identifier().value()),
+            priority: tag.map_or(0, |tag| tag.priority_code_point().value()),
+            source_gid: Ipv6Addr::UNSPECIFIED,
+            dest_gid: Ipv6Addr::UNSPECIFIED,
+            traffic_class: 0,
+            flow_label: 0,
+            hop_limit: 0,
+            source_port: udp.source_port(),
+        };
+        let ip_len = match sliced.net.as_ref()? {
+            NetSlice::Ipv4(ip) => {
+                let header = ip.header();
+                route.source_gid = header.source_addr().to_ipv6_mapped();
+                route.dest_gid = header.destination_addr().to_ipv6_mapped();
+                header.options().is_empty().then_some(Ipv4Header::MIN_LEN)?
+            }
+            NetSlice::Ipv6(ip) => {
+                let header = ip.header();
+                route.source_gid = header.source_addr();
+                route.dest_gid = header.destination_addr();
+                Ipv6Header::LEN
+            }
+            _ => return None,
+        };
+        let link_len = Ethernet2Header::LEN + tag.map_or(0, |_| SingleVlanHeader::LEN);
+        let ip_header = &bytes[link_len..][..ip_len];
+        let (datagram, received) = udp.slice().split_last_chunk::<ICRC_LEN>()?;
+        let packet = Packet::parse(datagram.get(UdpHeader::LEN..)?)?;
+        let valid = udp.destination_port() == ROCE_PORT && icrc(ip_header, datagram) == *received;
+        valid.then_some(Self {
+            route,
+            ip_header,
+            packet,
+        })
+    }
+
+    /// The 40 bytes that start a UD receive. An IPv4 header fills the last 20.
+    pub(crate) fn grh(&self) -> [u8; Ipv6Header::LEN] {
+        let mut grh = [0; Ipv6Header::LEN];
+        grh[Ipv6Header::LEN - self.ip_header.len()..].copy_from_slice(self.ip_header);
+        grh
+    }
+}
+
+/// The CRC-32 of the packet, with ones in place of InfiniBand's local route header and of every
+/// field that a router may change.
+fn icrc(ip_header: &[u8], datagram: &[u8]) -> [u8; ICRC_LEN] {
+    const LRH_LEN: usize = 8;
+    const TRANSPORT_LEN: usize = UdpHeader::LEN + BTH_LEN;
+    let mut masked = [0xff; LRH_LEN + Ipv6Header::LEN + TRANSPORT_LEN];
+    let masked = &mut masked[..LRH_LEN + ip_header.len() + TRANSPORT_LEN];
+    let (ip, transport) = masked[LRH_LEN..].split_at_mut(ip_header.len());
+    ip.copy_from_slice(ip_header);
+    transport.copy_from_slice(&datagram[..TRANSPORT_LEN]);
+    if ip.len() == Ipv4Header::MIN_LEN {
+        // Type of service, time to live and checksum.
+        (ip[1], ip[8], ip[10], ip[11]) = (0xff, 0xff, 0xff, 0xff);
+    } else {
+        // Traffic class, flow label and hop limit.
+        ip[0] |= 0x0f;
+        (ip[1], ip[2], ip[3], ip[7]) = (0xff, 0xff, 0xff, 0xff);
+    }
+    // The UDP checksum, and the BTH's congestion bits.
+    (transport[6], transport[7], transport[12]) = (0xff, 0xff, 0xff);
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(masked);
+    crc.update(&datagram[TRANSPORT_LEN..]);
+    crc.finalize().to_le_bytes()
+}

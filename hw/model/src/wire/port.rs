@@ -1,0 +1,98 @@
+//! The Ethernet port: link state, MTU, loopback and loss.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::tap::Tap;
+use super::{Packet, Route};
+
+const FCS_LEN: usize = 4;
+
+pub(crate) struct Port {
+    pub(crate) mac: [u8; 6],
+    /// Whether the far end is there.
+    pub(crate) cable: bool,
+    /// Whether the driver wants the link up.
+    pub(crate) enabled: bool,
+    /// The longest frame, with its FCS.
+    pub(crate) mtu: u16,
+    pub(crate) incoming: VecDeque<Vec<u8>>,
+    pub(crate) outgoing: Vec<Vec<u8>>,
+    pub(crate) tap: Tap,
+    loss: Option<(f64, fastrand::Rng)>,
+    to_drop: u32,
+}
+
+impl Default for Port {
+    fn default() -> Self {
+        Self {
+            mac: [0x02, 0, 0, 0, 0, 0x02],
+            cable: true,
+            enabled: true,
+            mtu: Self::DEFAULT_MTU,
+            incoming: VecDeque::new(),
+            outgoing: Vec::new(),
+            tap: Tap::default(),
+            loss: None,
+            to_drop: 0,
+        }
+    }
+}
+
+impl Port {
+    /// 1500 bytes with an Ethernet header, a VLAN tag and the FCS.
+    pub(crate) const DEFAULT_MTU: u16 = 1522;
+
+    pub(crate) fn reset(&mut self) {
+        self.enabled = true;
+        self.mtu = Self::DEFAULT_MTU;
+        self.incoming.clear();
+    }
+
+    pub(crate) fn is_up(&self) -> bool {
+        self.cable && self.enabled
+    }
+
+    pub(crate) fn lose(&mut self, percent: f64, seed: u64) {
+        self.loss = Some((percent / 100.0, fastrand::Rng::with_seed(seed)));
+    }
+
+    pub(crate) fn drop_next(&mut self, count: u32) {
+        self.to_drop = self.to_drop.saturating_add(count);
+    }
+
+    pub(crate) fn stop_losing(&mut self) {
+        (self.loss, self.to_drop) = (None, 0);
+    }
+
+    pub(crate) fn transmit(&mut self, now: Duration, route: &Route, packet: &Packet<'_>) {
+        let frame = route.frame(packet);
+        if !self.carries(now, &frame) {
+            return;
+        }
+        if route.dest_mac == self.mac || route.dest_mac == route.source_mac {
+            self.incoming.push_back(frame);
+        } else {
+            self.outgoing.push(frame);
+        }
+    }
+
+    pub(crate) fn receive(&mut self, now: Duration, frame: &[u8]) {
+        if self.carries(now, frame) {
+            self.incoming.push_back(frame.to_vec());
+        }
+    }
+
+    /// A frame that is lost was on the wire, so the tap sees it.
+    fn carries(&mut self, now: Duration, frame: &[u8]) -> bool {
+        if !self.is_up() || frame.len() + FCS_LEN > self.mtu.into() {
+            return false;
+        }
+        self.tap.record(now, frame);
+        if self.to_drop > 0 {
+            self.to_drop -= 1;
+            return false;
+        }
+        (self.loss.as_mut()).is_none_or(|(share, random)| random.f64() >= *share)
+    }
+}
