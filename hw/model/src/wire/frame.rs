@@ -201,3 +201,15 @@ fn icrc(ip_header: &[u8], datagram: &[u8]) -> [u8; ICRC_LEN] {
     crc.update(&datagram[TRANSPORT_LEN..]);
     crc.finalize().to_le_bytes()
 }
+
+#[cfg(test)]
+mod tests {
+    /// A congestion notification that a ConnectX-4 Lx sent, from Scapy's `test/contrib/roce.uts`.
+    #[test]
+    fn the_icrc_is_that_of_a_real_card() {
+        let ip = hex::decode("45c2003c718c4000401191610a0011010a001201").unwrap();
+        let mut datagram = hex::decode("000012b7002800008100ffff4000011800000000").unwrap();
+        datagram.extend([0; 16]);
+        assert_eq!(super::icrc(&ip, &datagram), [0x82, 0xfd, 0x00, 0x2a]);
+    }
+}
