@@ -1,9 +1,44 @@
 //! A `no_std`, heap-free, poll-mode RDMA datapath for ConnectX cards.
+//!
+//! A board implements [`platform::Platform`] and sets aside a [`Dma`]. [`Mlx5::open`] brings the
+//! card up and returns a [`Nic`], which creates everything else. Its methods are futures that need
+//! no executor: use [`block_on`] at boot, and [`poll_once`] beside a running datapath.
+//!
+//! The datapath is [`Pair::post`], [`Pair::post_recv`] and [`Cq::poll`]. A post takes its
+//! [`Buffer`], and the [`Completion`] gives it back.
+//!
+//! ```
+//! use bluebell::{Buffer, Driver, Error, Link, Rc, Remote, Work};
+//!
+//! fn write<D: Driver>(
+//!     link: &mut Link<D, Rc, 4096>,
+//!     buffer: Buffer<4096>,
+//!     to: Remote,
+//! ) -> Result<Buffer<4096>, Error> {
+//!     link.pair.post([Work::write(buffer, to)])?;
+//!     let mut back = None;
+//!     loop {
+//!         link.cq.poll(|done| back = done.into_buffer())?;
+//!         if let Some(buffer) = back {
+//!             return Ok(buffer);
+//!         }
+//!     }
+//! }
+//! ```
 
 #![no_std]
 
 #[cfg(test)]
 extern crate std;
 
+mod dma;
+mod log;
+mod mlx5;
 pub mod platform;
 pub mod sizing;
+mod verbs;
+
+pub use dma::{Block, Buffer, Dma, KIB, MIB, Memory, MemoryError, Pool, Pooled};
+pub use mlx5::Mlx5;
+pub use sizing::{CqRequest, EntrySize, Grant, Ops, Request};
+pub use verbs::public::*;

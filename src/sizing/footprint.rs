@@ -82,13 +82,17 @@ const fn link_pages(send: &SendGeometry, recv: &RecvGeometry, cq: &CqGeometry) -
 }
 
 /// The least static memory that holds an open card and `extra` pages more.
-pub(crate) const fn card_and(firmware_pages: u64, extra: u64) -> u64 {
+const fn card_and(firmware_pages: u64, extra: u64) -> u64 {
     total_for(DRIVER_PAGES + firmware_pages + max(extra, borrowed_mailboxes(0, firmware_pages)))
 }
 
 /// The static memory, in bytes, that brings a card up with one protection domain.
 pub const fn card_memory(limits: Limits) -> u64 {
-    card_and(limits.firmware_pages(), DOMAIN_PAGES)
+    card_and_domain(limits.firmware_pages())
+}
+
+pub(crate) const fn card_and_domain(firmware_pages: u64) -> u64 {
+    card_and(firmware_pages, DOMAIN_PAGES)
 }
 
 /// The static memory, in bytes, that holds a card, one protection domain, and the granted pair

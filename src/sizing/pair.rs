@@ -18,6 +18,12 @@ pub struct Reservation {
     pub recv: u32,
 }
 
+impl Reservation {
+    pub(crate) const fn total(&self) -> u32 {
+        self.send + self.recv
+    }
+}
+
 /// What a queue pair got. It is never less than the request that succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
 #[non_exhaustive]

@@ -1,0 +1,102 @@
+//! A board and its memory, joined for one life of the card.
+
+use core::ptr::NonNull;
+
+use super::{Epoch, Memory, MemoryError};
+use crate::platform::{BusAddress, Platform, PlatformError};
+use crate::sizing::footprint::PAGE;
+
+/// Where the card sees the static memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Mapping {
+    pub(crate) memory: Memory,
+    start: BusAddress,
+}
+
+impl Mapping {
+    /// The bus address of a byte of static memory.
+    pub(crate) fn bus(self, byte: NonNull<u8>) -> BusAddress {
+        let offset = byte.addr().get() - self.memory.extent().addr().get();
+        BusAddress(self.start.0 + offset as u64)
+    }
+
+    /// Sets aside all of `count` pages for the card's firmware, or none.
+    pub(crate) fn give(self, count: usize, mut each: impl FnMut(BusAddress)) -> bool {
+        self.memory.map().give(count, |page| {
+            each(BusAddress(self.start.0 + (page * PAGE) as u64))
+        })
+    }
+
+    /// Frees a page that the firmware hands back, provided that it really had it.
+    pub(crate) fn take_back(self, page: BusAddress) -> bool {
+        let offset = page.0.wrapping_sub(self.start.0) as usize;
+        offset.is_multiple_of(PAGE) && self.memory.map().take_back(offset / PAGE)
+    }
+}
+
+/// Dropping it resets the card, so that the memory is not lost.
+pub(crate) struct Host<P: Platform> {
+    /// Present until [`Self::into_platform`].
+    platform: Option<P>,
+    pub(crate) mapping: Mapping,
+    pub(crate) epoch: Epoch,
+}
+
+impl<P: Platform> Host<P> {
+    /// Resets the card, from whatever state it was left in, and shows it the memory.
+    pub(crate) fn new<E>(platform: P, memory: Memory) -> Result<Self, (P, E)>
+    where
+        E: From<MemoryError> + From<PlatformError>,
+    {
+        if let Err(error) = memory.attach_card() {
+            return Err((platform, error.into()));
+        }
+        match platform
+            .reset()
+            .and_then(|()| platform.map(memory.extent()))
+        {
+            Ok(start) => Ok(Self {
+                platform: Some(platform),
+                mapping: Mapping { memory, start },
+                epoch: memory.epoch(),
+            }),
+            Err(error) => {
+                // SAFETY: the card has been given no address.
+                unsafe { memory.detach_card() };
+                Err((platform, error.into()))
+            }
+        }
+    }
+
+    pub(crate) fn platform(&self) -> &P {
+        self.platform
+            .as_ref()
+            .expect("only `into_platform` takes it")
+    }
+
+    /// Resets the card and ends the epoch: handles go stale, and what the card held is freed.
+    pub(crate) fn stop(&mut self) -> Result<(), PlatformError> {
+        if !self.epoch.is_over() {
+            let Mapping { memory, start } = self.mapping;
+            self.platform().reset()?;
+            self.platform().unmap(memory.extent(), start);
+            // SAFETY: the reset succeeded.
+            unsafe { memory.detach_card() };
+        }
+        Ok(())
+    }
+
+    /// Unless [`Self::stop`] has succeeded, the memory stays this card's for good.
+    pub(crate) fn into_platform(mut self) -> P {
+        self.platform.take().expect("this consumes the host")
+    }
+}
+
+impl<P: Platform> Drop for Host<P> {
+    fn drop(&mut self) {
+        if self.platform.is_some() {
+            // If the card will not reset, keeping its memory out of use is all that can be done.
+            let _ = self.stop();
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Static memory, and who owns each page of it.
+
+mod block;
+mod buffer;
+mod host;
+mod lock;
+mod memory;
+mod page_map;
+mod pages;
+mod pool;
+mod shared;
+
+pub use block::Block;
+pub use buffer::Buffer;
+pub use memory::{Dma, Memory, MemoryError};
+pub use pool::{Pool, Pooled};
+
+pub(crate) use block::LentBlock;
+pub(crate) use host::{Host, Mapping};
+pub(crate) use lock::{Guard, Lock};
+pub(crate) use memory::Epoch;
+pub(crate) use pages::{Lent, Pages};
+pub(crate) use pool::{Handle, ITEM_ALIGN};
+pub(crate) use shared::Shared;
+
+/// Bytes in a kibibyte.
+pub const KIB: usize = 1 << 10;
+/// Bytes in a mebibyte.
+pub const MIB: usize = 1 << 20;

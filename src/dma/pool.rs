@@ -1,0 +1,142 @@
+//! A fixed set of buffers or lists, carved out together and freed together.
+
+use core::fmt;
+use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
+use core::ptr::NonNull;
+
+use super::{Memory, MemoryError, Pages};
+
+/// Each item has cache lines of its own, which also leaves its address six bits for tags.
+pub(crate) const ITEM_ALIGN: usize = 64;
+
+/// The one owner of an item in static memory.
+pub(crate) trait Handle {
+    fn address(&self) -> NonNull<u8>;
+
+    /// # Safety
+    ///
+    /// `address` is that of such an item, and no other handle to it exists.
+    unsafe fn at(address: NonNull<u8>) -> Self;
+}
+
+/// What a [`Pool`] can hold: a [`Buffer`](crate::Buffer) or a [`List`](crate::List).
+#[expect(private_bounds, reason = "sealed")]
+pub trait Pooled: Handle {}
+
+/// A stack of free items.
+///
+/// Dropping a pool frees its memory if every item is back in it. Otherwise the memory stays taken,
+/// and the items that are out stay valid.
+pub struct Pool<T: Pooled> {
+    /// The items, and then the stack of their addresses.
+    pages: ManuallyDrop<Pages>,
+    item_bytes: usize,
+    capacity: usize,
+    available: usize,
+    items: PhantomData<T>,
+}
+
+impl<T: Pooled> Pool<T> {
+    /// # Safety
+    ///
+    /// `bytes` zeroed bytes are a valid `T` once `prepare` has seen them.
+    pub(crate) unsafe fn new(
+        memory: Memory,
+        count: usize,
+        bytes: usize,
+        prepare: impl Fn(NonNull<u8>),
+    ) -> Result<Self, MemoryError> {
+        let stride = bytes.next_multiple_of(ITEM_ALIGN);
+        let pages = Pages::new(
+            memory,
+            count.saturating_mul(stride + size_of::<NonNull<u8>>()),
+        )?;
+        let mut pool = Self {
+            pages: ManuallyDrop::new(pages),
+            item_bytes: count * stride,
+            capacity: count,
+            available: 0,
+            items: PhantomData,
+        };
+        for index in (0..count).rev() {
+            // SAFETY: the items are at the start of the pages, and each is pushed once.
+            unsafe {
+                let item = pool.pages.start().add(index * stride);
+                prepare(item);
+                pool.push(item);
+            }
+        }
+        Ok(pool)
+    }
+
+    /// Takes an item out, if any is left.
+    #[inline]
+    pub fn get(&mut self) -> Option<T> {
+        self.available = self.available.checked_sub(1)?;
+        // SAFETY: the stack held this item's only handle, and no longer does.
+        Some(unsafe { T::at(self.top().read()) })
+    }
+
+    /// Puts an item back, or refuses one that came from another pool.
+    #[inline]
+    pub fn put(&mut self, item: T) -> Result<(), T> {
+        let offset = item
+            .address()
+            .addr()
+            .get()
+            .wrapping_sub(self.pages.start().addr().get());
+        if offset >= self.item_bytes {
+            return Err(item);
+        }
+        // SAFETY: it is one of ours, and we have consumed its handle.
+        unsafe { self.push(item.address()) };
+        Ok(())
+    }
+
+    /// The items that are in the pool now.
+    pub fn available(&self) -> usize {
+        self.available
+    }
+
+    /// The items that the pool was made with.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// The stack's first unused place.
+    fn top(&self) -> NonNull<NonNull<u8>> {
+        // SAFETY: the stack follows the items, and `available` is at most its length.
+        unsafe {
+            self.pages
+                .start()
+                .add(self.item_bytes)
+                .cast()
+                .add(self.available)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `item` belongs to this pool and has no handle, so the stack has room for it.
+    unsafe fn push(&mut self, item: NonNull<u8>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.top().write(item) };
+        self.available += 1;
+    }
+}
+
+impl<T: Pooled> Drop for Pool<T> {
+    fn drop(&mut self) {
+        if self.available == self.capacity {
+            // SAFETY: no handle into the pages is left, and they are not used again.
+            unsafe { ManuallyDrop::drop(&mut self.pages) };
+        }
+    }
+}
+
+impl<T: Pooled> fmt::Debug for Pool<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Pool({} of {})", self.available, self.capacity)
+    }
+}

@@ -1,0 +1,128 @@
+//! From reset to a port that speaks RoCE, and back.
+
+use super::Card;
+use super::capabilities::require;
+use super::command::{CommandRing, Commands};
+use super::layout::{init_hca, issi};
+use super::opcodes::{
+    Command, DEALLOC_UAR, DESTROY_EQ, DISABLE_HCA, ENABLE_HCA, INIT_HCA, QUERY_ISSI, SET_ISSI,
+    TEARDOWN_HCA,
+};
+use super::pages::Stage;
+use super::segment::{Segment, map_page};
+use crate::Error;
+use crate::dma::Host;
+use crate::log::log;
+use crate::platform::Platform;
+use crate::verbs::DEFAULT_LINK_MTU;
+
+/// The interface step that added everything after the first Connect-IB.
+const ISSI: u32 = 1;
+/// The event queue and its doorbell page.
+const OWN_OBJECTS: u32 = 2;
+
+fn step(name: &'static str) {
+    log!(debug, "bring-up: {=str}", name);
+}
+
+pub(super) async fn bring_up<P: Platform>(host: &Host<P>) -> Result<Card<P::Registers>, Error> {
+    step("wait for the firmware");
+    let segment = Segment(map_page(host.platform(), 0)?);
+    segment.wait_until_ready(host.platform()).await?;
+
+    step("set up the command ring");
+    let mut ring = CommandRing::new(host, segment)?;
+    ring.segment.wait_until_ready(host.platform()).await?;
+    let commands = Commands { host, ring: &ring };
+
+    step("enable the function");
+    commands.order(ENABLE_HCA, &[]).await?;
+    commands.select_interface().await?;
+
+    step("give the boot pages");
+    commands.give_startup_pages(Stage::Boot).await?;
+
+    step("set the capabilities");
+    commands.set_host_endianness().await?;
+    let takes_owner_id = commands.set_capabilities().await?;
+
+    step("give the initialisation pages");
+    commands.give_startup_pages(Stage::Init).await?;
+
+    step("initialise the card");
+    commands.initialise(takes_owner_id).await?;
+    let capabilities = commands.read_capabilities().await?;
+
+    step("create the event queue");
+    let inbox = commands.create_events().await?;
+    ring.inbox = Some(inbox.clone());
+    let commands = Commands { host, ring: &ring };
+
+    step("start the port");
+    let mac = commands.read_mac().await?;
+    commands.set_roce(true).await?;
+    commands.set_link_mtu(DEFAULT_LINK_MTU).await?;
+    commands.enable_port().await?;
+    Ok(Card {
+        ring,
+        inbox,
+        capabilities,
+        mac,
+    })
+}
+
+pub(super) async fn shut_down<P: Platform>(
+    host: &Host<P>,
+    card: &Card<P::Registers>,
+) -> Result<(), Error> {
+    if card.ring.objects() != OWN_OBJECTS {
+        return Err(Error::Busy("the card still has queues, keys or domains"));
+    }
+    let (commands, events) = (
+        Commands {
+            host,
+            ring: &card.ring,
+        },
+        &card.inbox.ring,
+    );
+    commands.set_roce(false).await?;
+    commands.order_on(DESTROY_EQ, events.number.into()).await?;
+    commands.order_on(DEALLOC_UAR, events.page.0).await?;
+    commands.order(TEARDOWN_HCA, &[]).await?;
+    commands.take_all_pages().await?;
+    commands.order(DISABLE_HCA, &[]).await
+}
+
+impl<P: Platform> Commands<'_, P> {
+    async fn select_interface(self) -> Result<(), Error> {
+        let supported = self
+            .run(QUERY_ISSI, &[])
+            .await?
+            .get(issi::supported_issi_dw0);
+        require(
+            supported & 1 << ISSI != 0,
+            "the card's firmware is too old: it lacks ISSI 1",
+        )?;
+        self.order(SET_ISSI, &[(issi::current_issi, ISSI)]).await
+    }
+
+    async fn initialise(self, takes_owner_id: bool) -> Result<(), Error> {
+        if !takes_owner_id {
+            // Firmware from before the id was seen to take the command without room for it.
+            return self
+                .order(
+                    Command {
+                        input_bytes: init_hca::sw_owner_id.byte(),
+                        ..INIT_HCA
+                    },
+                    &[],
+                )
+                .await;
+        }
+        let mut call = self.begin(INIT_HCA, &[]).await?;
+        (0..2).for_each(|half| {
+            call.set_wide(init_hca::sw_owner_id, half, self.host.platform().entropy())
+        });
+        call.run().await.map(drop)
+    }
+}

@@ -1,0 +1,155 @@
+//! What the card can do, and the few of its settings that we change.
+
+use super::command::{Call, Commands};
+use super::layout::{atomic_caps, hca_cap, header, roce_cap};
+use super::opcodes::{QUERY_HCA_CAP, SET_HCA_CAP};
+use crate::Error;
+use crate::platform::Platform;
+use crate::sizing::{Limits, Mlx5Limits};
+use crate::verbs::backend::{Atomics, Facts};
+
+#[derive(Clone, Copy)]
+enum Group {
+    General = 0,
+    Atomic = 3,
+    Roce = 4,
+}
+
+const ETHERNET: u32 = 1;
+pub(super) const ROCE_V2: u32 = 2;
+const COMPARE_SWAP_AND_FETCH_ADD: u32 = 0b11;
+/// The context's three bits allow no more, and neither does an endpoint's byte.
+const MOST_LOG_READ_DEPTH: u32 = 7;
+
+#[derive(Clone, Copy)]
+pub(super) struct Capabilities {
+    pub(super) facts: Facts,
+    /// The READs and atomics that a pair may have outstanding.
+    pub(super) log_max_ra_req_qp: u32,
+    pub(super) log_max_msg: u32,
+    pub(super) min_udp_source_port: u16,
+    /// Whether an address names its port.
+    pub(super) has_vhca_ports: bool,
+    /// Whether a pair must choose a timestamp format.
+    pub(super) has_ts_formats: bool,
+}
+
+impl<'a, P: Platform> Commands<'a, P> {
+    async fn current(self, group: Group) -> Result<Call<'a, P>, Error> {
+        self.run(QUERY_HCA_CAP, &[(header::op_mod, (group as u32) << 1 | 1)])
+            .await
+    }
+
+    /// Settles the general capabilities, and returns whether INIT_HCA takes an owner id.
+    pub(super) async fn set_capabilities(self) -> Result<bool, Error> {
+        let (all, takes_owner_id) = {
+            let general = self.current(Group::General).await?;
+            // Before the card has taken tens of megabytes that it cannot use.
+            require(
+                general.get(hca_cap::port_type) == ETHERNET,
+                "the port is in InfiniBand mode: set LINK_TYPE_P1=ETH (or _P2) with mlxconfig",
+            )?;
+            (
+                general.get_bytes::<256>(hca_cap::all, 0),
+                general.get(hca_cap::sw_owner_id) == 1,
+            )
+        };
+        let mut call = self
+            .begin(SET_HCA_CAP, &[(header::op_mod, Group::General as u32)])
+            .await?;
+        call.set_bytes(hca_cap::all, &all);
+        call.set(&[
+            (hca_cap::cmdif_checksum, 0),
+            // The smallest table, of 128 keys. RoCE uses one.
+            (hca_cap::pkey_table_size, 0),
+            // Doorbell pages are 4 KiB apart, whatever the host's page is.
+            (hca_cap::uar_4k, 0),
+            (hca_cap::log_uar_page_sz, 0),
+        ]);
+        call.run().await.map(|_| takes_owner_id)
+    }
+
+    pub(super) async fn read_capabilities(self) -> Result<Capabilities, Error> {
+        let general = self.current(Group::General).await?;
+        require(
+            general.get(hca_cap::roce) == 1,
+            "RoCE is switched off in the card's firmware",
+        )?;
+        require(
+            general.get(hca_cap::cqe_version) == 1,
+            "the card's completions carry no user index",
+        )?;
+        let limits = Limits::Mlx5(Mlx5Limits {
+            log_max_qp_sz: general.get(hca_cap::log_max_qp_sz) as u8,
+            max_wqe_sz_sq: general.get(hca_cap::max_wqe_sz_sq) as u16,
+            max_wqe_sz_rq: general.get(hca_cap::max_wqe_sz_rq) as u16,
+            log_max_cq_sz: general.get(hca_cap::log_max_cq_sz) as u8,
+            cq_resize: general.get(hca_cap::cq_resize) == 1,
+            firmware_pages: self.ring.pager.lock().held,
+        });
+        let [
+            has_atomics,
+            log_requests,
+            log_responses,
+            log_max_msg,
+            vhca_ports,
+        ] = [
+            hca_cap::atomic,
+            hca_cap::log_max_ra_req_qp,
+            hca_cap::log_max_ra_res_qp,
+            hca_cap::log_max_msg,
+            hca_cap::num_vhca_ports,
+        ]
+        .map(|field| general.get(field));
+        drop(general);
+
+        let atomics = if has_atomics == 1 {
+            self.read_atomics().await?
+        } else {
+            Atomics::None
+        };
+        let roce = self.current(Group::Roce).await?;
+        require(
+            roce.get(roce_cap::roce_version) & 1 << ROCE_V2 != 0,
+            "the card lacks RoCEv2",
+        )?;
+        Ok(Capabilities {
+            facts: Facts {
+                limits,
+                firmware: self.ring.segment.firmware(),
+                ports: 1,
+                addresses: roce.get(roce_cap::roce_address_table_size) as u16,
+                read_depth: 1 << log_responses.min(MOST_LOG_READ_DEPTH),
+                atomics,
+            },
+            log_max_ra_req_qp: log_requests.min(MOST_LOG_READ_DEPTH),
+            log_max_msg,
+            min_udp_source_port: roce.get(roce_cap::r_roce_min_src_udp_port) as u16,
+            has_vhca_ports: vhca_ports > 0,
+            has_ts_formats: roce.get(roce_cap::qp_ts_format) != 0,
+        })
+    }
+
+    async fn read_atomics(self) -> Result<Atomics, Error> {
+        let caps = self.current(Group::Atomic).await?;
+        let operations = caps.get(atomic_caps::atomic_operations) & COMPARE_SWAP_AND_FETCH_ADD;
+        Ok(
+            match (
+                operations,
+                caps.get(atomic_caps::atomic_req_8B_endianness_mode),
+            ) {
+                (COMPARE_SWAP_AND_FETCH_ADD, 0) => Atomics::BigEndian,
+                (COMPARE_SWAP_AND_FETCH_ADD, _) => Atomics::Native,
+                _ => Atomics::None,
+            },
+        )
+    }
+}
+
+pub(super) fn require(present: bool, otherwise: &'static str) -> Result<(), Error> {
+    if present {
+        Ok(())
+    } else {
+        Err(Error::Unsupported(otherwise))
+    }
+}

@@ -1,0 +1,111 @@
+//! The completion queue entry.
+
+use crate::verbs::backend::{CqEntry, Decoded, Glance};
+use crate::verbs::completion::Outcome;
+use crate::{Kind, PairNumber, Status};
+
+const REQ: u8 = 0;
+const RESP_WR_IMM: u8 = 1;
+const RESP_SEND: u8 = 2;
+const RESP_SEND_IMM: u8 = 3;
+const RESIZE_CQ: u8 = 5;
+const REQ_ERR: u8 = 13;
+const RESP_ERR: u8 = 14;
+const INVALID: u8 = 15;
+
+// `op_own` is the opcode, two bits that say whether data was scattered into the entry, and these.
+const SOLICITED: u8 = 0b10;
+const OWNER: u8 = 0b01;
+
+/// The `user_index` whose last two bytes read as `index` without a swap.
+pub(super) const fn user_index(index: u16) -> u32 {
+    index.to_be() as u32
+}
+
+/// Fields of several bytes are big-endian.
+#[repr(C)]
+pub(crate) struct Entry {
+    ethernet: [u8; 24],
+    flags_rqpn: u32,
+    vlan: u32,
+    user_index_high: u16,
+    user_index: u16,
+    immediate: u32,
+    reserved: u32,
+    byte_cnt: u32,
+    timestamp: [u8; 6],
+    /// This and the next are part of the timestamp, unless the entry is an error.
+    vendor_err_synd: u8,
+    syndrome: u8,
+    opcode_qpn: u32,
+    wqe_counter: u16,
+    signature: u8,
+    op_own: u8,
+}
+
+const _: () = assert!(size_of::<Entry>() == 64);
+
+impl CqEntry for Entry {
+    const BLANK: u8 = INVALID << 4 | OWNER;
+
+    #[inline(always)]
+    fn glance(owner: u8, lap: u8) -> Glance {
+        let owner = owner ^ lap;
+        if owner == REQ << 4 {
+            Glance::Sent
+        } else if owner & !SOLICITED == RESP_SEND << 4 {
+            Glance::Received
+        } else {
+            Glance::Other
+        }
+    }
+
+    fn is_written(owner: u8, lap: u8) -> bool {
+        owner & OWNER == lap && owner >> 4 != INVALID
+    }
+
+    #[inline(always)]
+    fn pair_index(&self) -> usize {
+        self.user_index.into()
+    }
+
+    #[inline(always)]
+    fn counter(&self) -> u16 {
+        u16::from_be(self.wqe_counter)
+    }
+
+    #[inline(always)]
+    fn received(&self) -> Outcome {
+        Outcome {
+            len: u32::from_be(self.byte_cnt),
+            sender: PairNumber::new(u32::from_be(self.flags_rqpn)),
+            solicited: self.op_own & SOLICITED != 0,
+            ..Outcome::new(Kind::Recv, Status::Success)
+        }
+    }
+
+    fn decode(&self) -> Decoded {
+        let immediate = Some(u32::from_be(self.immediate));
+        let failed = |kind| Outcome {
+            vendor_syndrome: self.vendor_err_synd,
+            ..Outcome::new(kind, Status::from_syndrome(self.syndrome))
+        };
+        Decoded::Completion(match self.op_own >> 4 {
+            REQ => Outcome::new(Kind::Send, Status::Success),
+            RESP_SEND => self.received(),
+            RESP_SEND_IMM => Outcome {
+                immediate,
+                ..self.received()
+            },
+            RESP_WR_IMM => Outcome {
+                kind: Kind::RecvWrite,
+                immediate,
+                ..self.received()
+            },
+            REQ_ERR => failed(Kind::Send),
+            RESP_ERR => failed(Kind::Recv),
+            RESIZE_CQ => return Decoded::Resized,
+            _ => return Decoded::Unknown,
+        })
+    }
+}

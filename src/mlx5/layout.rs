@@ -1,0 +1,272 @@
+//! The fields of commands and contexts, under the vendor's names.
+//!
+//! Everything is big-endian, and offsets count bits from the top of the first word.
+
+#![expect(
+    non_upper_case_globals,
+    reason = "the vendor's names, as its manual prints them"
+)]
+
+/// Up to 32 bits within one word, or a longer value that starts here.
+#[derive(Clone, Copy)]
+pub(super) struct Field {
+    bit: usize,
+    width: u32,
+}
+
+impl Field {
+    /// The byte at which the field starts.
+    pub(super) const fn byte(self) -> usize {
+        self.bit / 8
+    }
+
+    /// The byte at which its word starts.
+    pub(super) const fn word(self) -> usize {
+        self.bit / 32 * 4
+    }
+
+    const fn shift(self) -> u32 {
+        32 - (self.bit % 32) as u32 - self.width
+    }
+
+    const fn mask(self) -> u32 {
+        u32::MAX >> (32 - self.width)
+    }
+
+    pub(super) const fn extract(self, word: u32) -> u32 {
+        word >> self.shift() & self.mask()
+    }
+
+    pub(super) const fn insert(self, word: u32, value: u32) -> u32 {
+        word & !(self.mask() << self.shift()) | (value & self.mask()) << self.shift()
+    }
+}
+
+/// Each group is one structure, at the bit where commands carry it.
+macro_rules! layouts {
+    ($($(#[$doc:meta])* $group:ident @ $base:literal { $($name:ident: $bit:literal / $width:literal,)* })*) => {$(
+        $(#[$doc])*
+        pub(super) mod $group {
+            use super::Field;
+            $(pub(in crate::mlx5) const $name: Field = Field { bit: $base + $bit, width: $width };)*
+        }
+    )*};
+}
+
+layouts! {
+    /// The registers at the start of BAR 0.
+    initial_seg @ 0 {
+        fw_rev_minor: 0x00 / 16,
+        fw_rev_major: 0x10 / 16,
+        cmd_interface_rev: 0x20 / 16,
+        fw_rev_subminor: 0x30 / 16,
+        cmdq_phy_addr_63_32: 0x80 / 32,
+        cmdq_phy_addr_31_12: 0xa0 / 20,
+        log_cmdq_size: 0xb8 / 4,
+        log_cmdq_stride: 0xbc / 4,
+        command_doorbell_vector: 0xc0 / 32,
+        initializing: 0xfe0 / 1,
+        health_fw_version: 0x1180 / 32,
+        health_synd: 0x11e8 / 8,
+    }
+
+    /// What every command starts with. `object` is the number of the one it acts on, or creates.
+    header @ 0 {
+        opcode: 0x00 / 16,
+        op_mod: 0x30 / 16,
+        status: 0x00 / 8,
+        syndrome: 0x20 / 32,
+        object: 0x48 / 24,
+        pas: 0x880 / 64,
+    }
+
+    issi @ 0 {
+        current_issi: 0x50 / 16,
+        supported_issi_dw0: 0x360 / 32,
+    }
+
+    pages @ 0 {
+        num_pages: 0x60 / 32,
+        input_num_entries: 0x60 / 32,
+        output_num_entries: 0x40 / 32,
+        pas: 0x80 / 64,
+    }
+
+    init_hca @ 0 {
+        sw_owner_id: 0x80 / 128,
+    }
+
+    hca_cap @ 0x80 {
+        all: 0x00 / 2048,
+        log_max_qp_sz: 0x88 / 8,
+        log_max_cq_sz: 0xc8 / 8,
+        log_max_ra_req_qp: 0x14a / 6,
+        log_max_ra_res_qp: 0x15a / 6,
+        pkey_table_size: 0x190 / 16,
+        port_type: 0x1b6 / 2,
+        log_max_msg: 0x1c3 / 5,
+        cqe_version: 0x1fc / 4,
+        cmdif_checksum: 0x210 / 2,
+        roce: 0x21d / 1,
+        atomic: 0x21e / 1,
+        cq_resize: 0x221 / 1,
+        uar_4k: 0x240 / 1,
+        max_wqe_sz_sq: 0x290 / 16,
+        max_wqe_sz_rq: 0x2b0 / 16,
+        log_uar_page_sz: 0x490 / 16,
+        num_vhca_ports: 0x610 / 8,
+        sw_owner_id: 0x61e / 1,
+    }
+
+    atomic_caps @ 0x80 {
+        atomic_req_8B_endianness_mode: 0x40 / 2,
+        atomic_operations: 0x90 / 16,
+    }
+
+    roce_cap @ 0x80 {
+        qp_ts_format: 0x1e / 2,
+        roce_version: 0x98 / 8,
+        r_roce_min_src_udp_port: 0xd0 / 16,
+        roce_address_table_size: 0xf0 / 16,
+    }
+
+    access_register @ 0 {
+        register_id: 0x50 / 16,
+    }
+
+    pmtu @ 0x80 {
+        local_port: 0x08 / 8,
+        max_mtu: 0x20 / 16,
+        admin_mtu: 0x40 / 16,
+    }
+
+    paos @ 0x80 {
+        local_port: 0x08 / 8,
+        admin_status: 0x14 / 4,
+        ase: 0x20 / 1,
+    }
+
+    vport_state @ 0 {
+        state: 0x7c / 4,
+    }
+
+    query_nic_vport @ 0x80 {
+        permanent_address: 0x7b0 / 48,
+    }
+
+    nic_vport_select @ 0x60 {
+        mtu: 0x19 / 1,
+        roce_en: 0x1e / 1,
+    }
+
+    modify_nic_vport @ 0x800 {
+        roce_en: 0x1f / 1,
+        mtu: 0x130 / 16,
+    }
+
+    set_roce_address @ 0 {
+        roce_address_index: 0x40 / 16,
+        vhca_port_num: 0x5c / 4,
+    }
+
+    roce_addr @ 0x80 {
+        source_l3_address: 0x00 / 128,
+        vlan_valid: 0x83 / 1,
+        vlan_id: 0x84 / 12,
+        source_mac: 0x90 / 48,
+        roce_l3_type: 0xd4 / 4,
+        roce_version: 0xd8 / 8,
+    }
+
+    create_eq @ 0 {
+        event_bitmask: 0x2c0 / 64,
+    }
+
+    eqc @ 0x80 {
+        log_eq_size: 0x63 / 5,
+        uar_page: 0x68 / 24,
+    }
+
+    create_mkey @ 0 {
+        translations_octword_actual_size: 0x300 / 32,
+    }
+
+    mkc @ 0x80 {
+        a: 0x11 / 1,
+        rw: 0x12 / 1,
+        rr: 0x13 / 1,
+        lw: 0x14 / 1,
+        lr: 0x15 / 1,
+        access_mode_1_0: 0x16 / 2,
+        qpn: 0x20 / 24,
+        mkey_7_0: 0x38 / 8,
+        pd: 0x68 / 24,
+        start_addr: 0x80 / 64,
+        len: 0xc0 / 64,
+        translations_octword_size: 0x1a0 / 32,
+        log_page_size: 0x1db / 5,
+    }
+
+    modify_cq @ 0 {
+        resize_field_select: 0x60 / 32,
+    }
+
+    cqc @ 0x80 {
+        cqe_sz: 0x08 / 3,
+        log_cq_size: 0x63 / 5,
+        uar_page: 0x68 / 24,
+        c_eqn: 0xb8 / 8,
+        dbr_addr: 0x1c0 / 64,
+    }
+
+    modify_qp @ 0 {
+        opt_param_mask: 0x80 / 32,
+    }
+
+    qpc @ 0xc0 {
+        state: 0x00 / 4,
+        st: 0x08 / 8,
+        pm_state: 0x13 / 2,
+        pd: 0x28 / 24,
+        mtu: 0x40 / 3,
+        log_msg_max: 0x43 / 5,
+        log_rq_size: 0x49 / 4,
+        log_rq_stride: 0x4d / 3,
+        log_sq_size: 0x51 / 4,
+        ts_format: 0x58 / 2,
+        uar_page: 0x68 / 24,
+        user_index: 0x88 / 24,
+        remote_qpn: 0xa8 / 24,
+        log_ack_req_freq: 0x380 / 4,
+        log_sra_max: 0x388 / 3,
+        retry_count: 0x38d / 3,
+        rnr_retry: 0x390 / 3,
+        next_send_psn: 0x3c8 / 24,
+        cqn_snd: 0x3e8 / 24,
+        log_rra_max: 0x488 / 3,
+        atomic_mode: 0x48c / 4,
+        rre: 0x490 / 1,
+        rwe: 0x491 / 1,
+        rae: 0x492 / 1,
+        min_rnr_nak: 0x4a3 / 5,
+        next_rcv_psn: 0x4a8 / 24,
+        cqn_rcv: 0x4e8 / 24,
+        dbr_addr: 0x500 / 64,
+        q_key: 0x540 / 32,
+        rq_type: 0x565 / 3,
+    }
+
+    /// The queue pair context's `primary_address_path`.
+    ads @ 0x180 {
+        ack_timeout: 0x40 / 5,
+        src_addr_index: 0x48 / 8,
+        hop_limit: 0x58 / 8,
+        tclass: 0x64 / 8,
+        rgid_rip: 0x80 / 128,
+        dscp: 0x10a / 6,
+        udp_sport: 0x110 / 16,
+        eth_prio: 0x121 / 3,
+        vhca_port_num: 0x128 / 8,
+        rmac: 0x130 / 48,
+    }
+}

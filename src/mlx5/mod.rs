@@ -1,0 +1,260 @@
+//! The back end for ConnectX-4 and later, and BlueField.
+
+mod bring_up;
+mod capabilities;
+mod command;
+mod completion;
+mod cq;
+mod event;
+mod layout;
+mod memory;
+mod opcodes;
+mod pages;
+mod pair;
+mod port;
+mod recv;
+mod segment;
+mod send;
+mod slot;
+
+use capabilities::Capabilities;
+use command::{CommandRing, Commands};
+use event::Events;
+use opcodes::{ALLOC_PD, ALLOC_UAR, DEALLOC_PD, DEALLOC_UAR, DESTROY_CQ, DESTROY_QP};
+use pair::{PairCommands, Rings};
+use recv::RecvRing;
+use send::SendRing;
+
+use crate::dma::{Host, Pages, Shared};
+use crate::log::log;
+use crate::platform::{BusAddress, Platform};
+use crate::sizing::CqGeometry;
+use crate::verbs::backend::{
+    Backend, DomainNumber, DoorbellPage, Facts, KeySpec, LocalKey, PairSpec, Transition,
+};
+use crate::verbs::event::Inbox;
+use crate::{Address, CqNumber, Driver, Error, Mac, Memory, Nic, PairNumber, PairStatus, Refused};
+
+/// What bring-up leaves.
+struct Card<R> {
+    ring: CommandRing<R>,
+    inbox: Shared<Inbox<Events<R>>>,
+    capabilities: Capabilities,
+    mac: Mac,
+}
+
+/// The [`Driver`] for ConnectX-4 and later, and BlueField.
+pub struct Mlx5<P: Platform> {
+    host: Host<P>,
+    card: Card<P::Registers>,
+}
+
+impl<P: Platform> Mlx5<P> {
+    /// Resets the card and brings it up, with its port enabled. The card's firmware takes the pages
+    /// that it demands from `memory`: about 50 MiB on a ConnectX-4.
+    pub async fn open(platform: P, memory: Memory) -> Result<Nic<Self>, Refused<P>> {
+        let mut host =
+            Host::new(platform, memory).map_err(|(value, error)| Refused { error, value })?;
+        match bring_up::bring_up(&host).await {
+            Ok(card) => {
+                let Facts {
+                    firmware, limits, ..
+                } = card.capabilities.facts;
+                log!(
+                    debug,
+                    "card {=u16:#x} is up: {}, {}",
+                    host.platform().device_id(),
+                    firmware,
+                    limits
+                );
+                Ok(Nic::new(Self { host, card }))
+            }
+            Err(error) => {
+                if let Err(also) = host.stop() {
+                    log!(
+                        warn,
+                        "the card would not reset, so its memory stays taken: {}",
+                        also
+                    );
+                }
+                Err(Refused::new(error, host.into_platform()))
+            }
+        }
+    }
+
+    fn commands(&self) -> Commands<'_, P> {
+        Commands {
+            host: &self.host,
+            ring: &self.card.ring,
+        }
+    }
+
+    fn pair<'a>(&'a self, spec: &'a PairSpec) -> PairCommands<'a, P> {
+        PairCommands {
+            commands: self.commands(),
+            capabilities: &self.card.capabilities,
+            spec,
+        }
+    }
+}
+
+impl<P: Platform> Driver for Mlx5<P> {
+    type Platform = P;
+}
+
+impl<P: Platform> Backend for Mlx5<P> {
+    type Board = P;
+    type Doorbells = P::Registers;
+    type SendRing = SendRing;
+    type RecvRing = RecvRing;
+    type CqEntry = completion::Entry;
+    type EventRing = Events<P::Registers>;
+
+    fn host(&self) -> &Host<P> {
+        &self.host
+    }
+
+    fn host_mut(&mut self) -> &mut Host<P> {
+        &mut self.host
+    }
+
+    fn into_host(self) -> Host<P> {
+        self.host
+    }
+
+    fn facts(&self) -> &Facts {
+        &self.card.capabilities.facts
+    }
+
+    fn inbox(&self) -> &Shared<Inbox<Self::EventRing>> {
+        &self.card.inbox
+    }
+
+    fn serve(&self) {
+        self.commands().serve();
+    }
+
+    async fn shut_down(&self) -> Result<(), Error> {
+        bring_up::shut_down(&self.host, &self.card).await
+    }
+
+    fn mac(&self, _: u8) -> Mac {
+        self.card.mac
+    }
+
+    async fn is_up(&self, _: u8) -> Result<bool, Error> {
+        self.commands().is_up().await
+    }
+
+    async fn set_mtu(&self, _: u8, bytes: u32) -> Result<(), Error> {
+        self.commands().set_link_mtu(bytes).await
+    }
+
+    async fn set_address(&self, index: u8, address: &Address, present: bool) -> Result<(), Error> {
+        let entry = present.then_some((address, self.card.mac));
+        self.commands()
+            .set_address(&self.card.capabilities, index, entry)
+            .await
+    }
+
+    async fn create_domain(&self) -> Result<DomainNumber, Error> {
+        self.commands()
+            .begin(ALLOC_PD, &[])
+            .await?
+            .create()
+            .await
+            .map(DomainNumber)
+    }
+
+    async fn destroy_domain(&self, domain: DomainNumber) -> Result<(), Error> {
+        self.commands().order_on(DEALLOC_PD, domain.0).await
+    }
+
+    async fn create_key(&self, spec: &KeySpec) -> Result<LocalKey, Error> {
+        self.commands().create_key(spec).await
+    }
+
+    async fn destroy_key(&self, key: LocalKey) -> Result<(), Error> {
+        self.commands().destroy_key(key).await
+    }
+
+    async fn create_doorbells(&self) -> Result<DoorbellPage, Error> {
+        self.commands()
+            .begin(ALLOC_UAR, &[])
+            .await?
+            .create()
+            .await
+            .map(DoorbellPage)
+    }
+
+    async fn destroy_doorbells(&self, page: DoorbellPage) -> Result<(), Error> {
+        self.commands().order_on(DEALLOC_UAR, page.0).await
+    }
+
+    fn map_doorbells(&self, page: DoorbellPage) -> Result<P::Registers, Error> {
+        segment::map_page(self.host.platform(), page.0)
+    }
+
+    async fn create_cq(
+        &self,
+        geometry: CqGeometry,
+        ring: &Pages,
+        record: &Pages,
+        doorbells: DoorbellPage,
+    ) -> Result<CqNumber, Error> {
+        let [ring, record] = [ring, record].map(|pages| self.host.mapping.bus(pages.start()));
+        self.commands()
+            .create_cq(
+                geometry,
+                ring,
+                record,
+                doorbells,
+                self.card.inbox.ring.number,
+            )
+            .await
+    }
+
+    async fn resize_cq(&self, cq: CqNumber, to: CqGeometry, ring: BusAddress) -> Result<(), Error> {
+        self.commands().resize_cq(cq, to, ring).await
+    }
+
+    async fn destroy_cq(&self, cq: CqNumber) -> Result<(), Error> {
+        self.commands().order_on(DESTROY_CQ, cq.0).await
+    }
+
+    async fn create_pair(&self, spec: &PairSpec, rings: &Pages) -> Result<PairNumber, Error> {
+        self.pair(spec).create(rings).await
+    }
+
+    fn encoders(spec: &PairSpec, pair: PairNumber, rings: &Pages) -> (SendRing, RecvRing) {
+        let (rings, grant, key) = (Rings::of(rings, &spec.grant), &spec.grant, spec.static_key);
+        (
+            SendRing::new(
+                rings.send,
+                rings.send_record,
+                &grant.send,
+                pair,
+                key,
+                spec.signal_all,
+            ),
+            RecvRing::new(rings.recv, rings.recv_record, &grant.recv, key),
+        )
+    }
+
+    async fn modify_pair(
+        &self,
+        spec: &PairSpec,
+        pair: PairNumber,
+        to: Transition<'_>,
+    ) -> Result<(), Error> {
+        self.pair(spec).modify(pair, to).await
+    }
+
+    async fn query_pair(&self, pair: PairNumber) -> Result<PairStatus, Error> {
+        self.commands().query_pair(pair).await
+    }
+
+    async fn destroy_pair(&self, pair: PairNumber) -> Result<(), Error> {
+        self.commands().order_on(DESTROY_QP, pair.get()).await
+    }
+}

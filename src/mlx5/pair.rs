@@ -1,0 +1,287 @@
+//! The commands that create queue pairs, move them between states and query them.
+
+use core::ptr::NonNull;
+
+use super::capabilities::Capabilities;
+use super::command::{Call, Commands};
+use super::completion::user_index;
+use super::layout::{ads, header, modify_qp, qpc};
+use super::opcodes::{
+    CREATE_QP, Command, INIT2RTR_QP, QP_2ERR, QP_2RST, QUERY_QP, RST2INIT_QP, RTR2RTS_QP,
+};
+use super::port::PORT;
+use crate::dma::Pages;
+use crate::platform::Platform;
+use crate::sizing::footprint::PAGE;
+use crate::sizing::{Grant, Transport};
+use crate::verbs::backend::{Atomics, PairSpec, Transition};
+use crate::{
+    Access, Connection, Endpoint, Error, Mtu, PairNumber, PairState, PairStatus, Psn, QKey, Route,
+};
+
+/// There is no second path to fail over to.
+const MIGRATED: u32 = 3;
+const REGULAR_RQ: u32 = 0;
+const ZERO_LEN_RQ: u32 = 3;
+/// Linux's choice: ask for an acknowledgement at least every 256 packets.
+const LOG_ACK_REQ_FREQ: u32 = 8;
+/// The specification's two atomics, on 8 bytes.
+const IB_COMPLIANT: u32 = 1;
+/// `log_rq_stride` counts from 16 bytes.
+const LOG_SMALLEST_RQ_STRIDE: u32 = 4;
+
+/// Bits of `opt_param_mask`: the optional fields that a transition takes.
+mod optional {
+    pub(super) const RRE: u32 = 1 << 1;
+    pub(super) const RAE: u32 = 1 << 2;
+    pub(super) const RWE: u32 = 1 << 3;
+    pub(super) const Q_KEY: u32 = 1 << 5;
+}
+
+/// A pair's memory: the receive ring, the send ring, and a doorbell record of one word for each.
+pub(super) struct Rings {
+    pub(super) recv: NonNull<u8>,
+    pub(super) send: NonNull<u8>,
+    pub(super) recv_record: NonNull<u32>,
+    pub(super) send_record: NonNull<u32>,
+}
+
+impl Rings {
+    pub(super) fn of(pages: &Pages, grant: &Grant) -> Self {
+        let (recv_bytes, send_bytes) = (
+            grant.recv.ring_bytes as usize,
+            grant.send.ring_bytes as usize,
+        );
+        assert!(recv_bytes + send_bytes + 2 * size_of::<u32>() <= pages.len());
+        // SAFETY: just checked.
+        unsafe {
+            let (recv, send) = (pages.start(), pages.start().add(recv_bytes));
+            let recv_record = send.add(send_bytes).cast::<u32>();
+            Self {
+                recv,
+                send,
+                recv_record,
+                send_record: recv_record.add(1),
+            }
+        }
+    }
+}
+
+/// The commands on one pair.
+pub(super) struct PairCommands<'a, P: Platform> {
+    pub(super) commands: Commands<'a, P>,
+    pub(super) capabilities: &'a Capabilities,
+    pub(super) spec: &'a PairSpec,
+}
+
+impl<'a, P: Platform> PairCommands<'a, P> {
+    /// Starts a command with the part of the context that Linux repeats in every one.
+    async fn begin(&self, command: Command, pair: PairNumber) -> Result<Call<'a, P>, Error> {
+        let service = match self.spec.transport {
+            Transport::Rc => 0,
+            Transport::Uc => 1,
+            Transport::Ud | Transport::Management => 2,
+        };
+        let fields = [
+            (header::object, pair.get()),
+            (qpc::st, service),
+            (qpc::pm_state, MIGRATED),
+            (qpc::pd, self.spec.domain.0),
+            (qpc::cqn_snd, self.spec.cq.0),
+            (qpc::cqn_rcv, self.spec.cq.0),
+        ];
+        self.commands.begin(command, &fields).await
+    }
+
+    async fn begin_transition(
+        &self,
+        command: Command,
+        pair: PairNumber,
+    ) -> Result<Call<'a, P>, Error> {
+        let mut call = self.begin(command, pair).await?;
+        call.set(&[
+            (qpc::log_ack_req_freq, LOG_ACK_REQ_FREQ),
+            (ads::vhca_port_num, PORT),
+        ]);
+        if self.spec.transport == Transport::Ud {
+            let mtu = Mtu::Bytes4096;
+            call.set(&[
+                (qpc::mtu, mtu as u32),
+                (qpc::log_msg_max, mtu.bytes().ilog2()),
+            ]);
+        }
+        Ok(call)
+    }
+
+    fn set_record(&self, call: &mut Call<'a, P>, pages: &Pages) {
+        let record = Rings::of(pages, &self.spec.grant).recv_record;
+        // SAFETY: a pair that is new or reset has nothing posted, and the card is not reading it.
+        unsafe { record.write_bytes(0, 2) };
+        call.set_wide(
+            qpc::dbr_addr,
+            0,
+            self.commands.host.mapping.bus(record.cast()).0,
+        );
+    }
+
+    pub(super) async fn create(&self, pages: &Pages) -> Result<PairNumber, Error> {
+        let Grant { send, recv, .. } = self.spec.grant;
+        let listed = (recv.ring_bytes as usize + send.ring_bytes as usize).div_ceil(PAGE);
+        let mut call = self
+            .begin(CREATE_QP.listing(listed), PairNumber::new(0))
+            .await?;
+        call.set(&[
+            (qpc::log_sq_size, send.ring_entries.ilog2()),
+            (qpc::uar_page, self.spec.doorbells.0),
+            (qpc::user_index, user_index(self.spec.index)),
+            (qpc::ts_format, self.capabilities.has_ts_formats.into()),
+            (
+                qpc::rq_type,
+                if recv.ring_entries == 0 {
+                    ZERO_LEN_RQ
+                } else {
+                    REGULAR_RQ
+                },
+            ),
+        ]);
+        if recv.ring_entries > 0 {
+            call.set(&[
+                (qpc::log_rq_size, recv.ring_entries.ilog2()),
+                (
+                    qpc::log_rq_stride,
+                    recv.stride.ilog2() - LOG_SMALLEST_RQ_STRIDE,
+                ),
+            ]);
+        }
+        self.set_record(&mut call, pages);
+        call.set_pages(self.commands.host.mapping.bus(pages.start()), PAGE, listed);
+        call.create().await.map(PairNumber::new)
+    }
+
+    pub(super) async fn modify(&self, pair: PairNumber, to: Transition<'_>) -> Result<(), Error> {
+        match to {
+            Transition::Init(pages) => {
+                let mut call = self.begin_transition(RST2INIT_QP, pair).await?;
+                self.set_record(&mut call, pages);
+                call.run().await.map(drop)
+            }
+            Transition::Connect { local, connection } => {
+                self.receive_from(local, connection).await?;
+                self.start_sending(local, Some(connection)).await
+            }
+            Transition::Activate { local, qkey } => {
+                self.receive_datagrams(pair, qkey).await?;
+                self.start_sending(local, None).await
+            }
+            Transition::Error => self.commands.order_on(QP_2ERR, pair.get()).await,
+            Transition::Reset => self.commands.order_on(QP_2RST, pair.get()).await,
+        }
+    }
+
+    async fn receive_datagrams(&self, pair: PairNumber, qkey: QKey) -> Result<(), Error> {
+        let mut call = self.begin_transition(INIT2RTR_QP, pair).await?;
+        call.set(&[
+            (modify_qp::opt_param_mask, optional::Q_KEY),
+            (qpc::q_key, qkey.0),
+        ]);
+        call.run().await.map(drop)
+    }
+
+    async fn receive_from(&self, local: Endpoint, connection: &Connection) -> Result<(), Error> {
+        let Connection {
+            route,
+            peer,
+            access,
+            ..
+        } = connection;
+        let source_port = Route::udp_source_port(local.pair, peer.pair);
+        let mut call = self.begin_transition(INIT2RTR_QP, local.pair).await?;
+        call.set_bytes(ads::rgid_rip, &route.peer.0);
+        call.set_bytes(ads::rmac, &route.next_hop.0);
+        call.set(&[
+            (ads::src_addr_index, route.source_index.into()),
+            (ads::hop_limit, route.local.hop_limit.into()),
+            (ads::tclass, route.local.traffic_class.into()),
+            (ads::dscp, (route.local.traffic_class >> 2).into()),
+            (ads::eth_prio, route.local.priority.into()),
+            (
+                ads::udp_sport,
+                source_port
+                    .max(self.capabilities.min_udp_source_port)
+                    .into(),
+            ),
+            (qpc::mtu, local.mtu.min(peer.mtu) as u32),
+            (qpc::log_msg_max, self.capabilities.log_max_msg),
+            (qpc::remote_qpn, peer.pair.get()),
+            (qpc::next_rcv_psn, peer.psn.get()),
+            (qpc::rwe, access.allows(Access::WRITE).into()),
+            (modify_qp::opt_param_mask, optional::RWE),
+        ]);
+        if self.spec.transport == Transport::Rc {
+            let atomics =
+                access.allows(Access::ATOMIC) && self.capabilities.facts.atomics != Atomics::None;
+            call.set(&[
+                (qpc::rre, access.allows(Access::READ).into()),
+                (qpc::rae, atomics.into()),
+                (qpc::atomic_mode, if atomics { IB_COMPLIANT } else { 0 }),
+                (qpc::log_rra_max, local.read_depth.ilog2()),
+                (qpc::min_rnr_nak, connection.rnr_delay_code().into()),
+                (
+                    modify_qp::opt_param_mask,
+                    optional::RWE | optional::RRE | optional::RAE,
+                ),
+            ]);
+        }
+        call.run().await.map(drop)
+    }
+
+    async fn start_sending(
+        &self,
+        local: Endpoint,
+        connection: Option<&Connection>,
+    ) -> Result<(), Error> {
+        let mut call = self.begin_transition(RTR2RTS_QP, local.pair).await?;
+        call.set(&[(qpc::next_send_psn, local.psn.get())]);
+        if let (Some(connection), Transport::Rc) = (connection, self.spec.transport) {
+            let log_peer_depth = connection.peer.read_depth.max(1).ilog2();
+            call.set(&[
+                (ads::ack_timeout, connection.ack_timeout_code().into()),
+                (qpc::retry_count, connection.retries.into()),
+                (qpc::rnr_retry, connection.rnr_retries.into()),
+                (
+                    qpc::log_sra_max,
+                    log_peer_depth.min(self.capabilities.log_max_ra_req_qp),
+                ),
+            ]);
+        }
+        call.run().await.map(drop)
+    }
+}
+
+impl<P: Platform> Commands<'_, P> {
+    pub(super) async fn query_pair(self, pair: PairNumber) -> Result<PairStatus, Error> {
+        let context = self.run(QUERY_QP, &[(header::object, pair.get())]).await?;
+        let state = match context.get(qpc::state) {
+            0 => PairState::Reset,
+            1 => PairState::Init,
+            2 => PairState::ReadyToReceive,
+            3 => PairState::ReadyToSend,
+            4 => PairState::SendError,
+            6 => PairState::Error,
+            _ => {
+                return Err(Error::BadReply(
+                    "a queue pair state that we never asked for",
+                ));
+            }
+        };
+        let has_recv_ring = context.get(qpc::rq_type) == REGULAR_RQ;
+        Ok(PairStatus {
+            state,
+            send_ring_entries: 1 << context.get(qpc::log_sq_size),
+            recv_ring_entries: u32::from(has_recv_ring) << context.get(qpc::log_rq_size),
+            mtu: Mtu::at_most(128 << context.get(qpc::mtu)),
+            next_send_psn: Psn::new(context.get(qpc::next_send_psn)),
+            next_recv_psn: Psn::new(context.get(qpc::next_rcv_psn)),
+        })
+    }
+}

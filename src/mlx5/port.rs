@@ -1,0 +1,137 @@
+//! The Ethernet port, and its table of RoCE addresses.
+
+use super::capabilities::{Capabilities, ROCE_V2};
+use super::command::{Call, Commands};
+use super::layout::{
+    Field, access_register, header, modify_nic_vport, nic_vport_select, paos, pmtu,
+    query_nic_vport, roce_addr, set_roce_address, vport_state,
+};
+use super::opcodes::{
+    ACCESS_REG, MODIFY_NIC_VPORT_CONTEXT, QUERY_NIC_VPORT_CONTEXT, QUERY_VPORT_STATE,
+    SET_ROCE_ADDRESS,
+};
+use crate::platform::Platform;
+use crate::{Address, Error, Mac, Mtu};
+
+#[derive(Clone, Copy)]
+enum Register {
+    Pmtu = 0x5003,
+    Paos = 0x5006,
+    HostEndianness = 0x7004,
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Write = 0,
+    Read = 1,
+}
+
+/// A function has one port.
+pub(super) const PORT: u32 = 1;
+const UP: u32 = 1;
+/// The card's MTUs count the Ethernet header, a VLAN tag and the checksum.
+const FRAMING: u32 = 14 + 4 + 4;
+
+impl<'a, P: Platform> Commands<'a, P> {
+    async fn access(
+        self,
+        direction: Direction,
+        register: Register,
+        fields: &[(Field, u32)],
+    ) -> Result<Call<'a, P>, Error> {
+        let mut call = self.begin(ACCESS_REG, fields).await?;
+        call.set(&[
+            (header::op_mod, direction as u32),
+            (access_register::register_id, register as u32),
+        ]);
+        call.run().await
+    }
+
+    /// Tells the card how to read the words that peers' atomics change. All zeros is little-endian.
+    pub(super) async fn set_host_endianness(self) -> Result<(), Error> {
+        const { assert!(cfg!(target_endian = "little")) };
+        self.access(Direction::Write, Register::HostEndianness, &[])
+            .await
+            .map(drop)
+    }
+
+    pub(super) async fn read_mac(self) -> Result<Mac, Error> {
+        let vport = self.run(QUERY_NIC_VPORT_CONTEXT, &[]).await?;
+        Ok(Mac(vport.get_bytes(query_nic_vport::permanent_address, 0)))
+    }
+
+    pub(super) async fn set_roce(self, enabled: bool) -> Result<(), Error> {
+        let fields = [
+            (nic_vport_select::roce_en, 1),
+            (modify_nic_vport::roce_en, enabled.into()),
+        ];
+        self.order(MODIFY_NIC_VPORT_CONTEXT, &fields).await
+    }
+
+    pub(super) async fn set_link_mtu(self, bytes: u32) -> Result<(), Error> {
+        let port = (pmtu::local_port, PORT);
+        let most = self
+            .access(Direction::Read, Register::Pmtu, &[port])
+            .await?
+            .get(pmtu::max_mtu);
+        let least = Mtu::Bytes256.bytes() + Mtu::HEADERS;
+        Error::check_range("the link MTU", bytes, least, most.saturating_sub(FRAMING))?;
+
+        let frame = bytes + FRAMING;
+        self.access(
+            Direction::Write,
+            Register::Pmtu,
+            &[port, (pmtu::admin_mtu, frame)],
+        )
+        .await?;
+        let fields = [(nic_vport_select::mtu, 1), (modify_nic_vport::mtu, frame)];
+        self.order(MODIFY_NIC_VPORT_CONTEXT, &fields).await
+    }
+
+    pub(super) async fn enable_port(self) -> Result<(), Error> {
+        let fields = [
+            (paos::local_port, PORT),
+            (paos::admin_status, UP),
+            (paos::ase, 1),
+        ];
+        self.access(Direction::Write, Register::Paos, &fields)
+            .await
+            .map(drop)
+    }
+
+    pub(super) async fn is_up(self) -> Result<bool, Error> {
+        Ok(self
+            .run(QUERY_VPORT_STATE, &[])
+            .await?
+            .get(vport_state::state)
+            == UP)
+    }
+
+    /// An entry of zeros is an empty one.
+    pub(super) async fn set_address(
+        self,
+        capabilities: &Capabilities,
+        index: u8,
+        entry: Option<(&Address, Mac)>,
+    ) -> Result<(), Error> {
+        let fields = [
+            (set_roce_address::roce_address_index, index.into()),
+            (
+                set_roce_address::vhca_port_num,
+                if capabilities.has_vhca_ports { PORT } else { 0 },
+            ),
+        ];
+        let mut call = self.begin(SET_ROCE_ADDRESS, &fields).await?;
+        if let Some((address, mac)) = entry {
+            call.set_bytes(roce_addr::source_l3_address, &address.gid.0);
+            call.set_bytes(roce_addr::source_mac, &mac.0);
+            call.set(&[
+                (roce_addr::vlan_valid, address.vlan.is_some().into()),
+                (roce_addr::vlan_id, address.vlan.unwrap_or(0).into()),
+                (roce_addr::roce_l3_type, address.gid.ip().is_ipv6().into()),
+                (roce_addr::roce_version, ROCE_V2),
+            ]);
+        }
+        call.run().await.map(drop)
+    }
+}

@@ -1,0 +1,262 @@
+//! What a family of cards supplies: its commands, and the layouts of its rings.
+
+use core::ptr::NonNull;
+
+use super::completion::Outcome;
+use super::event::Inbox;
+use super::public::{
+    Access, Address, Connection, CqError, CqNumber, Endpoint, Error, Event, Mac, PairNumber,
+    PairStatus, QKey,
+};
+use super::work::Control;
+use crate::dma::{Host, Pages, Shared};
+use crate::platform::{BusAddress, Platform, Registers};
+use crate::sizing::{CqGeometry, FirmwareVersion, Grant, Limits, Transport};
+
+/// A family of cards, such as [`Mlx5`](crate::Mlx5). Code that is generic over it runs on each.
+#[expect(private_bounds, reason = "sealed")]
+pub trait Driver: Backend<Board = <Self as Driver>::Platform> {
+    /// The board that the card is on.
+    type Platform: Platform;
+}
+
+/// The key by which our own requests name memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LocalKey(pub(crate) u32);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DomainNumber(pub(crate) u32);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DoorbellPage(pub(crate) u32);
+
+/// One scatter/gather entry. It is never empty: the card would take a length of 0 for 2 GiB.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Segment {
+    pub(crate) address: u64,
+    pub(crate) len: u32,
+    /// Absent for static memory, whose key is the queue's.
+    pub(crate) key: Option<LocalKey>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Payload<'a> {
+    Segments(&'a [Segment]),
+    Inline(&'a [u8]),
+}
+
+/// Memory to be given a key.
+pub(crate) struct KeySpec {
+    pub(crate) domain: DomainNumber,
+    pub(crate) access: Access,
+    /// The address by which requests name it. It equals `bus` in at least its low 12 bits.
+    pub(crate) address: u64,
+    pub(crate) bus: BusAddress,
+    pub(crate) len: u64,
+}
+
+/// A queue pair, as the card is told of it.
+#[derive(Clone, Copy)]
+pub(crate) struct PairSpec {
+    pub(crate) transport: Transport,
+    pub(crate) grant: Grant,
+    pub(crate) signal_all: bool,
+    pub(crate) domain: DomainNumber,
+    pub(crate) static_key: LocalKey,
+    pub(crate) cq: CqNumber,
+    pub(crate) doorbells: DoorbellPage,
+    /// Its place in the CQ's table.
+    pub(crate) index: u16,
+}
+
+pub(crate) enum Transition<'a> {
+    /// From the reset state. The pages are the pair's rings, whose counters start again from 0.
+    Init(&'a Pages),
+    Connect {
+        local: Endpoint,
+        connection: &'a Connection,
+    },
+    Activate {
+        local: Endpoint,
+        qkey: QKey,
+    },
+    Error,
+    Reset,
+}
+
+/// What the card reported at bring-up.
+#[derive(Clone, Copy)]
+pub(crate) struct Facts {
+    pub(crate) limits: Limits,
+    pub(crate) firmware: FirmwareVersion,
+    pub(crate) ports: u8,
+    pub(crate) addresses: u16,
+    /// The READs and atomics that a pair answers at once.
+    pub(crate) read_depth: u8,
+    pub(crate) atomics: Atomics,
+}
+
+/// Whether the card has atomics, and the byte order of their results.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Atomics {
+    None,
+    BigEndian,
+    Native,
+}
+
+/// The encoder of one send ring. It is a few words, copied into registers for a batch.
+pub(crate) trait SendRing: Copy + Send {
+    /// The descriptor bytes that every ring has room for.
+    const SMALLEST_GRANT: usize;
+
+    /// The bytes in the descriptor, and the ring entries that it takes.
+    fn measure(&self, control: &Control<'_>, payload: Payload<'_>) -> (usize, u32);
+
+    /// Writes a descriptor at the counter `at`, and returns its start.
+    ///
+    /// # Safety
+    ///
+    /// The ring is alive and those entries are free. The descriptor is within the grant.
+    unsafe fn write(&self, at: u32, control: &Control<'_>, payload: Payload<'_>) -> NonNull<u8>;
+
+    /// Makes a descriptor ask for a CQ entry.
+    ///
+    /// # Safety
+    ///
+    /// It came from [`Self::write`], and has not been announced.
+    unsafe fn signal(&self, descriptor: NonNull<u8>);
+
+    /// Tells the card of every descriptor before the counter `head`.
+    ///
+    /// # Safety
+    ///
+    /// They are written, `last` is the last of them, and `doorbells` is the pair's page.
+    unsafe fn announce(&self, doorbells: &impl Registers, head: u32, last: NonNull<u8>);
+}
+
+/// The encoder of one receive ring.
+pub(crate) trait RecvRing: Copy + Send {
+    /// # Safety
+    ///
+    /// The ring is alive, the entry at the counter `at` is free, and it holds that many segments.
+    unsafe fn write(&self, at: u32, segments: &[Segment]);
+
+    /// # Safety
+    ///
+    /// Every entry before the counter `head` is written.
+    unsafe fn announce(&self, doorbells: &impl Registers, head: u32);
+}
+
+/// What a CQ entry's ownership byte says, as far as the fast path cares.
+pub(crate) enum Glance {
+    /// A send that succeeded.
+    Sent,
+    /// A receive that succeeded, without immediate data.
+    Received,
+    /// Anything else, or nothing yet.
+    Other,
+}
+
+pub(crate) enum Decoded {
+    Completion(Outcome),
+    /// The entries that follow are in the new ring.
+    Resized,
+    Unknown,
+}
+
+/// The part of a CQ entry that describes the completion. It is the entry's last bytes, and its own
+/// last byte says who owns it.
+pub(crate) trait CqEntry: Sync + Sized + 'static {
+    /// The ownership byte of an entry that the card has never written.
+    const BLANK: u8;
+
+    /// `lap` is 0 or 1: the parity of the consumer's trips around the ring.
+    fn glance(owner: u8, lap: u8) -> Glance;
+    fn is_written(owner: u8, lap: u8) -> bool;
+
+    /// The pair's place in the CQ's table, unchecked.
+    fn pair_index(&self) -> usize;
+    /// The low bits of the counter at which the request starts, unchecked.
+    fn counter(&self) -> u16;
+    /// The outcome of what [`Glance::Received`] saw.
+    fn received(&self) -> Outcome;
+    fn decode(&self) -> Decoded;
+}
+
+/// What an event queue entry says.
+pub(crate) enum Notice {
+    Event(Event),
+    CqFailed(CqNumber, CqError),
+    /// The back end has dealt with it, or it is of no interest.
+    Nothing,
+}
+
+pub(crate) trait EventRing: Send + Sync + 'static {
+    /// Whether an entry waits. Any core may ask: it writes nothing and reads no register.
+    fn is_pending(&self) -> bool;
+
+    /// # Safety
+    ///
+    /// One core at a time.
+    unsafe fn next(&self) -> Option<Notice>;
+}
+
+/// Each command is carried out whole, or not at all when [`Error::left_card_unchanged`].
+pub(crate) trait Backend: Sized {
+    type Board: Platform<Registers = Self::Doorbells>;
+    type Doorbells: Registers;
+    type SendRing: SendRing;
+    type RecvRing: RecvRing;
+    type CqEntry: CqEntry;
+    type EventRing: EventRing;
+
+    fn host(&self) -> &Host<Self::Board>;
+    fn host_mut(&mut self) -> &mut Host<Self::Board>;
+    fn into_host(self) -> Host<Self::Board>;
+    fn facts(&self) -> &Facts;
+    fn inbox(&self) -> &Shared<Inbox<Self::EventRing>>;
+    /// Does what the card has asked for through events, without waiting.
+    fn serve(&self);
+    /// Undoes the bring-up, once every object is destroyed.
+    async fn shut_down(&self) -> Result<(), Error>;
+
+    fn mac(&self, port: u8) -> Mac;
+    async fn is_up(&self, port: u8) -> Result<bool, Error>;
+    async fn set_mtu(&self, port: u8, bytes: u32) -> Result<(), Error>;
+    /// Fills an entry of the address table, or with `present` false clears it.
+    async fn set_address(&self, index: u8, address: &Address, present: bool) -> Result<(), Error>;
+
+    async fn create_domain(&self) -> Result<DomainNumber, Error>;
+    async fn destroy_domain(&self, domain: DomainNumber) -> Result<(), Error>;
+    async fn create_key(&self, spec: &KeySpec) -> Result<LocalKey, Error>;
+    async fn destroy_key(&self, key: LocalKey) -> Result<(), Error>;
+
+    async fn create_doorbells(&self) -> Result<DoorbellPage, Error>;
+    async fn destroy_doorbells(&self, page: DoorbellPage) -> Result<(), Error>;
+    fn map_doorbells(&self, page: DoorbellPage) -> Result<Self::Doorbells, Error>;
+
+    async fn create_cq(
+        &self,
+        geometry: CqGeometry,
+        ring: &Pages,
+        record: &Pages,
+        doorbells: DoorbellPage,
+    ) -> Result<CqNumber, Error>;
+    async fn resize_cq(&self, cq: CqNumber, to: CqGeometry, ring: BusAddress) -> Result<(), Error>;
+    async fn destroy_cq(&self, cq: CqNumber) -> Result<(), Error>;
+
+    async fn create_pair(&self, spec: &PairSpec, rings: &Pages) -> Result<PairNumber, Error>;
+    fn encoders(
+        spec: &PairSpec,
+        pair: PairNumber,
+        rings: &Pages,
+    ) -> (Self::SendRing, Self::RecvRing);
+    async fn modify_pair(
+        &self,
+        spec: &PairSpec,
+        pair: PairNumber,
+        to: Transition<'_>,
+    ) -> Result<(), Error>;
+    async fn query_pair(&self, pair: PairNumber) -> Result<PairStatus, Error>;
+    async fn destroy_pair(&self, pair: PairNumber) -> Result<(), Error>;
+}

@@ -1,0 +1,234 @@
+//! The slow path of a poll: every other kind of entry, stopped pairs, events and faults.
+
+use core::mem;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::{Cq, Run, ring};
+use crate::platform::{Barrier, Registers};
+use crate::verbs::backend::{CqEntry, Decoded};
+use crate::verbs::books::{Books, Phase};
+use crate::verbs::completion::Outcome;
+use crate::{CqError, Driver, Kind, Status};
+
+/// How far the poll is with the pairs that have stopped.
+#[derive(Clone, Copy)]
+pub(super) enum Sweep {
+    Idle,
+    /// Their last entries are all before the counter `until`, or before the ring is found empty.
+    Reading {
+        until: u32,
+    },
+    /// What they still have in flight is being flushed, from this place of the table on.
+    Flushing {
+        index: usize,
+    },
+}
+
+impl<D: Driver, const N: usize> Cq<D, N> {
+    /// Finds the next requests that have ended, whatever the reason.
+    #[inline(never)]
+    pub(super) fn examine(&mut self) -> Result<Option<Run<'_>>, CqError> {
+        // Read first: a ring found empty after this is empty for good.
+        let stale = self.state.epoch.is_over();
+        loop {
+            match self.sweep {
+                Sweep::Flushing { index } => match self.flush_from(index, stale) {
+                    Some(run) => return Ok(Some(run)),
+                    None => self.sweep = Sweep::Idle,
+                },
+                Sweep::Reading { until }
+                    if until.wrapping_sub(self.consumed).cast_signed() <= 0 =>
+                {
+                    self.sweep = Sweep::Flushing { index: 0 };
+                    continue;
+                }
+                Sweep::Reading { .. } | Sweep::Idle => {}
+            }
+            self.take_notice();
+            if self.fault.is_none() {
+                match self.read_entry() {
+                    Ok(None) => {}
+                    Ok(run) => return Ok(run),
+                    Err(fault) => {
+                        self.state.fail(fault);
+                        self.fail(fault);
+                    }
+                }
+            }
+
+            if let Sweep::Reading { .. } = self.sweep {
+                self.sweep = Sweep::Flushing { index: 0 };
+            } else if stale {
+                return self.flush_from(0, true).map(Some).ok_or(CqError::Stale);
+            } else {
+                // A CQ's own errors arrive as events, so a program that polls nothing else must
+                // still come to see them.
+                self.inbox.collect();
+                if !self.state.attention.load(Relaxed) {
+                    return self.fault.map_or(Ok(None), Err);
+                }
+            }
+        }
+    }
+
+    fn fail(&mut self, fault: CqError) {
+        self.fault = Some(fault);
+        self.run_mask = 0;
+    }
+
+    /// Starts a sweep if the control path has asked for one.
+    fn take_notice(&mut self) {
+        let attention = &self.state.attention;
+        let is_idle = matches!(self.sweep, Sweep::Idle);
+        if !(is_idle && attention.load(Relaxed) && attention.swap(false, Acquire)) {
+            return;
+        }
+        for index in 0..self.table.len() {
+            // SAFETY: we are the poll.
+            let books = unsafe { self.table.books(index) };
+            if books.is_in(Phase::Stopped) || books.destroyed.load(Acquire) {
+                books.enter(Phase::Draining);
+            }
+        }
+        let room = self.state.room.lock();
+        let (reserved, fault) = (room.reserved, room.fault);
+        drop(room);
+        // The ring holds no more than is reserved, and perhaps the mark of a resize.
+        self.sweep = Sweep::Reading {
+            until: self.consumed.wrapping_add(reserved + 1),
+        };
+        if let Some(fault) = fault {
+            self.fail(fault);
+        }
+    }
+
+    /// The next requests that the card will never complete. Pairs with none left are let go.
+    fn flush_from<'a>(&mut self, first: usize, stale: bool) -> Option<Run<'a>> {
+        for index in first..self.table.len() {
+            // SAFETY: we are the poll, and a run does not outlive the next `examine`.
+            let books = unsafe { self.table.books(index) };
+            let draining = books.is_in(Phase::Draining);
+            if !(draining || stale) {
+                continue;
+            }
+            for (ledger, kind) in [(&books.send, Kind::Send), (&books.recv, Kind::Recv)] {
+                if ledger.oldest().is_some() {
+                    self.sweep = Sweep::Flushing { index };
+                    let (until, outcome) = (
+                        ledger.head.load(Acquire),
+                        Outcome::new(kind, Status::Flushed),
+                    );
+                    return Some(Run {
+                        books,
+                        ledger,
+                        until,
+                        outcome,
+                    });
+                }
+            }
+            if books.destroyed.load(Acquire) && draining {
+                // SAFETY: only a real pair is ever destroyed, and `books` is not used again.
+                unsafe { self.state.detach(index) };
+            } else if draining {
+                books.restart();
+            }
+        }
+        None
+    }
+
+    /// What the ring's next entry completes, if the card has written it.
+    fn read_entry<'a>(&mut self) -> Result<Option<Run<'a>>, CqError> {
+        loop {
+            let owner = self.ring.owner(self.consumed);
+            // SAFETY: it is inside the ring.
+            let ownership = unsafe { owner.read_volatile() };
+            if !D::CqEntry::is_written(ownership, self.ring.lap(self.consumed)) {
+                return Ok(None);
+            }
+            self.doorbells.barrier(Barrier::Read);
+            // SAFETY: just checked, and it is read before it is consumed.
+            let entry = unsafe { ring::entry::<D::CqEntry>(owner) };
+            match entry.decode() {
+                Decoded::Completion(outcome) => {
+                    // SAFETY: as in `flush_from`.
+                    let books = unsafe { self.table.books(entry.pair_index()) };
+                    return self.locate(books, entry.counter(), outcome).map(Some);
+                }
+                Decoded::Resized => self.change_ring()?,
+                Decoded::Unknown => return Err(CqError::BadEntry),
+            }
+        }
+    }
+
+    /// Checks an entry against the books, and consumes it when its own request is next.
+    fn locate<'a>(
+        &mut self,
+        books: &'a Books,
+        counter: u16,
+        outcome: Outcome,
+    ) -> Result<Run<'a>, CqError> {
+        let ledger = if outcome.kind == Kind::Send {
+            &books.send
+        } else {
+            &books.recv
+        };
+        let tail = ledger.oldest().ok_or(CqError::BadEntry)?;
+        match outcome.kind {
+            Kind::Send => {
+                let until = ledger.in_flight(counter).ok_or(CqError::BadEntry)?;
+                if until != tail {
+                    // The sends before it asked for no entry, and would have got one had they failed.
+                    let outcome = Outcome::new(Kind::Send, Status::Success);
+                    return Ok(Run {
+                        books,
+                        ledger,
+                        until,
+                        outcome,
+                    });
+                }
+            }
+            Kind::Recv => {
+                // SAFETY: the slot is in flight, on a pair whose buffers have our size.
+                let capacity = unsafe { ledger.slots.at(tail).read().held.capacity::<N>() };
+                if outcome.len as usize > capacity {
+                    return Err(CqError::BadEntry);
+                }
+            }
+            Kind::RecvWrite => {}
+        }
+        self.consume();
+        Ok(Run {
+            books,
+            ledger,
+            until: tail.wrapping_add(1),
+            outcome,
+        })
+    }
+
+    fn consume(&mut self) {
+        self.consumed = self.consumed.wrapping_add(1);
+        self.doorbells.barrier(Barrier::Read);
+        // SAFETY: the record is ours.
+        unsafe {
+            self.record
+                .0
+                .write_volatile((self.consumed & 0xff_ffff).to_be())
+        };
+    }
+
+    /// The counter runs on from the old ring into the new one.
+    fn change_ring(&mut self) -> Result<(), CqError> {
+        let ring = self
+            .state
+            .room
+            .lock()
+            .next_ring
+            .take()
+            .ok_or(CqError::BadEntry)?;
+        self.consume();
+        self.run_mask = Self::run_mask(&ring);
+        // SAFETY: the mark is the last thing that the card writes to the old ring.
+        drop(unsafe { mem::replace(&mut self.ring, ring).pages.reclaim() });
+        Ok(())
+    }
+}

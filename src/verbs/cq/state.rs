@@ -1,0 +1,231 @@
+//! The part of a CQ that the control path reaches while another core polls it.
+
+use core::ops::Deref;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+
+use super::CqNumber;
+use super::ring::Ring;
+use crate::dma::{Epoch, Lock, Shared};
+use crate::sizing::CqGeometry;
+use crate::verbs::backend::DoorbellPage;
+use crate::verbs::books::Books;
+use crate::{CqError, Error, Memory, MemoryError};
+
+// Places without a pair point at empty books, which spares the poll a test for null.
+static VACANT: Books = Books::empty();
+static CLAIMED: Books = Books::empty();
+
+fn marker(books: &'static Books) -> *mut Books {
+    ptr::from_ref(books).cast_mut()
+}
+
+/// The pairs of a CQ, by the index that their entries carry. Each place owns a reference.
+#[derive(Clone, Copy)]
+pub(super) struct Table {
+    first: NonNull<AtomicPtr<Books>>,
+    mask: usize,
+}
+
+// SAFETY: it points to atomics, and those to `Books`, which are `Sync`.
+unsafe impl Send for Table {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Table {}
+
+impl Table {
+    /// # Safety
+    ///
+    /// The caller is the CQ's poll, which alone detaches books, and is done with them by then.
+    #[inline(always)]
+    pub(super) unsafe fn books<'a>(self, index: usize) -> &'a Books {
+        // SAFETY: the mask keeps it inside the table, and every place points to live books.
+        unsafe { &*self.first.add(index & self.mask).as_ref().load(Acquire) }
+    }
+
+    pub(super) fn len(self) -> usize {
+        self.mask + 1
+    }
+}
+
+/// How the CQ's entries are shared out.
+pub(in crate::verbs) struct Room {
+    pub(in crate::verbs) geometry: CqGeometry,
+    /// What may be reserved: the capacity, or during a resize the smaller of the two.
+    pub(in crate::verbs) limit: u32,
+    pub(in crate::verbs) reserved: u32,
+    /// A resize command is under way.
+    pub(in crate::verbs) resizing: bool,
+    /// Waits here until the poll reaches the card's mark in the old ring.
+    pub(in crate::verbs) next_ring: Option<Ring>,
+    pub(in crate::verbs) fault: Option<CqError>,
+}
+
+pub(in crate::verbs) struct CqState {
+    pub(in crate::verbs) epoch: Epoch,
+    pub(in crate::verbs) number: CqNumber,
+    pub(in crate::verbs) doorbells: DoorbellPage,
+    pub(in crate::verbs) room: Lock<Room>,
+    /// The card's next CQ, in the list that events are matched against.
+    pub(in crate::verbs) next: Lock<Option<Shared<CqState>>>,
+    /// A pair has stopped, or the CQ has failed, since the poll last looked.
+    pub(super) attention: AtomicBool,
+    pub(super) table: Table,
+    users: AtomicU32,
+}
+
+impl CqState {
+    /// `pairs` is a power of two. The numbers are filled in once the card has given them.
+    pub(in crate::verbs) fn new(
+        memory: Memory,
+        geometry: CqGeometry,
+        pairs: usize,
+    ) -> Result<Shared<Self>, MemoryError> {
+        Shared::with_table(memory, pairs * size_of::<AtomicPtr<Books>>(), |table| {
+            let first = table.cast();
+            // SAFETY: the table has that many places.
+            (0..pairs)
+                .for_each(|at| unsafe { first.add(at).write(AtomicPtr::new(marker(&VACANT))) });
+            Self {
+                epoch: memory.epoch(),
+                number: CqNumber(0),
+                doorbells: DoorbellPage(0),
+                room: Lock::new(Room {
+                    geometry,
+                    limit: geometry.capacity,
+                    reserved: 0,
+                    resizing: false,
+                    next_ring: None,
+                    fault: None,
+                }),
+                next: Lock::new(None),
+                attention: AtomicBool::new(false),
+                table: Table {
+                    first,
+                    mask: pairs - 1,
+                },
+                users: AtomicU32::new(0),
+            }
+        })
+    }
+
+    fn places(&self) -> &[AtomicPtr<Books>] {
+        // SAFETY: `new` wrote them, and they live as long as we do.
+        unsafe { NonNull::slice_from_raw_parts(self.table.first, self.table.len()).as_ref() }
+    }
+
+    pub(in crate::verbs) fn alert(&self) {
+        self.attention.store(true, Release);
+    }
+
+    /// The first fault is the one reported.
+    pub(in crate::verbs) fn fail(&self, fault: CqError) {
+        self.room.lock().fault.get_or_insert(fault);
+        self.alert();
+    }
+
+    /// Whether a control operation still relies on the CQ.
+    pub(super) fn has_users(&self) -> bool {
+        self.users.load(Acquire) != 0
+    }
+
+    pub(super) fn holds_pair(&self, index: usize) -> bool {
+        let books = self.places()[index].load(Acquire);
+        books != marker(&VACANT) && books != marker(&CLAIMED)
+    }
+
+    /// Frees a pair's place, its reservation and our reference to its books.
+    ///
+    /// # Safety
+    ///
+    /// The caller is the CQ's poll or its last owner, and the place holds a pair.
+    pub(super) unsafe fn detach(&self, index: usize) {
+        let books = self.places()[index].swap(marker(&VACANT), Acquire);
+        // SAFETY: `Claim::attach` put that reference there.
+        let books = unsafe { Shared::from_raw(NonNull::new_unchecked(books)) };
+        self.room.lock().reserved -= books.reserved;
+    }
+}
+
+impl Drop for CqState {
+    fn drop(&mut self) {
+        for index in (0..self.table.len()).filter(|&index| self.holds_pair(index)) {
+            // SAFETY: we are the last owner.
+            unsafe { self.detach(index) };
+        }
+    }
+}
+
+/// Keeps a CQ from being destroyed under a control operation, which does not borrow it.
+pub(in crate::verbs) struct CqUse(pub(in crate::verbs) Shared<CqState>);
+
+impl CqUse {
+    pub(in crate::verbs) fn new(state: &Shared<CqState>) -> Self {
+        state.users.fetch_add(1, Relaxed);
+        Self(state.clone())
+    }
+
+    /// Takes a place in the table, and `entries` of the room that the caller has locked.
+    pub(in crate::verbs) fn claim(
+        &self,
+        room: &mut Room,
+        entries: u32,
+    ) -> Result<Claim<'_>, Error> {
+        let take = |place: &AtomicPtr<Books>| {
+            place
+                .compare_exchange(marker(&VACANT), marker(&CLAIMED), Relaxed, Relaxed)
+                .is_ok()
+        };
+        let index = self
+            .places()
+            .iter()
+            .position(take)
+            .ok_or(Error::OutOfRange {
+                what: "the number of pairs on this CQ",
+                value: self.table.len() as u64 + 1,
+                least: 0,
+                most: self.table.len() as u64,
+            })?;
+        room.reserved += entries;
+        Ok(Claim {
+            cq: self,
+            index: index as u16,
+            entries,
+        })
+    }
+}
+
+impl Deref for CqUse {
+    type Target = CqState;
+
+    fn deref(&self) -> &CqState {
+        &self.0
+    }
+}
+
+impl Drop for CqUse {
+    fn drop(&mut self) {
+        self.users.fetch_sub(1, Release);
+    }
+}
+
+/// A place and a reservation for a pair that is being created. Dropping it gives both back.
+pub(in crate::verbs) struct Claim<'a> {
+    cq: &'a CqState,
+    pub(in crate::verbs) index: u16,
+    entries: u32,
+}
+
+impl Claim<'_> {
+    pub(in crate::verbs) fn attach(self, books: Shared<Books>) {
+        self.cq.places()[usize::from(self.index)].store(books.into_raw().as_ptr(), Release);
+        core::mem::forget(self);
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.cq.places()[usize::from(self.index)].store(marker(&VACANT), Relaxed);
+        self.cq.room.lock().reserved -= self.entries;
+    }
+}

@@ -1,0 +1,289 @@
+//! The local memory that a request names, and how it comes back.
+
+use core::mem::ManuallyDrop;
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+
+use super::backend::{LocalKey, Segment};
+use super::public::List;
+use super::region::Anchor;
+use crate::Buffer;
+use crate::dma::{Handle, ITEM_ALIGN, Shared};
+
+/// A segment's length has 31 bits.
+pub(super) const MOST_BYTES: usize = (1 << 31) - 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    /// A buffer, or with a null pointer nothing that needs giving back.
+    Buffer = 0,
+    List = 1,
+    Region = 2,
+}
+
+/// The owner of a request's memory, in one word: a pointer, with tags in its low bits.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Held(*mut u8);
+
+impl Held {
+    const FORM: usize = 0b11;
+    /// The request takes several ring entries, and the next slot says how many.
+    pub(super) const LONG: usize = 0b100;
+    /// The card leaves an atomic's result in the buffer, big-endian.
+    pub(super) const BIG_ENDIAN: usize = 0b1000;
+
+    pub(super) const NOTHING: Self = Self(ptr::null_mut());
+
+    #[inline(always)]
+    pub(super) fn with(self, tags: usize) -> Self {
+        Self(self.0.wrapping_add(tags))
+    }
+
+    #[inline(always)]
+    pub(super) fn has(self, tags: usize) -> bool {
+        self.0.addr() & tags != 0
+    }
+
+    /// Whether it is a buffer or nothing, with no more to be done.
+    #[inline(always)]
+    pub(super) fn is_plain(self) -> bool {
+        !self.has(ITEM_ALIGN - 1)
+    }
+
+    fn split(self) -> Option<(Form, NonNull<u8>)> {
+        let form = match self.0.addr() & Self::FORM {
+            0 => Form::Buffer,
+            1 => Form::List,
+            _ => Form::Region,
+        };
+        Some((
+            form,
+            NonNull::new(self.0.map_addr(|address| address & !(ITEM_ALIGN - 1)))?,
+        ))
+    }
+
+    /// A bound on the bytes that a receive can have put here.
+    ///
+    /// # Safety
+    ///
+    /// It came from a `Data<N>`, and has not been released.
+    pub(super) unsafe fn capacity<const N: usize>(self) -> usize {
+        // SAFETY: it still owns what it points to.
+        unsafe {
+            match self.split() {
+                None => MOST_BYTES,
+                Some((Form::Buffer, _)) => N,
+                Some((Form::List, list)) => List::<N>::at(list).bytes(),
+                Some((Form::Region, anchor)) => anchor.cast::<Anchor>().as_ref().len,
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::release`], and it is plain.
+    #[inline(always)]
+    pub(super) unsafe fn release_plain<const N: usize>(self) -> Returned<N> {
+        match NonNull::new(self.0) {
+            // SAFETY: the caller's promise.
+            Some(buffer) => Returned::Buffer(unsafe { Buffer::at(buffer) }),
+            None => Returned::Nothing,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// It came from a `Data<N>`, the card is done with that memory, and it is released only once.
+    pub(super) unsafe fn release<const N: usize>(self) -> Returned<N> {
+        // SAFETY: the caller's promise, and the tag says which handle the pointer was.
+        unsafe {
+            match self.split() {
+                None => Returned::Nothing,
+                Some((Form::Buffer, buffer)) => Returned::Buffer(Buffer::at(buffer)),
+                Some((Form::List, list)) => Returned::List(List::at(list)),
+                Some((Form::Region, anchor)) => {
+                    drop(Shared::<Anchor>::from_raw(anchor.cast()));
+                    Returned::Nothing
+                }
+            }
+        }
+    }
+}
+
+/// The memory that a request took, on its way back.
+#[derive(Debug)]
+#[must_use = "a dropped buffer is lost to its pool"]
+#[non_exhaustive]
+pub enum Returned<const N: usize> {
+    /// The request named no memory, inline data, or part of a region.
+    Nothing,
+    /// The whole buffer, even if only part was named.
+    Buffer(Buffer<N>),
+    /// A list, with its parts still in it.
+    List(List<N>),
+}
+
+impl<const N: usize> Returned<N> {
+    /// The buffer, if that is what came back.
+    #[inline(always)]
+    pub fn into_buffer(self) -> Option<Buffer<N>> {
+        match self {
+            Self::Buffer(buffer) => Some(buffer),
+            Self::Nothing | Self::List(_) => None,
+        }
+    }
+}
+
+/// The local memory of one request.
+///
+/// It is a whole [`Buffer`] or a [`List`], through `From`; a [`Buffer::part`] or a
+/// [`Region::part`](crate::Region::part); or [`Data::none`].
+#[derive(Debug)]
+#[must_use = "a dropped buffer is lost to its pool"]
+pub struct Data<const N: usize> {
+    /// Kept apart from the pointer, so that the compiler can see it through an inlined post.
+    pub(super) form: Form,
+    owner: *mut u8,
+    address: u64,
+    /// Over [`MOST_BYTES`] if the range was out of bounds.
+    pub(super) len: usize,
+    /// Absent for static memory, whose key is the queue's.
+    key: Option<LocalKey>,
+}
+
+// SAFETY: each thing that `owner` can stand for is `Send`.
+unsafe impl<const N: usize> Send for Data<N> {}
+
+#[inline(always)]
+fn len_within(range: &Range<usize>, bound: usize) -> usize {
+    if range.start <= range.end && range.end <= bound {
+        range.end - range.start
+    } else {
+        usize::MAX
+    }
+}
+
+impl<const N: usize> Data<N> {
+    /// No memory: a message of no bytes, or a receive for a WRITE with immediate data.
+    #[inline(always)]
+    pub const fn none() -> Self {
+        Self {
+            form: Form::Buffer,
+            owner: ptr::null_mut(),
+            address: 0,
+            len: 0,
+            key: None,
+        }
+    }
+
+    /// Static memory that the caller keeps the books for. Nothing comes back with the completion.
+    ///
+    /// # Safety
+    ///
+    /// The caller owns `bytes`, which are part of a [`Buffer`] or [`Block`](crate::Block) of the
+    /// card's [`Memory`](crate::Memory). From the post to its completion, nothing frees or writes
+    /// them, and nothing reads them if the request writes them.
+    #[inline(always)]
+    pub unsafe fn raw(bytes: NonNull<[u8]>) -> Self {
+        let address = bytes.cast::<u8>().as_ptr().expose_provenance() as u64;
+        Self {
+            form: Form::Buffer,
+            owner: ptr::null_mut(),
+            address,
+            len: bytes.len(),
+            key: None,
+        }
+    }
+
+    pub(super) fn of_region(
+        anchor: Shared<Anchor>,
+        start: u64,
+        key: LocalKey,
+        range: Range<usize>,
+    ) -> Self {
+        Self {
+            form: Form::Region,
+            len: len_within(&range, anchor.len),
+            owner: anchor.into_raw().cast().as_ptr(),
+            address: start.wrapping_add(range.start as u64),
+            key: Some(key),
+        }
+    }
+
+    /// Gives the memory back unposted.
+    pub fn into_memory(self) -> Returned<N> {
+        // SAFETY: the card never saw it.
+        unsafe { self.into_held().release() }
+    }
+
+    #[inline(always)]
+    pub(super) fn into_held(self) -> Held {
+        let this = ManuallyDrop::new(self);
+        Held(this.owner).with(this.form as usize)
+    }
+
+    /// The one segment of anything but a list.
+    #[inline(always)]
+    pub(super) fn segment(&self) -> Segment {
+        Segment {
+            address: self.address,
+            len: self.len as u32,
+            key: self.key,
+        }
+    }
+
+    /// The segments of a list.
+    #[inline(always)]
+    pub(super) fn segments(&self) -> Option<&[Segment]> {
+        let list = NonNull::new(self.owner).filter(|_| self.form == Form::List)?;
+        // SAFETY: we own the list, and nothing can change it while we are borrowed.
+        Some(unsafe { List::<N>::at(list).segments().as_ref() })
+    }
+}
+
+impl<const N: usize> Drop for Data<N> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.form == Form::Region {
+            // SAFETY: the card never saw it, and this is its last use.
+            let _ = unsafe { Held(self.owner).with(self.form as usize).release::<N>() };
+        }
+    }
+}
+
+impl<const N: usize> Buffer<N> {
+    /// Names a range of the buffer, which still moves into the post whole. A range outside the
+    /// buffer makes the post fail.
+    #[inline(always)]
+    pub fn part(self, range: Range<usize>) -> Data<N> {
+        let owner = self.address().as_ptr();
+        Data {
+            form: Form::Buffer,
+            owner,
+            address: owner.expose_provenance().wrapping_add(range.start) as u64,
+            len: len_within(&range, N),
+            key: None,
+        }
+    }
+}
+
+impl<const N: usize> From<Buffer<N>> for Data<N> {
+    #[inline(always)]
+    fn from(buffer: Buffer<N>) -> Self {
+        buffer.part(0..N)
+    }
+}
+
+impl<const N: usize> From<List<N>> for Data<N> {
+    #[inline(always)]
+    fn from(list: List<N>) -> Self {
+        let owner = list.address().as_ptr();
+        Self {
+            form: Form::List,
+            owner,
+            address: 0,
+            len: list.bytes(),
+            key: None,
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! What the card reports apart from completions.
+
+use heapless::Deque;
+
+use super::backend::{EventRing, Notice};
+use super::cq::CqState;
+use super::public::{CqError, CqNumber, PairNumber, Status};
+use crate::dma::{Epoch, Lock, Shared};
+
+/// Something that happened to the card, from [`Nic::poll_event`](crate::Nic::poll_event).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+#[non_exhaustive]
+pub enum Event {
+    /// A port's link came up or went down.
+    #[non_exhaustive]
+    Link {
+        /// The port, counting from 1.
+        port: u8,
+        /// Whether it is up now.
+        is_up: bool,
+    },
+    /// A pair went into the error state, with no completion to say why.
+    #[non_exhaustive]
+    PairFailed {
+        /// The pair.
+        pair: PairNumber,
+        /// `RemoteAccess` or `RemoteInvalidRequest` if it refused a peer's request, and otherwise
+        /// `LocalOperation`.
+        cause: Status,
+    },
+    /// A CQ failed. Its poll returns the same error.
+    #[non_exhaustive]
+    CqFailed {
+        /// The CQ.
+        cq: CqNumber,
+        /// Why.
+        error: CqError,
+    },
+    /// The card's firmware asked for more pages, and was told that there are none.
+    #[non_exhaustive]
+    PagesRefused {
+        /// The static memory that it asked for.
+        bytes: u64,
+    },
+    /// Events came faster than they were polled, and the oldest were dropped.
+    #[non_exhaustive]
+    Lost {
+        /// How many.
+        count: u32,
+    },
+}
+
+const KEPT_EVENTS: usize = 64;
+
+struct Mail {
+    events: Deque<Event, KEPT_EVENTS>,
+    lost: u32,
+    first_cq: Option<Shared<CqState>>,
+}
+
+impl Mail {
+    fn push(&mut self, event: Event) {
+        if let Err(event) = self.events.push_back(event) {
+            self.events.pop_front();
+            self.lost = self.lost.saturating_add(1);
+            self.push(event);
+        }
+    }
+
+    fn cqs(&self) -> impl Iterator<Item = Shared<CqState>> + use<> {
+        core::iter::successors(self.first_cq.clone(), |cq| cq.next.lock().clone())
+    }
+}
+
+/// The card's event ring, and the events read from it. Whoever polls anything keeps it moving.
+pub(crate) struct Inbox<R> {
+    pub(crate) ring: R,
+    epoch: Epoch,
+    mail: Lock<Mail>,
+}
+
+impl<R: EventRing> Inbox<R> {
+    pub(crate) fn new(ring: R, epoch: Epoch) -> Self {
+        Self {
+            ring,
+            epoch,
+            mail: Lock::new(Mail {
+                events: Deque::new(),
+                lost: 0,
+                first_cq: None,
+            }),
+        }
+    }
+
+    /// Reads the ring, unless it is empty or another core is at it. It never waits.
+    pub(crate) fn collect(&self) {
+        if !self.ring.is_pending() || self.epoch.is_over() {
+            return;
+        }
+        let Some(mut mail) = self.mail.try_lock() else {
+            return;
+        };
+        for _ in 0..KEPT_EVENTS {
+            // SAFETY: we hold the lock.
+            match unsafe { self.ring.next() } {
+                None => break,
+                Some(Notice::Nothing) => {}
+                Some(Notice::Event(event)) => mail.push(event),
+                Some(Notice::CqFailed(cq, error)) => {
+                    mail.cqs()
+                        .filter(|state| state.number == cq)
+                        .for_each(|state| state.fail(error));
+                    mail.push(Event::CqFailed { cq, error });
+                }
+            }
+        }
+    }
+
+    pub(crate) fn report(&self, event: Event) {
+        self.mail.lock().push(event);
+    }
+
+    pub(super) fn next_event(&self) -> Option<Event> {
+        let mut mail = self.mail.lock();
+        match core::mem::take(&mut mail.lost) {
+            0 => mail.events.pop_front(),
+            count => Some(Event::Lost { count }),
+        }
+    }
+
+    pub(super) fn watch(&self, cq: &Shared<CqState>) {
+        let mut mail = self.mail.lock();
+        *cq.next.lock() = mail.first_cq.replace(cq.clone());
+    }
+
+    pub(super) fn forget(&self, cq: &Shared<CqState>) {
+        let mut mail = self.mail.lock();
+        let is_cq = |link: &Option<Shared<CqState>>| link.as_ref().is_some_and(|next| next.is(cq));
+        let rest = cq.next.lock().take();
+        if is_cq(&mail.first_cq) {
+            mail.first_cq = rest;
+        } else if let Some(before) = mail.cqs().find(|state| is_cq(&state.next.lock())) {
+            *before.next.lock() = rest;
+        }
+    }
+}
+
+impl<R> Drop for Inbox<R> {
+    fn drop(&mut self) {
+        // One at a time: dropping the list from its head would recurse as deep as it is long.
+        let mut next = self.mail.lock().first_cq.take();
+        while let Some(cq) = next {
+            next = cq.next.lock().take();
+        }
+    }
+}

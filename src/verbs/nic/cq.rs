@@ -1,0 +1,153 @@
+//! Creating, resizing and destroying completion queues.
+
+use super::{Nic, after_failure};
+use crate::dma::{Lent, Pages};
+use crate::sizing::footprint::RECORD;
+use crate::sizing::{self, CqGeometry, CqRequest};
+use crate::verbs::cq::{CqState, CqUse, Ring};
+use crate::{Completion, Cq, CqError, Driver, Error, Refused};
+
+impl<D: Driver> Nic<D> {
+    /// Creates a CQ for pairs to share.
+    pub async fn create_cq<const N: usize>(&self, request: CqRequest) -> Result<Cq<D, N>, Error> {
+        let (memory, geometry) = (self.memory(), sizing::cq_ring(self.limits(), request)?);
+        let mut state = CqState::new(memory, geometry, request.pairs as usize)?;
+        let record = Pages::new(memory, RECORD)?;
+        let (ring, record): (Ring, Lent) =
+            (Ring::new::<D::CqEntry>(memory, geometry)?, record.lend());
+
+        let page = match self.driver.create_doorbells().await {
+            Ok(page) => page,
+            Err(error) => return Err(after_failure(error, [ring.pages, record])),
+        };
+        let created = async {
+            let doorbells = self.driver.map_doorbells(page)?;
+            Ok((
+                doorbells,
+                self.driver
+                    .create_cq(geometry, &ring.pages, &record, page)
+                    .await?,
+            ))
+        };
+        match created.await {
+            Ok((doorbells, number)) => {
+                let fresh = state.get_mut().expect("nothing shares it yet");
+                (fresh.number, fresh.doorbells) = (number, page);
+                self.driver.inbox().watch(&state);
+                Ok(Cq::new(
+                    ring,
+                    record,
+                    doorbells,
+                    state,
+                    self.driver.inbox().clone(),
+                ))
+            }
+            Err(error) => {
+                let error = after_failure(error, [ring.pages, record]);
+                self.driver.destroy_doorbells(page).await.and(Err(error))
+            }
+        }
+    }
+
+    /// Gives a CQ room for `entries`, and at least what its pairs have reserved. No completion is
+    /// lost, and the CQ can be polled meanwhile. If it fails, the CQ is as it was.
+    ///
+    /// The next poll frees the old ring, and must come before another resize.
+    pub fn resize_cq<'a, const N: usize>(
+        &'a self,
+        cq: &Cq<D, N>,
+        entries: u32,
+    ) -> impl Future<Output = Result<CqGeometry, Error>> + use<'a, D, N> {
+        let (cq, old) = (CqUse::new(&cq.state), cq.geometry());
+        async move {
+            self.check(cq.epoch)?;
+            let request = CqRequest::new(entries).entry_size(old.entry_size);
+            let new = sizing::cq_ring(self.limits(), request)?;
+            if new.ring_entries == old.ring_entries {
+                return Ok(old);
+            }
+            if !self.limits().resizes_cqs() {
+                return Err(Error::Unsupported("the card cannot resize a CQ"));
+            }
+            let ring = Ring::new::<D::CqEntry>(self.memory(), new)?;
+            let start = self.driver.host().mapping.bus(ring.pages.start());
+            begin_resize(&cq, new, ring)?;
+
+            let resized = self.driver.resize_cq(cq.number, new, start).await;
+            let mut room = cq.room.lock();
+            match resized {
+                Ok(()) => room.geometry = new,
+                Err(error) if error.left_card_unchanged() => {
+                    after_failure(error, room.next_ring.take().map(|ring| ring.pages));
+                }
+                // Either ring may be in use, so the smaller capacity stays the limit.
+                Err(error) => return Err(error),
+            }
+            (room.limit, room.resizing) = (room.geometry.capacity, false);
+            resized.map(|()| new)
+        }
+    }
+
+    /// Destroys a CQ whose pairs have been destroyed. `each` gets what they still had in flight.
+    pub async fn destroy_cq<const N: usize>(
+        &self,
+        mut cq: Cq<D, N>,
+        each: impl FnMut(Completion<N>),
+    ) -> Result<(), Refused<Cq<D, N>>> {
+        match self.retire_cq(&mut cq, each).await {
+            Ok(()) => {
+                // SAFETY: it has just been destroyed.
+                unsafe { cq.free() };
+                Ok(())
+            }
+            Err(error) => Err(Refused::new(error, cq)),
+        }
+    }
+
+    /// Takes a CQ off the card. It can be called again after a failure.
+    pub(super) async fn retire_cq<const N: usize>(
+        &self,
+        cq: &mut Cq<D, N>,
+        mut each: impl FnMut(Completion<N>),
+    ) -> Result<(), Error> {
+        let is_current = self.is_current(cq.state.epoch)?;
+        if is_current && cq.is_in_use() {
+            return Err(Error::Busy(
+                "the CQ still has queue pairs, or is being resized",
+            ));
+        }
+        while let Ok(1..) = cq.poll(&mut each) {}
+        if !is_current {
+            return Ok(());
+        }
+        if !cq.destroyed {
+            self.driver.destroy_cq(cq.number()).await?;
+            cq.destroyed = true;
+            // Its number may be reused from here on, so no pair may be created on it.
+            cq.state.fail(CqError::Stale);
+            self.driver.inbox().forget(&cq.state);
+        }
+        self.driver.destroy_doorbells(cq.state.doorbells).await
+    }
+}
+
+/// Leaves the new ring where the poll will find it, since it may come to the card's mark before the
+/// command has returned.
+fn begin_resize(cq: &CqState, new: CqGeometry, ring: Ring) -> Result<(), Error> {
+    let mut room = cq.room.lock();
+    let allowed = match room.fault {
+        Some(fault) => Err(fault.into()),
+        None if room.resizing || room.next_ring.is_some() => Err(Error::Busy(
+            "the CQ has not been polled since its last resize",
+        )),
+        None => Error::check_range("the CQ's capacity", new.capacity, room.reserved, u32::MAX),
+    };
+    if allowed.is_ok() {
+        (room.limit, room.resizing, room.next_ring) =
+            (room.limit.min(new.capacity), true, Some(ring));
+    } else {
+        // SAFETY: the card never heard of it.
+        drop(unsafe { ring.pages.reclaim() });
+    }
+    allowed
+}

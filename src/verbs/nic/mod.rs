@@ -1,0 +1,134 @@
+//! The control path: an open card, which creates and destroys everything else.
+
+mod cq;
+mod memory;
+mod pair;
+mod port;
+mod states;
+
+use core::fmt;
+use core::sync::atomic::AtomicU32;
+
+use bitvec::BitArr;
+pub use memory::Domain;
+
+use super::public::{Driver, Error, Event, Refused};
+use crate::Memory;
+use crate::dma::{Epoch, Lent, Lock};
+use crate::log::log;
+use crate::sizing::{FirmwareVersion, Limits};
+
+const MOST_PORTS: usize = 2;
+/// A route names its source by one byte.
+const MOST_ADDRESSES: usize = 256;
+pub(crate) const DEFAULT_LINK_MTU: u32 = 1500;
+
+/// An open card.
+///
+/// Any core may call its methods, several at once. None of their futures borrows a CQ, or any pair
+/// but the one that it changes, so I/O goes on while they wait. Dropping a future midway is safe,
+/// but what it had created stays taken until the card is closed.
+///
+/// Dropping a `Nic` resets the card.
+pub struct Nic<D: Driver> {
+    driver: D,
+    addresses: Lock<BitArr!(for MOST_ADDRESSES)>,
+    link_mtus: [AtomicU32; MOST_PORTS],
+}
+
+impl<D: Driver> Nic<D> {
+    pub(crate) fn new(driver: D) -> Self {
+        Self {
+            driver,
+            addresses: Lock::new(Default::default()),
+            link_mtus: [const { AtomicU32::new(DEFAULT_LINK_MTU) }; MOST_PORTS],
+        }
+    }
+
+    /// The limits that the card reported.
+    pub fn limits(&self) -> Limits {
+        self.driver.facts().limits
+    }
+
+    /// The version of the card's own firmware.
+    pub fn firmware(&self) -> FirmwareVersion {
+        self.driver.facts().firmware
+    }
+
+    /// The static memory that the card was opened with. Its pairs take buffers from this alone.
+    pub fn memory(&self) -> Memory {
+        self.driver.host().mapping.memory
+    }
+
+    /// The board.
+    pub fn platform(&self) -> &D::Platform {
+        self.driver.host().platform()
+    }
+
+    /// Returns the next event, and gives the card the pages that it has asked for. It never waits.
+    /// Call it now and then, from any core.
+    pub fn poll_event(&self) -> Option<Event> {
+        self.driver.serve();
+        self.driver.inbox().next_event()
+    }
+
+    /// Shuts the card down and resets it. It works on a failed card too, which can then be opened
+    /// again with the same memory.
+    ///
+    /// Handles that are left go stale. Their posts fail, their CQs give back every buffer, and
+    /// dropping them frees their memory. If the reset fails, nothing is freed.
+    pub async fn close(mut self) -> Result<D::Platform, Refused<Self>> {
+        if let Err(error) = self.driver.shut_down().await {
+            log!(
+                debug,
+                "no orderly shutdown, so the reset must do: {}",
+                error
+            );
+        }
+        match self.driver.host_mut().stop() {
+            Ok(()) => Ok(self.driver.into_host().into_platform()),
+            Err(error) => Err(Refused::new(error, self)),
+        }
+    }
+
+    fn epoch(&self) -> Epoch {
+        self.driver.host().epoch
+    }
+
+    /// Accepts only a handle that the card knows.
+    fn check(&self, handle: Epoch) -> Result<(), Error> {
+        if self.is_current(handle)? {
+            Ok(())
+        } else {
+            Err(Error::Stale)
+        }
+    }
+
+    /// False for a stale handle, whose object went with the reset.
+    fn is_current(&self, handle: Epoch) -> Result<bool, Error> {
+        if handle.shares_memory(self.epoch()) {
+            Ok(handle == self.epoch())
+        } else {
+            Err(Error::OtherCard)
+        }
+    }
+}
+
+/// Frees the pages that a failed command named, unless the card may have kept them.
+fn after_failure(error: Error, named: impl IntoIterator<Item = Lent>) -> Error {
+    if error.left_card_unchanged() {
+        // SAFETY: the card refused the command, or never saw it.
+        named
+            .into_iter()
+            .for_each(|pages| drop(unsafe { pages.reclaim() }));
+    }
+    error
+}
+
+impl<D: Driver> fmt::Debug for Nic<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Nic")
+            .field("limits", &self.limits())
+            .finish_non_exhaustive()
+    }
+}

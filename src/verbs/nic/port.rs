@@ -1,0 +1,82 @@
+//! Ports and their addresses.
+
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::{MOST_ADDRESSES, MOST_PORTS, Nic};
+use crate::{Address, Driver, Error, Mtu, Port, Refused, Source};
+
+impl<D: Driver> Nic<D> {
+    /// The state of a port, counting from 1.
+    pub async fn port(&self, port: u8) -> Result<Port, Error> {
+        let link_mtu = self.link_mtu(port)?.load(Relaxed);
+        let is_up = self.driver.is_up(port).await?;
+        Ok(Port {
+            mac: self.driver.mac(port),
+            is_up,
+            link_mtu,
+            mtu: Mtu::on_link(link_mtu),
+        })
+    }
+
+    /// Sets the most bytes in an IP packet on a port, from 1500 at first. Pairs that are created or
+    /// reset afterwards use it.
+    pub async fn set_link_mtu(&self, port: u8, bytes: u32) -> Result<(), Error> {
+        let link_mtu = self.link_mtu(port)?;
+        self.driver.set_mtu(port, bytes).await?;
+        link_mtu.store(bytes, Relaxed);
+        Ok(())
+    }
+
+    pub(super) fn link_mtu(&self, port: u8) -> Result<&AtomicU32, Error> {
+        Error::check_range(
+            "the port",
+            port,
+            1,
+            self.driver.facts().ports.min(MOST_PORTS as u8),
+        )?;
+        Ok(&self.link_mtus[usize::from(port - 1)])
+    }
+
+    /// Gives the card a RoCEv2 address to send from and to answer on.
+    pub async fn add_address(&self, address: Address) -> Result<Source, Error> {
+        address.check()?;
+        self.link_mtu(address.port)?;
+        let index = self.claim_address()?;
+        if let Err(error) = self.driver.set_address(index, &address, true).await {
+            self.addresses.lock().set(index.into(), false);
+            return Err(error);
+        }
+        Ok(Source {
+            epoch: self.epoch(),
+            index,
+            address,
+            mac: self.driver.mac(address.port),
+        })
+    }
+
+    fn claim_address(&self) -> Result<u8, Error> {
+        let most = MOST_ADDRESSES.min(self.driver.facts().addresses.into());
+        let mut taken = self.addresses.lock();
+        let index = taken[..most].first_zero().unwrap_or(most);
+        Error::check_range("the number of addresses", index as u64 + 1, 0, most as u64)?;
+        taken.set(index, true);
+        Ok(index as u8)
+    }
+
+    /// Takes an address away. Pairs and routes that use it stop working.
+    pub async fn remove_address(&self, source: Source) -> Result<(), Refused<Source>> {
+        let removed = async {
+            if self.is_current(source.epoch)? {
+                self.driver
+                    .set_address(source.index, &source.address, false)
+                    .await?;
+                self.addresses.lock().set(source.index.into(), false);
+            }
+            Ok(())
+        };
+        removed
+            .await
+            .map_err(|error: Error| Refused::new(error, source))
+    }
+}

@@ -1,0 +1,158 @@
+//! Moving a queue pair between its states.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::Nic;
+use crate::dma::Lent;
+use crate::platform::Platform;
+use crate::verbs::backend::Transition;
+use crate::verbs::books::Phase;
+use crate::verbs::post::Producer;
+use crate::{
+    Connected, Connection, Driver, Endpoint, Error, Mtu, Pair, PairNumber, PairState, PairStatus,
+    PairType, Psn, QKey, Ud,
+};
+
+impl<D: Driver> Nic<D> {
+    /// Connects a new or reset pair to its peer, after which it can send.
+    pub async fn connect<T: Connected, const N: usize>(
+        &self,
+        pair: &mut Pair<D, T, N>,
+        connection: Connection,
+    ) -> Result<(), Error> {
+        self.check(connection.route.epoch)?;
+        connection.check()?;
+        self.start(
+            pair,
+            Transition::Connect {
+                local: pair.endpoint,
+                connection: &connection,
+            },
+        )
+        .await
+    }
+
+    /// Lets a new or reset UD pair send, and receive the datagrams that carry `qkey`.
+    pub async fn activate<const N: usize>(
+        &self,
+        pair: &mut Pair<D, Ud, N>,
+        qkey: QKey,
+    ) -> Result<(), Error> {
+        self.start(
+            pair,
+            Transition::Activate {
+                local: pair.endpoint,
+                qkey,
+            },
+        )
+        .await
+    }
+
+    async fn start<T: PairType, const N: usize>(
+        &self,
+        pair: &mut Pair<D, T, N>,
+        transition: Transition<'_>,
+    ) -> Result<(), Error> {
+        self.rings_of(pair)?;
+        if pair.state != PairState::Init {
+            return Err(Error::WrongState(pair.state));
+        }
+        // It takes two commands, and this is as far as a failure can have got.
+        pair.state = PairState::ReadyToReceive;
+        self.driver
+            .modify_pair(&pair.spec, pair.number(), transition)
+            .await?;
+        pair.state = PairState::ReadyToSend;
+        Ok(())
+    }
+
+    /// Puts a pair in the error state: what is in flight, and what is posted later, completes as
+    /// flushed. Unsignalled sends that had already ended come back with the next send that does.
+    pub async fn flush<T: PairType, const N: usize>(
+        &self,
+        pair: &mut Pair<D, T, N>,
+    ) -> Result<(), Error> {
+        self.rings_of(pair)?;
+        if pair.state == PairState::Reset {
+            return Err(Error::WrongState(pair.state));
+        }
+        self.driver
+            .modify_pair(&pair.spec, pair.number(), Transition::Error)
+            .await?;
+        pair.state = PairState::Error;
+        Ok(())
+    }
+
+    /// Makes a pair as good as new, from any state, with a new [`Pair::endpoint`].
+    ///
+    /// Its CQ's next polls return all that it had in flight. It takes posts again once one of them
+    /// has found the CQ empty.
+    pub async fn reset<T: PairType, const N: usize>(
+        &self,
+        pair: &mut Pair<D, T, N>,
+    ) -> Result<(), Error> {
+        self.rings_of(pair)?;
+        self.stop(pair).await?;
+        // If the last reset is still draining, nothing has been posted since.
+        if pair.books.is_in(Phase::Live) {
+            pair.books.enter(Phase::Stopped);
+            pair.cq.alert();
+        }
+        let (rings, reserved) = (self.rings_of(pair)?, pair.spec.grant.reserved);
+        self.driver
+            .modify_pair(&pair.spec, pair.number(), Transition::Init(rings))
+            .await?;
+
+        let (send, recv) = D::encoders(&pair.spec, pair.number(), rings);
+        pair.send = Producer::new(send, &pair.books.send, reserved.send);
+        pair.recv = Producer::new(recv, &pair.books.recv, reserved.recv);
+        (pair.endpoint, pair.state) = (self.new_endpoint(pair.number()), PairState::Init);
+        Ok(())
+    }
+
+    /// Asks the card about a pair.
+    pub async fn query<T: PairType, const N: usize>(
+        &self,
+        pair: &mut Pair<D, T, N>,
+    ) -> Result<PairStatus, Error> {
+        self.rings_of(pair)?;
+        self.driver.query_pair(pair.number()).await
+    }
+
+    /// Refuses further posts, and has the card stop work on the pair.
+    pub(super) async fn stop<T: PairType, const N: usize>(
+        &self,
+        pair: &mut Pair<D, T, N>,
+    ) -> Result<(), Error> {
+        pair.state = PairState::Reset;
+        pair.send.pause();
+        pair.recv.pause();
+        self.driver
+            .modify_pair(&pair.spec, pair.number(), Transition::Reset)
+            .await
+    }
+
+    /// Accepts only a pair that the card knows.
+    fn rings_of<'a, T: PairType, const N: usize>(
+        &self,
+        pair: &'a Pair<D, T, N>,
+    ) -> Result<&'a Lent, Error> {
+        self.check(pair.epoch)?;
+        pair.rings
+            .as_ref()
+            .ok_or(Error::Invalid("the queue pair has been destroyed"))
+    }
+
+    pub(super) fn new_endpoint(&self, pair: PairNumber) -> Endpoint {
+        // The port is not known until the pair connects.
+        let link_mtus = (1..).map_while(|port| Some(self.link_mtu(port).ok()?.load(Relaxed)));
+        let mtu = Mtu::on_link(link_mtus.min().unwrap_or_default());
+        let psn = Psn::new(self.platform().entropy() as u32);
+        Endpoint {
+            pair,
+            psn,
+            mtu,
+            read_depth: self.driver.facts().read_depth,
+        }
+    }
+}

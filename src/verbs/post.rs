@@ -1,0 +1,373 @@
+//! Posting. All of it is inlined into the caller, where most checks fold away.
+
+use core::hint::cold_path;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Release;
+
+use super::backend::{Atomics, Payload, RecvRing, SendRing};
+use super::books::{Ledger, Phase, Slot, Slots};
+use super::data::{Held, MOST_BYTES};
+use super::public::{Driver, Pair, PairState, PairType, PostError, Recv, Rejected, Work};
+use super::work::{Control, Operation};
+use crate::sizing::{MAX_READ_SGE, Transport};
+
+/// The posting side of one ring. The counters count ring entries, and wrap.
+pub(super) struct Producer<R> {
+    ring: R,
+    slots: Slots,
+    head: u32,
+    /// A request may start at any counter before this. It lags behind the poll until it is reached.
+    limit: u32,
+    /// The reservation, plus every entry so far that was not the first of its request. Requests
+    /// are what is limited: that many of the largest size always fit the ring.
+    allowance: u32,
+}
+
+impl<R> Producer<R> {
+    pub(super) fn new(ring: R, ledger: &Ledger, reserved: u32) -> Self {
+        Self {
+            ring,
+            slots: ledger.slots,
+            head: 0,
+            limit: 0,
+            allowance: reserved,
+        }
+    }
+
+    /// Sends the next post down the slow path, which looks at the pair's state.
+    pub(super) fn pause(&mut self) {
+        self.limit = self.head;
+    }
+
+    fn catch_up(&mut self, ledger: &Ledger, head: u32, depth: u32) -> Result<u32, PostError> {
+        let limit = ledger.reaped().wrapping_add(self.allowance);
+        if limit.wrapping_sub(head).cast_signed() <= 0 {
+            return Err(PostError::Full { depth });
+        }
+        self.limit = limit;
+        Ok(limit)
+    }
+}
+
+/// A descriptor in the ring.
+struct Written {
+    start: NonNull<u8>,
+    entries: u32,
+}
+
+#[expect(
+    clippy::result_large_err,
+    reason = "the error returns the requests, and there is no heap"
+)]
+impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
+    /// Posts a batch of requests under one doorbell. Their memory moves into the queue, and each
+    /// comes back from the CQ's poll.
+    ///
+    /// The last request asks for a CQ entry, which completes those before it too.
+    #[inline(always)]
+    pub fn post<'a, I>(&mut self, batch: I) -> Result<(), Rejected<I::IntoIter>>
+    where
+        I: IntoIterator<Item = Work<'a, T, N>>,
+    {
+        self.post_sends(batch.into_iter(), true)
+    }
+
+    /// Like [`Self::post`], but without asking for a CQ entry: the requests come back with the next
+    /// one that does. A request that fills the queue always asks, so that it cannot stay full.
+    #[inline(always)]
+    pub fn post_unsignalled<'a, I>(&mut self, batch: I) -> Result<(), Rejected<I::IntoIter>>
+    where
+        I: IntoIterator<Item = Work<'a, T, N>>,
+    {
+        self.post_sends(batch.into_iter(), false)
+    }
+
+    #[inline(always)]
+    fn post_sends<'a, I>(&mut self, mut batch: I, signal: bool) -> Result<(), Rejected<I>>
+    where
+        I: Iterator<Item = Work<'a, T, N>>,
+    {
+        let Producer {
+            ring,
+            slots,
+            mut head,
+            limit,
+            ..
+        } = self.send;
+        let mut limit = self.unless_stale(head, limit);
+        let (mut last, mut posted) = (None, 0);
+
+        let stopped = loop {
+            let Some(work) = batch.next() else { break None };
+            if head == limit {
+                match self.send_room(head) {
+                    Ok(more) => limit = more,
+                    Err(cause) => break Some((cause, work)),
+                }
+            }
+            // SAFETY: the head is before the limit.
+            let (written, mut tags) = match unsafe { self.write_send(&ring, head, &work) } {
+                Ok(written) => written,
+                Err(cause) => break Some((cause, work)),
+            };
+            let first = head;
+            head = head.wrapping_add(written.entries);
+            if written.entries > 1 {
+                tags |= Held::LONG;
+                let length = Slot {
+                    id: written.entries.into(),
+                    held: Held::NOTHING,
+                };
+                // SAFETY: the request's entries are ours until the head is published.
+                unsafe { slots.at(first.wrapping_add(1)).write(length) };
+                // Stored together, so that they agree even if the caller's iterator panics.
+                limit = limit.wrapping_add(written.entries - 1);
+                (self.send.head, self.send.limit) = (head, limit);
+                self.send.allowance = self.send.allowance.wrapping_add(written.entries - 1);
+            }
+            // SAFETY: as above.
+            unsafe {
+                slots.at(first).write(Slot {
+                    id: work.id,
+                    held: work.data.into_held().with(tags),
+                })
+            };
+            (last, posted) = (Some(written.start), posted + 1);
+        };
+
+        if let Some(last) = last {
+            self.send.head = head;
+            // SAFETY: `last` is the latest of the descriptors just written, and the books say what
+            // they hold before the card can complete them.
+            unsafe {
+                if signal || head == limit {
+                    ring.signal(last);
+                }
+                self.books.send.head.store(head, Release);
+                ring.announce(&self.doorbells, head, last);
+            }
+        }
+        conclude(stopped, posted, batch)
+    }
+
+    /// Checks a request and writes its descriptor. It also returns the tags for its slot.
+    ///
+    /// # Safety
+    ///
+    /// A request may start at `head`.
+    #[inline(always)]
+    unsafe fn write_send(
+        &self,
+        ring: &D::SendRing,
+        head: u32,
+        work: &Work<'_, T, N>,
+    ) -> Result<(Written, usize), PostError> {
+        let control = &work.control;
+        let bytes = work.inline.map_or(work.data.len, <[u8]>::len);
+        let mtu = self.endpoint.mtu.bytes();
+        reject_if(bytes > MOST_BYTES, PostError::OutOfBounds)?;
+        let too_long = matches!(T::TRANSPORT, Transport::Ud) && bytes > mtu as usize;
+        reject_if(too_long, PostError::DatagramTooLong { bytes, most: mtu })?;
+        reject_if(
+            control.fetches() && control.immediate.is_some(),
+            PostError::ImmediateNotAllowed,
+        )?;
+        let tags = match (control.is_atomic(), self.atomics) {
+            (true, Atomics::None) => return Err(PostError::NoAtomics),
+            (true, Atomics::BigEndian) => Held::BIG_ENDIAN,
+            _ => 0,
+        };
+
+        // One call for each shape of payload, so that each is compiled for its own.
+        // SAFETY: the caller's promise.
+        let written = unsafe {
+            match (work.inline, work.data.segments()) {
+                (Some(inline), _) if bytes > 0 => {
+                    self.fit(ring, head, control, Payload::Inline(inline))
+                }
+                (None, None) if bytes > 0 => self.fit(
+                    ring,
+                    head,
+                    control,
+                    Payload::Segments(&[work.data.segment()]),
+                ),
+                (_, list) => {
+                    let (list, granted) =
+                        (list.unwrap_or_default(), self.spec.grant.send.granted_sge);
+                    let is_read = matches!(control.operation, Operation::Read(_));
+                    check_parts(
+                        list.len(),
+                        if is_read {
+                            granted.min(MAX_READ_SGE)
+                        } else {
+                            granted
+                        },
+                    )?;
+                    self.fit(ring, head, control, Payload::Segments(list))
+                }
+            }
+        };
+        Ok((written?, tags))
+    }
+
+    /// # Safety
+    ///
+    /// A request may start at `head`.
+    #[inline(always)]
+    unsafe fn fit(
+        &self,
+        ring: &D::SendRing,
+        head: u32,
+        control: &Control<'_>,
+        payload: Payload<'_>,
+    ) -> Result<Written, PostError> {
+        let (bytes, entries) = ring.measure(control, payload);
+        let most = self.spec.grant.send.request_bytes;
+        let too_large = bytes > D::SendRing::SMALLEST_GRANT && bytes > most as usize;
+        reject_if(too_large, PostError::DescriptorTooLarge { bytes, most })?;
+        // SAFETY: where a request may start, one of the granted size has room.
+        let start = unsafe { ring.write(head, control, payload) };
+        Ok(Written { start, entries })
+    }
+
+    /// Posts a batch of receives. Post some before connecting, or the first message finds none.
+    #[inline(always)]
+    pub fn post_recv<I>(&mut self, batch: I) -> Result<(), Rejected<I::IntoIter>>
+    where
+        I: IntoIterator<Item = Recv<N>>,
+    {
+        let mut batch = batch.into_iter();
+        let Producer {
+            ring,
+            slots,
+            head: start,
+            limit,
+            ..
+        } = self.recv;
+        let (mut head, mut limit) = (start, self.unless_stale(start, limit));
+
+        let stopped = loop {
+            let Some(recv) = batch.next() else { break None };
+            if head == limit {
+                match self.recv_room(head) {
+                    Ok(more) => limit = more,
+                    Err(cause) => break Some((cause, recv)),
+                }
+            }
+            // SAFETY: the head is before the limit, so the entry and its slot are ours.
+            unsafe {
+                if let Err(cause) = self.write_recv(&ring, head, &recv) {
+                    break Some((cause, recv));
+                }
+                slots.at(head).write(Slot {
+                    id: recv.id,
+                    held: recv.data.into_held(),
+                });
+            }
+            head = head.wrapping_add(1);
+        };
+
+        if head != start {
+            self.recv.head = head;
+            self.books.recv.head.store(head, Release);
+            // SAFETY: the entries were just written.
+            unsafe { ring.announce(&self.doorbells, head) };
+        }
+        conclude(stopped, head.wrapping_sub(start), batch)
+    }
+
+    /// # Safety
+    ///
+    /// The entry at `head` is free.
+    #[inline(always)]
+    unsafe fn write_recv(
+        &self,
+        ring: &D::RecvRing,
+        head: u32,
+        recv: &Recv<N>,
+    ) -> Result<(), PostError> {
+        reject_if(recv.data.len > MOST_BYTES, PostError::OutOfBounds)?;
+        match recv.data.segments() {
+            // SAFETY: the caller's promise, and every entry holds one segment.
+            None if recv.data.len > 0 => unsafe { ring.write(head, &[recv.data.segment()]) },
+            list => {
+                let list = list.unwrap_or_default();
+                check_parts(list.len(), self.spec.grant.recv.granted_sge)?;
+                // SAFETY: the caller's promise, and the list has just been checked.
+                unsafe { ring.write(head, list) };
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn unless_stale(&self, head: u32, limit: u32) -> u32 {
+        if self.epoch.is_over() {
+            cold_path();
+            return head;
+        }
+        limit
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn send_room(&mut self, head: u32) -> Result<u32, PostError> {
+        self.check_open(matches!(
+            self.state,
+            PairState::ReadyToSend | PairState::Error
+        ))?;
+        self.send
+            .catch_up(&self.books.send, head, self.spec.grant.reserved.send)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn recv_room(&mut self, head: u32) -> Result<u32, PostError> {
+        self.check_open(self.state != PairState::Reset)?;
+        self.recv
+            .catch_up(&self.books.recv, head, self.spec.grant.reserved.recv)
+    }
+
+    fn check_open(&self, state_allows: bool) -> Result<(), PostError> {
+        reject_if(self.epoch.is_over(), PostError::Stale)?;
+        reject_if(!state_allows, PostError::NotReady(self.state))?;
+        reject_if(!self.books.is_in(Phase::Live), PostError::Draining)
+    }
+}
+
+#[inline(always)]
+fn reject_if(condition: bool, cause: PostError) -> Result<(), PostError> {
+    if condition {
+        cold_path();
+        return Err(cause);
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn check_parts(parts: usize, most: u32) -> Result<(), PostError> {
+    reject_if(
+        parts > most as usize,
+        PostError::TooManyParts {
+            parts: parts as u32,
+            most,
+        },
+    )
+}
+
+#[inline(always)]
+fn conclude<I: Iterator>(
+    stopped: Option<(PostError, I::Item)>,
+    posted: u32,
+    rest: I,
+) -> Result<(), Rejected<I>> {
+    match stopped {
+        None => Ok(()),
+        Some((cause, request)) => Err(Rejected {
+            cause,
+            posted,
+            request: Some(request),
+            rest,
+        }),
+    }
+}
