@@ -1,0 +1,123 @@
+//! The library's platform, with the model in the card's place.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use bluebell::platform::{Bar, Barrier, BusAddress, Caching, Platform, PlatformError, Registers};
+use bluebell_model::{Barrier as Seen, Card, Profile};
+use parking_lot::Mutex;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use crate::Sim;
+use crate::bus::Bus;
+
+/// How far the card's clock moves each time that it is read.
+const TICK: Duration = Duration::from_micros(50);
+
+/// A board with one modelled card. Its entropy is seeded, so that a test repeats.
+pub struct Board {
+    sim: Sim,
+    bus: Bus,
+    device_id: u16,
+    entropy: Mutex<StdRng>,
+}
+
+impl Board {
+    pub(crate) fn new(sim: Sim, bus: Bus, profile: &Profile) -> Self {
+        let entropy = Mutex::new(StdRng::seed_from_u64(0));
+        Self {
+            sim,
+            bus,
+            device_id: profile.pci_id().device,
+            entropy,
+        }
+    }
+}
+
+// SAFETY: `Sim::new` makes one board for each card, whose only way to memory is `bus`. The model
+// does all its work inside calls, so none is under way once a reset has returned.
+unsafe impl Platform for Board {
+    type Registers = Window;
+
+    fn device_id(&self) -> u16 {
+        self.device_id
+    }
+
+    fn registers(
+        &self,
+        bar: Bar,
+        range: Range<usize>,
+        _: Caching,
+    ) -> Result<Window, PlatformError> {
+        if bar != Bar(0) || range.end as u64 > Card::BAR_SIZE {
+            return Err(PlatformError("the card has no such registers"));
+        }
+        Ok(Window {
+            sim: self.sim.clone(),
+            start: range.start as u64,
+        })
+    }
+
+    fn reset(&self) -> Result<(), PlatformError> {
+        self.sim.card().reset();
+        Ok(())
+    }
+
+    fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError> {
+        Ok(self.bus.map(memory))
+    }
+
+    fn unmap(&self, _: NonNull<[u8]>, address: BusAddress) {
+        self.bus.unmap(address);
+    }
+
+    fn now(&self) -> Duration {
+        let mut card = self.sim.card();
+        card.advance(TICK);
+        card.now()
+    }
+
+    fn entropy(&self) -> u64 {
+        self.entropy.lock().next_u64()
+    }
+}
+
+/// Some of the modelled card's registers.
+pub struct Window {
+    sim: Sim,
+    start: u64,
+}
+
+// SAFETY: each access is one call into the model, under its lock.
+unsafe impl Registers for Window {
+    unsafe fn read32(&self, offset: usize) -> u32 {
+        let mut bytes = [0; 4];
+        self.sim
+            .card()
+            .read_register(self.start + offset as u64, &mut bytes);
+        u32::from_ne_bytes(bytes)
+    }
+
+    unsafe fn write32(&self, offset: usize, value: u32) {
+        self.sim
+            .card()
+            .write_register(self.start + offset as u64, &value.to_ne_bytes());
+    }
+
+    unsafe fn write64(&self, offset: usize, value: u64) {
+        self.sim
+            .card()
+            .write_register(self.start + offset as u64, &value.to_ne_bytes());
+    }
+
+    fn barrier(&self, barrier: Barrier) {
+        self.sim.card().barrier(match barrier {
+            Barrier::Write => Seen::Write,
+            Barrier::Doorbell => Seen::Doorbell,
+            Barrier::Read => Seen::Read,
+            _ => return barrier.issue(),
+        });
+    }
+}

@@ -1,0 +1,62 @@
+//! The memory that the card has been shown, and nothing else.
+
+use std::collections::BTreeMap;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+
+use bluebell::platform::BusAddress;
+use bluebell_model::{HostMemory, Unmapped};
+use parking_lot::RwLock;
+
+/// Bus addresses differ from the CPU's, so that mixing the two up is caught.
+const BUS_OFFSET: u64 = (1 << 56) + (2 << 20);
+
+/// The length of each mapping, by its first bus address.
+#[derive(Clone, Default)]
+pub(crate) struct Bus(Arc<RwLock<BTreeMap<u64, u64>>>);
+
+impl Bus {
+    pub(crate) fn map(&self, memory: NonNull<[u8]>) -> BusAddress {
+        let start = memory.as_ptr().expose_provenance() as u64 + BUS_OFFSET;
+        self.0.write().insert(start, memory.len() as u64);
+        BusAddress(start)
+    }
+
+    pub(crate) fn unmap(&self, address: BusAddress) {
+        self.0
+            .write()
+            .remove(&address.0)
+            .expect("only what was mapped is unmapped");
+    }
+
+    fn translate(&self, address: u64, len: usize) -> Result<*mut u8, Unmapped> {
+        let mappings = self.0.read();
+        let (start, mapped) = mappings.range(..=address).next_back().ok_or(Unmapped)?;
+        if (address - start).saturating_add(len as u64) > *mapped {
+            return Err(Unmapped);
+        }
+        Ok(ptr::with_exposed_provenance_mut(
+            (address - BUS_OFFSET) as usize,
+        ))
+    }
+}
+
+impl HostMemory for Bus {
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), Unmapped> {
+        let from = self.translate(address, bytes.len())?;
+        // SAFETY: the library mapped this range for the card, and the card is who is reading it.
+        unsafe { from.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+        fence(Ordering::Acquire);
+        Ok(())
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Unmapped> {
+        let to = self.translate(address, bytes.len())?;
+        // A card's writes arrive in order, and other threads are polling for them.
+        fence(Ordering::Release);
+        // SAFETY: as in `read`.
+        unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! Runs the library on the software ConnectX, in a test's own process.
+//!
+//! ```
+//! use bluebell::{MIB, Mlx5, block_on};
+//! use bluebell_sim::{Profile, Sim};
+//!
+//! let (sim, board) = Sim::new(&Profile::load("connectx4")?)?;
+//! let nic = block_on(Mlx5::open(board, bluebell_sim::memory(64 * MIB)?))?;
+//! assert!(block_on(nic.port(1))?.is_up);
+//! assert!(sim.card().violations().is_empty());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod board;
+mod bus;
+
+use std::ops::DerefMut;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bluebell::{Memory, MemoryError};
+pub use bluebell_model::{Card, Counts, Fault, ModelError, Profile, Violation, ViolationKind};
+pub use board::{Board, Window};
+use parking_lot::Mutex;
+
+/// Memory for one card. It is never returned to the heap, as static memory is not.
+pub fn memory(bytes: usize) -> Result<Memory, MemoryError> {
+    const PAGE: usize = 4096;
+    let leaked = vec![0u8; bytes + PAGE].leak();
+    let start = leaked.as_ptr().align_offset(PAGE);
+    Memory::new(&mut leaked[start..][..bytes])
+}
+
+/// The test's side of a modelled card: faults go in, and violations and frames come out.
+#[derive(Clone)]
+pub struct Sim(Arc<Mutex<Card>>);
+
+impl Sim {
+    /// A card that has just been powered on, and the board to open it with.
+    pub fn new(profile: &Profile) -> Result<(Self, Board), ModelError> {
+        let bus = bus::Bus::default();
+        let sim = Self(Arc::new(Mutex::new(Card::new(profile, bus.clone())?)));
+        Ok((sim.clone(), Board::new(sim, bus, profile)))
+    }
+
+    /// The card. Let go of it before calling the library, which needs it too.
+    pub fn card(&self) -> impl DerefMut<Target = Card> {
+        self.0.lock()
+    }
+
+    /// Moves the card's clock, which drives retransmission and RNR timers. The clock also moves a
+    /// little each time that the library reads it.
+    pub fn advance(&self, by: Duration) {
+        self.card().advance(by);
+    }
+
+    /// Carries frames both ways between two cards, until neither has any to send.
+    pub fn exchange(&self, other: &Self) {
+        let carry = |from: &Self, to: &Self| {
+            let frames = from.card().take_outgoing();
+            frames.iter().for_each(|frame| to.card().receive(frame));
+            frames.len()
+        };
+        while carry(self, other) + carry(other, self) > 0 {}
+    }
+}
