@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::fault::Faults;
 use crate::machine::Machine;
 use crate::mlx5::Mlx5;
-use crate::{Barrier, Family, Fault, HostMemory, Profile, Violation};
+use crate::{Barrier, Family, Fault, HostMemory, Profile, Usage, Violation};
 
 /// Why a card could not be built or served.
 #[derive(Debug, thiserror::Error)]
@@ -24,7 +24,7 @@ pub enum ModelError {
         /// What went wrong.
         cause: io::Error,
     },
-    /// The vfio-user socket failed.
+    /// The vfio-user socket, or that of the wire, failed.
     #[error("cannot serve the card on {}: {cause}", path.display())]
     Socket {
         /// The socket.
@@ -166,6 +166,16 @@ impl Card {
         self.device.counts()
     }
 
+    /// The commands, fields, descriptors and registers that drivers have used.
+    pub fn usage(&self) -> Usage {
+        self.device.machine.usage.usage()
+    }
+
+    /// The MSI-X vectors raised since the last call.
+    pub fn take_interrupts(&mut self) -> Vec<u32> {
+        Vec::from_iter(std::mem::take(&mut self.machine().interrupts))
+    }
+
     /// The port's permanent MAC address.
     pub fn mac(&self) -> [u8; 6] {
         self.device.machine.port.mac
@@ -185,7 +195,13 @@ impl Card {
 
     /// The frames sent to other MAC addresses since the last call.
     pub fn take_outgoing(&mut self) -> Vec<Vec<u8>> {
-        std::mem::take(&mut self.machine().port.outgoing)
+        let was_congested = self.machine().port.is_congested();
+        let frames = std::mem::take(&mut self.machine().port.outgoing);
+        if was_congested {
+            self.device.resume();
+            self.device.settle();
+        }
+        frames
     }
 
     /// Starts keeping a copy of every frame: sent, received or looped back.

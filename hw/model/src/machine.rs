@@ -1,10 +1,12 @@
 //! What surrounds a card of any family: host memory, the port, the clock, faults and violations.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use crate::Violation;
 use crate::fault::Faults;
+use crate::usage::Recorder;
 use crate::violation::violation;
 use crate::wire::Port;
 
@@ -46,6 +48,9 @@ pub(crate) struct Machine {
     in_flight: Vec<(u64, Vec<u8>)>,
     pub(crate) violations: Vec<Violation>,
     pub(crate) faults: Faults,
+    pub(crate) usage: Recorder,
+    /// The MSI-X vectors that were raised and not yet taken.
+    pub(crate) interrupts: BTreeSet<u32>,
     pub(crate) port: Port,
     pub(crate) now: Duration,
     pub(crate) weak_ordering: bool,
@@ -64,6 +69,8 @@ impl Machine {
             in_flight: Vec::new(),
             violations: Vec::new(),
             faults: Faults::default(),
+            usage: Recorder::default(),
+            interrupts: BTreeSet::new(),
             port: Port::default(),
             now: Duration::ZERO,
             weak_ordering: false,

@@ -2,7 +2,7 @@
 
 use super::Mlx5;
 use super::command::{CONTEXT, Outcome, unknown_mode};
-use super::field::Field;
+use super::field::{Field, Part};
 use super::layout::{atomic_cap, hca_cap, header, roce_cap};
 use super::vport::{ADDRESS_TABLE_SIZE, MIN_SOURCE_PORT};
 use crate::violation::require;
@@ -75,6 +75,7 @@ const SETTABLE: &[(Field, u32)] = &[
     (hca_cap::LOG_UAR_PAGE_SZ, 0),
 ];
 
+const SET_HCA_CAP: u32 = 0x109;
 /// The upper bits of `op_mod`.
 const GENERAL_TYPE: u32 = 0;
 const ATOMIC_TYPE: u32 = 3;
@@ -128,6 +129,24 @@ impl Caps {
     pub(super) fn host_endian_atomics(&self) -> bool {
         atomic_cap::ATOMIC_REQ_8B_ENDIANNESS_MODE.flag(&self.atomic)
     }
+}
+
+/// What a command can set, if it is SET_HCA_CAP.
+pub(super) fn settable(input: &[u8]) -> Option<Part> {
+    const GENERAL: [Field; SETTABLE.len()] = {
+        let (mut fields, mut index) = ([hca_cap::LOG_MAX_QP; _], 0);
+        while index < fields.len() {
+            fields[index] = SETTABLE[index].0;
+            index += 1;
+        }
+        fields
+    };
+    let fields: &[Field] = match header::OP_MOD.get(input) >> 1 {
+        GENERAL_TYPE => &GENERAL,
+        ATOMIC_TYPE => &[atomic_cap::ATOMIC_REQ_8B_ENDIANNESS_MODE],
+        _ => &[],
+    };
+    (header::OPCODE.get(input) == SET_HCA_CAP).then_some((CONTEXT, fields))
 }
 
 pub(super) fn query(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome {

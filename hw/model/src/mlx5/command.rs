@@ -184,6 +184,7 @@ pub(super) fn execute(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outco
     let asked = header::OPCODE.get(input) as u16;
     let command = COMMANDS.iter().find(|command| command.opcode == asked);
     let command = command.ok_or_else(|| violation!(Unimplemented, "command {asked:#x}"))?;
+    let subject = card.command_subject(command.name, input);
     let outcome = command.check(card.stage, input, output).and_then(|()| {
         let injected = card.machine.faults.take(|fault| match *fault {
             Fault::FailCommand {
@@ -199,6 +200,11 @@ pub(super) fn execute(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outco
         });
         injected.map_or_else(|| (command.run)(card, input, output), Err)
     });
+    if outcome.is_ok() {
+        card.machine
+            .usage
+            .record(subject, super::usage::command_fields(input, command.fields));
+    }
     outcome.map_err(|refusal| Refusal {
         violation: refusal.violation.map(|v| v.within(command.name)),
         ..refusal

@@ -156,6 +156,10 @@ impl Host for Datapath<'_> {
         }
     }
 
+    fn is_congested(&self) -> bool {
+        self.machine.port.is_congested()
+    }
+
     fn transmit(&mut self, route: &Route, packet: &Packet<'_>) {
         self.machine.port.transmit(self.machine.now, route, packet);
     }

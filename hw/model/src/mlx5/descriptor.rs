@@ -1,6 +1,6 @@
 //! Decoding send and receive descriptors.
 
-use super::field::check_reserved;
+use super::field::{check_reserved, names_set};
 use super::layout::{atomic, av, ctrl, data, raddr};
 use super::vport::{PathFields, Vport};
 use crate::Violation;
@@ -112,6 +112,27 @@ pub(super) fn decode(
     (request.operation, request.segments) = (operation, segments);
     request.immediate = has_immediate.then(|| ctrl::IMM.get(control));
     Ok(())
+}
+
+/// A decoded descriptor's name, and the fields that it sets.
+pub(super) fn usage(request: &Request, descriptor: &[u8]) -> (&'static str, Vec<&'static str>) {
+    let known = OPCODES
+        .iter()
+        .find(|known| known.1 == request.ticket.opcode);
+    let mut set: Vec<_> = names_set(descriptor, ctrl::FIELDS).collect();
+    if let Operation::SendTo(_) = request.operation {
+        set.extend(names_set(&descriptor[SEGMENT_LEN..], av::FIELDS));
+    }
+    let inline = |segment: &Segment| matches!(segment, Segment::Inline(_));
+    set.extend(
+        request
+            .segments
+            .0
+            .iter()
+            .any(inline)
+            .then_some("data.inline"),
+    );
+    (known.map_or("unknown", |known| known.0), set)
 }
 
 fn take<'a>(descriptor: &mut &'a [u8], len: usize) -> Result<&'a [u8], Violation> {

@@ -4,12 +4,13 @@ use super::buffer::{PAGE_SHIFT, PAGE_SIZE};
 use super::command::Outcome;
 use super::descriptor::{self, SEGMENT_LEN};
 use super::eq::COUNTER_MASK;
-use super::layout::{ctrl, hca_cap, object};
-use super::qp::Qp;
+use super::layout::{ctrl, hca_cap, object, qpc};
+use super::qp::{self, Qp};
 use super::{BAR_SIZE, Mlx5, Resources};
 use crate::Violation;
 use crate::machine::Machine;
 use crate::transport::State;
+use crate::usage::Subject;
 use crate::violation::{require, violation};
 
 pub(super) const FIRST_UAR: u32 = 0x10;
@@ -59,6 +60,11 @@ impl Mlx5 {
         self.resources.uars.get(uar)?;
         match (offset, bytes) {
             (EQ_ARM | EQ_UPDATE, &[eqn, a, b, c]) => {
+                self.count_write(if offset == EQ_ARM {
+                    "uar.eq_arm"
+                } else {
+                    "uar.eq_update"
+                });
                 let eq = self.resources.eqs.get_mut(eqn.into())?;
                 require!(
                     eq.uar == uar,
@@ -75,6 +81,12 @@ impl Mlx5 {
                 bytes.len()
             )),
         }
+    }
+
+    fn count_write(&mut self, register: &'static str) {
+        self.machine
+            .usage
+            .record(Subject::register(register, true), []);
     }
 
     fn write_send_register(
@@ -104,9 +116,18 @@ impl Mlx5 {
         self.ring(uar, buffer, doorbell)
     }
 
-    fn check_flame(&self, uar: u32, buffer: u64, at: usize, bytes: &[u8]) -> Result<(), Violation> {
+    fn check_flame(
+        &mut self,
+        uar: u32,
+        buffer: u64,
+        at: usize,
+        bytes: &[u8],
+    ) -> Result<(), Violation> {
         let offered = self.resources.caps.get(hca_cap::BF) == 1;
         require!(offered, BadDoorbell, "this card has no BlueFlame");
+        if at == DOORBELL_LEN {
+            self.count_write("uar.blueflame");
+        }
         if self.machine.sees_barriers {
             let (rung, descriptor) = &self.resources.uars.get(uar)?.flame;
             let expected = descriptor.get(at..at + bytes.len());
@@ -120,6 +141,7 @@ impl Mlx5 {
     }
 
     fn ring(&mut self, uar: u32, buffer: u64, doorbell: [u8; 8]) -> Result<(), Violation> {
+        self.count_write("uar.send_doorbell");
         let (machine, resources) = (&mut self.machine, &mut self.resources);
         machine.doorbells += 1;
         let qpn = ctrl::QPN.get(&doorbell);
@@ -177,7 +199,11 @@ impl Qp {
                     bytes.resize(len, 0);
                     ring.read(machine, index, bytes)?;
                     let service = self.transport.attributes.service;
-                    descriptor::decode(&mut request, bytes, service, &resources.vport)
+                    descriptor::decode(&mut request, bytes, service, &resources.vport)?;
+                    let (name, set) = descriptor::usage(&request, bytes);
+                    let queue = qp::type_name(qpc::ST.get(&self.created));
+                    machine.usage.record(Subject::descriptor(name, queue), set);
+                    Ok(())
                 });
             machine
                 .note(decoded.map_err(|v| v.within(format!("descriptor {index} of QP {qpn:#x}"))));

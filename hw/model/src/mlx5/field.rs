@@ -7,6 +7,7 @@ use crate::violation::{require, violation};
 
 #[derive(Clone, Copy)]
 pub(super) struct Field {
+    /// With its layout: `qpc.PD`.
     name: &'static str,
     offset: usize,
     bits: usize,
@@ -93,8 +94,18 @@ impl Field {
 
 impl fmt::Display for Field {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name.to_ascii_lowercase())
+        let (_layout, name) = self.name.split_once('.').unwrap_or_default();
+        f.write_str(&name.to_ascii_lowercase())
     }
+}
+
+/// The names of the fields that are not zero.
+pub(super) fn names_set(bytes: &[u8], fields: &[Field]) -> impl Iterator<Item = &'static str> {
+    let is_set = |field: &&Field| match field.bits {
+        ..=64 => field.flag(bytes),
+        _ => bytes[field.span()].iter().any(|&byte| byte != 0),
+    };
+    fields.iter().filter(is_set).map(|field| field.name)
 }
 
 /// Fails on the first set bit that belongs to no field of `parts`.
@@ -124,7 +135,7 @@ macro_rules! layouts {
             use crate::mlx5::field::Field;
 
             $(pub(in crate::mlx5) const $field: Field =
-                Field::new(stringify!($field), $offset, $bits);)*
+                Field::new(concat!(stringify!($layout), ".", stringify!($field)), $offset, $bits);)*
             pub(in crate::mlx5) const FIELDS: &[Field] = &[$($field),*];
 
             // Layouts that only the card writes have no other use for their list.

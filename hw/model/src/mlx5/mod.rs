@@ -20,6 +20,7 @@ mod qp;
 mod qp_state;
 mod registers;
 mod table;
+mod usage;
 mod vport;
 mod work_queue;
 
@@ -80,6 +81,8 @@ pub(crate) struct Mlx5 {
     pages: pages::Pages,
     resources: Resources,
     qps: Table<qp::Qp>,
+    /// Moves on each time that the wire drains, so that no queue pair starves the others.
+    turn: usize,
 }
 
 impl Mlx5 {
@@ -93,6 +96,7 @@ impl Mlx5 {
             pages: pages::Pages::new(profile),
             resources: Resources::new(profile),
             qps: qp::table(),
+            turn: 0,
             profile: profile.clone(),
             machine,
         }
@@ -157,6 +161,18 @@ impl Mlx5 {
             // A receive has no doorbell, so one posted in the error state is found by looking.
             let failed = qp.transport.state == State::Error;
             if failed || qp.transport.deadline().is_some_and(|due| due <= now) {
+                qp.run(&mut self.machine, &mut self.resources);
+            }
+        }
+    }
+
+    /// Runs the queue pairs that a congested wire held up.
+    pub(crate) fn resume(&mut self) {
+        if self.health == Health::Good {
+            self.turn = (self.turn + 1) % self.qps.len().max(1);
+            let mut qps: Vec<_> = self.qps.values_mut().collect();
+            qps.rotate_left(self.turn);
+            for qp in qps {
                 qp.run(&mut self.machine, &mut self.resources);
             }
         }

@@ -2,9 +2,10 @@
 
 use super::Mlx5;
 use super::command::{CONTEXT, Outcome, check_output, unknown_mode};
-use super::field::{Field, check_reserved};
+use super::field::{Field, check_reserved, names_set};
 use super::layout::{access_register, header, host_endianness, paos, pmtu};
 use crate::Violation;
+use crate::usage::Subject;
 use crate::violation::{require, violation};
 
 pub(super) const MAX_MTU: u32 = 10000;
@@ -62,7 +63,12 @@ pub(super) fn access(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcom
     value.copy_from_slice(&input[CONTEXT..][..LEN]);
     check_reserved(value, &[(0, register.fields)])
         .and_then(|()| (register.access)(card, value, write))
-        .map_err(|violation| violation.within(name).into())
+        .map_err(|violation| violation.within(name))?;
+    let set = names_set(&input[CONTEXT..], register.fields);
+    card.machine
+        .usage
+        .record(Subject::register(name, write), set);
+    Ok(())
 }
 
 fn mtu(card: &mut Mlx5, value: &mut [u8], write: bool) -> Result<(), Violation> {

@@ -55,6 +55,16 @@ impl Qp {
     }
 }
 
+/// The name of a service type, `st`.
+pub(super) fn type_name(service_type: u32) -> &'static str {
+    match service_type {
+        0 => "RC",
+        1 => "UC",
+        2 => "UD",
+        _ => "other",
+    }
+}
+
 pub(super) fn table() -> Table<Qp> {
     Table::new("QP", 0x1c5)
 }

@@ -6,6 +6,7 @@ use super::buffer::PAGE_SIZE;
 use super::command_queue::{LOG_SLOT_SIZE, LOG_SLOTS};
 use super::{Health, Mlx5};
 use crate::Violation;
+use crate::usage::Subject;
 use crate::violation::{require, violation};
 
 pub(crate) const BAR_SIZE: u64 = 32 << 20;
@@ -145,6 +146,10 @@ impl Mlx5 {
         );
         for (offset, word) in (offset..).step_by(4).zip(bytes.as_chunks_mut().0) {
             let register = REGISTERS.iter().find(|known| known.offset == offset);
+            let name = register.map_or("init_seg.other", |known| known.name);
+            self.machine
+                .usage
+                .record(Subject::register(name, false), []);
             *word = register.map_or(0, |known| (known.read)(self)).to_be_bytes();
         }
         Ok(())
@@ -160,6 +165,7 @@ impl Mlx5 {
             let (name, write) = register
                 .and_then(|known| Some((known.name, known.write?)))
                 .ok_or_else(|| violation!(BadRegister, "{offset:#x} is not writable"))?;
+            self.machine.usage.record(Subject::register(name, true), []);
             write(self, u32::from_be_bytes(*word)).map_err(|error| error.within(name))?;
         }
         Ok(())

@@ -101,7 +101,7 @@ impl Requester {
             self.retry(qp, host)?;
         }
         self.retire(host)?;
-        while self.may_send(qp) {
+        while self.may_send(qp) && !host.is_congested() {
             if let Err(Denied) = self.send_next(qp, host) {
                 self.queue[self.cursor].error = Some(Status::LocalProtection);
             }

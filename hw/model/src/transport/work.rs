@@ -201,6 +201,8 @@ pub(crate) trait Host {
     fn write(&mut self, access: Access, key: u32, at: u64, bytes: &[u8]) -> Result<(), Denied>;
     /// An atomic's result as it goes into the requester's buffer.
     fn atomic_result(&self, original: u64) -> [u8; 8];
+    /// Whether the wire wants no more for now. The transport is run again when it does.
+    fn is_congested(&self) -> bool;
     fn transmit(&mut self, route: &Route, packet: &Packet<'_>);
     fn take_receive(&mut self) -> Option<Segments>;
     /// Success carries the number of bytes fetched.

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use vfio_bindings::bindings::vfio::{
     VFIO_IRQ_INFO_EVENTFD, VFIO_PCI_BAR0_REGION_INDEX as BAR0,
@@ -15,6 +15,7 @@ use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, ServerBackend, ServerRegion
 use super::config::{self, ConfigSpace};
 use super::lock;
 use super::memory::GuestRam;
+use super::shared::Shared;
 use crate::violation::violation;
 use crate::{Card, Fault, PciId};
 
@@ -51,7 +52,7 @@ pub(super) fn interrupts() -> Vec<IrqInfo> {
 }
 
 pub(super) struct Function {
-    card: Arc<Mutex<Card>>,
+    shared: Arc<Shared>,
     memory: GuestRam,
     id: PciId,
     config: ConfigSpace,
@@ -59,14 +60,9 @@ pub(super) struct Function {
 }
 
 impl Function {
-    pub(super) fn new(
-        card: Arc<Mutex<Card>>,
-        memory: GuestRam,
-        id: PciId,
-        faults: &[Fault],
-    ) -> Self {
+    pub(super) fn new(shared: Arc<Shared>, memory: GuestRam, id: PciId, faults: &[Fault]) -> Self {
         let mut function = Self {
-            card,
+            shared,
             memory,
             id,
             config: ConfigSpace::new(id),
@@ -80,24 +76,24 @@ impl Function {
     /// faults anew.
     fn restart(&mut self) {
         self.config = ConfigSpace::new(self.id);
-        let mut card = lock(&self.card);
-        card.reset();
-        card.machine().bus_master = false;
-        card.clear_faults();
-        for fault in &self.faults {
-            card.inject(fault.clone());
-        }
+        self.shared.with(|card| {
+            card.reset();
+            card.machine().bus_master = false;
+            card.clear_faults();
+            for fault in &self.faults {
+                card.inject(fault.clone());
+            }
+        });
     }
 
     fn access_bar(&self, offset: u64, access: impl FnOnce(&mut Card)) {
-        let mut card = lock(&self.card);
-        match self.config.decodes_memory() {
-            true => access(&mut card),
+        self.shared.with(|card| match self.config.decodes_memory() {
+            true => access(card),
             false => card.machine().report(violation!(
                 BadRegister,
                 "an access at {offset:#x} with memory decoding off"
             )),
-        }
+        });
     }
 }
 
@@ -123,7 +119,8 @@ impl ServerBackend for Function {
                 if (self.config.write(offset as usize, data)).ok_or_else(out_of_range)? {
                     self.restart();
                 }
-                lock(&self.card).machine().bus_master = self.config.is_bus_master();
+                let master = self.config.is_bus_master();
+                self.shared.with(|card| card.machine().bus_master = master);
             }
             _ => return Err(out_of_range()),
         }
@@ -156,8 +153,23 @@ impl ServerBackend for Function {
         Ok(())
     }
 
-    /// Vectors may be assigned, but the card raises no interrupts.
-    fn set_irqs(&mut self, _: u32, _: u32, _: u32, _: u32, _: Vec<File>) -> io::Result<()> {
+    /// A vector that comes without a file is unassigned, and a count of 0 unassigns them all.
+    fn set_irqs(
+        &mut self,
+        index: u32,
+        _: u32,
+        start: u32,
+        count: u32,
+        files: Vec<File>,
+    ) -> io::Result<()> {
+        if index == VFIO_PCI_MSIX_IRQ_INDEX {
+            let (mut vectors, named) = (
+                lock(&self.shared.vectors),
+                start..start.saturating_add(count),
+            );
+            vectors.retain(|vector, _| count != 0 && !named.contains(vector));
+            vectors.extend(named.zip(files));
+        }
         Ok(())
     }
 }

@@ -1,21 +1,23 @@
 //! Serving a card to QEMU over vfio-user.
 
+mod cable;
 mod config;
 mod function;
 mod memory;
+mod shared;
 
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::{Card, Counts, Fault, ModelError, Profile, Violation};
+use crate::{Card, Counts, Fault, ModelError, Profile, Usage, Violation};
 use function::Function;
 use memory::GuestRam;
+use shared::Shared;
 
 const TICK: Duration = Duration::from_millis(1);
 /// On a busy host the card's clock falls behind, so that its timeouts do not all fire at once.
@@ -31,13 +33,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// A card served on a Unix socket to one vfio-user client, on threads of this process.
 ///
 /// Its clock follows real time. Barriers cannot be seen over the socket and are not checked, and
-/// frames for other MAC addresses go only to the capture. Dropping it stops it.
+/// until [`plug`](Self::plug), frames for other MAC addresses go only to the capture. Dropping it
+/// stops it.
 pub struct Server {
-    card: Arc<Mutex<Card>>,
-    path: PathBuf,
+    shared: Arc<Shared>,
+    /// The sockets to remove at the end.
+    paths: Vec<PathBuf>,
     /// The listening socket, as the type that can shut it down and so wake `accept`.
     listener: UnixStream,
-    stopping: Arc<AtomicBool>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -64,42 +67,68 @@ impl Server {
             Ok(sockets) => sockets,
             Err(cause) => return Err(ModelError::Socket { path, cause }),
         };
-        let card = Arc::new(Mutex::new(card));
-        let stopping = Arc::new(AtomicBool::new(false));
-        let mut function = Function::new(card.clone(), memory, profile.pci_id(), faults);
+        let shared = Arc::new(Shared::new(card));
+        let mut function = Function::new(shared.clone(), memory, profile.pci_id(), faults);
         let (interrupts, regions) = (function::interrupts(), function::regions());
         let server = vfio_user::Server::from_owned_fd(served, true, interrupts, regions);
-        let (ticked, done, disconnected) = (card.clone(), stopping.clone(), stopping.clone());
+        let (ticked, disconnected) = (shared.clone(), shared.clone());
         let threads = vec![
-            thread::spawn(move || keep_time(&ticked, &done)),
+            thread::spawn(move || keep_time(&ticked)),
             thread::spawn(move || {
                 // A client that was killed ends the session with an error, like any other exit.
                 _ = server.run(&mut function);
-                disconnected.store(true, Ordering::Relaxed);
+                disconnected.stop();
             }),
         ];
         Ok(Self {
-            card,
-            path,
+            shared,
+            paths: vec![path],
             listener: listener.into(),
-            stopping,
             threads,
         })
     }
 
+    /// Cables the port to a peer, with one Ethernet frame to a Unix datagram, as QEMU's
+    /// `-netdev dgram` has it. The card receives on `local`, which must not exist, and sends to
+    /// `remote`, which may come later. While the peer's socket is full, the card waits.
+    pub fn plug(&mut self, local: &Path, remote: &Path) -> Result<(), ModelError> {
+        let (path, remote) = (local.to_owned(), remote.to_owned());
+        let bound = match self.shared.with(|card| card.machine().port.paced) {
+            true => Err(std::io::Error::other("the port is already plugged in")),
+            false => cable::bind(local),
+        };
+        let socket = match bound {
+            Ok(socket) => Arc::new(socket),
+            Err(cause) => return Err(ModelError::Socket { path, cause }),
+        };
+        self.paths.push(path);
+        self.shared.with(|card| card.machine().port.paced = true);
+        let (inward, outward) = ((self.shared.clone(), socket.clone()), self.shared.clone());
+        self.threads.extend([
+            thread::spawn(move || cable::receive(&inward.0, &inward.1)),
+            thread::spawn(move || cable::send(&outward, &socket, &remote)),
+        ]);
+        Ok(())
+    }
+
+    /// The commands, fields, descriptors and registers that the guest has used so far.
+    pub fn usage(&self) -> Usage {
+        self.shared.with(|card| card.usage())
+    }
+
     /// The guest's mistakes so far.
     pub fn violations(&self) -> Vec<Violation> {
-        lock(&self.card).violations().to_vec()
+        self.shared.with(|card| card.violations().to_vec())
     }
 
     /// Objects held and work done so far.
     pub fn counts(&self) -> Counts {
-        lock(&self.card).counts()
+        self.shared.with(|card| card.counts())
     }
 
     /// Injects a fault now.
     pub fn inject(&self, fault: Fault) {
-        lock(&self.card).inject(fault);
+        self.shared.with(|card| card.inject(fault));
     }
 
     /// Joins the threads, removes the socket, closes the capture and returns the violations.
@@ -109,7 +138,7 @@ impl Server {
         if let Err(panic) = self.halt() {
             std::panic::resume_unwind(panic);
         }
-        lock(&self.card).finish_capture()?;
+        self.shared.with(Card::finish_capture)?;
         Ok(self.violations())
     }
 
@@ -117,10 +146,12 @@ impl Server {
         if self.threads.is_empty() {
             return Ok(());
         }
-        self.stopping.store(true, Ordering::Relaxed);
+        self.shared.stop();
         // Neither failure would leave anything to do.
         _ = self.listener.shutdown(Shutdown::Both);
-        _ = std::fs::remove_file(&self.path);
+        for path in &self.paths {
+            _ = std::fs::remove_file(path);
+        }
         let deadline = Instant::now() + GRACE;
         while !self.threads.iter().all(JoinHandle::is_finished) && Instant::now() < deadline {
             thread::sleep(TICK);
@@ -136,14 +167,12 @@ impl Drop for Server {
     }
 }
 
-fn keep_time(card: &Mutex<Card>, stopping: &AtomicBool) {
+fn keep_time(shared: &Shared) {
     let mut last = Instant::now();
-    while !stopping.load(Ordering::Relaxed) {
+    while shared.is_running() {
         thread::sleep(TICK);
         let now = Instant::now();
-        let mut card = lock(card);
-        card.advance((now - last).min(LONGEST_TICK));
-        card.take_outgoing();
+        shared.with(|card| card.advance((now - last).min(LONGEST_TICK)));
         last = now;
     }
 }

@@ -7,6 +7,8 @@ use super::tap::Tap;
 use super::{Packet, Route};
 
 const FCS_LEN: usize = 4;
+/// Frames that may wait for a paced wire before senders are held up.
+const BACKLOG: usize = 32;
 
 pub(crate) struct Port {
     pub(crate) mac: [u8; 6],
@@ -18,6 +20,8 @@ pub(crate) struct Port {
     pub(crate) mtu: u16,
     pub(crate) incoming: VecDeque<Vec<u8>>,
     pub(crate) outgoing: Vec<Vec<u8>>,
+    /// Whether `outgoing` drains at the speed of a real peer.
+    pub(crate) paced: bool,
     pub(crate) tap: Tap,
     loss: Option<(f64, fastrand::Rng)>,
     to_drop: u32,
@@ -32,6 +36,7 @@ impl Default for Port {
             mtu: Self::DEFAULT_MTU,
             incoming: VecDeque::new(),
             outgoing: Vec::new(),
+            paced: false,
             tap: Tap::default(),
             loss: None,
             to_drop: 0,
@@ -51,6 +56,10 @@ impl Port {
 
     pub(crate) fn is_up(&self) -> bool {
         self.cable && self.enabled
+    }
+
+    pub(crate) fn is_congested(&self) -> bool {
+        self.paced && self.outgoing.len() >= BACKLOG
     }
 
     pub(crate) fn lose(&mut self, percent: f64, seed: u64) {
