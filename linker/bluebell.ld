@@ -13,7 +13,9 @@ PHDRS
 /* Each part starts on a page of its own, so that it can be mapped with its own rights. */
 SECTIONS
 {
-  . = 0;
+  /* defmt's table is never loaded, but takes addresses from 0 and has a relocation of its own,
+     which must not land on code. */
+  . = 64K;
   .text : { __text_start = .; *(.text .text.*) } :text
 
   .rodata : ALIGN(4K) { __rodata_start = .; *(.rodata .rodata.*) } :rodata

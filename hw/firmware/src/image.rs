@@ -2,6 +2,8 @@
 
 use core::ops::Range;
 
+use bluebell_handoff::LOAD_ALIGNMENT;
+
 unsafe extern "C" {
     static __text_start: u8;
     static __rodata_start: u8;
@@ -11,7 +13,11 @@ unsafe extern "C" {
     static __stack_end: u8;
 }
 
-/// The code, which starts at the load address.
+/// What the loader added to each address of the ELF file.
+pub(crate) fn load_address() -> usize {
+    text().start & !(LOAD_ALIGNMENT - 1)
+}
+
 pub(crate) fn text() -> Range<usize> {
     &raw const __text_start as usize..&raw const __rodata_start as usize
 }

@@ -41,6 +41,6 @@ fn run() -> ! {
     unsafe extern "Rust" {
         safe fn bluebell_main() -> !;
     }
-    defmt::info!("firmware loaded at {=usize:#x}", image::text().start);
+    defmt::info!("firmware loaded at {=usize:#x}", image::load_address());
     bluebell_main()
 }

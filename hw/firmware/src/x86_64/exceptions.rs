@@ -136,7 +136,7 @@ extern "sysv64" fn report(frame: &Frame, fault_address: u64) -> ! {
         vector, error_code, ..
     } = *frame;
     // As the ELF file has it, for addr2line.
-    let place = frame.rip.wrapping_sub(crate::image::text().start as u64);
+    let place = frame.rip.wrapping_sub(crate::image::load_address() as u64);
     let what = format_args!(
         "CPU exception {vector} ({}) at firmware address {place:#x}, error code {error_code:#x}",
         name(vector)
