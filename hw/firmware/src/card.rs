@@ -31,10 +31,10 @@ impl Card {
         let registers = address.registers()?;
         address.open_bridges();
         defmt::info!(
-            "card {=u16:04x} at {}, registers at {=usize:#x}",
+            "card {=u16:04x} at {}, registers at {=u64:#x}",
             address.device_id(),
             address,
-            registers.start
+            registers.start as u64
         );
         Ok(Self { address, registers })
     }

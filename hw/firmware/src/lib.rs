@@ -41,6 +41,6 @@ fn run() -> ! {
     unsafe extern "Rust" {
         safe fn bluebell_main() -> !;
     }
-    defmt::info!("firmware loaded at {=usize:#x}", image::load_address());
+    defmt::info!("firmware loaded at {=u64:#x}", image::load_address() as u64);
     bluebell_main()
 }

@@ -6,3 +6,15 @@
 
 pub mod report;
 pub mod settings;
+
+mod checks;
+mod failure;
+mod flavour;
+mod layout;
+mod message;
+mod run;
+mod store;
+mod traffic;
+
+pub use failure::Failure;
+pub use run::{Observer, Summary, run};

@@ -2,10 +2,13 @@
 
 use core::fmt;
 
+use bluebell::MIB;
 use bluebell::sizing::{Ops, Request, Transport};
 
-/// The static memory in the firmware's image.
-pub const STATIC_MEMORY: usize = 256 << 20;
+/// The static memory that the firmware's image has for the card and the requested pair.
+pub const STATIC_MEMORY: usize = 256 * MIB;
+/// The static memory that the self-test needs on top, with the deepest pair.
+pub const TEST_MEMORY: usize = 16 * MIB;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"bluebell");
 /// Changes whenever a word of the block changes its meaning.
@@ -61,7 +64,7 @@ pub struct Settings {
     pub min_depth: u32,
     /// The bytes of static memory that the card and the pair may take.
     pub memory: Option<u64>,
-    /// How to go wrong, once the pair is sized.
+    /// How to go wrong.
     pub sabotage: Option<Sabotage>,
 }
 

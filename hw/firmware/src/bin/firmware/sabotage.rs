@@ -1,0 +1,31 @@
+//! Going wrong for real, on request.
+
+use core::arch::asm;
+
+use bluebell::platform::{Bar, Caching, Platform, Registers};
+use bluebell_firmware::{Card, fail};
+use bluebell_selftest::settings::Sabotage;
+
+/// The read-only register that holds the card's firmware version.
+const FW_REV: usize = 0;
+
+pub(crate) fn before_opening(sabotage: Option<Sabotage>, card: &Card) {
+    if sabotage == Some(Sabotage::Violation) {
+        let page = card.registers(Bar(0), 0..4096, Caching::Uncached);
+        let page = page.unwrap_or_else(|error| fail(error));
+        // SAFETY: the register is in the window, and starts nothing.
+        unsafe { page.write32(FW_REV, 0) };
+    }
+}
+
+pub(crate) fn once_sized(sabotage: Option<Sabotage>) {
+    match sabotage {
+        Some(Sabotage::Panic) => panic!("the configuration asked for this"),
+        // SAFETY: address 0 is not mapped, so this changes nothing and the handler never returns.
+        Some(Sabotage::Exception) => unsafe { asm!("mov al, [0]", "ud2", options(noreturn)) },
+        Some(Sabotage::Hang) => loop {
+            core::hint::spin_loop();
+        },
+        Some(Sabotage::Violation) | None => {}
+    }
+}
