@@ -14,6 +14,15 @@ pub(crate) fn parse(json: impl Display) -> Value {
     serde_json::from_str(&json.to_string()).expect("a report is JSON")
 }
 
+/// Adds the fields of the object `more` to `answer`.
+pub(crate) fn extend(answer: &mut Value, more: Value) {
+    if let Value::Object(fields) = more {
+        for (name, value) in fields {
+            answer[name] = value;
+        }
+    }
+}
+
 /// The names of the assumed figures that sizing `settings` on `profile` reads.
 pub(crate) fn assumed(profile: &Profile, settings: &Settings) -> Vec<&'static str> {
     use Figure::*;

@@ -3,10 +3,13 @@
 mod answer;
 mod cargo;
 mod flags;
+mod image;
 mod lint;
 mod process;
+mod qemu;
 mod setup;
 mod size;
+mod test;
 
 use std::io;
 use std::process::ExitCode;
@@ -21,6 +24,10 @@ use crate::flags::BadFlags;
 enum Task {
     /// Say what a request gets on a card, and why, with no device
     Size(size::Flags),
+    /// Boot the firmware on a modelled card, and run its self-test
+    Qemu(qemu::Flags),
+    /// Run every test, on the host and in QEMU
+    Test(test::Flags),
     /// Check format, clippy and rustdoc, on every crate and for every target
     Lint,
 }
@@ -35,6 +42,8 @@ enum Verdict {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Size(flags) => size::run(&flags),
+        Task::Qemu(flags) => qemu::run(&flags),
+        Task::Test(flags) => test::run(&flags),
         Task::Lint => lint::run().map(|()| Verdict::Passed),
     };
     match result {

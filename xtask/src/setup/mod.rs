@@ -1,4 +1,5 @@
 //! Fetches what a command needs and the machine lacks, on first use.
 
 mod cache;
+pub(crate) mod emulator;
 pub(crate) mod targets;

@@ -1,0 +1,111 @@
+//! A running QEMU.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::AsRawFd;
+use std::process::{self, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use crate::process::{Run, Running};
+use crate::setup::emulator::Emulator;
+
+const RAM: &str = "512M";
+
+/// QEMU says this of every vfio-user device.
+const HARMLESS: &str = "Could not enable error recovery";
+
+/// Its files have no names, so there is nothing to clean up, however we end.
+pub(super) struct Machine {
+    qemu: Running,
+    /// What the machine writes to its serial port. It disconnects when QEMU ends.
+    pub(super) serial: Receiver<Vec<u8>>,
+    messages: File,
+    _disk: File,
+}
+
+/// A path by which another process can open one of our files, even a deleted one.
+pub(super) fn path_of(file: &impl AsRawFd) -> String {
+    format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd())
+}
+
+impl Machine {
+    pub(super) fn boot(emulator: Emulator, disk_image: &[u8], card_socket: &str) -> Result<Self> {
+        let Emulator { mut command, uefi } = emulator;
+        let (mut disk, messages) = (tempfile::tempfile()?, tempfile::tempfile()?);
+        disk.write_all(disk_image)?;
+        let uefi = uefi.to_str().context("the path of OVMF is not UTF-8")?;
+
+        // JSON keeps a comma in a path from starting another option.
+        let file = |node, path: &str, read_only| json!({"driver": "file", "node-name": node, "filename": path, "read-only": read_only});
+        let card = json!({
+            "driver": "vfio-user-pci",
+            "bus": "bridge",
+            "socket": {"type": "unix", "path": card_socket},
+        });
+        let options = [
+            (
+                "-machine",
+                "q35,accel=tcg,memory-backend=ram,pflash0=uefi".into(),
+            ),
+            ("-cpu", "max".into()),
+            ("-m", RAM.into()),
+            // The model reaches the machine's memory by mapping it.
+            (
+                "-object",
+                format!("memory-backend-memfd,id=ram,size={RAM},share=on"),
+            ),
+            ("-blockdev", file("uefi", uefi, true).to_string()),
+            (
+                "-blockdev",
+                file("disk", &path_of(&disk), false).to_string(),
+            ),
+            ("-device", "virtio-blk-pci,drive=disk,bootindex=0".into()),
+            // A real card is always behind a bridge.
+            ("-device", "pcie-root-port,id=bridge,chassis=1".into()),
+            ("-device", card.to_string()),
+            ("-display", "none".into()),
+            ("-serial", "stdio".into()),
+        ];
+        command.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
+        for (option, value) in options {
+            command.args([option, &value]);
+        }
+        let mut qemu = (command.stdout(Stdio::piped()).stderr(messages.try_clone()?)).start()?;
+
+        let mut port = qemu.0.stdout.take().expect("stdout is piped");
+        let (sender, serial) = mpsc::channel();
+        thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            while let Ok(len @ 1..) = port.read(&mut buffer)
+                && sender.send(buffer[..len].to_vec()).is_ok()
+            {}
+        });
+        Ok(Self {
+            qemu,
+            serial,
+            messages,
+            _disk: disk,
+        })
+    }
+
+    /// Waits for a QEMU that has closed its serial port, and says why it ended.
+    pub(super) fn last_words(&mut self) -> Result<String> {
+        let status = self.qemu.0.wait()?;
+        if status.success() {
+            return Ok("the machine reset itself, as it does on a triple fault".into());
+        }
+        self.messages.rewind()?;
+        let messages = io::read_to_string(&self.messages)?;
+        let messages: Vec<_> = messages
+            .lines()
+            .filter(|line| !line.contains(HARMLESS))
+            .collect();
+        Ok(format!("QEMU ended ({status})\n{}", messages.join("\n"))
+            .trim_end()
+            .into())
+    }
+}

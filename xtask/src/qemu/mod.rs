@@ -1,0 +1,168 @@
+//! `cargo xtask qemu`: boots the firmware on a modelled card, and judges its self-test.
+
+mod card;
+mod machine;
+mod serial;
+mod watch;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use bluebell_model::{Family, Profile};
+use bluebell_selftest::settings::{STATIC_MEMORY, Sabotage, Settings};
+use bytesize::ByteSize;
+use clap::Args;
+use serde_json::{Value, json};
+
+use self::card::Card;
+use self::machine::Machine;
+use crate::Verdict;
+use crate::answer::{self, count, row};
+use crate::flags::{BadFlags, CardFlags, RequestFlags};
+use crate::image::Image;
+use crate::setup::emulator::Emulator;
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// Print one JSON object on stdout, and the log on stderr
+    #[arg(long)]
+    json: bool,
+    /// Record the wire
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+    #[arg(long = "fault", value_name = "FAULT", value_parser = fault, help = fault_help())]
+    faults: Vec<Fault>,
+    #[command(flatten)]
+    card: CardFlags,
+    #[command(flatten)]
+    request: RequestFlags,
+}
+
+#[derive(Clone)]
+enum Fault {
+    Firmware(Sabotage),
+    Card(bluebell_model::Fault),
+}
+
+fn fault(text: &str) -> Result<Fault, String> {
+    let mut named = Sabotage::NAMED.into_iter();
+    match named.find(|(name, _)| name.eq_ignore_ascii_case(text.trim())) {
+        Some((_, sabotage)) => Ok(Fault::Firmware(sabotage)),
+        None => text.parse().map(Fault::Card).map_err(|error| {
+            format!(
+                "{error}\nThe firmware's own faults are {}",
+                firmware_faults()
+            )
+        }),
+    }
+}
+
+fn firmware_faults() -> String {
+    Sabotage::NAMED.map(|(name, _)| name).join(", ")
+}
+
+fn fault_help() -> String {
+    let (firmware, card) = (firmware_faults(), bluebell_model::Fault::FORMS.join(", "));
+    format!("Make something go wrong (repeatable). The firmware: {firmware}. The card: {card}")
+}
+
+impl Flags {
+    fn profile(&self) -> Result<Profile, BadFlags> {
+        let profile = self.card.profile()?;
+        match profile.family() {
+            Family::Mlx5 => Ok(profile),
+            family => Err(BadFlags(format!(
+                "{} is an {family} card, and those are for sizing only for now: \
+                 try `cargo xtask size`",
+                profile.name()
+            ))),
+        }
+    }
+
+    fn settings(&self) -> Result<Settings, BadFlags> {
+        let mut settings = self.request.settings(Settings::DEFAULT)?;
+        if let Some(memory) = settings
+            .memory
+            .filter(|&bytes| bytes > STATIC_MEMORY as u64)
+        {
+            let most = ByteSize(STATIC_MEMORY as u64);
+            return Err(BadFlags(format!(
+                "--memory is {memory} bytes, but the image has {STATIC_MEMORY} ({most}) of static memory"
+            )));
+        }
+        for fault in &self.faults {
+            if let Fault::Firmware(sabotage) = *fault
+                && settings
+                    .sabotage
+                    .replace(sabotage)
+                    .is_some_and(|other| other != sabotage)
+            {
+                return Err(BadFlags(
+                    "--fault: the firmware can fail in only one way a run".into(),
+                ));
+            }
+        }
+        Ok(settings)
+    }
+
+    fn card_faults(&self) -> Vec<bluebell_model::Fault> {
+        let of_card = |fault: &Fault| match fault {
+            Fault::Card(fault) => Some(fault.clone()),
+            Fault::Firmware(_) => None,
+        };
+        self.faults.iter().filter_map(of_card).collect()
+    }
+}
+
+pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
+    let (profile, settings) = (flags.profile()?, flags.settings()?);
+    let mut report = json!({"ok": false, "tried": []});
+    let outcome = boot(flags, &profile, &settings, &mut report);
+
+    report["ok"] = outcome.is_ok().into();
+    report["assumed"] = answer::assumed(&profile, &settings).into();
+    if let Err(error) = &outcome
+        && report.get("error").is_none()
+    {
+        report["error"] = format!("{error:#}").into();
+    }
+    match flags.json {
+        true => writeln!(io::stdout(), "{report}")?,
+        false => summarise(&mut io::stdout(), &report)?,
+    }
+    outcome.map(|()| Verdict::Passed)
+}
+
+fn boot(flags: &Flags, profile: &Profile, settings: &Settings, report: &mut Value) -> Result<()> {
+    let emulator = Emulator::provide()?;
+    let mut image = Image::build()?;
+    image.configure(settings.encode().as_flattened())?;
+    let card = Card::serve(profile, &flags.card_faults(), flags.pcap.as_deref())?;
+    let mut machine = Machine::boot(emulator, &image.disk()?, &card.socket())?;
+    let log: &mut dyn Write = match flags.json {
+        true => &mut io::stderr(),
+        false => &mut io::stdout(),
+    };
+    let outcome = watch::until_the_end(&mut machine, &card, &image.elf, log, report);
+    drop(machine);
+    // A violation is the likely cause of whatever else went wrong.
+    card.stop().and(outcome)
+}
+
+fn summarise(out: &mut dyn Write, report: &Value) -> io::Result<()> {
+    let tried = report["tried"].as_array().into_iter().flatten();
+    let tried: Vec<_> = tried.map(Value::to_string).collect();
+    if !tried.is_empty() {
+        writeln!(out)?;
+        row(out, "Depths tried", tried.join(", "))?;
+    }
+    if report.get("send").is_some() {
+        answer::write_grant(out, report)?;
+    }
+    if report["ok"] == true {
+        let verified = count(&report["verified"], "operation");
+        row(out, "Self-test", format!("passed: {verified} verified"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! Follows a machine's log until it ends, one way or another.
+
+use std::io::Write;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use bluebell_handoff::{FIRMWARE_FAILED, FIRMWARE_PASSED, LOADER_FAILED};
+use bluebell_selftest::report::PREFIX;
+use defmt_decoder::Table;
+use serde_json::Value;
+
+use super::card::Card;
+use super::machine::Machine;
+use super::serial::{Decoder, Line};
+use crate::answer;
+
+/// Silence is counted in these, so that a suspended xtask does not take its own pause for a hang.
+const TICK: Duration = Duration::from_millis(100);
+/// UEFI takes a few seconds, and says little.
+const SILENCE_AT_BOOT: Duration = Duration::from_secs(60);
+/// A firmware that is getting anywhere logs at least once a second.
+const SILENCE_OF_A_HANG: Duration = Duration::from_secs(10);
+
+/// Copies the firmware's log to `log` and its report into `report`. Succeeds if it passes.
+pub(super) fn until_the_end(
+    machine: &mut Machine,
+    card: &Card,
+    elf: &[u8],
+    log: &mut dyn Write,
+    report: &mut Value,
+) -> Result<()> {
+    let table = Table::parse(elf)?.context("the firmware has no defmt table")?;
+    let mut decoder = Decoder::new(&table);
+    let (mut last_words, mut patience) = (String::new(), SILENCE_AT_BOOT);
+    let mut silence = Duration::ZERO;
+    while silence < patience {
+        ensure!(!card.has_seen_a_violation(), "the model saw a violation");
+        let bytes = match machine.serial.recv_timeout(TICK) {
+            Ok(bytes) => bytes,
+            Err(RecvTimeoutError::Disconnected) => bail!(machine.last_words()?),
+            Err(RecvTimeoutError::Timeout) => {
+                silence += TICK;
+                continue;
+            }
+        };
+        for line in decoder.feed(&bytes) {
+            silence = Duration::ZERO;
+            match line {
+                Line::Garbled => writeln!(log, "(a log frame was cut short)")?,
+                Line::Console(text) => match text.find(LOADER_FAILED) {
+                    Some(start) => bail!("{}", &text[start..]),
+                    None => last_words = text,
+                },
+                Line::Log { shown, message } => {
+                    patience = SILENCE_OF_A_HANG;
+                    if let Some(json) = message.strip_prefix(PREFIX) {
+                        let fields = serde_json::from_str(json).context("the report is garbled")?;
+                        answer::extend(report, fields);
+                    } else if message.starts_with(FIRMWARE_FAILED) {
+                        bail!(message);
+                    } else if message == FIRMWARE_PASSED {
+                        return Ok(());
+                    } else {
+                        writeln!(log, "{shown}")?;
+                        last_words = message;
+                    }
+                }
+            }
+        }
+    }
+    let seconds = patience.as_secs();
+    bail!("hang: the machine made no progress for {seconds} s after {last_words:?}")
+}

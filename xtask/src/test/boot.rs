@@ -1,0 +1,74 @@
+//! Runs this program's own commands, as a user would.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::process::command;
+
+pub(super) struct Xtask(pub(super) PathBuf);
+
+impl Xtask {
+    /// `args` holds words separated by spaces.
+    pub(super) fn command(&self, args: &str) -> Command {
+        let mut xtask = command(&self.0);
+        xtask.args(args.split_whitespace());
+        xtask
+    }
+
+    /// What `size` answers.
+    pub(super) fn size(&self, flags: &str) -> Result<Value> {
+        let output = self.command(&format!("size --json {flags}")).output()?;
+        Ok(serde_json::from_slice(&output.stdout)?)
+    }
+
+    /// Boots a firmware that must pass, and returns its report.
+    pub(super) fn passes(&self, flags: &str) -> Result<Value> {
+        report(&mut self.command(&format!("qemu {flags}")), 0)
+    }
+
+    /// Boots a firmware that must pass, and get just what `size` predicts.
+    pub(super) fn passes_as_sized(&self, flags: &str) -> Result<Value> {
+        let (report, mut predicted) = (self.passes(flags)?, self.size(flags)?);
+        predicted["verified"] = report["verified"].clone();
+        ensure!(
+            report == predicted,
+            "qemu reported {report}\nbut size predicts {predicted}"
+        );
+        Ok(report)
+    }
+
+    /// Boots a firmware that must fail with all of `words` in its error, and returns its report.
+    pub(super) fn fails(&self, flags: &str, words: &[&str]) -> Result<Value> {
+        let report = report(&mut self.command(&format!("qemu {flags}")), 1)?;
+        let error = report["error"].as_str().unwrap_or_default();
+        for word in words {
+            ensure!(error.contains(word), "the error lacks {word:?}: {error}");
+        }
+        Ok(report)
+    }
+}
+
+/// Runs `qemu`, which must end with `status`, and returns its report.
+pub(super) fn report(qemu: &mut Command, status: i32) -> Result<Value> {
+    let output = qemu.arg("--json").output()?;
+    let log = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.code() == Some(status),
+        "{}, not {status}:\n{log}",
+        output.status
+    );
+    // One warning is of memory that only closing the card freed, which on the model is a leak.
+    ensure!(
+        status != 0 || !log.contains(" warn "),
+        "the firmware warned:\n{log}"
+    );
+    let report: Value = serde_json::from_slice(&output.stdout).context("stdout is not JSON")?;
+    ensure!(
+        report["ok"] == (status == 0),
+        "exit status {status} with {report}"
+    );
+    Ok(report)
+}
