@@ -31,11 +31,16 @@ pub trait Pooled: Handle {}
 pub struct Pool<T: Pooled> {
     /// The items, and then the stack of their addresses.
     pages: ManuallyDrop<Pages>,
-    item_bytes: usize,
+    first_item: NonNull<u8>,
+    bottom: NonNull<NonNull<u8>>,
+    /// The stack's first unused place.
+    top: NonNull<NonNull<u8>>,
     capacity: usize,
-    available: usize,
     items: PhantomData<T>,
 }
+
+// SAFETY: the pointers are into `pages`, which the pool owns.
+unsafe impl<T: Pooled + Send> Send for Pool<T> {}
 
 impl<T: Pooled> Pool<T> {
     /// # Safety
@@ -52,17 +57,22 @@ impl<T: Pooled> Pool<T> {
             memory,
             count.saturating_mul(stride + size_of::<NonNull<u8>>()),
         )?;
+        let first_item = pages.start();
+        // SAFETY: the pages have room for the items.
+        let bottom = unsafe { first_item.add(count * stride).cast() };
+        let pages = ManuallyDrop::new(pages);
         let mut pool = Self {
-            pages: ManuallyDrop::new(pages),
-            item_bytes: count * stride,
+            pages,
+            first_item,
+            bottom,
+            top: bottom,
             capacity: count,
-            available: 0,
             items: PhantomData,
         };
         for index in (0..count).rev() {
             // SAFETY: the items are at the start of the pages, and each is pushed once.
             unsafe {
-                let item = pool.pages.start().add(index * stride);
+                let item = first_item.add(index * stride);
                 prepare(item);
                 pool.push(item);
             }
@@ -73,20 +83,20 @@ impl<T: Pooled> Pool<T> {
     /// Takes an item out, if any is left.
     #[inline]
     pub fn get(&mut self) -> Option<T> {
-        self.available = self.available.checked_sub(1)?;
-        // SAFETY: the stack held this item's only handle, and no longer does.
-        Some(unsafe { T::at(self.top().read()) })
+        if self.top == self.bottom {
+            return None;
+        }
+        // SAFETY: the stack is not empty. It held this item's only handle, and no longer does.
+        unsafe {
+            self.top = self.top.sub(1);
+            Some(T::at(self.top.read()))
+        }
     }
 
     /// Puts an item back, or refuses one that came from another pool.
     #[inline]
     pub fn put(&mut self, item: T) -> Result<(), T> {
-        let offset = item
-            .address()
-            .addr()
-            .get()
-            .wrapping_sub(self.pages.start().addr().get());
-        if offset >= self.item_bytes {
+        if !(self.first_item..self.bottom.cast()).contains(&item.address()) {
             return Err(item);
         }
         // SAFETY: it is one of ours, and we have consumed its handle.
@@ -96,7 +106,7 @@ impl<T: Pooled> Pool<T> {
 
     /// The items that are in the pool now.
     pub fn available(&self) -> usize {
-        self.available
+        (self.top.addr().get() - self.bottom.addr().get()) / size_of::<NonNull<u8>>()
     }
 
     /// The items that the pool was made with.
@@ -104,31 +114,21 @@ impl<T: Pooled> Pool<T> {
         self.capacity
     }
 
-    /// The stack's first unused place.
-    fn top(&self) -> NonNull<NonNull<u8>> {
-        // SAFETY: the stack follows the items, and `available` is at most its length.
-        unsafe {
-            self.pages
-                .start()
-                .add(self.item_bytes)
-                .cast()
-                .add(self.available)
-        }
-    }
-
     /// # Safety
     ///
     /// `item` belongs to this pool and has no handle, so the stack has room for it.
     unsafe fn push(&mut self, item: NonNull<u8>) {
         // SAFETY: the caller's promise.
-        unsafe { self.top().write(item) };
-        self.available += 1;
+        unsafe {
+            self.top.write(item);
+            self.top = self.top.add(1);
+        }
     }
 }
 
 impl<T: Pooled> Drop for Pool<T> {
     fn drop(&mut self) {
-        if self.available == self.capacity {
+        if self.available() == self.capacity {
             // SAFETY: no handle into the pages is left, and they are not used again.
             unsafe { ManuallyDrop::drop(&mut self.pages) };
         }
@@ -137,6 +137,6 @@ impl<T: Pooled> Drop for Pool<T> {
 
 impl<T: Pooled> fmt::Debug for Pool<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Pool({} of {})", self.available, self.capacity)
+        write!(f, "Pool({} of {})", self.available(), self.capacity)
     }
 }

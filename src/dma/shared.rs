@@ -80,8 +80,24 @@ impl<T> Shared<T> {
         self.0 == other.0
     }
 
+    pub(crate) fn as_raw(&self) -> NonNull<T> {
+        self.0.cast()
+    }
+
     pub(crate) fn into_raw(self) -> NonNull<T> {
-        ManuallyDrop::new(self).0.cast()
+        ManuallyDrop::new(self).as_raw()
+    }
+
+    /// Counts one more reference, as if `value` had come from [`Self::into_raw`].
+    ///
+    /// # Safety
+    ///
+    /// `value` came from [`Self::as_raw`], of a reference that still exists.
+    pub(crate) unsafe fn retain(value: NonNull<T>) {
+        // SAFETY: the caller's promise.
+        unsafe { value.cast::<Counted<T>>().as_ref() }
+            .references
+            .fetch_add(1, Ordering::Relaxed);
     }
 
     /// # Safety

@@ -1,6 +1,6 @@
 //! The completion queue entry.
 
-use crate::verbs::backend::{CqEntry, Decoded, Glance};
+use crate::verbs::backend::{CqEntry, Decoded};
 use crate::verbs::completion::Outcome;
 use crate::{Kind, PairNumber, Status};
 
@@ -49,15 +49,13 @@ impl CqEntry for Entry {
     const BLANK: u8 = INVALID << 4 | OWNER;
 
     #[inline(always)]
-    fn glance(owner: u8, lap: u8) -> Glance {
-        let owner = owner ^ lap;
-        if owner == REQ << 4 {
-            Glance::Sent
-        } else if owner & !SOLICITED == RESP_SEND << 4 {
-            Glance::Received
-        } else {
-            Glance::Other
-        }
+    fn is_sent(owner: u8, lap: u8) -> bool {
+        owner ^ lap == REQ << 4
+    }
+
+    #[inline(always)]
+    fn is_received(owner: u8, lap: u8) -> bool {
+        (owner ^ lap) & !SOLICITED == RESP_SEND << 4
     }
 
     fn is_written(owner: u8, lap: u8) -> bool {

@@ -5,6 +5,7 @@ use core::ptr::NonNull;
 use crate::platform::{Barrier, Registers};
 use crate::sizing::RecvGeometry;
 use crate::verbs::backend::{self, LocalKey, Segment};
+use crate::verbs::counter::{Counter, Position};
 
 const INVALID_KEY: LocalKey = LocalKey(0x100);
 
@@ -38,9 +39,9 @@ pub(crate) struct RecvRing {
     first: NonNull<Unit>,
     record: NonNull<u32>,
     key: StaticKey,
-    mask: u32,
+
     /// The segments in one entry.
-    units: u32,
+    units: usize,
 }
 
 // SAFETY: it points into its pair's rings, and moves with the pair.
@@ -53,12 +54,11 @@ impl RecvRing {
         shape: &RecvGeometry,
         key: LocalKey,
     ) -> Self {
-        let (mask, units) = (shape.ring_entries.saturating_sub(1), shape.granted_sge);
+        let units = shape.granted_sge as usize;
         Self {
             first: ring.cast(),
             record,
             key: StaticKey::new(key),
-            mask,
             units,
         }
     }
@@ -66,16 +66,16 @@ impl RecvRing {
 
 impl backend::RecvRing for RecvRing {
     #[inline(always)]
-    unsafe fn write(&self, at: u32, segments: &[Segment]) {
-        // SAFETY: the mask keeps the entry inside the ring, and the caller the segments inside it.
+    unsafe fn write(&self, at: Position, segments: &[Segment]) {
+        // SAFETY: the caller keeps the entry inside the ring, and the segments inside it.
         unsafe {
             let entry = self
                 .first
-                .add((at & self.mask) as usize * self.units as usize);
+                .byte_add(at.offset * (size_of::<Unit>() / Counter::STEP) * self.units);
             for (index, segment) in segments.iter().enumerate() {
                 entry.add(index).write(self.key.data_segment(segment));
             }
-            if segments.len() < self.units as usize {
+            if segments.len() < self.units {
                 entry
                     .add(segments.len())
                     .write([words(0, INVALID_KEY.0), 0]);
@@ -85,9 +85,12 @@ impl backend::RecvRing for RecvRing {
 
     /// The card reads the record when a message arrives, so there is no doorbell to ring.
     #[inline(always)]
-    unsafe fn announce(&self, doorbells: &impl Registers, head: u32) {
+    unsafe fn announce(&self, doorbells: &impl Registers, head: Counter) {
         doorbells.barrier(Barrier::Write);
         // SAFETY: the record is the pair's own.
-        unsafe { self.record.write_volatile((head & 0xffff).to_be()) };
+        unsafe {
+            self.record
+                .write_volatile(u32::from(head.low_bits()).to_be())
+        };
     }
 }

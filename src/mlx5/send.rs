@@ -6,6 +6,7 @@ use super::recv::{StaticKey, Unit, words};
 use crate::platform::{Barrier, Registers};
 use crate::sizing::SendGeometry;
 use crate::verbs::backend::{self, LocalKey, Payload};
+use crate::verbs::counter::{Counter, Position};
 use crate::verbs::work::{Control, Operation};
 use crate::{Destination, PairNumber, Remote, Route};
 
@@ -108,7 +109,7 @@ pub(crate) struct SendRing {
     pair: u64,
     /// The flags that every request has, in their place after it.
     flags: u64,
-    mask: u32,
+    bytes: usize,
 }
 
 // SAFETY: it points into its pair's rings, and moves with the pair.
@@ -129,7 +130,7 @@ impl SendRing {
             key: StaticKey::new(key),
             pair: u64::from(pair.get()) << 8,
             flags: words(if signal_all { CQ_UPDATE } else { 0 }, 0),
-            mask: shape.ring_entries - 1,
+            bytes: shape.ring_bytes as usize,
         }
     }
 
@@ -161,19 +162,18 @@ impl SendRing {
     #[inline(always)]
     pub(super) unsafe fn encode(
         &self,
-        at: u32,
+        at: Position,
         control: &Control<'_>,
         (opcode, middle): (u32, Middle),
         payload: Payload<'_>,
     ) -> NonNull<u8> {
-        let start = (at & self.mask) as usize * BLOCK;
-        let ring_bytes = (self.mask as usize + 1) * BLOCK;
+        let start = at.offset * (BLOCK / Counter::STEP);
         // The first block cannot wrap, which the compiler sees for most descriptors.
         let wrapped = |offset| {
             if offset < BLOCK {
                 start + offset
             } else {
-                (start + offset) & (ring_bytes - 1)
+                (start + offset) & (self.bytes - 1)
             }
         };
         // SAFETY: the offset is inside the ring, and inside entries that the caller says are free.
@@ -187,8 +187,9 @@ impl SendRing {
             | flag(control.solicited, SOLICITED);
         // A descriptor of 1024 bytes has the size 0x40, one bit more than the field is said to have.
         // rdma-core writes the same.
-        let head =
-            u64::from(at as u16) << 40 | u64::from(opcode) << 32 | size(&middle, payload) as u64;
+        let head = u64::from(at.counter.low_bits()) << 40
+            | u64::from(opcode) << 32
+            | size(&middle, payload) as u64;
         put(
             0,
             [
@@ -216,7 +217,7 @@ impl SendRing {
                 let room = if fits_block {
                     bytes.len()
                 } else {
-                    ring_bytes - header - INLINE_HEADER
+                    self.bytes - header - INLINE_HEADER
                 };
                 let (before, after) = bytes.split_at(bytes.len().min(room));
                 // SAFETY: as for `put`. What does not fit before the ring's end goes to its start.
@@ -231,7 +232,7 @@ impl SendRing {
                 }
             }
         }
-        // SAFETY: the mask keeps it inside the ring.
+        // SAFETY: the position is inside the ring.
         unsafe { self.first.add(start) }
     }
 }
@@ -246,7 +247,12 @@ impl backend::SendRing for SendRing {
     }
 
     #[inline(always)]
-    unsafe fn write(&self, at: u32, control: &Control<'_>, payload: Payload<'_>) -> NonNull<u8> {
+    unsafe fn write(
+        &self,
+        at: Position,
+        control: &Control<'_>,
+        payload: Payload<'_>,
+    ) -> NonNull<u8> {
         // SAFETY: the caller's promise.
         unsafe { self.encode(at, control, self.translate(control), payload) }
     }
@@ -258,12 +264,13 @@ impl backend::SendRing for SendRing {
     }
 
     #[inline(always)]
-    unsafe fn announce(&self, doorbells: &impl Registers, head: u32, last: NonNull<u8>) {
+    unsafe fn announce(&self, doorbells: &impl Registers, head: Counter, last: NonNull<u8>) {
         // SAFETY: the caller's promise. The doorbell is the start of the last descriptor.
         unsafe {
             let doorbell = last.cast().read();
             doorbells.barrier(Barrier::Write);
-            self.record.write_volatile((head & 0xffff).to_be());
+            self.record
+                .write_volatile(u32::from(head.low_bits()).to_be());
             doorbells.barrier(Barrier::Doorbell);
             doorbells.write64(DOORBELL, doorbell);
         }

@@ -3,6 +3,7 @@
 use core::ptr::NonNull;
 
 use super::completion::Outcome;
+use super::counter::{Counter, Position};
 use super::event::Inbox;
 use super::public::{
     Access, Address, Connection, CqError, CqNumber, Endpoint, Error, Event, Mac, PairNumber,
@@ -112,12 +113,17 @@ pub(crate) trait SendRing: Copy + Send {
     /// The bytes in the descriptor, and the ring entries that it takes.
     fn measure(&self, control: &Control<'_>, payload: Payload<'_>) -> (usize, u32);
 
-    /// Writes a descriptor at the counter `at`, and returns its start.
+    /// Writes a descriptor at `at`, and returns its start.
     ///
     /// # Safety
     ///
     /// The ring is alive and those entries are free. The descriptor is within the grant.
-    unsafe fn write(&self, at: u32, control: &Control<'_>, payload: Payload<'_>) -> NonNull<u8>;
+    unsafe fn write(
+        &self,
+        at: Position,
+        control: &Control<'_>,
+        payload: Payload<'_>,
+    ) -> NonNull<u8>;
 
     /// Makes a descriptor ask for a CQ entry.
     ///
@@ -131,30 +137,20 @@ pub(crate) trait SendRing: Copy + Send {
     /// # Safety
     ///
     /// They are written, `last` is the last of them, and `doorbells` is the pair's page.
-    unsafe fn announce(&self, doorbells: &impl Registers, head: u32, last: NonNull<u8>);
+    unsafe fn announce(&self, doorbells: &impl Registers, head: Counter, last: NonNull<u8>);
 }
 
 /// The encoder of one receive ring.
 pub(crate) trait RecvRing: Copy + Send {
     /// # Safety
     ///
-    /// The ring is alive, the entry at the counter `at` is free, and it holds that many segments.
-    unsafe fn write(&self, at: u32, segments: &[Segment]);
+    /// The ring is alive, the entry at `at` is free, and it holds that many segments.
+    unsafe fn write(&self, at: Position, segments: &[Segment]);
 
     /// # Safety
     ///
     /// Every entry before the counter `head` is written.
-    unsafe fn announce(&self, doorbells: &impl Registers, head: u32);
-}
-
-/// What a CQ entry's ownership byte says, as far as the fast path cares.
-pub(crate) enum Glance {
-    /// A send that succeeded.
-    Sent,
-    /// A receive that succeeded, without immediate data.
-    Received,
-    /// Anything else, or nothing yet.
-    Other,
+    unsafe fn announce(&self, doorbells: &impl Registers, head: Counter);
 }
 
 pub(crate) enum Decoded {
@@ -171,14 +167,17 @@ pub(crate) trait CqEntry: Sync + Sized + 'static {
     const BLANK: u8;
 
     /// `lap` is 0 or 1: the parity of the consumer's trips around the ring.
-    fn glance(owner: u8, lap: u8) -> Glance;
     fn is_written(owner: u8, lap: u8) -> bool;
+    /// Whether it is written, and is a send that succeeded.
+    fn is_sent(owner: u8, lap: u8) -> bool;
+    /// Whether it is written, and is a receive that succeeded, without immediate data.
+    fn is_received(owner: u8, lap: u8) -> bool;
 
     /// The pair's place in the CQ's table, unchecked.
     fn pair_index(&self) -> usize;
     /// The low bits of the counter at which the request starts, unchecked.
     fn counter(&self) -> u16;
-    /// The outcome of what [`Glance::Received`] saw.
+    /// The outcome of what [`Self::is_received`] saw.
     fn received(&self) -> Outcome;
     fn decode(&self) -> Decoded;
 }

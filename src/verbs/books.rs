@@ -7,6 +7,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
+use super::counter::{AtomicCounter, Counter, Mask, Position};
 use super::data::Held;
 use super::public::{PairNumber, Returned};
 use crate::dma::Shared;
@@ -26,7 +27,7 @@ const _: () = assert!(size_of::<Slot>() == footprint::SLOT);
 #[derive(Clone, Copy)]
 pub(super) struct Slots {
     first: NonNull<Slot>,
-    mask: u32,
+    mask: Mask,
 }
 
 // SAFETY: a slot is the producer's until `head` passes it, and then the consumer's until `tail`
@@ -36,20 +37,25 @@ unsafe impl Send for Slots {}
 unsafe impl Sync for Slots {}
 
 impl Slots {
+    #[inline(always)]
+    pub(super) fn position(self, counter: Counter) -> Position {
+        counter.position(self.mask)
+    }
+
     /// # Safety
     ///
     /// The books are alive, and the ring has entries.
     #[inline(always)]
-    pub(super) unsafe fn at(self, counter: u32) -> NonNull<Slot> {
+    pub(super) unsafe fn at(self, counter: Counter) -> NonNull<Slot> {
         // SAFETY: the mask keeps it inside the table.
-        unsafe { self.first.add((counter & self.mask) as usize) }
+        unsafe { self.first.byte_add(self.position(counter).offset) }
     }
 }
 
-/// One ring's books. The counters count ring entries, and wrap.
+/// One ring's books.
 pub(super) struct Ledger {
-    pub(super) head: AtomicU32,
-    pub(super) tail: AtomicU32,
+    pub(super) head: AtomicCounter,
+    pub(super) tail: AtomicCounter,
     /// The entries behind `tail` that were not the first of their request.
     extra_reaped: AtomicU32,
     pub(super) slots: Slots,
@@ -58,41 +64,41 @@ pub(super) struct Ledger {
 impl Ledger {
     const fn new(first: NonNull<Slot>, entries: u32) -> Self {
         Self {
-            head: AtomicU32::new(0),
-            tail: AtomicU32::new(0),
+            head: AtomicCounter::zero(),
+            tail: AtomicCounter::zero(),
             extra_reaped: AtomicU32::new(0),
             slots: Slots {
                 first,
-                mask: entries.saturating_sub(1),
+                mask: Mask::new(entries),
             },
         }
     }
 
     /// The requests reaped so far. While a poll is under way on another core it may be too low.
-    pub(super) fn reaped(&self) -> u32 {
+    pub(super) fn reaped(&self) -> Counter {
         let tail = self.tail.load(Acquire);
-        tail.wrapping_sub(self.extra_reaped.load(Relaxed))
+        tail.plus(self.extra_reaped.load(Relaxed).wrapping_neg())
     }
 
     /// For the consumer: the tail, if anything is in flight.
     #[inline(always)]
-    pub(super) fn oldest(&self) -> Option<u32> {
+    pub(super) fn oldest(&self) -> Option<Counter> {
         let tail = self.tail.load(Relaxed);
         (tail != self.head.load(Acquire)).then_some(tail)
     }
 
     /// For the consumer: the full counter whose low bits the card gave, if it is in flight. The
     /// distance is taken forwards in the card's 16 bits, so one just behind the tail is far outside.
-    pub(super) fn in_flight(&self, low_bits: u16) -> Option<u32> {
+    pub(super) fn in_flight(&self, low_bits: u16) -> Option<Counter> {
         let tail = self.tail.load(Relaxed);
-        let ahead = u32::from(low_bits.wrapping_sub(tail as u16));
-        (ahead < self.head.load(Acquire).wrapping_sub(tail)).then(|| tail.wrapping_add(ahead))
+        let ahead = low_bits.wrapping_sub(tail.low_bits());
+        (i32::from(ahead) < self.head.load(Acquire).since(tail)).then(|| tail.plus(ahead.into()))
     }
 
     /// Frees a plain slot.
     #[inline(always)]
-    pub(super) fn pass(&self, tail: u32) {
-        self.tail.store(tail.wrapping_add(1), Release);
+    pub(super) fn pass(&self, tail: Counter) {
+        self.tail.store(tail.plus(1), Release);
     }
 
     /// Frees the request at `tail`, whatever it holds, and returns its memory.
@@ -102,14 +108,18 @@ impl Ledger {
     /// The caller is the consumer, the request is in flight with a `Data<N>`, and the card is done
     /// with it.
     #[inline(never)]
-    pub(super) unsafe fn reap<const N: usize>(&self, tail: u32, succeeded: bool) -> Returned<N> {
+    pub(super) unsafe fn reap<const N: usize>(
+        &self,
+        tail: Counter,
+        succeeded: bool,
+    ) -> Returned<N> {
         // SAFETY: the slots are in flight, so written, and moving the tail makes this the only
         // release.
         let (held, entries, mut memory) = unsafe {
             let held = self.slots.at(tail).read().held;
             let long = held.has(Held::LONG);
             let entries = if long {
-                self.slots.at(tail.wrapping_add(1)).read().id as u32
+                self.slots.at(tail.plus(1)).read().id as u32
             } else {
                 1
             };
@@ -126,7 +136,7 @@ impl Ledger {
             self.extra_reaped.load(Relaxed).wrapping_add(entries - 1),
             Relaxed,
         );
-        self.tail.store(tail.wrapping_add(entries), Release);
+        self.tail.store(tail.plus(entries), Release);
         memory
     }
 }
@@ -199,9 +209,9 @@ impl Books {
     /// For the consumer, once all is flushed: the counters start again, as the card's do.
     pub(super) fn restart(&self) {
         for ledger in [&self.send, &self.recv] {
-            for counter in [&ledger.head, &ledger.tail, &ledger.extra_reaped] {
-                counter.store(0, Relaxed);
-            }
+            ledger.head.store(Counter::ZERO, Relaxed);
+            ledger.tail.store(Counter::ZERO, Relaxed);
+            ledger.extra_reaped.store(0, Relaxed);
         }
         self.enter(Phase::Live);
     }

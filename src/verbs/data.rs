@@ -1,6 +1,7 @@
 //! The local memory that a request names, and how it comes back.
 
-use core::mem::ManuallyDrop;
+use core::marker::PhantomData;
+
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 
@@ -140,7 +141,7 @@ impl<const N: usize> Returned<N> {
 /// [`Region::part`](crate::Region::part); or [`Data::none`].
 #[derive(Debug)]
 #[must_use = "a dropped buffer is lost to its pool"]
-pub struct Data<const N: usize> {
+pub struct Data<'a, const N: usize> {
     /// Kept apart from the pointer, so that the compiler can see it through an inlined post.
     pub(super) form: Form,
     owner: *mut u8,
@@ -149,10 +150,13 @@ pub struct Data<const N: usize> {
     pub(super) len: usize,
     /// Absent for static memory, whose key is the queue's.
     key: Option<LocalKey>,
+    /// A region is only borrowed until the post. With no destructor to run, a request never has to
+    /// exist in memory.
+    region: PhantomData<&'a Anchor>,
 }
 
 // SAFETY: each thing that `owner` can stand for is `Send`.
-unsafe impl<const N: usize> Send for Data<N> {}
+unsafe impl<const N: usize> Send for Data<'_, N> {}
 
 #[inline(always)]
 fn len_within(range: &Range<usize>, bound: usize) -> usize {
@@ -163,7 +167,7 @@ fn len_within(range: &Range<usize>, bound: usize) -> usize {
     }
 }
 
-impl<const N: usize> Data<N> {
+impl<'a, const N: usize> Data<'a, N> {
     /// No memory: a message of no bytes, or a receive for a WRITE with immediate data.
     #[inline(always)]
     pub const fn none() -> Self {
@@ -173,6 +177,7 @@ impl<const N: usize> Data<N> {
             address: 0,
             len: 0,
             key: None,
+            region: PhantomData,
         }
     }
 
@@ -192,11 +197,12 @@ impl<const N: usize> Data<N> {
             address,
             len: bytes.len(),
             key: None,
+            region: PhantomData,
         }
     }
 
     pub(super) fn of_region(
-        anchor: Shared<Anchor>,
+        anchor: &'a Shared<Anchor>,
         start: u64,
         key: LocalKey,
         range: Range<usize>,
@@ -204,9 +210,10 @@ impl<const N: usize> Data<N> {
         Self {
             form: Form::Region,
             len: len_within(&range, anchor.len),
-            owner: anchor.into_raw().cast().as_ptr(),
+            owner: anchor.as_raw().cast().as_ptr(),
             address: start.wrapping_add(range.start as u64),
             key: Some(key),
+            region: PhantomData,
         }
     }
 
@@ -218,8 +225,11 @@ impl<const N: usize> Data<N> {
 
     #[inline(always)]
     pub(super) fn into_held(self) -> Held {
-        let this = ManuallyDrop::new(self);
-        Held(this.owner).with(this.form as usize)
+        if let (Form::Region, Some(anchor)) = (self.form, NonNull::new(self.owner)) {
+            // SAFETY: we borrow a reference to the anchor, and this makes one of our own.
+            unsafe { Shared::<Anchor>::retain(anchor.cast()) };
+        }
+        Held(self.owner).with(self.form as usize)
     }
 
     /// The one segment of anything but a list.
@@ -241,21 +251,11 @@ impl<const N: usize> Data<N> {
     }
 }
 
-impl<const N: usize> Drop for Data<N> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if self.form == Form::Region {
-            // SAFETY: the card never saw it, and this is its last use.
-            let _ = unsafe { Held(self.owner).with(self.form as usize).release::<N>() };
-        }
-    }
-}
-
 impl<const N: usize> Buffer<N> {
     /// Names a range of the buffer, which still moves into the post whole. A range outside the
     /// buffer makes the post fail.
     #[inline(always)]
-    pub fn part(self, range: Range<usize>) -> Data<N> {
+    pub fn part(self, range: Range<usize>) -> Data<'static, N> {
         let owner = self.address().as_ptr();
         Data {
             form: Form::Buffer,
@@ -263,18 +263,19 @@ impl<const N: usize> Buffer<N> {
             address: owner.expose_provenance().wrapping_add(range.start) as u64,
             len: len_within(&range, N),
             key: None,
+            region: PhantomData,
         }
     }
 }
 
-impl<const N: usize> From<Buffer<N>> for Data<N> {
+impl<const N: usize> From<Buffer<N>> for Data<'_, N> {
     #[inline(always)]
     fn from(buffer: Buffer<N>) -> Self {
         buffer.part(0..N)
     }
 }
 
-impl<const N: usize> From<List<N>> for Data<N> {
+impl<const N: usize> From<List<N>> for Data<'_, N> {
     #[inline(always)]
     fn from(list: List<N>) -> Self {
         let owner = list.address().as_ptr();
@@ -284,6 +285,7 @@ impl<const N: usize> From<List<N>> for Data<N> {
             address: 0,
             len: list.bytes(),
             key: None,
+            region: PhantomData,
         }
     }
 }

@@ -51,7 +51,7 @@ impl Memory {
 impl<const N: usize> List<N> {
     /// Appends a part. It is refused if the list is full or would reach 2 GiB, or if the part is
     /// empty, out of bounds, or itself a list.
-    pub fn push(&mut self, part: impl Into<Data<N>>) -> Result<(), Data<N>> {
+    pub fn push<'a>(&mut self, part: impl Into<Data<'a, N>>) -> Result<(), Data<'a, N>> {
         let (part, index) = (part.into(), self.len());
         let fits = (1..=MOST_BYTES - self.bytes()).contains(&part.len);
         if !fits || part.form == Form::List || index == self.header().capacity.into() {

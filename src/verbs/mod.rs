@@ -7,6 +7,7 @@ pub(crate) mod backend;
 mod books;
 pub(crate) mod completion;
 pub(crate) mod connection;
+pub(crate) mod counter;
 mod cq;
 mod data;
 pub(crate) mod error;

@@ -1,23 +1,25 @@
 //! Posting. All of it is inlined into the caller, where most checks fold away.
 
 use core::hint::cold_path;
+use core::iter;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Release;
 
 use super::backend::{Atomics, Payload, RecvRing, SendRing};
 use super::books::{Ledger, Phase, Slot, Slots};
+use super::counter::{Counter, Position};
 use super::data::{Held, MOST_BYTES};
 use super::public::{Driver, Pair, PairState, PairType, PostError, Recv, Rejected, Work};
 use super::work::{Control, Operation};
 use crate::sizing::{MAX_READ_SGE, Transport};
 
-/// The posting side of one ring. The counters count ring entries, and wrap.
+/// The posting side of one ring.
 pub(super) struct Producer<R> {
     ring: R,
     slots: Slots,
-    head: u32,
+    head: Counter,
     /// A request may start at any counter before this. It lags behind the poll until it is reached.
-    limit: u32,
+    limit: Counter,
     /// The reservation, plus every entry so far that was not the first of its request. Requests
     /// are what is limited: that many of the largest size always fit the ring.
     allowance: u32,
@@ -28,8 +30,8 @@ impl<R> Producer<R> {
         Self {
             ring,
             slots: ledger.slots,
-            head: 0,
-            limit: 0,
+            head: Counter::ZERO,
+            limit: Counter::ZERO,
             allowance: reserved,
         }
     }
@@ -39,14 +41,26 @@ impl<R> Producer<R> {
         self.limit = self.head;
     }
 
-    fn catch_up(&mut self, ledger: &Ledger, head: u32, depth: u32) -> Result<u32, PostError> {
-        let limit = ledger.reaped().wrapping_add(self.allowance);
-        if limit.wrapping_sub(head).cast_signed() <= 0 {
+    fn catch_up(
+        &mut self,
+        ledger: &Ledger,
+        head: Counter,
+        depth: u32,
+    ) -> Result<Counter, PostError> {
+        let limit = ledger.reaped().plus(self.allowance);
+        if limit.since(head) <= 0 {
             return Err(PostError::Full { depth });
         }
         self.limit = limit;
         Ok(limit)
     }
+}
+
+/// The request at which a batch stopped.
+struct Stop<R> {
+    cause: PostError,
+    posted: u32,
+    request: R,
 }
 
 /// A descriptor in the ring.
@@ -87,9 +101,22 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
     where
         I: Iterator<Item = Work<'a, T, N>>,
     {
+        let filled = match lone(&mut batch) {
+            Some(work) => self.fill_sends::<true>(&mut iter::once(work), signal),
+            None => self.fill_sends::<false>(&mut batch, signal),
+        };
+        conclude(filled, batch)
+    }
+
+    #[inline(always)]
+    fn fill_sends<'a, const LONE: bool>(
+        &mut self,
+        batch: &mut impl Iterator<Item = Work<'a, T, N>>,
+        signal: bool,
+    ) -> Option<Stop<Work<'a, T, N>>> {
         let Producer {
-            ring,
-            slots,
+            mut ring,
+            mut slots,
             mut head,
             limit,
             ..
@@ -105,13 +132,18 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
                     Err(cause) => break Some((cause, work)),
                 }
             }
+            if LONE {
+                // Read here, so that nothing is kept in a register across the call above.
+                (ring, slots) = (self.send.ring, self.send.slots);
+            }
             // SAFETY: the head is before the limit.
-            let (written, mut tags) = match unsafe { self.write_send(&ring, head, &work) } {
-                Ok(written) => written,
-                Err(cause) => break Some((cause, work)),
-            };
+            let (written, mut tags) =
+                match unsafe { self.write_send(&ring, slots.position(head), &work) } {
+                    Ok(written) => written,
+                    Err(cause) => break Some((cause, work)),
+                };
             let first = head;
-            head = head.wrapping_add(written.entries);
+            head = head.plus(written.entries);
             if written.entries > 1 {
                 tags |= Held::LONG;
                 let length = Slot {
@@ -119,9 +151,9 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
                     held: Held::NOTHING,
                 };
                 // SAFETY: the request's entries are ours until the head is published.
-                unsafe { slots.at(first.wrapping_add(1)).write(length) };
+                unsafe { slots.at(first.plus(1)).write(length) };
                 // Stored together, so that they agree even if the caller's iterator panics.
-                limit = limit.wrapping_add(written.entries - 1);
+                limit = limit.plus(written.entries - 1);
                 (self.send.head, self.send.limit) = (head, limit);
                 self.send.allowance = self.send.allowance.wrapping_add(written.entries - 1);
             }
@@ -133,6 +165,9 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
                 })
             };
             (last, posted) = (Some(written.start), posted + 1);
+            if LONE {
+                break None;
+            }
         };
 
         if let Some(last) = last {
@@ -147,19 +182,23 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
                 ring.announce(&self.doorbells, head, last);
             }
         }
-        conclude(stopped, posted, batch)
+        stopped.map(|(cause, request)| Stop {
+            cause,
+            posted,
+            request,
+        })
     }
 
     /// Checks a request and writes its descriptor. It also returns the tags for its slot.
     ///
     /// # Safety
     ///
-    /// A request may start at `head`.
+    /// A request may start at `at`.
     #[inline(always)]
     unsafe fn write_send(
         &self,
         ring: &D::SendRing,
-        head: u32,
+        at: Position,
         work: &Work<'_, T, N>,
     ) -> Result<(Written, usize), PostError> {
         let control = &work.control;
@@ -183,14 +222,11 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
         let written = unsafe {
             match (work.inline, work.data.segments()) {
                 (Some(inline), _) if bytes > 0 => {
-                    self.fit(ring, head, control, Payload::Inline(inline))
+                    self.fit(ring, at, control, Payload::Inline(inline))
                 }
-                (None, None) if bytes > 0 => self.fit(
-                    ring,
-                    head,
-                    control,
-                    Payload::Segments(&[work.data.segment()]),
-                ),
+                (None, None) if bytes > 0 => {
+                    self.fit(ring, at, control, Payload::Segments(&[work.data.segment()]))
+                }
                 (_, list) => {
                     let (list, granted) =
                         (list.unwrap_or_default(), self.spec.grant.send.granted_sge);
@@ -203,7 +239,7 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
                             granted
                         },
                     )?;
-                    self.fit(ring, head, control, Payload::Segments(list))
+                    self.fit(ring, at, control, Payload::Segments(list))
                 }
             }
         };
@@ -212,12 +248,12 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
 
     /// # Safety
     ///
-    /// A request may start at `head`.
+    /// A request may start at `at`.
     #[inline(always)]
     unsafe fn fit(
         &self,
         ring: &D::SendRing,
-        head: u32,
+        at: Position,
         control: &Control<'_>,
         payload: Payload<'_>,
     ) -> Result<Written, PostError> {
@@ -226,17 +262,29 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
         let too_large = bytes > D::SendRing::SMALLEST_GRANT && bytes > most as usize;
         reject_if(too_large, PostError::DescriptorTooLarge { bytes, most })?;
         // SAFETY: where a request may start, one of the granted size has room.
-        let start = unsafe { ring.write(head, control, payload) };
+        let start = unsafe { ring.write(at, control, payload) };
         Ok(Written { start, entries })
     }
 
     /// Posts a batch of receives. Post some before connecting, or the first message finds none.
     #[inline(always)]
-    pub fn post_recv<I>(&mut self, batch: I) -> Result<(), Rejected<I::IntoIter>>
+    pub fn post_recv<'a, I>(&mut self, batch: I) -> Result<(), Rejected<I::IntoIter>>
     where
-        I: IntoIterator<Item = Recv<N>>,
+        I: IntoIterator<Item = Recv<'a, N>>,
     {
         let mut batch = batch.into_iter();
+        let filled = match lone(&mut batch) {
+            Some(recv) => self.fill_recvs::<true>(&mut iter::once(recv)),
+            None => self.fill_recvs::<false>(&mut batch),
+        };
+        conclude(filled, batch)
+    }
+
+    #[inline(always)]
+    fn fill_recvs<'a, const LONE: bool>(
+        &mut self,
+        batch: &mut impl Iterator<Item = Recv<'a, N>>,
+    ) -> Option<Stop<Recv<'a, N>>> {
         let Producer {
             ring,
             slots,
@@ -256,7 +304,7 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
             }
             // SAFETY: the head is before the limit, so the entry and its slot are ours.
             unsafe {
-                if let Err(cause) = self.write_recv(&ring, head, &recv) {
+                if let Err(cause) = self.write_recv(&ring, slots.position(head), &recv) {
                     break Some((cause, recv));
                 }
                 slots.at(head).write(Slot {
@@ -264,7 +312,10 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
                     held: recv.data.into_held(),
                 });
             }
-            head = head.wrapping_add(1);
+            head = head.plus(1);
+            if LONE {
+                break None;
+            }
         };
 
         if head != start {
@@ -273,35 +324,39 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
             // SAFETY: the entries were just written.
             unsafe { ring.announce(&self.doorbells, head) };
         }
-        conclude(stopped, head.wrapping_sub(start), batch)
+        stopped.map(|(cause, request)| Stop {
+            cause,
+            posted: head.since(start) as u32,
+            request,
+        })
     }
 
     /// # Safety
     ///
-    /// The entry at `head` is free.
+    /// The entry at `at` is free.
     #[inline(always)]
     unsafe fn write_recv(
         &self,
         ring: &D::RecvRing,
-        head: u32,
-        recv: &Recv<N>,
+        at: Position,
+        recv: &Recv<'_, N>,
     ) -> Result<(), PostError> {
         reject_if(recv.data.len > MOST_BYTES, PostError::OutOfBounds)?;
         match recv.data.segments() {
             // SAFETY: the caller's promise, and every entry holds one segment.
-            None if recv.data.len > 0 => unsafe { ring.write(head, &[recv.data.segment()]) },
+            None if recv.data.len > 0 => unsafe { ring.write(at, &[recv.data.segment()]) },
             list => {
                 let list = list.unwrap_or_default();
                 check_parts(list.len(), self.spec.grant.recv.granted_sge)?;
                 // SAFETY: the caller's promise, and the list has just been checked.
-                unsafe { ring.write(head, list) };
+                unsafe { ring.write(at, list) };
             }
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn unless_stale(&self, head: u32, limit: u32) -> u32 {
+    fn unless_stale(&self, head: Counter, limit: Counter) -> Counter {
         if self.epoch.is_over() {
             cold_path();
             return head;
@@ -311,7 +366,7 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
 
     #[cold]
     #[inline(never)]
-    fn send_room(&mut self, head: u32) -> Result<u32, PostError> {
+    fn send_room(&mut self, head: Counter) -> Result<Counter, PostError> {
         self.check_open(matches!(
             self.state,
             PairState::ReadyToSend | PairState::Error
@@ -322,7 +377,7 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
 
     #[cold]
     #[inline(never)]
-    fn recv_room(&mut self, head: u32) -> Result<u32, PostError> {
+    fn recv_room(&mut self, head: Counter) -> Result<Counter, PostError> {
         self.check_open(self.state != PairState::Reset)?;
         self.recv
             .catch_up(&self.books.recv, head, self.spec.grant.reserved.recv)
@@ -355,15 +410,25 @@ fn check_parts(parts: usize, most: u32) -> Result<(), PostError> {
     )
 }
 
+/// The request of a batch of one. The compiler sees into it only if there is no loop around it.
 #[inline(always)]
-fn conclude<I: Iterator>(
-    stopped: Option<(PostError, I::Item)>,
-    posted: u32,
-    rest: I,
-) -> Result<(), Rejected<I>> {
-    match stopped {
+fn lone<I: Iterator>(batch: &mut I) -> Option<I::Item> {
+    if batch.size_hint().1 == Some(1) {
+        batch.next()
+    } else {
+        None
+    }
+}
+
+#[inline(always)]
+fn conclude<I: Iterator>(stop: Option<Stop<I::Item>>, rest: I) -> Result<(), Rejected<I>> {
+    match stop {
         None => Ok(()),
-        Some((cause, request)) => Err(Rejected {
+        Some(Stop {
+            cause,
+            posted,
+            request,
+        }) => Err(Rejected {
             cause,
             posted,
             request: Some(request),

@@ -101,8 +101,8 @@ impl Region {
 
     /// Names a range of it in a post on a pair of the same domain. A range outside the region makes
     /// the post fail.
-    pub fn part<const N: usize>(&self, range: Range<usize>) -> Data<N> {
-        Data::of_region(self.anchor.clone(), self.address, self.key, range)
+    pub fn part<const N: usize>(&self, range: Range<usize>) -> Data<'_, N> {
+        Data::of_region(&self.anchor, self.address, self.key, range)
     }
 
     /// Copies bytes out. Those that the card is writing meanwhile may be old or new.

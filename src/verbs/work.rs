@@ -61,14 +61,14 @@ impl<'a> Control<'a> {
 pub struct Work<'a, T: PairType, const N: usize> {
     pub(super) id: u64,
     pub(super) control: Control<'a>,
-    pub(super) data: Data<N>,
+    pub(super) data: Data<'a, N>,
     pub(super) inline: Option<&'a [u8]>,
     pair: PhantomData<T>,
 }
 
 impl<'a, T: PairType, const N: usize> Work<'a, T, N> {
     #[inline(always)]
-    fn new(operation: Operation<'a>, data: Data<N>, inline: Option<&'a [u8]>) -> Self {
+    fn new(operation: Operation<'a>, data: Data<'a, N>, inline: Option<&'a [u8]>) -> Self {
         Self {
             id: 0,
             control: Control::new(operation),
@@ -123,7 +123,7 @@ impl<'a, T: PairType, const N: usize> Work<'a, T, N> {
 impl<'a, T: Connected, const N: usize> Work<'a, T, N> {
     /// Sends `data` to the peer's next receive.
     #[inline(always)]
-    pub fn send(data: impl Into<Data<N>>) -> Self {
+    pub fn send(data: impl Into<Data<'a, N>>) -> Self {
         Self::new(Operation::Send, data.into(), None)
     }
 
@@ -135,7 +135,7 @@ impl<'a, T: Connected, const N: usize> Work<'a, T, N> {
 
     /// Writes `data` into the peer's memory.
     #[inline(always)]
-    pub fn write(data: impl Into<Data<N>>, to: Remote) -> Self {
+    pub fn write(data: impl Into<Data<'a, N>>, to: Remote) -> Self {
         Self::new(Operation::Write(to), data.into(), None)
     }
 
@@ -146,10 +146,10 @@ impl<'a, T: Connected, const N: usize> Work<'a, T, N> {
     }
 }
 
-impl<const N: usize> Work<'_, Rc, N> {
+impl<'a, const N: usize> Work<'a, Rc, N> {
     /// Fills `data` from the peer's memory. A list may have at most 30 parts here.
     #[inline(always)]
-    pub fn read(data: impl Into<Data<N>>, from: Remote) -> Self {
+    pub fn read(data: impl Into<Data<'a, N>>, from: Remote) -> Self {
         Self::new(Operation::Read(from), data.into(), None)
     }
 
@@ -176,7 +176,7 @@ impl<const N: usize> Work<'_, Rc, N> {
 impl<'a, const N: usize> Work<'a, Ud, N> {
     /// Sends `data`, of at most one MTU, as a datagram.
     #[inline(always)]
-    pub fn send_to(data: impl Into<Data<N>>, to: &'a Destination) -> Self {
+    pub fn send_to(data: impl Into<Data<'a, N>>, to: &'a Destination) -> Self {
         Self::new(Operation::SendTo(to), data.into(), None)
     }
 
@@ -190,15 +190,15 @@ impl<'a, const N: usize> Work<'a, Ud, N> {
 /// Room for one incoming message. On a UD pair the payload starts after [`Ud::HEADER_BYTES`].
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is posted"]
-pub struct Recv<const N: usize> {
+pub struct Recv<'a, const N: usize> {
     pub(super) id: u64,
-    pub(super) data: Data<N>,
+    pub(super) data: Data<'a, N>,
 }
 
-impl<const N: usize> Recv<N> {
+impl<'a, const N: usize> Recv<'a, N> {
     /// Receives into `data`.
     #[inline(always)]
-    pub fn new(data: impl Into<Data<N>>) -> Self {
+    pub fn new(data: impl Into<Data<'a, N>>) -> Self {
         Self {
             id: 0,
             data: data.into(),

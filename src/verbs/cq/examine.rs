@@ -200,7 +200,7 @@ impl<D: Driver, const N: usize> Cq<D, N> {
         Ok(Run {
             books,
             ledger,
-            until: tail.wrapping_add(1),
+            until: tail.plus(1),
             outcome,
         })
     }

@@ -5,6 +5,7 @@ mod ring;
 mod state;
 
 use core::fmt;
+
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -13,9 +14,10 @@ pub(super) use ring::Ring;
 use state::Table;
 pub(super) use state::{CqState, CqUse};
 
-use super::backend::{CqEntry, Glance};
+use super::backend::CqEntry;
 use super::books::{Books, Ledger};
 use super::completion::Outcome;
+use super::counter::Counter;
 use super::event::Inbox;
 use super::public::{Completion, CqError, Driver, Kind, Status};
 use crate::dma::{Lent, Shared};
@@ -62,11 +64,33 @@ pub struct Cq<D: Driver, const N: usize> {
     pub(super) destroyed: bool,
 }
 
+/// The fast path's place in the ring. What it has passed is counted even if the callback unwinds.
+struct Cursor<'a> {
+    owner: NonNull<u8>,
+    first: NonNull<u8>,
+    ring: &'a Ring,
+    consumed: &'a mut u32,
+}
+
+impl Cursor<'_> {
+    #[inline(always)]
+    fn passed(&self) -> usize {
+        (self.owner.addr().get() - self.first.addr().get()) >> self.ring.stride.trailing_zeros()
+    }
+}
+
+impl Drop for Cursor<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        *self.consumed += self.passed() as u32;
+    }
+}
+
 /// Requests of one ring that end the same way, up to the counter `until`.
 struct Run<'a> {
     books: &'a Books,
     ledger: &'a Ledger,
-    until: u32,
+    until: Counter,
     outcome: Outcome,
 }
 
@@ -132,9 +156,18 @@ impl<D: Driver, const N: usize> Cq<D, N> {
     ) -> Result<usize, CqError> {
         let mut left = most;
         loop {
-            left -= self.read_plain(left, &mut each);
+            // SAFETY: it is inside the ring.
+            let ownership = unsafe { self.ring.owner(self.consumed).read_volatile() };
+            let taken = match D::CqEntry::is_sent(ownership, self.ring.lap(self.consumed)) {
+                true => self.read_plain::<true>(left, &mut each),
+                false => self.read_plain::<false>(left, &mut each),
+            };
+            left -= taken;
             if left == 0 {
                 return Ok(most);
+            }
+            if taken > 0 {
+                continue;
             }
             match self.examine() {
                 Ok(Some(run)) => left -= run.deliver(left, &mut each),
@@ -144,66 +177,73 @@ impl<D: Driver, const N: usize> Cq<D, N> {
         }
     }
 
-    /// Takes successful sends and receives of one plain buffer each, and stops at anything else.
+    /// Takes successful sends, or else receives, of one plain buffer each, and stops at anything else.
+    ///
+    /// Each kind has a loop of its own, so that `each` is compiled knowing which it has.
     #[inline(always)]
-    fn read_plain(&mut self, most: usize, each: &mut impl FnMut(Completion<N>)) -> usize {
-        let start = self.consumed;
-        let end = start + most.min((!start & self.run_mask) as usize) as u32;
-        let (table, record, stride) = (self.table, self.record, self.ring.stride);
-        let (mut owner, lap) = (self.ring.owner(start), self.ring.lap(start));
+    fn read_plain<const SENDS: bool>(
+        &mut self,
+        most: usize,
+        each: &mut impl FnMut(Completion<N>),
+    ) -> usize {
+        let (table, lap) = (self.table, self.ring.lap(self.consumed));
+        let is_expected = if SENDS {
+            D::CqEntry::is_sent
+        } else {
+            D::CqEntry::is_received
+        };
+        let first = self.ring.owner(self.consumed);
+        let length = most.min((!self.consumed & self.run_mask) as usize);
+        // SAFETY: a run ends before the ring's last entry.
+        let end = unsafe { first.add(length * self.ring.stride) };
 
-        let mut consumed = start;
-        while consumed != end {
-            // SAFETY: the run does not pass the end of the ring.
-            let glance = D::CqEntry::glance(unsafe { owner.read_volatile() }, lap);
-            // Expanded once for each kind, so that `each` is compiled knowing which it has.
-            macro_rules! take {
-                ($ledger:ident, |$entry:ident, $tail:ident| $check:expr, $outcome:expr) => {{
-                    self.doorbells.barrier(Barrier::Read);
-                    // SAFETY: the card has written the entry, and we are the poll.
-                    let ($entry, books) = unsafe {
-                        let entry = ring::entry::<D::CqEntry>(owner);
-                        (entry, table.books(entry.pair_index()))
-                    };
-                    let Some($tail) = books.$ledger.oldest() else {
-                        break;
-                    };
-                    // SAFETY: the slot is in flight, so the post has written it.
-                    let slot = unsafe { books.$ledger.slots.at($tail).read() };
-                    let outcome = $outcome;
-                    if !($check && outcome.len as usize <= N && slot.held.is_plain()) {
-                        break;
-                    }
-                    consumed += 1;
-                    self.consumed = consumed;
-                    self.doorbells.barrier(Barrier::Read);
-                    // The card learns of the free entry before `each` can post into its room.
-                    // SAFETY: this is the record's lowest byte.
-                    unsafe { record.0.cast::<u8>().add(3).write_volatile(consumed as u8) };
-                    books.$ledger.pass($tail);
-                    // SAFETY: the card is done with the request, and the tail has passed it.
-                    let memory = unsafe { slot.held.release_plain() };
-                    each(Completion {
-                        id: slot.id,
-                        pair: books.number,
-                        outcome,
-                        memory,
-                    });
-                }};
+        let mut cursor = Cursor {
+            owner: first,
+            first,
+            ring: &self.ring,
+            consumed: &mut self.consumed,
+        };
+        // SAFETY: the cursor is inside the ring.
+        while cursor.owner != end && is_expected(unsafe { cursor.owner.read_volatile() }, lap) {
+            self.doorbells.barrier(Barrier::Read);
+            // SAFETY: the card has written the entry, and we are the poll.
+            let (entry, books) = unsafe {
+                let entry = ring::entry::<D::CqEntry>(cursor.owner);
+                (entry, table.books(entry.pair_index()))
+            };
+            let (ledger, outcome) = match SENDS {
+                true => (&books.send, Outcome::new(Kind::Send, Status::Success)),
+                false => (&books.recv, entry.received()),
+            };
+            let is_next = |tail: &Counter| !SENDS || entry.counter() == tail.low_bits();
+            let Some(tail) = ledger.oldest().filter(is_next) else {
+                break;
+            };
+            // SAFETY: the slot is in flight, so the post has written it.
+            let slot = unsafe { ledger.slots.at(tail).read() };
+            if outcome.len as usize > N || !slot.held.is_plain() {
+                break;
             }
-            match glance {
-                Glance::Received => take!(recv, |entry, tail| true, entry.received()),
-                Glance::Sent => take!(
-                    send,
-                    |entry, tail| entry.counter() == tail as u16,
-                    Outcome::new(Kind::Send, Status::Success)
-                ),
-                Glance::Other => break,
+
+            self.doorbells.barrier(Barrier::Read);
+            // SAFETY: the cursor stays before `end`, and a run changes only the record's lowest byte.
+            unsafe {
+                cursor.owner = cursor.owner.add(self.ring.stride);
+                // The card learns of the free entry before `each` can post into its room.
+                let low_byte = self.record.0.cast::<u8>().add(3);
+                low_byte.write_volatile(low_byte.read_volatile().wrapping_add(1));
             }
-            // SAFETY: a run ends before the ring's last entry.
-            owner = unsafe { owner.add(stride) };
+            ledger.pass(tail);
+            // SAFETY: the card is done with the request, and the tail has passed it.
+            let memory = unsafe { slot.held.release_plain() };
+            each(Completion {
+                id: slot.id,
+                pair: books.number,
+                outcome,
+                memory,
+            });
         }
-        (consumed - start) as usize
+        cursor.passed()
     }
 
     /// Whether a pair or a control operation still relies on the CQ.
@@ -240,7 +280,7 @@ impl Run<'_> {
         } = self;
         for delivered in 0..most {
             let tail = ledger.tail.load(Relaxed);
-            if until.wrapping_sub(tail).cast_signed() <= 0 {
+            if until.since(tail) <= 0 {
                 return delivered;
             }
             // SAFETY: a run holds only requests that are in flight and that the card is done with,

@@ -1,0 +1,93 @@
+//! A free-running count of a ring's entries.
+
+use core::sync::atomic::{AtomicU32, Ordering};
+
+use crate::sizing::footprint::SLOT;
+
+/// The entries posted to a ring, or reaped from it, so far. It wraps.
+///
+/// It counts in steps of one slot's size, so that a mask alone turns it into a byte offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Counter(u32);
+
+impl Counter {
+    pub(crate) const ZERO: Self = Self(0);
+    /// The bytes that an offset grows by from one entry to the next.
+    pub(crate) const STEP: usize = SLOT;
+
+    #[inline(always)]
+    pub(crate) const fn plus(self, entries: u32) -> Self {
+        Self(self.0.wrapping_add(entries.wrapping_mul(Self::STEP as u32)))
+    }
+
+    /// How many entries it is ahead of `other`, which is negative if it is behind.
+    #[inline(always)]
+    pub(crate) const fn since(self, other: Self) -> i32 {
+        self.0.wrapping_sub(other.0).cast_signed() >> Self::STEP.ilog2()
+    }
+
+    /// The 16 bits that the card counts in.
+    #[inline(always)]
+    pub(crate) const fn low_bits(self) -> u16 {
+        (self.0 / Self::STEP as u32) as u16
+    }
+
+    #[inline(always)]
+    pub(crate) const fn position(self, ring: Mask) -> Position {
+        Position {
+            counter: self,
+            offset: (self.0 & ring.0) as usize,
+        }
+    }
+}
+
+/// Wraps a counter to one ring.
+#[derive(Clone, Copy)]
+pub(crate) struct Mask(u32);
+
+impl Mask {
+    /// `entries` is a power of two, or zero.
+    pub(crate) const fn new(entries: u32) -> Self {
+        Self(Counter::ZERO.plus(entries.saturating_sub(1)).0)
+    }
+}
+
+/// A counter, and where in its ring it falls.
+#[derive(Clone, Copy)]
+pub(crate) struct Position {
+    pub(crate) counter: Counter,
+    /// The entry's index times [`Counter::STEP`].
+    pub(crate) offset: usize,
+}
+
+pub(super) struct AtomicCounter(AtomicU32);
+
+impl AtomicCounter {
+    pub(super) const fn zero() -> Self {
+        Self(AtomicU32::new(0))
+    }
+
+    #[inline(always)]
+    pub(super) fn load(&self, order: Ordering) -> Counter {
+        Counter(self.0.load(order))
+    }
+
+    #[inline(always)]
+    pub(super) fn store(&self, counter: Counter, order: Ordering) {
+        self.0.store(counter.0, order);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn distances_hold_across_the_wrap() {
+        let before = Counter::ZERO.plus(u32::MAX - 2);
+        let after = before.plus(5);
+        assert_eq!((after.since(before), before.since(after)), (5, -5));
+        assert_eq!((before.low_bits(), after.low_bits()), (0xfffd, 2));
+        assert_eq!(before.position(Mask::new(8)).offset, 5 * Counter::STEP);
+    }
+}
