@@ -11,11 +11,11 @@ pub(crate) const QKEY: QKey = QKey(0x0b1e_be11);
 
 /// A request of any type of pair.
 pub(crate) enum Order<'a> {
-    Send(Data<N>),
+    Send(Data<'a, N>),
     SendInline(&'a [u8]),
-    Write(Data<N>, Remote),
+    Write(Data<'a, N>, Remote),
     WriteInline(&'a [u8], Remote),
-    Read(Data<N>, Remote),
+    Read(Data<'a, N>, Remote),
     FetchAdd {
         result: Buffer<N>,
         at: Remote,

@@ -1,7 +1,7 @@
 //! One message from end to end: what is posted for it, and what must then be true.
 
 use bluebell::sizing::Transport;
-use bluebell::{Completion, Data, Destination, Kind, PairNumber, Recv, Returned, Work};
+use bluebell::{Completion, Data, Destination, Error, Kind, PairNumber, Recv, Returned, Work};
 
 use crate::checks::{Check, Form, Message, Op, mix};
 use crate::failure::{Problem, ensure, same};
@@ -45,8 +45,33 @@ fn succeeded(done: &Completion<N>, number: u32, kind: Kind) -> Result<(), Proble
     ensure(done.kind() == kind, "the completion is of the wrong kind")
 }
 
-impl<'a> Messages<'a> {
-    pub(crate) fn work<T: Flavour>(&mut self, number: u32) -> Result<Work<'a, T, N>, Problem> {
+impl Messages<'_> {
+    /// Sets the region up for a request. It cannot be written while a batch names parts of it.
+    pub(crate) fn stage_work(&mut self, number: u32) -> Result<(), Error> {
+        let message = self.check.message(number);
+        let (store, payload) = (&mut *self.store, Some(self.payloads.of(&message)));
+        let (local, target) = (
+            Place::local(&message, self.check.local),
+            Place::target(&message),
+        );
+        match message.op {
+            Op::Send => store.stage(local, payload),
+            Op::Write if message.fenced => store.stage(target, None),
+            Op::Write => store.stage(local, payload).and(store.stage(target, None)),
+            Op::Read => store.stage(local, None).and(store.stage(target, payload)),
+            Op::FetchAdd | Op::CompareSwap => store.set_word(target, atomic(&message)[0]),
+        }
+    }
+
+    pub(crate) fn stage_recv<T: Flavour>(&mut self, number: u32) -> Result<(), Error> {
+        let place = self.receive_place::<T>(&self.check.message(number));
+        match self.check.op {
+            Op::Send => self.store.stage(place, None),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn work<T: Flavour>(&self, number: u32) -> Result<Work<'_, T, N>, Problem> {
         let message = self.check.message(number);
         let work = T::work(self.order(&message)?, self.to);
         let mut work = work.ok_or(Problem::Other("the pair has no such operation"))?;
@@ -65,50 +90,34 @@ impl<'a> Messages<'a> {
         Ok(work.id(number.into()))
     }
 
-    fn order(&mut self, message: &Message) -> Result<Order<'a>, Problem> {
-        let (store, payload) = (&mut *self.store, self.payloads.of(message));
+    fn order(&self, message: &Message) -> Result<Order<'_>, Problem> {
+        let (store, payload) = (&*self.store, self.payloads.of(message));
         let (local, target) = (
             Place::local(message, self.check.local),
             Place::target(message),
         );
-        let inline = self.check.local == Form::Inline;
+        let (inline, [_, operand, _]) = (self.check.local == Form::Inline, atomic(message));
         Ok(match message.op {
             Op::Send if inline => Order::SendInline(payload),
             Op::Send => Order::Send(store.lend(local, Some(payload))?),
-            Op::Write => {
-                store.paint(target, None)?;
-                let to = store.remote(target);
-                match (inline, message.fenced) {
-                    (true, _) => Order::WriteInline(payload, to),
-                    (_, true) => Order::Write(store.parts(local)?, to),
-                    _ => Order::Write(store.lend(local, Some(payload))?, to),
-                }
-            }
-            Op::Read => {
-                store.paint(target, Some(payload))?;
-                Order::Read(store.lend(local, None)?, store.remote(target))
-            }
-            Op::FetchAdd | Op::CompareSwap => {
-                let [before, operand, _] = atomic(message);
-                let (result, at) = (store.buffer()?, store.set_word(target, before)?);
-                match message.op {
-                    Op::FetchAdd => Order::FetchAdd {
-                        result,
-                        at,
-                        add: operand,
-                    },
-                    _ => Order::CompareSwap {
-                        result,
-                        at,
-                        compare: compare(message),
-                        swap: operand,
-                    },
-                }
-            }
+            Op::Write if inline => Order::WriteInline(payload, store.remote(target)),
+            Op::Write => Order::Write(store.lend(local, Some(payload))?, store.remote(target)),
+            Op::Read => Order::Read(store.lend(local, None)?, store.remote(target)),
+            Op::FetchAdd => Order::FetchAdd {
+                result: store.buffer()?,
+                at: store.remote_word(target),
+                add: operand,
+            },
+            Op::CompareSwap => Order::CompareSwap {
+                result: store.buffer()?,
+                at: store.remote_word(target),
+                compare: compare(message),
+                swap: operand,
+            },
         })
     }
 
-    pub(crate) fn recv<T: Flavour>(&mut self, number: u32) -> Result<Recv<N>, Problem> {
+    pub(crate) fn recv<T: Flavour>(&self, number: u32) -> Result<Recv<'_, N>, Problem> {
         let message = self.check.message(number);
         let data = match message.op {
             Op::Send => self.store.lend(self.receive_place::<T>(&message), None)?,

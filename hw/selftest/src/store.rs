@@ -1,5 +1,7 @@
 //! The test's own memory: lent to requests, and checked when it comes back.
 
+use core::cell::RefCell;
+
 use bluebell::{
     Access, Block, Buffer, Data, Domain, Driver, Error, KIB, List, Nic, Pool, Region, Remote,
     Returned,
@@ -79,8 +81,9 @@ impl Place {
 
 pub(crate) struct Store {
     region: Region,
-    buffers: Pool<Buffer<BUFFER_BYTES>>,
-    lists: Pool<List<BUFFER_BYTES>>,
+    // A batch borrows the region while it is built, and takes from these meanwhile.
+    buffers: RefCell<Pool<Buffer<BUFFER_BYTES>>>,
+    lists: RefCell<Pool<List<BUFFER_BYTES>>>,
     /// The region is reached by copy alone.
     scratch: Block,
 }
@@ -94,8 +97,8 @@ impl Store {
     ) -> Result<Self, Error> {
         let (memory, slots) = (nic.memory(), 2 * SLOTS as usize);
         Ok(Self {
-            buffers: memory.buffers(buffers as usize)?,
-            lists: memory.lists(slots, u8::MAX)?,
+            buffers: memory.buffers(buffers as usize)?.into(),
+            lists: memory.lists(slots, u8::MAX)?.into(),
             scratch: memory.block(SLOT_BYTES)?,
             region: nic
                 .register(domain, memory.block(slots * SLOT_BYTES)?, access)
@@ -106,8 +109,8 @@ impl Store {
     /// Revokes the region, and checks that everything lent has come back.
     pub(crate) async fn close(self, nic: &Nic<impl Driver>) -> Result<(), Problem> {
         nic.revoke(self.region).await?;
-        let out = self.buffers.capacity() - self.buffers.available();
-        let out = out + self.lists.capacity() - self.lists.available();
+        let (buffers, lists) = (self.buffers.into_inner(), self.lists.into_inner());
+        let out = buffers.capacity() - buffers.available() + lists.capacity() - lists.available();
         same(
             "the number of buffers and lists not returned",
             out as u64,
@@ -115,14 +118,16 @@ impl Store {
         )
     }
 
-    pub(crate) fn buffer(&mut self) -> Result<Buffer<BUFFER_BYTES>, Problem> {
-        self.buffers
-            .get()
-            .ok_or(Problem::Other("buffers are not coming back"))
+    pub(crate) fn buffer(&self) -> Result<Buffer<BUFFER_BYTES>, Problem> {
+        let buffer = self.buffers.borrow_mut().get();
+        buffer.ok_or(Problem::Other("buffers are not coming back"))
     }
 
-    /// Makes a slot of the region hold `payload`, or be ready for it to arrive.
-    pub(crate) fn paint(&mut self, place: Place, payload: Option<&[u8]>) -> Result<(), Error> {
+    /// Makes a place in the region hold `payload`, or be ready for it to arrive.
+    pub(crate) fn stage(&mut self, place: Place, payload: Option<&[u8]>) -> Result<(), Error> {
+        if !matches!(place.form, Form::Parts(_)) {
+            return Ok(());
+        }
         place.layout.paint(&mut self.scratch, payload);
         self.region
             .write(place.offset, &self.scratch[..place.layout.span()])
@@ -135,23 +140,18 @@ impl Store {
         place.layout.verify(&mut self.scratch, payload)
     }
 
-    /// Memory for a request, holding `payload` or ready for it to arrive.
+    /// Memory for a request: a place in the region as it was staged, or else a buffer that holds
+    /// `payload` or is ready for it to arrive.
     pub(crate) fn lend(
-        &mut self,
+        &self,
         place: Place,
         payload: Option<&[u8]>,
-    ) -> Result<Data<BUFFER_BYTES>, Problem> {
+    ) -> Result<Data<'_, BUFFER_BYTES>, Problem> {
         if place.form == Form::Buffer {
             let mut buffer = self.buffer()?;
             place.layout.paint(&mut *buffer, payload);
             return Ok(buffer.part(place.layout.ranges().next().unwrap_or_default()));
         }
-        self.paint(place, payload)?;
-        self.parts(place)
-    }
-
-    /// A slot of the region as it is.
-    pub(crate) fn parts(&mut self, place: Place) -> Result<Data<BUFFER_BYTES>, Problem> {
         let mut parts = (place.layout.ranges()).map(|range| {
             self.region
                 .part(place.offset + range.start..place.offset + range.end)
@@ -159,10 +159,8 @@ impl Store {
         if place.layout.parts == 1 {
             return Ok(parts.next().unwrap_or_else(Data::none));
         }
-        let mut list = self
-            .lists
-            .get()
-            .ok_or(Problem::Other("lists are not coming back"))?;
+        let list = self.lists.borrow_mut().get();
+        let mut list = list.ok_or(Problem::Other("lists are not coming back"))?;
         let pushed = parts.try_for_each(|part| list.push(part));
         ensure(pushed.is_ok(), "a list refused a part")?;
         Ok(list.into())
@@ -181,12 +179,12 @@ impl Store {
         }
     }
 
-    pub(crate) fn take_back(&mut self, returned: Returned<BUFFER_BYTES>) -> Result<(), Problem> {
+    pub(crate) fn take_back(&self, returned: Returned<BUFFER_BYTES>) -> Result<(), Problem> {
         let ours = match returned {
-            Returned::Buffer(buffer) => self.buffers.put(buffer).is_ok(),
+            Returned::Buffer(buffer) => self.buffers.borrow_mut().put(buffer).is_ok(),
             Returned::List(mut list) => {
                 while list.pop().is_some() {}
-                self.lists.put(list).is_ok()
+                self.lists.borrow_mut().put(list).is_ok()
             }
             _ => true,
         };
@@ -199,10 +197,13 @@ impl Store {
         self.region.remote().offset((place.offset + start) as u64)
     }
 
-    /// Sets the word at the start of a slot, and names it.
-    pub(crate) fn set_word(&mut self, place: Place, value: u64) -> Result<Remote, Error> {
-        self.region.store(place.offset, value)?;
-        Ok(self.region.remote().offset(place.offset as u64))
+    /// The word at the start of a slot, as a peer names it.
+    pub(crate) fn remote_word(&self, place: Place) -> Remote {
+        self.region.remote().offset(place.offset as u64)
+    }
+
+    pub(crate) fn set_word(&mut self, place: Place, value: u64) -> Result<(), Error> {
+        self.region.store(place.offset, value)
     }
 
     pub(crate) fn word(&self, place: Place) -> Result<u64, Error> {

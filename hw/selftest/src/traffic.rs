@@ -1,5 +1,6 @@
 //! Runs one check: keeps both queues busy until every message has been checked.
 
+use core::ops::Range;
 use core::time::Duration;
 
 use bluebell::platform::Platform;
@@ -26,7 +27,7 @@ struct Progress {
 
 impl Progress {
     /// The next batch that stays below `limit`. Sizes vary, so that batches start everywhere.
-    fn next_batch(&mut self, limit: u32) -> Option<core::ops::Range<u32>> {
+    fn next_batch(&mut self, limit: u32) -> Option<Range<u32>> {
         let start = self.posted;
         let end = limit.min(start + 1 + start * 7 % LARGEST_BATCH as u32);
         self.posted = start.max(end);
@@ -130,6 +131,9 @@ impl<'a, D: Driver, T: Flavour> Traffic<'a, D, T> {
         };
         let limit = check.count.min(self.receives.done + window);
         while let Some(numbers) = self.receives.next_batch(limit) {
+            numbers
+                .clone()
+                .try_for_each(|number| self.messages.stage_recv::<T>(number))?;
             let batch = collect(numbers, |number| self.messages.recv::<T>(number))?;
             self.receiver.pair.post_recv(batch)?;
             if check.twist == Twist::FillReceives && self.receives.posted == depth {
@@ -156,6 +160,9 @@ impl<'a, D: Driver, T: Flavour> Traffic<'a, D, T> {
             limit = limit.min(self.finished() + SLOTS - 1);
         }
         while let Some(numbers) = self.sends.next_batch(limit) {
+            numbers
+                .clone()
+                .try_for_each(|number| self.messages.stage_work(number))?;
             let batch = collect(numbers, |number| self.messages.work(number))?;
             match check.twist == Twist::Selective && self.sends.posted < limit {
                 true => self.sender.pair.post_unsignalled(batch)?,
@@ -170,7 +177,7 @@ impl<'a, D: Driver, T: Flavour> Traffic<'a, D, T> {
         Ok(())
     }
 
-    fn take_back(&mut self, mut memory: impl Iterator<Item = Returned<N>>) -> Result<(), Problem> {
+    fn take_back(&self, mut memory: impl Iterator<Item = Returned<N>>) -> Result<(), Problem> {
         memory.try_for_each(|returned| self.messages.store.take_back(returned))
     }
 
@@ -191,7 +198,7 @@ impl<'a, D: Driver, T: Flavour> Traffic<'a, D, T> {
 }
 
 fn collect<R>(
-    numbers: core::ops::Range<u32>,
+    numbers: Range<u32>,
     mut request: impl FnMut(u32) -> Result<R, Problem>,
 ) -> Result<Vec<R, LARGEST_BATCH>, Problem> {
     let mut batch = Vec::new();
