@@ -5,6 +5,7 @@ mod cargo;
 mod flags;
 mod image;
 mod lint;
+mod linux;
 mod process;
 mod qemu;
 mod setup;
@@ -30,6 +31,8 @@ enum Task {
     Test(test::Flags),
     /// Check format, clippy and rustdoc, on every crate and for every target
     Lint,
+    /// Boot Debian with a modelled card, and run a script or a shell
+    Linux(linux::Flags),
 }
 
 /// How a command ended that has said all there is to say.
@@ -37,6 +40,8 @@ enum Task {
 enum Verdict {
     Passed,
     Failed,
+    /// The exit status of a user's script.
+    Status(u8),
 }
 
 fn main() -> ExitCode {
@@ -45,10 +50,12 @@ fn main() -> ExitCode {
         Task::Qemu(flags) => qemu::run(&flags),
         Task::Test(flags) => test::run(&flags),
         Task::Lint => lint::run().map(|()| Verdict::Passed),
+        Task::Linux(flags) => linux::run(&flags),
     };
     match result {
         Ok(Verdict::Passed) => ExitCode::SUCCESS,
         Ok(Verdict::Failed) => ExitCode::FAILURE,
+        Ok(Verdict::Status(status)) => status.into(),
         Err(error) => {
             let kind = error.downcast_ref().map(io::Error::kind);
             if kind != Some(io::ErrorKind::BrokenPipe) {

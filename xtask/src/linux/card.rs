@@ -1,0 +1,78 @@
+//! The modelled card, served on threads of this process.
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
+use std::path::{Path, PathBuf};
+use std::process;
+
+use anyhow::{Result, bail};
+use bluebell_model::{Fault, Profile, Server};
+use rustix::fs::{Mode, OFlags};
+use tempfile::TempDir;
+
+/// A path by which another process can open one of our files, even a deleted one.
+pub(crate) fn path_of(file: &impl AsRawFd) -> String {
+    format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd())
+}
+
+/// Its sockets lose their names at once, so that they cannot be left behind.
+pub(crate) struct Card {
+    pub(crate) server: Server,
+    socket: OwnedFd,
+    /// What the server's paths to its sockets go through.
+    held: Vec<OwnedFd>,
+}
+
+impl Card {
+    pub(crate) fn serve(profile: &Profile, faults: &[Fault], pcap: Option<&Path>) -> Result<Self> {
+        let mut held = Vec::new();
+        let (_folder, path) = short_lived_folder(&mut held)?;
+        let server = Server::start(&path.join("card"), profile, faults, pcap)?;
+        let socket = hold(&path.join("card"))?;
+        Ok(Self {
+            server,
+            socket,
+            held,
+        })
+    }
+
+    /// Where QEMU finds it.
+    pub(crate) fn socket(&self) -> String {
+        path_of(&self.socket)
+    }
+
+    /// Plugs a cable into its port, and returns the other end.
+    pub(crate) fn plug(&mut self) -> Result<UnixDatagram> {
+        let (_folder, path) = short_lived_folder(&mut self.held)?;
+        let (near, far) = (path.join("near"), path.join("far"));
+        let (end, way_there) = (UnixDatagram::bind(&far)?, hold(&far)?);
+        self.server.plug(&near, path_of(&way_there).as_ref())?;
+        self.held.push(way_there);
+        end.connect(near)?;
+        Ok(end)
+    }
+
+    /// Closes the capture, and fails if the driver broke a rule. End QEMU first.
+    pub(crate) fn stop(self) -> Result<()> {
+        match &self.server.stop()?[..] {
+            [] => Ok(()),
+            [only] => bail!("model violation: {only}"),
+            [first, rest @ ..] => bail!("model violation: {first} (and {} more)", rest.len()),
+        }
+    }
+}
+
+/// A socket's path has at most 107 bytes, and a temporary folder's own may be longer.
+fn short_lived_folder(held: &mut Vec<OwnedFd>) -> Result<(TempDir, PathBuf)> {
+    let folder = tempfile::tempdir()?;
+    let opened = File::open(&folder)?;
+    let path = path_of(&opened).into();
+    held.push(opened.into());
+    Ok((folder, path))
+}
+
+fn hold(socket: &Path) -> Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(socket, flags, Mode::empty())?)
+}

@@ -1,0 +1,239 @@
+//! Linux guests on a wire, and the scripts that they run.
+
+use std::io::Write;
+use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use bluebell_model::{Fault, Profile};
+
+use super::card::Card;
+use super::machine::{Adapter, Boot, Channel, Machine, Message};
+use super::script::Stream;
+use crate::setup::guest::System;
+
+const TICK: Duration = Duration::from_millis(100);
+/// Ten seconds are usual. Linux waits a minute for a command, and its complaint is worth having.
+const BOOT_TIME: Duration = Duration::from_secs(180);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    /// At 192.0.2.2.
+    Guest,
+    /// At 192.0.2.1, with Soft-RoCE.
+    Peer,
+}
+
+impl Side {
+    pub(crate) const BOTH: [Self; 2] = [Self::Guest, Self::Peer];
+
+    pub(crate) fn other(self) -> Self {
+        Self::BOTH[1 - self as usize]
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        ["guest", "peer"][self as usize]
+    }
+
+    /// The last byte of its addresses.
+    fn host(self) -> u8 {
+        [2, 1][self as usize]
+    }
+}
+
+/// What to boot.
+#[derive(Default)]
+pub(crate) struct Plan<'a> {
+    /// The guest's card. With none it has Soft-RoCE, like its peer.
+    pub(crate) card: Option<&'a Profile>,
+    pub(crate) faults: &'a [Fault],
+    pub(crate) pcap: Option<&'a Path>,
+    pub(crate) peer: bool,
+    /// Leaves `rdma-up` to the guest's script.
+    pub(crate) no_driver: bool,
+    pub(crate) packages: &'a [&'a str],
+    pub(crate) modules: &'a [&'a str],
+    pub(crate) copies: &'a [PathBuf],
+}
+
+pub(crate) enum Event {
+    Stdout(Side, Vec<u8>),
+    Stderr(Side, Vec<u8>),
+    Terminal(Vec<u8>),
+}
+
+struct Guest {
+    machine: Machine,
+    stdout: Stream,
+    stderr: Stream,
+    /// A line for each script that has ended: its status.
+    statuses: String,
+    scripts: usize,
+    waits_to_meet: bool,
+}
+
+pub(crate) struct Lab {
+    // Declared first, so that the QEMUs end before their card does.
+    guests: Vec<Guest>,
+    pub(crate) card: Option<Card>,
+    messages: Receiver<Message>,
+    boot: Boot,
+}
+
+impl Lab {
+    /// Returns once each guest's port is active.
+    pub(crate) fn boot(plan: &Plan) -> Result<Self> {
+        let boot = Boot::new(System::provide(plan.packages, plan.modules)?, plan.copies)?;
+        let ethernet = |side: Side, wire| {
+            let mac = format!("02:00:00:00:01:{:02x}", side.host());
+            (Adapter::Ethernet { wire, mac }, "rdma_rxe", "rxe0")
+        };
+        let (card, near, far) = match plan.card {
+            Some(profile) => {
+                let mut card = Card::serve(profile, plan.faults, plan.pcap)?;
+                let near = (Adapter::Card(card.socket()), "mlx5_ib", "mlx5_0");
+                let far = plan.peer.then(|| card.plug()).transpose()?;
+                (Some(card), near, far)
+            }
+            None => {
+                let (near, far) = UnixDatagram::pair()?;
+                (None, ethernet(Side::Guest, near), Some(far))
+            }
+        };
+        let far = far.map(|wire| ethernet(Side::Peer, wire));
+
+        let (sender, messages) = mpsc::sync_channel(64);
+        let mut lab = Self {
+            guests: Vec::new(),
+            card,
+            messages,
+            boot,
+        };
+        let ends = [near].into_iter().chain(far);
+        for (side, (adapter, driver, device)) in Side::BOTH.into_iter().zip(ends) {
+            lab.guests.push(Guest {
+                machine: Machine::start(&lab.boot, adapter, side as usize, &sender)?,
+                stdout: Stream::default(),
+                stderr: Stream::default(),
+                statuses: String::new(),
+                scripts: 0,
+                waits_to_meet: false,
+            });
+            let (name, here, there) = (side.name(), side.host(), side.other().host());
+            let mut script = format!(
+                "hostname {name}
+                echo export RDMA_DRIVER={driver} RDMA_DEVICE={device} \
+                    ADDRESS=192.0.2.{here} OTHER=192.0.2.{there} >/run/environment\n"
+            );
+            if side == Side::Peer || !plan.no_driver {
+                script += "rdma-up";
+            }
+            lab.start(side, script.as_bytes())?;
+        }
+        match lab.await_ports() {
+            Ok(()) => Ok(lab),
+            Err(error) => Err(anyhow!("{error:#}{}", lab.violations())),
+        }
+    }
+
+    fn await_ports(&mut self) -> Result<()> {
+        let (start, mut said) = (Instant::now(), Vec::new());
+        for side in self.sides() {
+            while self.status(side).is_none() && start.elapsed() < BOOT_TIME {
+                if let Some(Event::Stdout(_, bytes) | Event::Stderr(_, bytes)) = self.next()? {
+                    said.extend(bytes);
+                }
+            }
+            ensure!(
+                self.status(side) == Some(0),
+                "the {}'s RDMA port was not active after {} s\n{}{}",
+                side.name(),
+                start.elapsed().as_secs(),
+                String::from_utf8_lossy(&said),
+                self.kernel_log(side)?
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn sides(&self) -> impl Iterator<Item = Side> + use<> {
+        Side::BOTH.into_iter().take(self.guests.len())
+    }
+
+    /// Starts a script. The last one on that side must have ended.
+    pub(crate) fn start(&mut self, side: Side, script: &[u8]) -> Result<()> {
+        let guest = &mut self.guests[side as usize];
+        guest.scripts += 1;
+        guest.machine.send(script)
+    }
+
+    /// The last script's exit status, once all its output has been delivered.
+    pub(crate) fn status(&self, side: Side) -> Option<u8> {
+        let guest = &self.guests[side as usize];
+        let delivered = guest.stdout.ends.min(guest.stderr.ends) >= guest.scripts;
+        let line = (guest.statuses.split_inclusive('\n')).nth(guest.scripts - 1)?;
+        line.strip_suffix('\n')?.parse().ok().filter(|_| delivered)
+    }
+
+    /// Waits a moment for output. Fails if a guest has stopped.
+    pub(crate) fn next(&mut self) -> Result<Option<Event>> {
+        self.answer_meetings()?;
+        let Ok((index, channel, bytes)) = self.messages.recv_timeout(TICK) else {
+            return Ok(None);
+        };
+        let (side, guest) = (Side::BOTH[index], &mut self.guests[index]);
+        if bytes.is_empty() {
+            bail!("the {} stopped\n{}", side.name(), self.kernel_log(side)?);
+        }
+        match channel {
+            Channel::Stdout => return Ok(Some(Event::Stdout(side, guest.stdout.feed(&bytes)))),
+            Channel::Stderr => return Ok(Some(Event::Stderr(side, guest.stderr.feed(&bytes)))),
+            Channel::Terminal => return Ok(Some(Event::Terminal(bytes))),
+            Channel::Control => guest.statuses += str::from_utf8(&bytes)?,
+            Channel::Meet => guest.waits_to_meet = true,
+        }
+        Ok(None)
+    }
+
+    fn answer_meetings(&mut self) -> Result<()> {
+        let met = matches!(&self.guests[..], [a, b] if a.waits_to_meet && b.waits_to_meet);
+        let alone = self.guests.len() < 2 || self.sides().any(|side| self.status(side).is_some());
+        for guest in &mut self.guests {
+            if guest.waits_to_meet && (met || alone) {
+                guest.waits_to_meet = false;
+                let answer = if met { "met\n" } else { "alone\n" };
+                guest.machine.meet.write_all(answer.as_bytes())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Where keys typed at the guest's terminal go.
+    pub(super) fn keyboard(&self) -> Result<UnixStream> {
+        Ok(self.guests[0].machine.terminal.try_clone()?)
+    }
+
+    /// What the kernel has logged since it started the first process, under a heading.
+    pub(crate) fn kernel_log(&self, side: Side) -> Result<String> {
+        let log = self.guests[side as usize].machine.log()?;
+        Ok(format!("The {}'s kernel log:\n{log}", side.name()))
+    }
+
+    /// The model's violations under a heading, or nothing.
+    pub(crate) fn violations(&self) -> String {
+        let violations = self.card.iter().flat_map(|card| card.server.violations());
+        let lines: String = violations.map(|each| format!("\n{each}")).collect();
+        match lines.is_empty() {
+            true => lines,
+            false => format!("\nThe model's violations:{lines}"),
+        }
+    }
+
+    /// Ends the guests and closes the capture. Fails if the driver broke a rule.
+    pub(crate) fn stop(mut self) -> Result<()> {
+        self.guests.clear();
+        self.card.take().map_or(Ok(()), Card::stop)
+    }
+}

@@ -1,0 +1,200 @@
+//! A QEMU that runs the Linux guest, and the channels into it.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::mpsc::SyncSender;
+use std::thread;
+
+use anyhow::{Context, Result};
+use command_fds::CommandFdExt;
+use serde_json::json;
+
+use super::archive::Archive;
+use super::card::path_of;
+use crate::process::{Run, Running};
+use crate::setup::emulator::Emulator;
+use crate::setup::guest::System;
+
+const PROGRAMS: [(&str, &str); 4] = [
+    ("init", include_str!("guest/init")),
+    ("usr/bin/meet", include_str!("guest/meet")),
+    ("usr/bin/rdma-up", include_str!("guest/rdma-up")),
+    ("usr/bin/serve", include_str!("guest/serve")),
+];
+
+/// A panic ends QEMU. The rest saves time under emulation.
+const KERNEL_FLAGS: &str = "console=ttyS0 quiet panic=-1 mitigations=off nokaslr tsc=reliable \
+                            no_timer_check cryptomgr.notests init_on_alloc=0";
+
+const FREE_RAM_MIB: u64 = 1024;
+/// How much of a log's end is worth showing.
+const LOG_LINES: usize = 200;
+
+/// What joins a guest to the wire.
+pub(super) enum Adapter {
+    /// The path of a modelled card's vfio-user socket.
+    Card(String),
+    /// A plain Ethernet adapter, with a frame to a datagram.
+    Ethernet { wire: UnixDatagram, mac: String },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Channel {
+    Control,
+    Stdout,
+    Stderr,
+    Meet,
+    Terminal,
+}
+
+/// Bytes from the guest with that index. There are none when its QEMU has ended.
+pub(super) type Message = (usize, Channel, Vec<u8>);
+
+/// A kernel, and an initramfs with our programs and the user's files added.
+pub(super) struct Boot {
+    kernel: PathBuf,
+    initramfs: File,
+}
+
+impl Boot {
+    pub(super) fn new(system: System, copies: &[PathBuf]) -> Result<Self> {
+        let mut initramfs = tempfile::tempfile()?;
+        io::copy(&mut File::open(&system.initramfs)?, &mut initramfs)?;
+        let mut archive = Archive::new(initramfs.try_clone()?);
+        for (name, text) in PROGRAMS {
+            archive.program(name, text)?;
+        }
+        archive.folder("root")?;
+        for path in copies {
+            let mut copy = || {
+                let source = path.canonicalize()?;
+                let name = path.file_name().or(source.file_name());
+                let name = Path::new("root").join(name.context("it has no name")?);
+                archive.tree(&source, &name, &[])
+            };
+            copy().with_context(|| format!("cannot copy {}", path.display()))?;
+        }
+        archive.finish()?;
+        let kernel = system.kernel;
+        Ok(Self { kernel, initramfs })
+    }
+}
+
+/// Its files and sockets have no names, so there is nothing to clean up, however we end.
+pub(super) struct Machine {
+    _qemu: Running,
+    control: UnixStream,
+    pub(super) meet: UnixStream,
+    pub(super) terminal: UnixStream,
+    /// The kernel's console, and QEMU's own complaints.
+    log: File,
+}
+
+impl Machine {
+    pub(super) fn start(
+        boot: &Boot,
+        adapter: Adapter,
+        index: usize,
+        messages: &SyncSender<Message>,
+    ) -> Result<Self> {
+        let mut qemu = Emulator::provide()?.command;
+        // The archive and its files are both in memory, and the files may fill only half of it.
+        let ram = FREE_RAM_MIB + 3 * (boot.initramfs.metadata()?.len() >> 20);
+        let memory = format!("memory-backend-memfd,id=ram,size={ram}M,share=on");
+        qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"])
+            .args(["-machine", "q35,accel=tcg,memory-backend=ram,sata=off"])
+            .args(["-cpu", "max", "-m", &ram.to_string(), "-object", &memory])
+            .args(["-display", "none", "-serial", "stdio"])
+            .args(["-device", "virtio-serial-pci", "-append", KERNEL_FLAGS])
+            .args(["-initrd", &path_of(&boot.initramfs), "-kernel"])
+            .arg(&boot.kernel);
+        attach(&mut qemu, adapter);
+
+        let mut open = |name: &str, channel| -> Result<UnixStream> {
+            let (ours, theirs) = UnixStream::pair()?;
+            let fd = pass(&mut qemu, theirs.into());
+            let device = match channel {
+                Channel::Terminal => "virtconsole",
+                _ => "virtserialport",
+            };
+            qemu.args(["-chardev", &format!("socket,id={name},fd={fd}")])
+                .args(["-device", &format!("{device},chardev={name},name={name}")]);
+            forward(ours.try_clone()?, index, channel, messages.clone());
+            Ok(ours)
+        };
+        let terminal = open("terminal", Channel::Terminal)?;
+        let control = open("control", Channel::Control)?;
+        let meet = open("meet", Channel::Meet)?;
+        open("stdout", Channel::Stdout)?;
+        open("stderr", Channel::Stderr)?;
+
+        let log = tempfile::tempfile()?;
+        qemu.stdout(log.try_clone()?).stderr(log.try_clone()?);
+        Ok(Self {
+            _qemu: qemu.start()?,
+            control,
+            meet,
+            terminal,
+            log,
+        })
+    }
+
+    /// Queues `script` to be run. A guest that has gone shows as a message, not as an error here.
+    pub(super) fn send(&self, script: &[u8]) -> Result<()> {
+        let request = [format!("{}\n", script.len()).as_bytes(), script].concat();
+        let mut control = self.control.try_clone()?;
+        thread::spawn(move || control.write_all(&request));
+        Ok(())
+    }
+
+    pub(super) fn log(&self) -> Result<String> {
+        let mut bytes = vec![0; self.log.metadata()?.len().try_into()?];
+        self.log.read_exact_at(&mut bytes, 0)?;
+        let text = String::from_utf8_lossy(&bytes);
+        // QEMU says this of every vfio-user device.
+        let lines = (text.lines()).filter(|line| !line.contains("Could not enable error recovery"));
+        let lines: Vec<_> = lines.collect();
+        Ok(lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"))
+    }
+}
+
+fn attach(qemu: &mut Command, adapter: Adapter) {
+    match adapter {
+        Adapter::Card(path) => {
+            let socket = json!({"type": "unix", "path": path});
+            let card = json!({"driver": "vfio-user-pci", "bus": "bridge", "socket": socket});
+            qemu.args(["-device", "pcie-root-port,id=bridge,chassis=1"])
+                .args(["-device", &card.to_string()]);
+        }
+        Adapter::Ethernet { wire, mac } => {
+            let fd = pass(qemu, wire.into());
+            let netdev = format!("dgram,id=wire,local.type=fd,local.str={fd}");
+            let device = format!("virtio-net-pci,netdev=wire,mac={mac},romfile=");
+            qemu.args(["-netdev", &netdev, "-device", &device]);
+        }
+    }
+}
+
+/// Lets QEMU inherit `fd`, and returns its number.
+fn pass(qemu: &mut Command, fd: OwnedFd) -> i32 {
+    let number = fd.as_raw_fd();
+    qemu.preserved_fds(vec![fd]);
+    number
+}
+
+fn forward(mut stream: UnixStream, index: usize, channel: Channel, to: SyncSender<Message>) {
+    thread::spawn(move || {
+        let mut buffer = [0; 16384];
+        loop {
+            let len = stream.read(&mut buffer).unwrap_or(0);
+            if to.send((index, channel, buffer[..len].to_vec())).is_err() || len == 0 {
+                return;
+            }
+        }
+    });
+}

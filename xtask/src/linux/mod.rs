@@ -1,0 +1,204 @@
+//! `cargo xtask linux`: boots Debian with the model as its card, and runs a script or a shell.
+
+pub(crate) mod archive;
+mod card;
+pub(crate) mod lab;
+mod machine;
+mod script;
+mod terminal;
+
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use bluebell_model::Fault;
+use clap::Args;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+
+use self::lab::{Event, Lab, Plan, Side};
+use self::script::Script;
+use self::terminal::Terminal;
+use crate::Verdict;
+use crate::flags::CardFlags;
+
+/// How long the peer's script may outlast the guest's. It may be a server that never ends.
+const GRACE: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// Run this file, or else these shell commands, and exit with the status [default: a shell]
+    #[arg(long, value_name = "SCRIPT", value_parser = script())]
+    run: Option<Script>,
+    /// Run this in a second guest, with Soft-RoCE at 192.0.2.1
+    #[arg(long, value_name = "SCRIPT", value_parser = script())]
+    peer_run: Option<Script>,
+    /// Add Debian packages
+    #[arg(long = "with", value_name = "PKG,...", value_delimiter = ',', value_parser = package)]
+    packages: Vec<String>,
+    /// Add kernel modules, for a script to load
+    #[arg(long = "module", value_name = "NAME,...", value_delimiter = ',', value_parser = module)]
+    modules: Vec<String>,
+    /// Copy a file or folder into the scripts' working folder (repeatable)
+    #[arg(long = "copy", value_name = "PATH")]
+    copies: Vec<PathBuf>,
+    /// Start the script before the card's driver is loaded; `rdma-up` then loads it
+    #[arg(long)]
+    no_driver: bool,
+    /// Record the wire
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+    #[arg(long = "fault", value_name = "FAULT", help = fault_help())]
+    faults: Vec<Fault>,
+    #[command(flatten)]
+    card: CardFlags,
+}
+
+fn script() -> impl TypedValueParser<Value = Script> {
+    OsStringValueParser::new().try_map(|argument| Script::from_argument(&argument))
+}
+
+fn package(text: &str) -> Result<String, String> {
+    name(text, "+-.").map(|name| name.to_lowercase())
+}
+
+fn module(text: &str) -> Result<String, String> {
+    name(text, "_-").map(|name| name.to_lowercase().replace('-', "_"))
+}
+
+/// apt and modprobe would take anything else for an option, a pattern or a path.
+fn name<'a>(text: &'a str, signs: &str) -> Result<&'a str, String> {
+    let (name, plain) = (text.trim(), |c: char| c.is_ascii_alphanumeric());
+    let valid = name.starts_with(plain) && name.chars().all(|c| plain(c) || signs.contains(c));
+    match valid && !name.ends_with('-') {
+        true => Ok(name),
+        false => Err(format!(
+            "a name is letters and digits, with any of {signs} between them"
+        )),
+    }
+}
+
+fn fault_help() -> String {
+    let forms = Fault::FORMS.join(", ");
+    format!("Make something go wrong (repeatable): {forms}")
+}
+
+pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
+    let profile = flags.card.profile()?;
+    let interactive = flags.run.is_none() && io::stdin().is_terminal();
+    let script = match &flags.run {
+        Some(script) => script.clone(),
+        None if interactive => Terminal::shell()?,
+        None => {
+            let mut piped = Vec::new();
+            io::stdin().read_to_end(&mut piped)?;
+            Script::new(piped)
+        }
+    };
+    let mut lab = Lab::boot(&Plan {
+        card: Some(&profile),
+        faults: &flags.faults,
+        pcap: flags.pcap.as_deref(),
+        peer: flags.peer_run.is_some(),
+        no_driver: flags.no_driver,
+        packages: &Vec::from_iter(flags.packages.iter().map(String::as_str)),
+        modules: &Vec::from_iter(flags.modules.iter().map(String::as_str)),
+        copies: &flags.copies,
+    })?;
+    let _terminal = (interactive.then(|| Terminal::lend(lab.keyboard()?))).transpose()?;
+    lab.start(Side::Guest, &script.0)?;
+    if let Some(script) = &flags.peer_run {
+        lab.start(Side::Peer, &script.0)?;
+    }
+    let status = follow(&mut lab);
+    match (status, lab.stop()) {
+        (Err(error), Err(violation)) => Err(anyhow!("{error:#}\n{violation:#}")),
+        (status, stopped) => stopped.and(status).map(Verdict::Status),
+    }
+}
+
+/// Streams the scripts' output, and returns the guest's status, or if that is 0, the peer's.
+fn follow(lab: &mut Lab) -> Result<u8> {
+    let mut console = Console::default();
+    let status = loop {
+        match lab.status(Side::Guest) {
+            Some(status) => break status,
+            None => console.show_next(lab)?,
+        }
+    };
+    if lab.sides().count() == 1 {
+        return Ok(status);
+    }
+    let start = Instant::now();
+    while lab.status(Side::Peer).is_none() && start.elapsed() < GRACE {
+        console.show_next(lab)?;
+    }
+    console.end_peer_line();
+    let peer = lab.status(Side::Peer);
+    match peer {
+        None => eprintln!("The peer's script was still running, and has been ended"),
+        Some(0) => {}
+        Some(peer) => eprintln!("The peer's script failed with status {peer}"),
+    }
+    Ok(if status == 0 {
+        peer.unwrap_or(0)
+    } else {
+        status
+    })
+}
+
+/// The guest's output passes as it is. The peer's goes to stderr, a labelled line at a time.
+#[derive(Default)]
+struct Console {
+    peer_line: Vec<u8>,
+    violations_shown: usize,
+}
+
+impl Console {
+    fn show_next(&mut self, lab: &mut Lab) -> Result<()> {
+        match lab.next()? {
+            Some(Event::Stdout(Side::Guest, bytes) | Event::Terminal(bytes)) => {
+                io::stdout().write_all(&bytes)?;
+                io::stdout().flush()?;
+            }
+            Some(Event::Stderr(Side::Guest, bytes)) => io::stderr().write_all(&bytes)?,
+            Some(Event::Stdout(Side::Peer, bytes) | Event::Stderr(Side::Peer, bytes)) => {
+                for byte in bytes {
+                    self.peer_line.push(byte);
+                    if byte == b'\n' {
+                        self.end_peer_line();
+                    }
+                }
+            }
+            None => {}
+        }
+        let violations = lab.card.iter().flat_map(|card| card.server.violations());
+        for violation in violations.skip(self.violations_shown) {
+            eprintln!("model violation: {violation}");
+            self.violations_shown += 1;
+        }
+        Ok(())
+    }
+
+    fn end_peer_line(&mut self) {
+        if !self.peer_line.is_empty() {
+            let line = String::from_utf8_lossy(&self.peer_line);
+            eprintln!("peer: {}", line.trim_end());
+            self.peer_line.clear();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_tidied_and_never_become_options_or_patterns() {
+        assert_eq!(package(" G++ ").unwrap(), "g++");
+        assert_eq!(module("IB-srpt").unwrap(), "ib_srpt");
+        for text in ["", "-o", "?essential", "a b", "./a.deb", "a;b", "kmod-"] {
+            assert!(package(text).is_err() && module(text).is_err(), "{text}");
+        }
+    }
+}
