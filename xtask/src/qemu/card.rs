@@ -38,10 +38,6 @@ impl Card {
         path_of(&self.socket)
     }
 
-    pub(super) fn has_seen_a_violation(&self) -> bool {
-        !self.server.violations().is_empty()
-    }
-
     /// Closes the capture, and fails if the firmware broke a rule. End QEMU first.
     pub(super) fn stop(self) -> Result<()> {
         match &self.server.stop()?[..] {

@@ -8,7 +8,7 @@ mod watch;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bluebell_model::{Family, Profile};
 use bluebell_selftest::settings::{STATIC_MEMORY, Sabotage, Settings};
 use bytesize::ByteSize;
@@ -144,10 +144,13 @@ fn boot(flags: &Flags, profile: &Profile, settings: &Settings, report: &mut Valu
         true => &mut io::stderr(),
         false => &mut io::stdout(),
     };
-    let outcome = watch::until_the_end(&mut machine, &card, &image.elf, log, report);
+    let outcome = watch::until_the_end(&mut machine, &image.elf, log, report);
     drop(machine);
-    // A violation is the likely cause of whatever else went wrong.
-    card.stop().and(outcome)
+    match (outcome, card.stop()) {
+        // Either may have caused the other.
+        (Err(firmware), Err(card)) => bail!("{firmware:#}\n{card:#}"),
+        (firmware, card) => firmware.and(card),
+    }
 }
 
 fn summarise(out: &mut dyn Write, report: &Value) -> io::Result<()> {

@@ -4,13 +4,12 @@ use std::io::Write;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use bluebell_handoff::{FIRMWARE_FAILED, FIRMWARE_PASSED, LOADER_FAILED};
 use bluebell_selftest::report::PREFIX;
 use defmt_decoder::Table;
 use serde_json::Value;
 
-use super::card::Card;
 use super::machine::Machine;
 use super::serial::{Decoder, Line};
 use crate::answer;
@@ -25,7 +24,6 @@ const SILENCE_OF_A_HANG: Duration = Duration::from_secs(10);
 /// Copies the firmware's log to `log` and its report into `report`. Succeeds if it passes.
 pub(super) fn until_the_end(
     machine: &mut Machine,
-    card: &Card,
     elf: &[u8],
     log: &mut dyn Write,
     report: &mut Value,
@@ -35,7 +33,6 @@ pub(super) fn until_the_end(
     let (mut last_words, mut patience) = (String::new(), SILENCE_AT_BOOT);
     let mut silence = Duration::ZERO;
     while silence < patience {
-        ensure!(!card.has_seen_a_violation(), "the model saw a violation");
         let bytes = match machine.serial.recv_timeout(TICK) {
             Ok(bytes) => bytes,
             Err(RecvTimeoutError::Disconnected) => bail!(machine.last_words()?),
