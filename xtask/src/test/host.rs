@@ -1,7 +1,6 @@
 //! `cargo test`, with its tests counted.
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::process::Stdio;
 
 use anyhow::{Result, ensure};
 
@@ -11,44 +10,61 @@ use crate::process::Run;
 
 pub(super) const NAME: &str = "host tests";
 
+/// A test that lacks what it needs prints this and the reason, and returns. The harness knows no
+/// better than to count it as passed.
+const SKIPPED: &str = "skipped: ";
+
 pub(super) fn run(tally: &mut Tally) -> Result<()> {
+    let (output, writer) = io::pipe()?;
     let mut cargo = cargo::host("test")
-        .args(["--workspace", "--no-fail-fast", "--", "--quiet"])
-        .stdout(Stdio::piped())
+        .args([
+            "--workspace",
+            "--no-fail-fast",
+            "--",
+            "--quiet",
+            "--nocapture",
+        ])
+        .stdout(writer.try_clone()?)
+        .stderr(writer)
         .start()?;
-    for line in BufReader::new(cargo.0.stdout.take().expect("stdout is piped")).lines() {
-        let line = line?;
-        count(&line, tally);
+    let mut skips = 0;
+    for line in BufReader::new(output).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).into_owned();
+        count(&line, &mut skips, tally);
         writeln!(io::stdout(), "{line}")?;
     }
     ensure!(cargo.0.wait()?.success(), "`cargo test` failed");
     Ok(())
 }
 
-fn count(line: &str, tally: &mut Tally) {
+/// `skips` holds those seen since the last summary.
+fn count(line: &str, skips: &mut usize, tally: &mut Tally) {
+    *skips += line.to_lowercase().matches(SKIPPED).count();
     let Some(summary) = line.strip_prefix("test result: ") else {
         return;
     };
     let words: Vec<_> = summary.split([' ', ';']).collect();
     for pair in words.windows(2) {
         match (pair[0].parse::<usize>(), pair[1]) {
-            (Ok(number), "passed") => tally.passed += number,
+            (Ok(number), "passed") => tally.passed += number.saturating_sub(*skips),
             (Ok(number), "failed") => tally.failed += number,
             (Ok(number), "ignored") => tally.skipped += number,
             _ => {}
         }
     }
+    tally.skipped += std::mem::take(skips);
 }
 
 #[test]
 fn summaries_add_up() {
-    let mut tally = Tally::default();
+    let (mut skips, mut tally) = (0, Tally::default());
     for line in [
+        "..skipped: the recording is absent",
         "test result: ok. 7 passed; 0 failed; 1 ignored; 0 measured; 0 filtered out",
         "9 passed in some test's own output",
         "test result: FAILED. 3 passed; 2 failed; 0 ignored; 0 measured; 0 filtered out",
     ] {
-        count(line, &mut tally);
+        count(line, &mut skips, &mut tally);
     }
-    assert_eq!((tally.passed, tally.failed, tally.skipped), (10, 2, 1));
+    assert_eq!((tally.passed, tally.failed, tally.skipped), (9, 2, 2));
 }
