@@ -22,8 +22,10 @@ const MAILBOX_PAGE_PAYLOAD: u64 = 2048;
 /// The context that precedes a ring's page list in a create command.
 const CONTEXT_BYTES: u64 = 256;
 pub(crate) const EVENT_RING_PAGES: usize = 4;
-/// The command ring, its mailboxes, the event ring and the card's own state.
-const DRIVER_PAGES: u64 = (1 + COMMAND_SLOTS * MAILBOX_PAGES + EVENT_RING_PAGES + 1) as u64;
+/// The command ring and its mailboxes.
+const COMMAND_PAGES: u64 = (1 + COMMAND_SLOTS * MAILBOX_PAGES) as u64;
+/// The event ring and the events read from it, which come after the firmware's pages.
+const EVENT_PAGES: u64 = EVENT_RING_PAGES as u64 + 1;
 const DOMAIN_PAGES: u64 = 1;
 
 const fn pages(bytes: u64) -> u64 {
@@ -83,7 +85,11 @@ const fn link_pages(send: &SendGeometry, recv: &RecvGeometry, cq: &CqGeometry) -
 
 /// The least static memory that holds an open card and `extra` pages more.
 const fn card_and(firmware_pages: u64, extra: u64) -> u64 {
-    total_for(DRIVER_PAGES + firmware_pages + max(extra, borrowed_mailboxes(0, firmware_pages)))
+    total_for(
+        COMMAND_PAGES
+            + firmware_pages
+            + max(EVENT_PAGES + extra, borrowed_mailboxes(0, firmware_pages)),
+    )
 }
 
 /// The static memory, in bytes, that brings a card up with one protection domain.
