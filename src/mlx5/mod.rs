@@ -5,6 +5,8 @@ mod capabilities;
 mod command;
 mod completion;
 mod cq;
+#[cfg(test)]
+mod descriptor_vectors;
 mod event;
 mod layout;
 mod memory;

@@ -135,7 +135,7 @@ impl SendRing {
     }
 
     #[inline(always)]
-    fn translate(&self, control: &Control<'_>) -> (u32, Middle) {
+    pub(super) fn translate(&self, control: &Control<'_>) -> (u32, Middle) {
         let (send, write) = match control.immediate {
             None => (SEND, RDMA_WRITE),
             Some(_) => (SEND_IMM, RDMA_WRITE_IMM),

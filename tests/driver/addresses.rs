@@ -1,0 +1,221 @@
+//! What reaches the wire: addresses, marks and packet sizes.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use bluebell::{
+    Access, Address, Connection, Destination, Error, Event, MIB, Mtu, QKey, Rc, Recv, Ud, Work,
+    block_on,
+};
+use bluebell_sim::Fault;
+use etherparse::{LinkExtSlice, NetSlice, SlicedPacket};
+
+use crate::rig::{IP, Rig, SMALL, contents, pattern, power_on, profile};
+
+/// A frame's source address, VLAN, priority, traffic class and hop limit.
+fn marks(frame: &[u8]) -> (IpAddr, u16, u8, u8, u8) {
+    let packet = SlicedPacket::from_ethernet(frame).unwrap();
+    let [LinkExtSlice::Vlan(tag)] = &packet.link_exts[..] else {
+        panic!("one VLAN tag")
+    };
+    let (source, class, hops) = match packet.net.unwrap() {
+        NetSlice::Ipv4(ip) => (
+            ip.header().source_addr().into(),
+            ip.header().dcp().value() << 2,
+            ip.header().ttl(),
+        ),
+        NetSlice::Ipv6(ip) => (
+            ip.header().source_addr().into(),
+            ip.header().traffic_class(),
+            ip.header().hop_limit(),
+        ),
+        NetSlice::Arp(_) => panic!("not IP"),
+    };
+    (
+        source,
+        tag.vlan_identifier().value(),
+        tag.priority_code_point().value(),
+        class,
+        hops,
+    )
+}
+
+#[test]
+fn every_frame_carries_its_addresss_marks() {
+    let addresses: [IpAddr; 2] = [
+        Ipv4Addr::new(192, 0, 2, 7).into(),
+        "2001:db8::7".parse().unwrap(),
+    ];
+    for ip in addresses {
+        let mut rig = Rig::new();
+        let address = Address::new(ip)
+            .vlan(100)
+            .priority(3)
+            .traffic_class(104)
+            .hop_limit(9);
+        rig.source = block_on(rig.nic.add_address(address)).unwrap();
+        rig.sim.card().tap();
+
+        let (mut a, mut b) = rig.connected(Rc, SMALL);
+        b.pair.post_recv([Recv::new(rig.buffer(&[]))]).unwrap();
+        a.pair.post([Work::send_inline(b"x")]).unwrap();
+        rig.one(&mut a.cq);
+        let mut ud = rig.link(Ud, SMALL);
+        block_on(rig.nic.activate(&mut ud.pair, QKey(1))).unwrap();
+        ud.pair.post_recv([Recv::new(rig.buffer(&[]))]).unwrap();
+        let itself = Destination::new(rig.route(), ud.pair.number(), QKey(1));
+        ud.pair.post([Work::send_inline_to(b"x", &itself)]).unwrap();
+        rig.reap_ok(&mut ud.cq, 2);
+
+        let frames = rig.sim.card().take_tapped();
+        assert_eq!(
+            Vec::from_iter(frames.iter().map(|frame| marks(frame))),
+            [(ip, 100, 3, 104, 9); 3]
+        );
+    }
+}
+
+#[test]
+fn two_cards_agree_on_the_smaller_mtu() {
+    let [near, far] = [1, 2].map(|host| {
+        let (judge, board) = power_on(&profile(&[]));
+        judge.0.card().set_mac([2, 0, 0, 0, 0, host]);
+        Rig::open(
+            judge,
+            board,
+            bluebell_sim::memory(8 * MIB).unwrap(),
+            Ipv4Addr::new(192, 0, 2, host),
+        )
+    });
+    block_on(near.nic.set_link_mtu(1, 9000)).unwrap();
+    let (mut a, mut b) = (near.link(Rc, SMALL), far.link(Rc, SMALL));
+    assert_eq!(
+        (a.pair.endpoint().mtu, b.pair.endpoint().mtu),
+        (Mtu::Bytes4096, Mtu::Bytes1024)
+    );
+    let to = |from: &Rig, to: &Rig, peer| {
+        Connection::new(
+            from.source.route(to.source.gid(), to.source.mac()).unwrap(),
+            peer,
+        )
+    };
+    let wrong_card = near
+        .nic
+        .connect(&mut b.pair, to(&near, &far, a.pair.endpoint()));
+    assert_eq!(block_on(wrong_card), Err(Error::OtherCard));
+    block_on(
+        near.nic
+            .connect(&mut a.pair, to(&near, &far, b.pair.endpoint())),
+    )
+    .unwrap();
+    block_on(
+        far.nic
+            .connect(&mut b.pair, to(&far, &near, a.pair.endpoint())),
+    )
+    .unwrap();
+
+    let bytes = pattern(2, 10_000);
+    let (from, target) = (
+        near.region(&bytes, Access::LOCAL),
+        far.region(&[0; 10_000], Access::WRITE),
+    );
+    a.pair
+        .post([Work::write(from.part(0..10_000), target.remote())])
+        .unwrap();
+    near.sim.exchange(&far.sim);
+    near.one(&mut a.cq);
+    assert_eq!(contents(&target), bytes);
+}
+
+#[test]
+fn a_bad_address_or_mtu_is_refused_with_its_range() {
+    let rig = Rig::new();
+    let refusal = |address| {
+        block_on(rig.nic.add_address(address))
+            .unwrap_err()
+            .to_string()
+    };
+    assert_eq!(
+        refusal(Address::new(IP).vlan(4095)),
+        "the VLAN id must be from 0 to 4094, not 4095"
+    );
+    assert_eq!(
+        refusal(Address::new(IP).priority(8)),
+        "the priority must be from 0 to 7, not 8"
+    );
+    assert_eq!(
+        refusal(Address::new(IP).port(2)),
+        "the port must be from 1 to 1, not 2"
+    );
+    assert!(refusal(Address::new(Ipv4Addr::UNSPECIFIED)).contains("unspecified"));
+    assert!(
+        rig.source
+            .route(Ipv6Addr::LOCALHOST, rig.source.mac())
+            .is_err()
+    );
+    for bytes in [351, u32::MAX] {
+        assert!(matches!(
+            block_on(rig.nic.set_link_mtu(1, bytes)),
+            Err(Error::OutOfRange { least: 352, .. })
+        ));
+    }
+    assert_eq!(block_on(rig.nic.port(1)).unwrap().link_mtu, 1500);
+}
+
+#[test]
+fn the_address_table_fills_up_and_its_entries_are_reused() {
+    let rig = Rig::new();
+    let add = |host| {
+        block_on(
+            rig.nic
+                .add_address(Address::new(Ipv4Addr::new(198, 51, 100, host))),
+        )
+    };
+    let mut sources = Vec::from_iter((1..=255).map(|host| add(host).unwrap()));
+    assert!(matches!(
+        add(0),
+        Err(Error::OutOfRange {
+            value: 257,
+            most: 256,
+            ..
+        })
+    ));
+    block_on(rig.nic.remove_address(sources.remove(9))).unwrap();
+    assert_eq!(rig.counts().addresses, 255);
+    add(0).unwrap();
+}
+
+#[test]
+fn link_changes_are_reported_and_a_flood_of_them_is_counted() {
+    let rig = Rig::new();
+    rig.inject(Fault::LinkDown);
+    assert!(matches!(
+        rig.nic.poll_event(),
+        Some(Event::Link {
+            port: 1,
+            is_up: false,
+            ..
+        })
+    ));
+    assert!(!block_on(rig.nic.port(1)).unwrap().is_up);
+
+    // More than the card's ring holds, while only a CQ is polled.
+    let mut link = rig.link(Rc, SMALL);
+    for fault in [Fault::LinkUp, Fault::LinkDown]
+        .into_iter()
+        .cycle()
+        .take(601)
+    {
+        rig.inject(fault);
+        rig.reap(&mut link.cq, 0);
+    }
+    let events = Vec::from_iter(std::iter::from_fn(|| rig.nic.poll_event()));
+    assert!(matches!(
+        events[..],
+        [
+            Event::Lost { count: 537, .. },
+            ..,
+            Event::Link { is_up: true, .. }
+        ]
+    ));
+    assert_eq!(events.len(), 65);
+}

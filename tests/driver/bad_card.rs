@@ -1,0 +1,157 @@
+//! The card is not trusted: it may lie, fail or fall silent.
+
+use bluebell::{CqError, Error, Event, MIB, Mlx5, Rc, Recv, Work, block_on};
+use bluebell_sim::Fault;
+
+use crate::rig::{Done, IP, N, Rig, SMALL, power_on, profile};
+
+/// Meets `fault` with two requests in flight on each side, and returns how each CQ's poll ends.
+/// Whatever happens, each buffer comes back once, and nothing leaks.
+fn exchange_under(rig: &Rig, fault: Fault) -> [Result<usize, CqError>; 2] {
+    let mut pool = rig.nic.memory().buffers::<N>(4).unwrap();
+    let before = rig.holdings();
+    let (mut a, mut b) = rig.connected(Rc, SMALL);
+    b.pair
+        .post_recv((0..2).map(|_| Recv::new(pool.get().unwrap())))
+        .unwrap();
+    rig.inject(fault);
+    a.pair
+        .post((0..2).map(|_| Work::send(pool.get().unwrap())))
+        .unwrap();
+
+    let mut put = |done: Done| pool.put(done.into_buffer().unwrap()).unwrap();
+    let ends = [a, b].map(|mut link| {
+        let end = link.cq.poll(&mut put).and_then(|_| link.cq.poll(&mut put));
+        assert_eq!(link.cq.poll(&mut put), end, "an error is final");
+        block_on(rig.nic.destroy_link(link, &mut put)).unwrap();
+        end
+    });
+    assert_eq!((rig.holdings(), pool.available()), (before, 4));
+    ends
+}
+
+#[test]
+fn a_counter_outside_the_window_is_refused_not_followed() {
+    // One past the newest request, and one just behind the oldest.
+    for counter in [2, 0xffff] {
+        assert_eq!(
+            exchange_under(&Rig::new(), Fault::BogusWqeCounter(counter)),
+            [Err(CqError::BadEntry), Ok(0)]
+        );
+    }
+}
+
+#[test]
+fn a_length_beyond_the_buffer_is_refused() {
+    for len in [N as u32 + 1, u32::MAX] {
+        assert_eq!(
+            exchange_under(&Rig::new(), Fault::BogusByteCount(len)),
+            [Ok(0), Err(CqError::BadEntry)]
+        );
+    }
+}
+
+#[test]
+fn an_entry_for_no_pair_is_refused() {
+    let rig = Rig::new();
+    let mut cq = block_on(rig.nic.create_cq(bluebell::CqRequest::new(100))).unwrap();
+    let (mut a, mut b) = (rig.pair(&cq, SMALL), rig.pair(&cq, SMALL));
+    rig.join(&mut a, &mut b);
+    b.post_recv([Recv::new(rig.buffer(&[]))]).unwrap();
+    rig.inject(Fault::BogusUserIndex(0xff_ffff));
+    a.post([Work::send_inline(b"x")]).unwrap();
+    assert_eq!(cq.poll(drop), Err(CqError::BadEntry));
+    let refused = block_on(rig.nic.create_pair(Rc, &rig.domain, &cq, SMALL)).unwrap_err();
+    assert_eq!(refused.error, Error::Cq(CqError::BadEntry));
+}
+
+#[test]
+fn a_program_that_polls_only_its_cq_still_learns_of_its_failure() {
+    for (fault, error) in [
+        (Fault::CqOverrun { cqn: None }, CqError::Overrun),
+        (Fault::CqAccessError { cqn: None }, CqError::Access),
+    ] {
+        let rig = Rig::new();
+        assert_eq!(exchange_under(&rig, fault), [Err(error), Ok(0)]);
+        assert!(
+            matches!(rig.nic.poll_event(), Some(Event::CqFailed { error: told, .. }) if told == error)
+        );
+    }
+}
+
+#[test]
+fn a_dead_or_silent_card_fails_every_command_until_it_is_opened_again() {
+    for (fault, words) in [
+        (Fault::Dead, "the card no longer answers"),
+        (
+            Fault::HealthSyndrome(8),
+            "the card has failed, with health syndrome 0x08",
+        ),
+        (
+            Fault::IgnoreCommand {
+                opcode: Some(0x500),
+            },
+            "gave up waiting for CREATE_QP after 60",
+        ),
+    ] {
+        let rig = Rig::new();
+        let memory = rig.nic.memory();
+        let fresh = memory.free_bytes();
+        rig.inject(fault);
+        let failure = block_on(
+            rig.nic
+                .create_link::<_, N>(Rc, &rig.domain, SMALL.depth(4096)),
+        )
+        .unwrap_err();
+        assert!(failure.error.to_string().starts_with(words), "{failure}");
+        assert_eq!(failure.tried.depths().count(), 1);
+        assert!(
+            memory.free_bytes() < fresh,
+            "the card may still have the rings"
+        );
+        assert_eq!(block_on(rig.nic.port(1)), Err(failure.error));
+
+        let Rig {
+            nic,
+            domain,
+            _judge: judge,
+            ..
+        } = rig;
+        drop(domain);
+        let rig = Rig::open(judge, block_on(nic.close()).unwrap(), memory, IP);
+        assert_eq!(memory.free_bytes(), fresh);
+        rig.link(Rc, SMALL);
+    }
+}
+
+#[test]
+fn a_failure_of_any_bring_up_command_is_named_and_keeps_nothing() {
+    let (judge, mut board) = power_on(&profile(&[]));
+    let memory = bluebell_sim::memory(4 * MIB).unwrap();
+    let free = memory.free_bytes();
+    for name in [
+        "ENABLE_HCA",
+        "QUERY_ISSI",
+        "SET_ISSI",
+        "QUERY_PAGES",
+        "MANAGE_PAGES",
+        "ACCESS_REG",
+        "QUERY_HCA_CAP",
+        "SET_HCA_CAP",
+        "INIT_HCA",
+        "ALLOC_UAR",
+        "CREATE_EQ",
+        "QUERY_NIC_VPORT_CONTEXT",
+        "MODIFY_NIC_VPORT_CONTEXT",
+    ] {
+        judge
+            .0
+            .card()
+            .inject(format!("fail-command={name}:3:0x77").parse().unwrap());
+        let refused = block_on(Mlx5::open(board, memory)).unwrap_err();
+        let expected =
+            format!("the card refused {name}: bad parameter (status 0x03, syndrome 0x77)");
+        assert_eq!((refused.to_string(), memory.free_bytes()), (expected, free));
+        board = refused.value;
+    }
+}

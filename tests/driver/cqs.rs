@@ -1,0 +1,256 @@
+//! Sharing, entry sizes and resizing, and that a CQ cannot overrun.
+
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use bluebell::{
+    Access, Cq, CqRequest, Data, EntrySize, Error, MIB, Pair, Rc, Recv, Status, Work, block_on,
+    poll_once,
+};
+use bluebell_sim::Fault;
+
+use crate::rig::{Card, N, Rig, SMALL, ids, profile};
+
+fn cq(rig: &Rig, request: CqRequest) -> Cq<Card, N> {
+    block_on(rig.nic.create_cq(request)).unwrap()
+}
+
+/// A pair on `cq` whose peer is on a CQ of its own.
+fn writer(rig: &Rig, cq: &Cq<Card, N>, depth: u32) -> Pair<Card, Rc, N> {
+    let mut pair = rig.pair(cq, SMALL.depth(depth).recv_depth(0).signal_all());
+    rig.join(&mut pair, &mut rig.link(Rc, SMALL).pair);
+    pair
+}
+
+fn write(pair: &mut Pair<Card, Rc, N>, ids: std::ops::Range<u64>) {
+    let nowhere = bluebell::Remote {
+        address: 0,
+        key: bluebell::RemoteKey(0),
+    };
+    pair.post(ids.map(|id| Work::write(Data::none(), nowhere).id(id)))
+        .unwrap();
+}
+
+#[test]
+fn hundreds_of_pairs_share_a_cq_of_either_entry_size() {
+    for size in [EntrySize::Bytes64, EntrySize::Bytes128] {
+        let rig = Rig::new();
+        let mut cq = cq(&rig, CqRequest::new(1000).entry_size(size).pairs(300));
+        let mut pairs = Vec::from_iter((0..300).map(|_| writer(&rig, &cq, 2)));
+        for _ in 0..4 {
+            pairs
+                .iter_mut()
+                .zip(0..)
+                .for_each(|(pair, index)| write(pair, 2 * index..2 * index + 2));
+            for done in rig.reap_ok(&mut cq, 600) {
+                assert_eq!(done.pair(), pairs[done.id() as usize / 2].number());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_cq_takes_no_more_pairs_than_it_was_made_for() {
+    let rig = Rig::new();
+    let cq = cq(&rig, CqRequest::new(1000).pairs(2));
+    let _pairs = [rig.pair(&cq, SMALL), rig.pair(&cq, SMALL)];
+    let failure = block_on(rig.nic.create_pair(Rc, &rig.domain, &cq, SMALL)).unwrap_err();
+    assert!(matches!(
+        failure.error,
+        Error::OutOfRange {
+            value: 3,
+            most: 2,
+            ..
+        }
+    ));
+}
+
+#[test]
+fn a_flush_of_everything_that_can_be_posted_fits_the_cq() {
+    let rig = Rig::new();
+    // Rounding gives rings of 512 and 1024, and the CQ holds 1023.
+    let (mut a, _b) = rig.connected(Rc, SMALL.depth(300).recv_depth(600));
+    rig.inject(Fault::LinkDown);
+    let sends = a
+        .pair
+        .post_unsignalled((0..600).map(|_| Work::send_inline(b"x")))
+        .unwrap_err();
+    let recvs = a
+        .pair
+        .post_recv((0..2000).map(|_| Recv::new(Data::none())))
+        .unwrap_err();
+    assert_eq!((sends.posted(), recvs.posted()), (423, 600));
+    block_on(rig.nic.flush(&mut a.pair)).unwrap();
+    assert_eq!(rig.statuses(&mut a.cq, 1023), [Status::Flushed; 1023]);
+}
+
+#[test]
+fn posting_from_the_callback_cannot_overrun_a_full_cq() {
+    let rig = Rig::new();
+    let mut cq = cq(&rig, CqRequest::new(511));
+    let mut pair = writer(&rig, &cq, 511);
+    assert_eq!(cq.unreserved(), 0);
+    write(&mut pair, 0..511);
+    let mut next = 0;
+    while next < 3000 {
+        let repost = |done: crate::rig::Done| {
+            assert_eq!(done.id(), next);
+            write(&mut pair, next + 511..next + 512);
+            next += 1;
+        };
+        assert_eq!(cq.poll(repost), Ok(512));
+    }
+}
+
+#[test]
+fn a_poll_keeps_to_its_budget_inside_a_run_of_unsignalled_sends() {
+    let rig = Rig::new();
+    let (mut a, _b) = rig.connected(Rc, SMALL);
+    write(&mut a.pair, 0..7);
+    let mut seen = Vec::new();
+    let counts = [0, 3, 3, 3, 3].map(|most| {
+        a.cq.poll_at_most(most, |done| seen.push(done.id()))
+            .unwrap()
+    });
+    assert_eq!((counts, seen), ([0, 3, 3, 1, 0], Vec::from_iter(0..7)));
+}
+
+#[test]
+fn a_resize_loses_nothing_wherever_the_ring_stands() {
+    for (size, lead) in [EntrySize::Bytes64, EntrySize::Bytes128]
+        .into_iter()
+        .cycle()
+        .zip(0..35)
+    {
+        let rig = Rig::new();
+        let mut cq = cq(&rig, CqRequest::new(15).entry_size(size));
+        let mut pair = writer(&rig, &cq, 15);
+        let before = rig.holdings();
+        for id in 0..lead {
+            write(&mut pair, id..id + 1);
+            rig.one(&mut cq);
+        }
+        for (entries, capacity) in [(1000, 1023), (20, 31), (15, 15)] {
+            write(&mut pair, 0..9);
+            assert_eq!(
+                block_on(rig.nic.resize_cq(&cq, entries)).unwrap().capacity,
+                capacity
+            );
+            assert_eq!(
+                (cq.geometry().capacity, cq.unreserved()),
+                (capacity, capacity - 15)
+            );
+            write(&mut pair, 9..15);
+            assert_eq!(ids(&rig.reap_ok(&mut cq, 15)), Vec::from_iter(0..15));
+        }
+        assert_eq!(rig.holdings(), before);
+    }
+}
+
+#[test]
+fn a_cq_is_polled_while_it_is_resized() {
+    let rig = Rig::new();
+    let mut cq = cq(&rig, CqRequest::new(15));
+    let mut pair = writer(&rig, &cq, 15);
+    rig.inject(Fault::DelayCommand {
+        opcode: None,
+        by: Duration::from_millis(10),
+    });
+    let (mut resize, mut rounds) = (pin!(rig.nic.resize_cq(&cq, 100)), 0);
+    let resized = loop {
+        if let Poll::Ready(resized) = poll_once(resize.as_mut()) {
+            break resized;
+        }
+        write(&mut pair, 0..15);
+        rig.sim.advance(Duration::from_millis(1));
+        rig.reap_ok(&mut cq, 15);
+        rounds += 1;
+    };
+    assert_eq!(resized.unwrap().capacity, 127);
+    assert!(rounds >= 5);
+}
+
+#[test]
+fn a_refused_resize_leaves_the_cq_as_it_was() {
+    let rig = Rig::new();
+    let mut cq = cq(&rig, CqRequest::new(100));
+    let mut pair = writer(&rig, &cq, 64);
+    let before = (rig.holdings(), cq.geometry(), cq.unreserved());
+    let resize = |entries| block_on(rig.nic.resize_cq(&cq, entries)).unwrap_err();
+    assert!(matches!(
+        resize(31),
+        Error::OutOfRange {
+            value: 31,
+            least: 64,
+            ..
+        }
+    ));
+    assert!(matches!(resize(u32::MAX), Error::Sizing(_)));
+    rig.inject(Fault::RefuseResize);
+    assert!(matches!(resize(1000), Error::Command(refusal) if refusal.command() == "MODIFY_CQ"));
+    assert_eq!((rig.holdings(), cq.geometry(), cq.unreserved()), before);
+    write(&mut pair, 0..64);
+    rig.reap_ok(&mut cq, 64);
+
+    let rig = Rig::with(&profile(&[("cq_resize", "0")]), 32 * MIB);
+    let cq = self::cq(&rig, CqRequest::new(100));
+    assert!(matches!(
+        block_on(rig.nic.resize_cq(&cq, 1000)),
+        Err(Error::Unsupported(_))
+    ));
+}
+
+#[test]
+fn a_destroyed_pair_is_polled_out_before_its_place_is_reused() {
+    let rig = Rig::new();
+    let mut cq = cq(&rig, CqRequest::new(63).pairs(2));
+    let mut other = writer(&rig, &cq, 16);
+    let (mut pair, mut peer) = (rig.pair(&cq, SMALL), rig.link(Rc, SMALL));
+    rig.join(&mut pair, &mut peer.pair);
+    let to = rig.region(&[0; N], Access::WRITE);
+    pair.post([Work::write(rig.buffer(&[]), to.remote()).id(1)])
+        .unwrap();
+    pair.post_unsignalled([Work::write(rig.buffer(&[]), to.remote()).id(2)])
+        .unwrap();
+    pair.post_recv([Recv::new(rig.buffer(&[])).id(3)]).unwrap();
+    block_on(rig.nic.destroy_pair(pair)).unwrap();
+    write(&mut other, 4..5);
+    assert_eq!(cq.unreserved(), 15);
+
+    let all = rig.reap(&mut cq, 4).into_iter();
+    assert!(
+        all.map(|done| (done.id(), done.status(), done.into_buffer().is_some()))
+            .eq([
+                (1, Status::Success, true),
+                (4, Status::Success, false),
+                (2, Status::Flushed, true),
+                (3, Status::Flushed, true),
+            ])
+    );
+    assert_eq!(cq.unreserved(), 47);
+    write(&mut writer(&rig, &cq, 32), 0..32);
+    rig.reap_ok(&mut cq, 32);
+}
+
+#[test]
+fn a_cq_that_is_never_empty_still_lets_a_destroyed_pair_go() {
+    let rig = Rig::new();
+    let mut cq = cq(&rig, CqRequest::new(63));
+    let (mut busy, mut pair) = (writer(&rig, &cq, 16), rig.pair(&cq, SMALL));
+    pair.post_recv([Recv::new(rig.buffer(&[])).id(99)]).unwrap();
+    write(&mut busy, 0..8);
+    block_on(rig.nic.destroy_pair(pair)).unwrap();
+    let mut flushed = 0;
+    for _ in 0..300 {
+        cq.poll_at_most(1, |done| {
+            if done.id() == 99 {
+                flushed += 1
+            } else {
+                write(&mut busy, 0..1)
+            }
+        })
+        .unwrap();
+    }
+    assert_eq!((flushed, cq.unreserved()), (1, 47));
+}

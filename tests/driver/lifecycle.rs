@@ -1,0 +1,295 @@
+//! Opening and closing the card, and that memory comes back, but never too early.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use bluebell::sizing::{self, Limits};
+use bluebell::{
+    Access, CqError, CqRequest, Error, Event, MIB, MemoryError, Mlx5, PostError, Rc, Recv, Status,
+    Work, block_on, poll_once,
+};
+use bluebell_sim::{Counts, Fault, Profile};
+
+use crate::rig::{IP, N, Rig, SMALL, power_on, profile};
+
+#[test]
+fn every_card_comes_up_and_shuts_down_in_order_with_every_page_returned() {
+    for name in [
+        "connectx4",
+        "connectx5",
+        "connectx6-dx",
+        "connectx7",
+        "bluefield2",
+        "bluefield3",
+    ] {
+        let (judge, board) = power_on(&Profile::load(name).unwrap());
+        let memory = bluebell_sim::memory(128 * MIB).unwrap();
+        let free = memory.free_bytes();
+        assert_eq!(free as u64, sizing::usable_memory(128 * MIB as u64));
+        let nic = block_on(Mlx5::open(board, memory)).unwrap();
+        let Limits::Mlx5(limits) = nic.limits() else {
+            panic!("{name} is an mlx5")
+        };
+        assert_eq!(
+            limits.firmware_pages as usize,
+            judge.0.card().counts().firmware_pages
+        );
+
+        // The last command is held back, to look at the card before the reset hides any leak.
+        const DISABLE_HCA: u16 = 0x105;
+        judge.0.card().inject(Fault::DelayCommand {
+            opcode: Some(DISABLE_HCA),
+            by: Duration::from_secs(1),
+        });
+        let mut close = pin!(nic.close());
+        assert!((0..100).all(|_| poll_once(close.as_mut()).is_pending()));
+        let Counts {
+            firmware_pages,
+            eqs,
+            uars,
+            ..
+        } = judge.0.card().counts();
+        assert_eq!((firmware_pages, eqs, uars), (0, 0, 0));
+        block_on(close).unwrap();
+        assert_eq!(memory.free_bytes(), free);
+    }
+}
+
+#[test]
+fn a_card_that_demands_too_much_is_told_apart_with_the_bytes_needed() {
+    let (_judge, board) = power_on(&Profile::load("connectx4").unwrap());
+    let small = bluebell_sim::memory(16 * MIB).unwrap();
+    let free = small.free_bytes();
+    let refused = block_on(Mlx5::open(board, small)).unwrap_err();
+    let Error::CardNeedsMemory {
+        pages: 12874,
+        needed,
+        ..
+    } = refused.error
+    else {
+        panic!("{refused}")
+    };
+    assert!(
+        refused
+            .to_string()
+            .contains(&format!("needs {needed} bytes"))
+    );
+    assert_eq!(small.free_bytes(), free);
+
+    let refused = block_on(Mlx5::open(
+        refused.value,
+        bluebell_sim::memory(needed as usize - 1).unwrap(),
+    ))
+    .unwrap_err();
+    let nic = block_on(Mlx5::open(
+        refused.value,
+        bluebell_sim::memory(needed as usize).unwrap(),
+    ))
+    .unwrap();
+    block_on(nic.create_domain()).unwrap();
+}
+
+#[test]
+fn one_memory_serves_one_card() {
+    let (rig, (_judge, board)) = (Rig::new(), power_on(&profile(&[])));
+    let memory = rig.nic.memory();
+    let refused = block_on(Mlx5::open(board, memory)).unwrap_err();
+    assert_eq!(refused.error, Error::Memory(MemoryError::Claimed));
+    drop(rig);
+    block_on(Mlx5::open(refused.value, memory)).unwrap();
+}
+
+#[test]
+fn a_thousand_connections_leave_the_memory_where_it_was() {
+    let rig = Rig::new();
+    let mut pool = rig.nic.memory().buffers::<N>(2).unwrap();
+    let before = rig.holdings();
+    for depth in 1..=1000 {
+        let (mut a, mut b) = rig.connected(Rc, SMALL.depth(depth));
+        b.pair.post_recv([Recv::new(pool.get().unwrap())]).unwrap();
+        a.pair
+            .post_unsignalled([Work::send(pool.get().unwrap())])
+            .unwrap();
+        for link in [a, b] {
+            block_on(
+                rig.nic
+                    .destroy_link(link, |done| pool.put(done.into_buffer().unwrap()).unwrap()),
+            )
+            .unwrap();
+        }
+    }
+    assert_eq!((rig.holdings(), pool.available()), (before, 2));
+}
+
+#[test]
+fn nothing_is_destroyed_or_freed_before_its_users_or_against_the_cards_word() {
+    let rig = Rig::new();
+    let before = rig.holdings();
+    let domain = block_on(rig.nic.create_domain()).unwrap();
+    let cq = block_on(rig.nic.create_cq::<N>(CqRequest::new(100))).unwrap();
+    let (pair, _) = block_on(rig.nic.create_pair(Rc, &domain, &cq, SMALL)).unwrap();
+    let domain = block_on(rig.nic.destroy_domain(domain)).unwrap_err();
+    let cq = block_on(rig.nic.destroy_cq(cq, drop)).unwrap_err();
+    assert!(matches!(
+        (domain.error, cq.error),
+        (Error::Busy(_), Error::Busy(_))
+    ));
+
+    // DESTROY_QP, DESTROY_CQ, DEALLOC_UAR and DEALLOC_PD each fail once.
+    for opcode in [0x501, 0x401, 0x803, 0x801] {
+        rig.inject(Fault::FailCommand {
+            opcode: Some(opcode),
+            status: 6,
+            syndrome: 0,
+        });
+    }
+    let held = rig.holdings();
+    let pair = block_on(rig.nic.destroy_pair(pair)).unwrap_err().value;
+    assert_eq!(rig.holdings(), held);
+    block_on(rig.nic.destroy_pair(pair)).unwrap();
+    let cq = (0..2).fold(cq.value, |cq, _| {
+        block_on(rig.nic.destroy_cq(cq, drop)).unwrap_err().value
+    });
+    block_on(rig.nic.destroy_cq(cq, drop)).unwrap();
+    let domain = block_on(rig.nic.destroy_domain(domain.value))
+        .unwrap_err()
+        .value;
+    block_on(rig.nic.destroy_domain(domain)).unwrap();
+    assert_eq!(rig.holdings(), before);
+}
+
+#[test]
+fn after_a_close_old_handles_are_stale_and_give_up_their_buffers() {
+    let (judge, board) = power_on(&profile(&[]));
+    let memory = bluebell_sim::memory(8 * MIB).unwrap();
+    let free = memory.free_bytes();
+    let mut pool = memory.buffers::<N>(2).unwrap();
+    let rig = Rig::open(judge, board, memory, IP);
+    let (mut a, b) = rig.connected(Rc, SMALL);
+    let region = rig.region(b"kept", Access::ALL);
+    a.pair.post_recv([Recv::new(pool.get().unwrap())]).unwrap();
+    a.pair.post([Work::send(pool.get().unwrap())]).unwrap();
+
+    // The card still knows the rings of a link that is only dropped.
+    let held = memory.free_bytes();
+    drop(b);
+    assert_eq!(memory.free_bytes(), held);
+
+    let Rig {
+        nic,
+        domain,
+        _judge: judge,
+        ..
+    } = rig;
+    let rig = Rig::open(judge, block_on(nic.close()).unwrap(), memory, IP);
+    assert_eq!(
+        a.pair.post([Work::send_inline(b"x")]).unwrap_err().cause(),
+        PostError::Stale
+    );
+    assert_eq!(
+        a.pair
+            .post_recv([Recv::new(region.part(0..1))])
+            .unwrap_err()
+            .cause(),
+        PostError::Stale
+    );
+    let flushed = a.cq.poll(|done| {
+        assert_eq!(done.status(), Status::Flushed);
+        pool.put(done.into_buffer().unwrap()).unwrap();
+    });
+    assert_eq!((flushed, a.cq.poll(drop)), (Ok(2), Err(CqError::Stale)));
+    assert_eq!(block_on(rig.nic.reset(&mut a.pair)), Err(Error::Stale));
+    assert_eq!(
+        block_on(rig.nic.create_link::<_, N>(Rc, &domain, SMALL))
+            .unwrap_err()
+            .error,
+        Error::Stale
+    );
+
+    assert_eq!(&block_on(rig.nic.revoke(region)).unwrap()[..], b"kept");
+    block_on(rig.nic.destroy_link(a, drop)).unwrap();
+    drop((domain, rig, pool));
+    assert_eq!(memory.free_bytes(), free);
+}
+
+#[test]
+fn a_future_dropped_at_any_point_leaves_the_card_usable_and_its_memory_recoverable() {
+    // ALLOC_UAR, CREATE_CQ, CREATE_QP and RST2INIT_QP.
+    for opcode in [0x802, 0x400, 0x500, 0x502] {
+        let rig = Rig::new();
+        let memory = rig.nic.memory();
+        rig.inject(Fault::DelayCommand {
+            opcode: Some(opcode),
+            by: Duration::from_millis(50),
+        });
+        assert!(poll_once(pin!(rig.nic.create_link::<_, N>(Rc, &rig.domain, SMALL))).is_pending());
+
+        let (mut a, _b) = rig.connected(Rc, SMALL);
+        let region = rig.region(&[0], Access::WRITE);
+        a.pair
+            .post([Work::write_inline(b"x", region.remote())])
+            .unwrap();
+        rig.one(&mut a.cq);
+        drop((a, _b, region, rig));
+        assert_eq!(
+            memory.free_bytes() as u64,
+            sizing::usable_memory(32 * MIB as u64)
+        );
+    }
+}
+
+#[test]
+fn the_cards_page_requests_are_served_while_it_runs() {
+    let rig = Rig::new();
+    let state = || {
+        (
+            rig.nic.memory().free_bytes() / 4096,
+            rig.counts().firmware_pages,
+        )
+    };
+    let request = |pages| {
+        rig.inject(Fault::PageRequest(pages));
+        Vec::from_iter((0..10).filter_map(|_| rig.nic.poll_event()))
+    };
+    let (free, held) = state();
+    assert_eq!(
+        (request(3000), state()),
+        (vec![], (free - 3000, held + 3000))
+    );
+    assert_eq!((request(-3000), state()), (vec![], (free, held)));
+    assert!(matches!(
+        request(100_000)[..],
+        [Event::PagesRefused {
+            bytes: 409_600_000,
+            ..
+        }]
+    ));
+    assert_eq!(state(), (free, held));
+
+    // Real firmware holds a command back until it has the pages for it.
+    rig.inject(Fault::PagesForCreateQp(40));
+    rig.link(Rc, SMALL);
+    assert_eq!(state().1, held + 40);
+}
+
+#[test]
+fn a_pool_is_freed_only_when_whole_and_takes_only_its_own() {
+    let memory = bluebell_sim::memory(MIB).unwrap();
+    let free = memory.free_bytes();
+    let (mut ours, mut theirs) = (
+        memory.buffers::<100>(3).unwrap(),
+        memory.buffers::<100>(1).unwrap(),
+    );
+    let stranger = ours.put(theirs.get().unwrap()).unwrap_err();
+    assert!(theirs.get().is_none() && stranger.as_ptr().addr() % 64 == 0);
+    drop((ours, theirs));
+    assert_eq!(memory.free_bytes(), free - 4096);
+    assert!(matches!(
+        memory.buffers::<100>(usize::MAX),
+        Err(MemoryError::Short { .. })
+    ));
+    assert!(matches!(
+        memory.block(usize::MAX),
+        Err(MemoryError::Short { .. })
+    ));
+}

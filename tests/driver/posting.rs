@@ -1,0 +1,226 @@
+//! No way of posting hangs a queue or loses a buffer.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::NonNull;
+
+use bluebell::{Access, Data, Ops, PairState, PostError, Rc, Recv, Returned, Work};
+
+use crate::rig::{N, Rig, SMALL, contents, ids, pattern};
+
+#[test]
+fn a_batch_rings_one_doorbell_and_makes_one_entry() {
+    let rig = Rig::new();
+    let (mut a, _b) = rig.connected(Rc, SMALL);
+    let to = rig.region(&[0], Access::WRITE);
+    let write = |id| Work::write_inline(b"x", to.remote()).id(id);
+    let work_done = || (rig.counts().doorbells, rig.counts().cqes);
+
+    a.pair.post((0..0).map(write)).unwrap();
+    assert_eq!(work_done(), (0, 0));
+    a.pair.post((0..5).map(write)).unwrap();
+    assert_eq!(work_done(), (1, 1));
+    a.pair
+        .post_unsignalled([write(5), write(6).signalled(), write(7)])
+        .unwrap();
+    assert_eq!(work_done(), (2, 2));
+    assert_eq!(ids(&rig.reap_ok(&mut a.cq, 7)), [0, 1, 2, 3, 4, 5, 6]);
+    a.pair.post([write(8)]).unwrap();
+    assert_eq!(ids(&rig.reap_ok(&mut a.cq, 2)), [7, 8]);
+
+    let (mut all, _peer) = rig.connected(Rc, SMALL.signal_all());
+    all.pair.post_unsignalled((0..4).map(write)).unwrap();
+    assert_eq!(work_done(), (4, 7));
+}
+
+#[test]
+fn a_full_queue_returns_the_rest_of_the_batch() {
+    let rig = Rig::new();
+    let (mut a, _b) = rig.connected(Rc, SMALL.depth(4));
+    let to = rig.region(&[0; N], Access::WRITE);
+    let batch =
+        [0, 1, 2, 3, 4, 5, 6].map(|id| Work::write(rig.buffer(&[id as u8]), to.remote()).id(id));
+
+    let mut rest = a.pair.post(batch).unwrap_err();
+    assert!(matches!(rest.cause(), PostError::Full { depth: 4, .. }));
+    assert_eq!(rest.posted(), 4);
+    assert_eq!(
+        rest.next().unwrap().into_memory().into_buffer().unwrap()[0],
+        4
+    );
+
+    // The card has had its acknowledgements, but only a poll frees a slot.
+    let rest = a.pair.post(rest).unwrap_err();
+    assert_eq!(ids(&rig.reap_ok(&mut a.cq, 4)), [0, 1, 2, 3]);
+    a.pair.post(rest).unwrap();
+    assert_eq!(ids(&rig.reap_ok(&mut a.cq, 2)), [5, 6]);
+}
+
+#[test]
+fn unsignalled_sends_of_any_length_cannot_starve_the_ring() {
+    let rig = Rig::new();
+    let (mut a, _b) = rig.connected(Rc, SMALL.depth(5).inline(200));
+    let to = rig.region(&[0; 200], Access::WRITE);
+    let depth = a.pair.grant().reserved.send as usize;
+    let (bytes, mut in_flight) = (pattern(0, 200), 0);
+    for len in (0..200).cycle().step_by(37).take(500) {
+        let work = Work::write_inline(&bytes[..len], to.remote());
+        if let Err(rest) = a.pair.post_unsignalled([work]) {
+            assert_eq!(
+                in_flight, depth,
+                "short requests count as much as long ones"
+            );
+            rig.reap_ok(&mut a.cq, depth);
+            in_flight = 0;
+            a.pair.post_unsignalled(rest).unwrap();
+        }
+        in_flight += 1;
+    }
+}
+
+#[test]
+fn a_read_takes_at_most_30_parts_whatever_was_granted() {
+    let rig = Rig::new();
+    let (mut a, _b) = rig.connected(Rc, SMALL.send_sge(32));
+    let (local, remote) = (
+        rig.region(&[0; 32], Access::LOCAL),
+        rig.region(&pattern(9, 32), Access::ALL),
+    );
+    let mut list = rig.nic.memory().lists::<N>(1, 33).unwrap().get().unwrap();
+    (0..31).for_each(|at| list.push(local.part(at..at + 1)).unwrap());
+
+    let mut rejected = a
+        .pair
+        .post([Work::read(list, remote.remote())])
+        .unwrap_err();
+    assert!(matches!(
+        rejected.cause(),
+        PostError::TooManyParts {
+            parts: 31,
+            most: 30,
+            ..
+        }
+    ));
+    let Returned::List(mut list) = rejected.next().unwrap().into_memory() else {
+        panic!("the list comes back")
+    };
+    assert!(list.pop().is_some());
+    a.pair.post([Work::read(list, remote.remote())]).unwrap();
+    rig.one(&mut a.cq);
+    assert_eq!(contents(&local)[..31], [pattern(9, 30), vec![0]].concat());
+}
+
+#[test]
+fn what_does_not_fit_is_rejected_by_name_and_the_queue_goes_on() {
+    let rig = Rig::new();
+    let (mut a, _b) = rig.connected(Rc, SMALL.ops(Ops::Rdma).recv_depth(0));
+    let region = rig.region(&[0; 64], Access::ALL);
+    let to = region.remote();
+    let mut list = rig.nic.memory().lists::<N>(1, 2).unwrap().get().unwrap();
+    (0..2).for_each(|at| list.push(region.part(at..at + 1)).unwrap());
+    let mut rejection = |work| a.pair.post([work]).unwrap_err().cause().to_string();
+
+    let out_of_bounds = PostError::OutOfBounds.to_string();
+    assert_eq!(
+        rejection(Work::write(rig.buffer(&[]).part(1..N + 1), to)),
+        out_of_bounds
+    );
+    assert_eq!(
+        rejection(Work::write(region.part(usize::MAX..usize::MAX), to)),
+        out_of_bounds
+    );
+    assert_eq!(
+        rejection(Work::write(list, to)),
+        "the list has 2 parts, and this request takes at most 1"
+    );
+    assert_eq!(
+        rejection(Work::write_inline(&[0; 29], to)),
+        "the request needs a 80-byte descriptor, and the queue has 64"
+    );
+    assert_eq!(
+        rejection(Work::read(Data::none(), to).immediate(1)),
+        PostError::ImmediateNotAllowed.to_string()
+    );
+    let cause = a
+        .pair
+        .post_recv([Recv::new(Data::none())])
+        .unwrap_err()
+        .cause();
+    assert!(matches!(cause, PostError::Full { depth: 0, .. }));
+
+    // To the card, a segment of no bytes would be one of 2 GiB.
+    a.pair
+        .post([Work::write(rig.buffer(&[]).part(5..5), to)])
+        .unwrap();
+    assert!(rig.one(&mut a.cq).into_buffer().is_some());
+}
+
+#[test]
+fn a_list_refuses_what_it_cannot_hold() {
+    let rig = Rig::new();
+    let mut lists = rig.nic.memory().lists::<N>(2, 1).unwrap();
+    let (mut list, mut other) = (lists.get().unwrap(), lists.get().unwrap());
+    other.push(rig.buffer(&[])).unwrap();
+    assert!(matches!(
+        list.push(other).unwrap_err().into_memory(),
+        Returned::List(_)
+    ));
+    assert!(list.push(Data::none()).is_err() && list.push(rig.buffer(&[]).part(0..N + 1)).is_err());
+    list.push(rig.buffer(&[]).part(0..9)).unwrap();
+    assert!(
+        list.push(rig.buffer(&[]))
+            .unwrap_err()
+            .into_memory()
+            .into_buffer()
+            .is_some()
+    );
+    assert_eq!((list.len(), list.bytes()), (1, 9));
+}
+
+#[test]
+fn a_pair_takes_receives_but_no_sends_before_it_is_connected() {
+    let rig = Rig::new();
+    let mut link = rig.link(Rc, SMALL);
+    link.pair.post_recv([Recv::new(rig.buffer(&[]))]).unwrap();
+    let cause = link
+        .pair
+        .post([Work::send_inline(b"x")])
+        .unwrap_err()
+        .cause();
+    assert_eq!(cause, PostError::NotReady(PairState::Init));
+}
+
+#[test]
+fn a_raw_post_leaves_the_books_to_its_caller() {
+    let rig = Rig::new();
+    let (mut a, _b) = rig.connected(Rc, SMALL);
+    let (mut block, from) = (
+        rig.nic.memory().block(3000).unwrap(),
+        rig.region(&pattern(4, 3000), Access::READ),
+    );
+    // SAFETY: the block is left alone until the request has completed.
+    let data = unsafe { Data::raw(NonNull::from(&mut block[..])) };
+    a.pair.post([Work::read(data, from.remote())]).unwrap();
+    assert!(matches!(
+        rig.one(&mut a.cq).into_memory(),
+        Returned::Nothing
+    ));
+    assert_eq!(block[..], pattern(4, 3000));
+}
+
+#[test]
+fn a_callback_that_panics_neither_repeats_nor_loses_a_completion() {
+    let rig = Rig::new();
+    let (mut a, mut b) = rig.connected(Rc, SMALL);
+    b.pair
+        .post_recv((0..6).map(|id| Recv::new(rig.buffer(&[])).id(id)))
+        .unwrap();
+    a.pair
+        .post((0..4).map(|id| Work::send_inline(b"x").id(id)))
+        .unwrap();
+    for cq in [&mut a.cq, &mut b.cq] {
+        assert!(
+            catch_unwind(AssertUnwindSafe(|| cq.poll(|done| assert_ne!(done.id(), 1)))).is_err()
+        );
+        assert_eq!(ids(&rig.reap_ok(cq, 2)), [2, 3]);
+    }
+}
