@@ -5,8 +5,8 @@ use core::net::Ipv4Addr;
 
 use bluebell::sizing::{self, Transport, Tried};
 use bluebell::{
-    Address, Block, Destination, Domain, Driver, Error, Grant, Link, Memory, Nic, PairState, Rc,
-    Request, Source, Uc, Ud,
+    Block, Destination, Domain, Driver, Error, Grant, Link, Memory, Nic, PairState, Rc, Request,
+    Source, Uc, Ud,
 };
 
 use crate::checks;
@@ -132,7 +132,7 @@ impl<D: Driver> Test<'_, D> {
         let (mut peer, _) =
             (nic.create_link(flavour, domain, request).await).during("creating the peer")?;
         let source = nic
-            .add_address(Address::new(ADDRESS))
+            .add_address(self.settings.address(ADDRESS))
             .await
             .during("adding an address")?;
         let verified = self.exercise(&mut link, &mut peer, &source).await?;

@@ -2,8 +2,8 @@
 
 use core::fmt;
 
-use bluebell::MIB;
 use bluebell::sizing::{Ops, Request, Transport};
+use bluebell::{Address, Gid, MIB};
 
 /// The static memory that the firmware's image has for the card and the requested pair.
 pub const STATIC_MEMORY: usize = 256 * MIB;
@@ -12,8 +12,8 @@ pub const TEST_MEMORY: usize = 16 * MIB;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"bluebell");
 /// Changes whenever a word of the block changes its meaning.
-const VERSION: u64 = 1;
-const WORDS: usize = 14;
+const VERSION: u64 = 2;
+const WORDS: usize = 17;
 
 /// The configuration block: little-endian words, starting with a magic number and a version.
 pub type Block = [[u8; 8]; WORDS];
@@ -66,6 +66,12 @@ pub struct Settings {
     pub memory: Option<u64>,
     /// How to go wrong.
     pub sabotage: Option<Sabotage>,
+    /// See [`Address::vlan`].
+    pub vlan: Option<u16>,
+    /// See [`Address::priority`].
+    pub priority: u8,
+    /// See [`Address::traffic_class`].
+    pub traffic_class: u8,
 }
 
 impl Settings {
@@ -82,6 +88,9 @@ impl Settings {
         min_depth: 16,
         memory: None,
         sabotage: None,
+        vlan: None,
+        priority: 0,
+        traffic_class: 0,
     };
 
     /// The pair to ask for.
@@ -98,6 +107,14 @@ impl Settings {
             true => request.signal_all(),
             false => request,
         }
+    }
+
+    /// The address that `gid` has on the wire that was asked for.
+    pub fn address(&self, gid: impl Into<Gid>) -> Address {
+        let address = Address::new(gid)
+            .priority(self.priority)
+            .traffic_class(self.traffic_class);
+        self.vlan.map_or(address, |id| address.vlan(id))
     }
 
     /// Writes the configuration block.
@@ -123,6 +140,12 @@ impl Settings {
                 Some(sabotage) => sabotage as u64,
                 None => 0,
             },
+            match self.vlan {
+                Some(id) => id as u64 + 1,
+                None => 0,
+            },
+            self.priority as u64,
+            self.traffic_class as u64,
         ];
         let mut block = [[0; 8]; WORDS];
         let mut index = 0;
@@ -163,6 +186,9 @@ impl Settings {
                 let mut known = Sabotage::NAMED.into_iter().map(|(_, sabotage)| sabotage);
                 known.find(|&sabotage| sabotage as u64 == word)
             }),
+            vlan: words.next()?.checked_sub(1).map(|id| id as u16),
+            priority: words.next()? as u8,
+            traffic_class: words.next()? as u8,
         })
     }
 }
@@ -198,6 +224,9 @@ mod tests {
         min_depth: u32::MAX,
         memory: Some(0),
         sabotage: Some(Sabotage::Hang),
+        vlan: Some(0),
+        priority: 7,
+        traffic_class: 8,
     };
 
     #[test]
