@@ -1,5 +1,6 @@
 //! The flags that `size` and `qemu` share: a card, and a request to it.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -31,6 +32,14 @@ pub(crate) struct CardFlags {
 }
 
 impl CardFlags {
+    /// The same flags, for another of our commands.
+    pub(crate) fn as_args(&self) -> Vec<OsString> {
+        let changes = (self.changes.iter()).map(|(name, value)| format!("--set={name}={value}"));
+        let mut device = OsString::from("--device=");
+        device.push(&self.device);
+        changes.map(OsString::from).chain([device]).collect()
+    }
+
     pub(crate) fn profile(&self) -> Result<Profile, BadFlags> {
         let mut profile = Profile::load(&self.device).map_err(|e| BadFlags(e.to_string()))?;
         for (name, value) in &self.changes {

@@ -1,13 +1,16 @@
 //! The project's commands. `docs/commands.md` is their manual.
 
 mod answer;
+mod card;
 mod cargo;
 mod flags;
 mod image;
+mod interop;
 mod lint;
 mod linux;
 mod process;
 mod qemu;
+mod rows;
 mod setup;
 mod size;
 mod test;
@@ -33,6 +36,8 @@ enum Task {
     Lint,
     /// Boot Debian with a modelled card, and run a script or a shell
     Linux(linux::Flags),
+    /// Run Linux's driver and tools on the model, against Soft-RoCE
+    Interop(interop::Flags),
 }
 
 /// How a command ended that has said all there is to say.
@@ -51,6 +56,7 @@ fn main() -> ExitCode {
         Task::Test(flags) => test::run(&flags),
         Task::Lint => lint::run().map(|()| Verdict::Passed),
         Task::Linux(flags) => linux::run(&flags),
+        Task::Interop(flags) => interop::run(&flags),
     };
     match result {
         Ok(Verdict::Passed) => ExitCode::SUCCESS,

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
@@ -30,6 +31,11 @@ pub(crate) fn command_ended_by(program: impl AsRef<OsStr>, signal: Signal) -> Co
 /// A command that is asked to end when we do.
 pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
     command_ended_by(program, Signal::TERM)
+}
+
+/// A path by which another process can open one of our files, even a deleted one.
+pub(crate) fn path_of(file: &impl AsRawFd) -> String {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())
 }
 
 /// Ways of running a command that turn its failure into an error.

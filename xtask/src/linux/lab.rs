@@ -9,14 +9,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail, ensure};
 use bluebell_model::{Fault, Profile};
 
-use super::card::Card;
 use super::machine::{Adapter, Boot, Channel, Machine, Message};
 use super::script::Stream;
+use crate::card::Card;
 use crate::setup::guest::System;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Ten seconds are usual. Linux waits a minute for a command, and its complaint is worth having.
 const BOOT_TIME: Duration = Duration::from_secs(180);
+/// Enough for a panic and what led to it.
+const LOG_LINES: usize = 200;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Side {
@@ -152,7 +154,7 @@ impl Lab {
                 side.name(),
                 start.elapsed().as_secs(),
                 String::from_utf8_lossy(&said),
-                self.kernel_log(side)?
+                self.log_end(side, LOG_LINES)?
             );
         }
         Ok(())
@@ -185,7 +187,11 @@ impl Lab {
         };
         let (side, guest) = (Side::BOTH[index], &mut self.guests[index]);
         if bytes.is_empty() {
-            bail!("the {} stopped\n{}", side.name(), self.kernel_log(side)?);
+            bail!(
+                "the {} stopped\n{}",
+                side.name(),
+                self.log_end(side, LOG_LINES)?
+            );
         }
         match channel {
             Channel::Stdout => return Ok(Some(Event::Stdout(side, guest.stdout.feed(&bytes)))),
@@ -215,10 +221,17 @@ impl Lab {
         Ok(self.guests[0].machine.terminal.try_clone()?)
     }
 
-    /// What the kernel has logged since it started the first process, under a heading.
-    pub(crate) fn kernel_log(&self, side: Side) -> Result<String> {
-        let log = self.guests[side as usize].machine.log()?;
-        Ok(format!("The {}'s kernel log:\n{log}", side.name()))
+    /// What the kernel has logged. A line starts with its priority, such as `<4>`.
+    pub(crate) fn log(&self, side: Side) -> Result<String> {
+        self.guests[side as usize].machine.log()
+    }
+
+    /// The last so many lines of the log, under a heading.
+    pub(crate) fn log_end(&self, side: Side, count: usize) -> Result<String> {
+        let log = self.log(side)?;
+        let lines = Vec::from_iter(log.lines());
+        let end = lines[lines.len().saturating_sub(count)..].join("\n");
+        Ok(format!("The {}'s kernel log ends:\n{end}", side.name()))
     }
 
     /// The model's violations under a heading, or nothing.

@@ -15,9 +15,8 @@ use command_fds::CommandFdExt;
 use serde_json::json;
 
 use super::archive::Archive;
-use super::card::path_of;
-use crate::process::{Run, Running};
-use crate::setup::emulator::Emulator;
+use crate::process::{Run, Running, path_of};
+use crate::setup::emulator::{Emulator, HARMLESS};
 use crate::setup::guest::System;
 
 const PROGRAMS: [(&str, &str); 4] = [
@@ -28,12 +27,10 @@ const PROGRAMS: [(&str, &str); 4] = [
 ];
 
 /// A panic ends QEMU. The rest saves time under emulation.
-const KERNEL_FLAGS: &str = "console=ttyS0 quiet panic=-1 mitigations=off nokaslr tsc=reliable \
-                            no_timer_check cryptomgr.notests init_on_alloc=0";
+const KERNEL_FLAGS: &str = "console=ttyS0 console_msg_format=syslog quiet panic=-1 \
+    mitigations=off nokaslr tsc=reliable no_timer_check cryptomgr.notests init_on_alloc=0";
 
 const FREE_RAM_MIB: u64 = 1024;
-/// How much of a log's end is worth showing.
-const LOG_LINES: usize = 200;
 
 /// What joins a guest to the wire.
 pub(super) enum Adapter {
@@ -156,10 +153,8 @@ impl Machine {
         let mut bytes = vec![0; self.log.metadata()?.len().try_into()?];
         self.log.read_exact_at(&mut bytes, 0)?;
         let text = String::from_utf8_lossy(&bytes);
-        // QEMU says this of every vfio-user device.
-        let lines = (text.lines()).filter(|line| !line.contains("Could not enable error recovery"));
-        let lines: Vec<_> = lines.collect();
-        Ok(lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"))
+        let lines = (text.lines()).filter(|line| !line.contains(HARMLESS));
+        Ok(Vec::from_iter(lines).join("\n"))
     }
 }
 

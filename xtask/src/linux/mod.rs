@@ -1,7 +1,6 @@
 //! `cargo xtask linux`: boots Debian with the model as its card, and runs a script or a shell.
 
 pub(crate) mod archive;
-mod card;
 pub(crate) mod lab;
 mod machine;
 mod script;

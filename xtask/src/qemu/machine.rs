@@ -2,21 +2,17 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
-use std::os::fd::AsRawFd;
-use std::process::{self, Stdio};
+use std::process::Stdio;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use crate::process::{Run, Running};
-use crate::setup::emulator::Emulator;
+use crate::process::{Run, Running, path_of};
+use crate::setup::emulator::{Emulator, HARMLESS};
 
 const RAM: &str = "512M";
-
-/// QEMU says this of every vfio-user device.
-const HARMLESS: &str = "Could not enable error recovery";
 
 /// Its files have no names, so there is nothing to clean up, however we end.
 pub(super) struct Machine {
@@ -25,11 +21,6 @@ pub(super) struct Machine {
     pub(super) serial: Receiver<Vec<u8>>,
     messages: File,
     _disk: File,
-}
-
-/// A path by which another process can open one of our files, even a deleted one.
-pub(super) fn path_of(file: &impl AsRawFd) -> String {
-    format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd())
 }
 
 impl Machine {

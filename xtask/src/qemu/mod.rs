@@ -1,6 +1,5 @@
 //! `cargo xtask qemu`: boots the firmware on a modelled card, and judges its self-test.
 
-mod card;
 mod machine;
 mod serial;
 mod watch;
@@ -12,13 +11,13 @@ use anyhow::{Result, bail};
 use bluebell_model::{Family, Profile};
 use bluebell_selftest::settings::{STATIC_MEMORY, Sabotage, Settings};
 use bytesize::ByteSize;
-use clap::Args;
+use clap::{Args, value_parser};
 use serde_json::{Value, json};
 
-use self::card::Card;
 use self::machine::Machine;
 use crate::Verdict;
 use crate::answer::{self, count, row};
+use crate::card::Card;
 use crate::flags::{BadFlags, CardFlags, RequestFlags};
 use crate::image::Image;
 use crate::setup::emulator::Emulator;
@@ -31,6 +30,15 @@ pub(crate) struct Flags {
     /// Record the wire
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
+    /// Tag the self-test's frames with this VLAN id
+    #[arg(long, value_name = "ID", value_parser = value_parser!(u16).range(..=4094))]
+    vlan: Option<u16>,
+    /// The Ethernet priority in their VLAN tag
+    #[arg(long, value_name = "N", requires = "vlan", value_parser = value_parser!(u8).range(..=7))]
+    priority: Option<u8>,
+    /// Their IP traffic class: the DSCP times four
+    #[arg(long, value_name = "N")]
+    traffic_class: Option<u8>,
     #[arg(long = "fault", value_name = "FAULT", value_parser = fault, help = fault_help())]
     faults: Vec<Fault>,
     #[command(flatten)]
@@ -81,7 +89,12 @@ impl Flags {
     }
 
     fn settings(&self) -> Result<Settings, BadFlags> {
-        let mut settings = self.request.settings(Settings::DEFAULT)?;
+        let mut settings = self.request.settings(Settings {
+            vlan: self.vlan,
+            priority: self.priority.unwrap_or_default(),
+            traffic_class: self.traffic_class.unwrap_or_default(),
+            ..Settings::DEFAULT
+        })?;
         if let Some(memory) = settings
             .memory
             .filter(|&bytes| bytes > STATIC_MEMORY as u64)

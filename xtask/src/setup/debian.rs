@@ -52,7 +52,7 @@ pub(crate) fn tool(program: &str, package: &str) -> Result<Command> {
 }
 
 /// Runs a program of the packages unpacked at `usr`. It gets `signal` when we end.
-fn program_under(usr: &Path, program: &str, signal: Signal) -> Result<Command> {
+pub(super) fn program_under(usr: &Path, program: &str, signal: Signal) -> Result<Command> {
     let (multiarch, interpreter) = match env::consts::ARCH {
         "aarch64" => ("aarch64-linux-gnu", "ld-linux-aarch64.so.1"),
         _ => ("x86_64-linux-gnu", "ld-linux-x86-64.so.2"),

@@ -1,18 +1,20 @@
 //! QEMU and its UEFI firmware: the machine's own, or else Debian's, unpacked in the cache.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use rustix::process::{Signal, geteuid};
+use anyhow::{Context, Result};
+use rustix::process::Signal;
 
 use super::cache::Cache;
+use super::debian;
 use crate::process::{Run, command, command_ended_by};
 
 const PROGRAM: &str = "qemu-system-x86_64";
 /// QEMU has had this since 10.1.
 const DEVICE: &str = "vfio-user-pci";
+/// QEMU says this of every such device.
+pub(crate) const HARMLESS: &str = "Could not enable error recovery";
 
 /// Where Debian, Fedora, Arch and QEMU's own build put UEFI, under the installation's prefix.
 const UEFI_FILES: [&str; 4] = [
@@ -59,16 +61,7 @@ impl Emulator {
         let usr = Cache::of_user()?
             .get_or_fetch("qemu-x86", fetch)?
             .join("usr");
-        let (multiarch, interpreter) = match env::consts::ARCH {
-            "aarch64" => ("aarch64-linux-gnu", "ld-linux-aarch64.so.1"),
-            _ => ("x86_64-linux-gnu", "ld-linux-x86-64.so.2"),
-        };
-        // It is newer than this machine's C library may be, so it runs on the one that came with it.
-        let libraries = usr.join("lib").join(multiarch);
-        let mut command = command_ended_by(libraries.join(interpreter), Signal::KILL);
-        command.env("QEMU_MODULE_DIR", libraries.join("qemu"));
-        command.arg("--library-path").arg(&libraries);
-        command.arg(usr.join("bin").join(PROGRAM));
+        let mut command = debian::program_under(&usr, PROGRAM, Signal::KILL)?;
         for data in ["share/qemu", "share/seabios"] {
             command.arg("-L").arg(usr.join(data));
         }
@@ -84,27 +77,10 @@ fn uefi_under(prefix: &Path) -> Option<PathBuf> {
 }
 
 fn fetch(folder: &Path) -> Result<()> {
-    let root = geteuid().is_root();
-    if which::which("mmdebstrap").is_err() {
-        ensure!(root, "mmdebstrap is missing, and only root can install it");
-        eprintln!("Installing mmdebstrap with apt-get");
-        let install = ["install", "--yes", "mmdebstrap", "debian-archive-keyring"];
-        for args in [&["update"][..], &install] {
-            let mut apt = command("apt-get");
-            apt.env("DEBIAN_FRONTEND", "noninteractive");
-            apt.args(["-o", "DPkg::Lock::Timeout=300"])
-                .args(args)
-                .read()?;
-        }
-    }
     eprintln!("Fetching QEMU and OVMF from Debian 13's backports (200 MB unpacked, once)");
-    command("mmdebstrap")
-        .args((!root).then_some("--mode=chrootless"))
-        .args(["--variant=extract", "--format=directory"])
-        .arg(r#"--setup-hook=sed -i "1{p;s/ trixie / trixie-backports /}" "$1/etc/apt/sources.list""#)
-        .arg(r#"--aptopt=APT::Default-Release "trixie-backports""#)
-        .args(["--include=qemu-system-x86,ovmf", "trixie"])
-        .arg(folder)
-        .read()
-        .map(drop)
+    let backports = [
+        r#"--setup-hook=sed -i "1{p;s/ trixie / trixie-backports /}" "$1/etc/apt/sources.list""#,
+        r#"--aptopt=APT::Default-Release "trixie-backports""#,
+    ];
+    debian::unpack(folder, &["qemu-system-x86", "ovmf"], &backports)
 }

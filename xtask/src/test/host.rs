@@ -4,9 +4,9 @@ use std::io::{self, BufRead, BufReader, Write};
 
 use anyhow::{Result, ensure};
 
-use super::Tally;
 use crate::cargo;
 use crate::process::Run;
+use crate::rows::Rows;
 
 pub(super) const NAME: &str = "host tests";
 
@@ -14,7 +14,7 @@ pub(super) const NAME: &str = "host tests";
 /// better than to count it as passed.
 const SKIPPED: &str = "skipped: ";
 
-pub(super) fn run(tally: &mut Tally) -> Result<()> {
+pub(super) fn run(rows: &mut Rows) -> Result<()> {
     let (output, writer) = io::pipe()?;
     let mut cargo = cargo::host("test")
         .args([
@@ -30,7 +30,7 @@ pub(super) fn run(tally: &mut Tally) -> Result<()> {
     let mut skips = 0;
     for line in BufReader::new(output).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).into_owned();
-        count(&line, &mut skips, tally);
+        count(&line, &mut skips, rows);
         writeln!(io::stdout(), "{line}")?;
     }
     ensure!(cargo.0.wait()?.success(), "`cargo test` failed");
@@ -38,7 +38,7 @@ pub(super) fn run(tally: &mut Tally) -> Result<()> {
 }
 
 /// `skips` holds those seen since the last summary.
-fn count(line: &str, skips: &mut usize, tally: &mut Tally) {
+fn count(line: &str, skips: &mut usize, rows: &mut Rows) {
     *skips += line.to_lowercase().matches(SKIPPED).count();
     let Some(summary) = line.strip_prefix("test result: ") else {
         return;
@@ -46,25 +46,25 @@ fn count(line: &str, skips: &mut usize, tally: &mut Tally) {
     let words: Vec<_> = summary.split([' ', ';']).collect();
     for pair in words.windows(2) {
         match (pair[0].parse::<usize>(), pair[1]) {
-            (Ok(number), "passed") => tally.passed += number.saturating_sub(*skips),
-            (Ok(number), "failed") => tally.failed += number,
-            (Ok(number), "ignored") => tally.skipped += number,
+            (Ok(number), "passed") => rows.passed += number.saturating_sub(*skips),
+            (Ok(number), "failed") => rows.failed += number,
+            (Ok(number), "ignored") => rows.skipped += number,
             _ => {}
         }
     }
-    tally.skipped += std::mem::take(skips);
+    rows.skipped += std::mem::take(skips);
 }
 
 #[test]
 fn summaries_add_up() {
-    let (mut skips, mut tally) = (0, Tally::default());
+    let (mut skips, mut rows) = (0, Rows::default());
     for line in [
         "..skipped: the recording is absent",
         "test result: ok. 7 passed; 0 failed; 1 ignored; 0 measured; 0 filtered out",
         "9 passed in some test's own output",
         "test result: FAILED. 3 passed; 2 failed; 0 ignored; 0 measured; 0 filtered out",
     ] {
-        count(line, &mut skips, &mut tally);
+        count(line, &mut skips, &mut rows);
     }
-    assert_eq!((tally.passed, tally.failed, tally.skipped), (9, 2, 2));
+    assert_eq!((rows.passed, rows.failed, rows.skipped), (9, 2, 2));
 }

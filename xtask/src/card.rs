@@ -1,20 +1,16 @@
 //! The modelled card, served on threads of this process.
 
 use std::fs::File;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
-use std::process;
 
 use anyhow::{Result, bail};
 use bluebell_model::{Fault, Profile, Server};
 use rustix::fs::{Mode, OFlags};
 use tempfile::TempDir;
 
-/// A path by which another process can open one of our files, even a deleted one.
-pub(crate) fn path_of(file: &impl AsRawFd) -> String {
-    format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd())
-}
+use crate::process::path_of;
 
 /// Its sockets lose their names at once, so that they cannot be left behind.
 pub(crate) struct Card {

@@ -1,0 +1,98 @@
+//! Rows about Linux's driver itself: what it reports, what it logs, and what it gives back.
+
+use anyhow::{Context, Result, ensure};
+use bluebell_model::{Counts, Figure};
+
+use super::pair::{Pair, expect};
+use crate::linux::lab::Side;
+
+/// `KERN_WARNING`. Worse things have lower numbers.
+const WARNING: u8 = 4;
+
+pub(super) fn shows_the_limits(pair: &mut Pair) -> Result<()> {
+    let shown = pair.run(Side::Guest, "ibv_devinfo -v")?;
+    let (profile, _) = pair.card()?;
+    let figure = |figure: Figure| {
+        let value = profile.get(figure).map(u64::from);
+        value.with_context(|| format!("the profile has no {}", figure.name()))
+    };
+    let power = |log| figure(log).map(|log| 1u64 << log);
+    // Linux leaves room in a descriptor for the control and remote address segments.
+    let sges =
+        ((figure(Figure::MaxWqeSzSq)?.min(512) - 32) / 16).min(figure(Figure::MaxWqeSzRq)? / 16);
+    let limits = [
+        ("vendor_part_id", profile.pci_id().device.into()),
+        ("max_qp", power(Figure::LogMaxQp)?),
+        ("max_qp_wr", power(Figure::LogMaxQpSz)?),
+        ("max_sge", sges),
+        ("max_cq", power(Figure::LogMaxCq)?),
+        ("max_cqe", power(Figure::LogMaxCqSz)? - 1),
+        ("max_qp_rd_atom", power(Figure::LogMaxRaReqQp)?),
+        ("max_qp_init_rd_atom", power(Figure::LogMaxRaResQp)?),
+    ];
+    for (name, value) in limits {
+        expect(&shown, &format!("{name}: {value}"))?;
+    }
+    let version = profile.fw_ver();
+    let version = format!(
+        "{}.{}.{:04}",
+        version.major, version.minor, version.subminor
+    );
+    expect(&shown, &format!("fw_ver: {version}"))?;
+    expect(&shown, "state: PORT_ACTIVE")?;
+    expect(&shown, "link_layer: Ethernet")
+}
+
+pub(super) fn reloads(pair: &mut Pair) -> Result<()> {
+    for _ in 0..2 {
+        let loaded = pair.card()?.1.counts();
+        ensure!(loaded.firmware_pages > 0, "the card was given no pages");
+        pair.run(Side::Guest, "rmmod mlx5_ib mlx5_core")?;
+        let left = pair.card()?.1.counts();
+        ensure!(held(left) == 0, "after unloading, the card has {left:?}");
+        pair.run(Side::Guest, "rdma-up")?;
+        pair.together([
+            (Side::Peer, "serve 7174 rping -s -V -C 1"),
+            (
+                Side::Guest,
+                "meet\nrping -c -V -C 1 -a $OTHER -v | grep rdma-ping-0",
+            ),
+        ])?;
+    }
+    Ok(())
+}
+
+fn held(counts: Counts) -> usize {
+    let Counts {
+        qps,
+        cqs,
+        eqs,
+        mkeys,
+        pds,
+        uars,
+        addresses,
+        firmware_pages,
+        ..
+    } = counts;
+    qps + cqs + eqs + mkeys + pds + uars + addresses + firmware_pages
+}
+
+/// The warnings and errors in a kernel log whose lines start with their priority, as `<4>`.
+pub(super) fn warnings(log: &str) -> impl Iterator<Item = &str> {
+    let priority = |line: &str| line.strip_prefix('<')?.split_once('>')?.0.parse().ok();
+    (log.lines()).filter(move |line| priority(line).is_some_and(|both: u8| both % 8 <= WARNING))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_warnings_and_worse_count() {
+        let log = "<6>[1.0] up\n<4>[1.1] odd\n<5>[1.2] note\n<3>[1.3] bad\nno priority";
+        assert_eq!(
+            Vec::from_iter(warnings(log)),
+            ["<4>[1.1] odd", "<3>[1.3] bad"]
+        );
+    }
+}

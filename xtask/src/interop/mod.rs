@@ -1,0 +1,72 @@
+//! `cargo xtask interop`: Linux's driver on the model, with Soft-RoCE across the wire.
+
+mod boots;
+mod capture;
+mod driver;
+mod pair;
+mod srp;
+mod traffic;
+
+use anyhow::Result;
+use bluebell_model::{Profile, Usage};
+use clap::Args;
+
+use self::boots::{Boots, NOT_A_CARD};
+use self::traffic::TOOLS;
+use crate::Verdict;
+use crate::flags::CardFlags;
+use crate::linux::lab::Side;
+use crate::rows::Rows;
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// Run only the rows whose names contain this
+    filter: Option<String>,
+    /// Put Soft-RoCE in the model's place, to see whose fault a failure is
+    #[arg(long, conflicts_with_all = ["device", "changes"])]
+    soft_roce: bool,
+    #[command(flatten)]
+    card: CardFlags,
+}
+
+pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
+    let profile = flags.card.profile()?;
+    let mut rows = Rows::new(flags.filter.as_deref());
+    linux_rows(&mut rows, (!flags.soft_roce).then_some(&profile))?;
+    match flags.soft_roce {
+        true => rows.skip(capture::NAME, NOT_A_CARD)?,
+        false => capture::row(&mut rows, &flags.card)?,
+    }
+    rows.conclude()
+}
+
+/// Runs the rows that boot Linux, and returns what its driver used of the card.
+pub(crate) fn linux_rows(rows: &mut Rows, profile: Option<&Profile>) -> Result<Usage> {
+    let mut boots = Boots::new(rows, profile);
+    boots.card_row(
+        "ibv_devinfo shows the profile's limits",
+        driver::shows_the_limits,
+    )?;
+    let directions = [(Side::Guest, "to the peer"), (Side::Peer, "from the peer")];
+    for tool in TOOLS {
+        for (client, direction) in directions {
+            let name = format!("{} {direction}", tool.command);
+            boots.row(&name, |pair| tool.run(pair, client))?;
+        }
+    }
+    for tool in TOOLS.iter().filter(|tool| tool.survives_loss()) {
+        for (client, direction) in directions {
+            let name = format!("{} {direction}, with 2% loss", tool.command);
+            boots.row(&name, |pair| tool.run_with_loss(pair, client))?;
+        }
+    }
+    boots.row(
+        "ib_srpt halves its send queue and serves a disk",
+        srp::halves_and_serves,
+    )?;
+    boots.card_row(
+        "the driver reloads, and every page is returned",
+        driver::reloads,
+    )?;
+    boots.log_row("the kernel log has no warning")
+}
