@@ -72,6 +72,10 @@ impl Buffer {
         Ok(ring)
     }
 
+    pub(super) fn page_count(&self) -> usize {
+        self.pages.len()
+    }
+
     pub(super) fn address(&self, offset: u64) -> u64 {
         let position = self.start + offset;
         self.pages[(position >> self.page_shift) as usize] + position % (1 << self.page_shift)

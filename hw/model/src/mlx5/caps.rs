@@ -1,10 +1,10 @@
 //! Capabilities: the most that the card offers, and what the driver has chosen.
 
-use super::Mlx5;
 use super::command::{CONTEXT, Outcome, unknown_mode};
 use super::field::{Field, Part};
 use super::layout::{atomic_cap, hca_cap, header, roce_cap};
 use super::vport::{ADDRESS_TABLE_SIZE, MIN_SOURCE_PORT};
+use super::{Mlx5, ethernet, linux};
 use crate::violation::require;
 use crate::wire::ROCE_PORT;
 use crate::{Figure, Profile};
@@ -78,8 +78,10 @@ const SETTABLE: &[(Field, u32)] = &[
 const SET_HCA_CAP: u32 = 0x109;
 /// The upper bits of `op_mod`.
 const GENERAL_TYPE: u32 = 0;
+const ETHERNET_TYPE: u32 = 1;
 const ATOMIC_TYPE: u32 = 3;
 const ROCE_TYPE: u32 = 4;
+const FLOW_TABLE_TYPE: u32 = 7;
 
 pub(super) struct Caps {
     maximum: Vec<u8>,
@@ -98,7 +100,7 @@ fn page(values: &[(Field, u32)]) -> Vec<u8> {
 impl Caps {
     pub(super) fn new(profile: &Profile) -> Self {
         let figure = |figure| profile.get(figure).unwrap_or(0);
-        let mut maximum = page(GENERAL);
+        let mut maximum = page(&[GENERAL, linux::CAPS].concat());
         for &(field, source) in FROM_PROFILE {
             field.set(&mut maximum, figure(source));
         }
@@ -157,6 +159,8 @@ pub(super) fn query(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome
         (GENERAL_TYPE, true) => &caps.current,
         (ATOMIC_TYPE, _) => &caps.atomic,
         (ROCE_TYPE, _) => &page(ROCE),
+        (ETHERNET_TYPE, _) => &page(ethernet::OFFLOAD_CAPS),
+        (FLOW_TABLE_TYPE, _) => &page(ethernet::FLOW_TABLE_CAPS),
         _ => return Err(unknown_mode(input)),
     };
     output[CONTEXT..][..LEN].copy_from_slice(page);

@@ -81,24 +81,24 @@ impl From<Violation> for Refusal {
 
 pub(super) type Outcome = Result<(), Refusal>;
 
-struct Command {
-    name: &'static str,
-    opcode: u16,
-    stages: &'static [Stage],
+pub(super) struct Command {
+    pub(super) name: &'static str,
+    pub(super) opcode: u16,
+    pub(super) stages: &'static [Stage],
     /// The least lengths. Lists may follow.
-    input_len: usize,
-    output_len: usize,
+    pub(super) input_len: usize,
+    pub(super) output_len: usize,
     /// The fields that the input may set, beside the header.
-    fields: &'static [Part],
+    pub(super) fields: &'static [Part],
     /// Whether `run` looks at `op_mod`; otherwise it must be zero.
-    modes: bool,
-    run: fn(&mut Mlx5, &[u8], &mut [u8]) -> Outcome,
+    pub(super) modes: bool,
+    pub(super) run: fn(&mut Mlx5, &[u8], &mut [u8]) -> Outcome,
 }
 
 const OFF: &[Stage] = &[Disabled];
 const SETUP: &[Stage] = &[Enabled];
 const ON: &[Stage] = &[Enabled, Initialized];
-const UP: &[Stage] = &[Initialized];
+pub(super) const UP: &[Stage] = &[Initialized];
 
 const OBJECT: Part = (0, object::FIELDS);
 const QPC: Part = (QP_CONTEXT, qpc::FIELDS);
@@ -114,7 +114,7 @@ const TRANSITION: &[Part] = &[
 macro_rules! commands {
     ($($name:literal $opcode:expr, $stages:ident $input:literal $output:literal $modes:literal
         $run:path, $fields:expr;)*) => {
-        &[$(Command {
+        &[$($crate::mlx5::command::Command {
             name: $name,
             opcode: $opcode,
             stages: $stages,
@@ -126,6 +126,8 @@ macro_rules! commands {
         }),*]
     };
 }
+
+pub(super) use commands;
 
 const COMMANDS: &[Command] = commands! {
     "QUERY_HCA_CAP" 0x100, ON 0x10 0x1010 true caps::query, &[];
@@ -148,7 +150,7 @@ const COMMANDS: &[Command] = commands! {
     "CREATE_CQ" 0x400, UP 0x110 0x10 false cq::create, &[CQC];
     "DESTROY_CQ" 0x401, UP 0x10 0x10 false cq::destroy, &[OBJECT];
     "QUERY_CQ" 0x402, UP 0x10 0x110 false cq::query, &[OBJECT];
-    "MODIFY_CQ" 0x403, UP 0x110 0x10 true cq::resize, &[OBJECT, (0, modify_cq::FIELDS), CQC];
+    "MODIFY_CQ" 0x403, UP 0x110 0x10 true cq::modify, &[OBJECT, (0, modify_cq::FIELDS), CQC];
     "CREATE_QP" CREATE_QP, UP 0x110 0x10 false qp::create, &[QPC];
     "DESTROY_QP" 0x501, UP 0x10 0x10 false qp::destroy, &[OBJECT];
     "RST2INIT_QP" 0x502, UP 0x110 0x10 false qp_state::rst2init, TRANSITION;
@@ -159,8 +161,9 @@ const COMMANDS: &[Command] = commands! {
     "2ERR_QP" 0x507, UP 0x10 0x10 false qp_state::to_error, &[OBJECT];
     "2RST_QP" 0x50a, UP 0x10 0x10 false qp_state::to_reset, &[OBJECT];
     "QUERY_QP" 0x50b, UP 0x10 0x110 false qp::query, &[OBJECT];
+    "INIT2INIT_QP" 0x50e, UP 0x110 0x10 false qp_state::init2init, TRANSITION;
     "QUERY_VPORT_STATE" 0x750, UP 0x10 0x10 false vport::query_state, &[];
-    "QUERY_NIC_VPORT_CONTEXT" 0x754, UP 0x10 0x110 false vport::query, &[];
+    "QUERY_NIC_VPORT_CONTEXT" 0x754, UP 0x10 0x110 false vport::query, &[(0, query_vport::FIELDS)];
     "MODIFY_NIC_VPORT_CONTEXT" 0x755, UP 0x200 0x10 false vport::modify,
         &[(0, modify_vport::FIELDS), (vport::MODIFIED_CONTEXT, nic_vport::FIELDS)];
     "QUERY_ROCE_ADDRESS" 0x760, UP 0x10 0x30 false vport::query_address, &[ADDRESS];
@@ -175,14 +178,20 @@ const COMMANDS: &[Command] = commands! {
     "NOP" 0x80d, ON 0x10 0x10 false lifecycle::nop, &[];
 };
 
+fn all() -> impl Iterator<Item = &'static Command> {
+    [COMMANDS, super::ethernet::COMMANDS, super::linux::COMMANDS]
+        .into_iter()
+        .flatten()
+}
+
 pub(crate) fn opcode_named(name: &str) -> Option<u16> {
-    let command = COMMANDS.iter().find(|c| c.name.eq_ignore_ascii_case(name));
+    let command = all().find(|c| c.name.eq_ignore_ascii_case(name));
     command.map(|command| command.opcode)
 }
 
 pub(super) fn execute(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome {
     let asked = header::OPCODE.get(input) as u16;
-    let command = COMMANDS.iter().find(|command| command.opcode == asked);
+    let command = all().find(|command| command.opcode == asked);
     let command = command.ok_or_else(|| violation!(Unimplemented, "command {asked:#x}"))?;
     let subject = card.command_subject(command.name, input);
     let outcome = command.check(card.stage, input, output).and_then(|()| {

@@ -38,6 +38,8 @@ struct Running {
     input: Vec<u8>,
     output: Vec<Block>,
     due: Due,
+    /// Whether an event queue listened when it began. The command that creates one raises nothing.
+    announced: bool,
 }
 
 #[derive(Default)]
@@ -134,12 +136,13 @@ impl Mlx5 {
                     input,
                     output,
                     due,
+                    announced: self.resources.listens(Event::Command { slot }),
                 });
                 Ok(())
             }
             Err(Undelivered(status, violation)) => {
                 entry::STATUS.set(&mut entry, status as u8);
-                self.hand_back(slot, entry)?;
+                self.hand_back(slot, entry, true)?;
                 Err(violation)
             }
         }
@@ -232,10 +235,15 @@ impl Mlx5 {
         for (block, data) in command.output.into_iter().zip(rest.chunks(DATA_LEN)) {
             block.fill(&mut self.machine, data, sign)?;
         }
-        self.hand_back(command.slot, entry)
+        self.hand_back(command.slot, entry, command.announced)
     }
 
-    fn hand_back(&mut self, slot: usize, mut entry: Entry) -> Result<(), Violation> {
+    fn hand_back(
+        &mut self,
+        slot: usize,
+        mut entry: Entry,
+        announce: bool,
+    ) -> Result<(), Violation> {
         let address = self.command_queue.slot_address(slot)?;
         let at = |range: &std::ops::Range<usize>| address + range.start as u64;
         let (out, signature) = (entry::OUT.span(), entry::SIG.span());
@@ -247,8 +255,10 @@ impl Mlx5 {
         self.machine.write_guarded(at(&out), &entry[out])?;
         let owner = entry::OWNERSHIP.span();
         self.machine.write_owner(at(&owner), entry[owner.start])?;
-        self.resources
-            .raise(&mut self.machine, Event::Command { slot });
+        if announce {
+            self.resources
+                .raise(&mut self.machine, Event::Command { slot });
+        }
         Ok(())
     }
 }

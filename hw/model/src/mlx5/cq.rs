@@ -2,8 +2,10 @@
 
 use super::buffer::Buffer;
 use super::command::{CONTEXT, Outcome, PAGE_LIST, Refusal, Status, unknown_mode};
+use super::datapath::{REQ_ERR, RESP_ERR};
 use super::eq::{COUNTER_MASK, Event};
 use super::layout::{cqc, cqc_state, cqe, hca_cap, header, modify_cq, object};
+use super::linux::notify::Arming;
 use super::{Mlx5, Resources};
 use crate::machine::Machine;
 use crate::violation::{require, violation};
@@ -11,6 +13,7 @@ use crate::{Fault, Violation, ViolationKind};
 
 pub(super) type Cqe = [u8; 64];
 
+const MODERATE: u32 = 0;
 const RESIZE: u32 = 1;
 /// `log_cq_size`, `page_offset` and `log_page_size`.
 const RESIZE_FIELDS: u32 = 0b111;
@@ -37,7 +40,8 @@ impl Failure {
 pub(super) struct Cq {
     context: [u8; 64],
     ring: Buffer,
-    produced: u32,
+    pub(super) produced: u32,
+    pub(super) arming: Arming,
     /// The doorbell record, as last read.
     consumed: u32,
     failure: Option<Failure>,
@@ -86,16 +90,19 @@ impl Cq {
 impl Resources {
     /// Writes a CQE. A CQ that has failed takes no more.
     pub(super) fn complete(&mut self, machine: &mut Machine, cqn: u32, entry: Cqe) {
-        if let Ok(cq) = self.cqs.get_mut(cqn)
-            && cq.failure.is_none()
-            && let Err(violation) = cq.push(machine, entry)
-        {
+        let Some(cq) = self.cqs.get_mut(cqn).ok().filter(|cq| cq.failure.is_none()) else {
+            return;
+        };
+        let failed = matches!(cqe::OPCODE.get(&entry) as u8, REQ_ERR | RESP_ERR);
+        if let Err(violation) = cq.push(machine, entry) {
             let failure = match violation.kind() {
                 ViolationKind::CqOverrun => Failure::Overrun,
                 _ => Failure::Access,
             };
             machine.report(violation.within(format!("CQ {cqn:#x}")));
             self.fail_cq(machine, cqn, failure);
+        } else if cq.arming.completed(failed || cqe::SE.flag(&entry)) {
+            self.notify(machine, cqn);
         }
     }
 
@@ -154,6 +161,7 @@ pub(super) fn create(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcom
         context: std::array::from_fn(|at| input[CONTEXT + at]),
         ring: card.cq_ring(input)?,
         produced: 0,
+        arming: Arming::default(),
         consumed: 0,
         failure: None,
     };
@@ -168,8 +176,12 @@ pub(super) fn create(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcom
 
 pub(super) fn destroy(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
     let cqn = object::NUMBER.get(input);
+    let raw = card.ethernet.cq_user(cqn);
     let uses = |qp: &super::qp::Qp| [qp.queues.send_cqn, qp.queues.receive_cqn].contains(&cqn);
-    Ok(card.resources.cqs.remove(cqn, card.qps.user(uses))?)
+    Ok(card
+        .resources
+        .cqs
+        .remove(cqn, card.qps.user(uses).or(raw))?)
 }
 
 pub(super) fn query(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome {
@@ -183,11 +195,28 @@ pub(super) fn query(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome
     Ok(())
 }
 
-/// The old ring's last entry is a RESIZE CQE, and the counter runs on into the new ring.
-pub(super) fn resize(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
-    if header::OP_MOD.get(input) != RESIZE {
-        return Err(unknown_mode(input));
+pub(super) fn modify(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
+    match header::OP_MOD.get(input) {
+        MODERATE => moderate(card, input),
+        RESIZE => resize(card, input),
+        _ => Err(unknown_mode(input)),
     }
+}
+
+/// These are the longest that an event may wait. The model's events never do.
+fn moderate(card: &mut Mlx5, input: &[u8]) -> Outcome {
+    let cq = card.resources.cqs.get_mut(object::NUMBER.get(input))?;
+    let selected = modify_cq::FIELD_SELECT.at_most(input, 0b11)?;
+    for (bit, field) in [(1, cqc::CQ_PERIOD), (2, cqc::CQ_MAX_COUNT)] {
+        if selected & bit != 0 {
+            field.copy(&input[CONTEXT..], &mut cq.context);
+        }
+    }
+    Ok(())
+}
+
+/// The old ring's last entry is a RESIZE CQE, and the counter runs on into the new ring.
+fn resize(card: &mut Mlx5, input: &[u8]) -> Outcome {
     if card.resources.caps.get(hca_cap::CQ_RESIZE) == 0 {
         return Err(violation!(Unimplemented, "this card does not offer cq_resize").into());
     }

@@ -6,22 +6,25 @@ use super::cq::Cqe;
 use super::descriptor::{RDMA_READ, scatter_list};
 use super::eq::Event;
 use super::layout::{cqe, hca_cap};
-use super::mkey::Place;
-use super::qp::{Qp, Queues};
+use super::qp::{QP1, Qp, Queues, REG_UMR};
 use super::{Mlx5, Resources};
 use crate::Fault;
 use crate::machine::Machine;
-use crate::transport::{Access, Alarm, Arrival, Denied, Host, Region, Segments, Status, Ticket};
+use crate::transport::{
+    Access, Alarm, Arrival, Denied, Host, Region, Segment, Segments, Statistic, Status, Ticket,
+};
 use crate::wire::{Frame, Packet, Route};
 
 // CQE opcodes.
-const REQ: u8 = 0;
+pub(super) const REQ: u8 = 0;
 const RESP_WR_IMM: u8 = 1;
-const RESP_SEND: u8 = 2;
+pub(super) const RESP_SEND: u8 = 2;
 const RESP_SEND_IMM: u8 = 3;
-const REQ_ERR: u8 = 13;
-const RESP_ERR: u8 = 14;
+const RESP_SEND_INV: u8 = 4;
+pub(super) const REQ_ERR: u8 = 13;
+pub(super) const RESP_ERR: u8 = 14;
 
+pub(super) const DEFAULT_PKEY: u16 = 0xffff;
 const L3_IPV6: u8 = 1;
 const L3_IPV4: u8 = 2;
 
@@ -42,10 +45,11 @@ impl Qp {
 }
 
 impl Mlx5 {
-    /// Hands a frame to its queue pair. Anything else is dropped: a peer's mistake is no violation.
+    /// Hands a frame to its queue pair, or to the Ethernet side. A peer's mistake is no violation.
     pub(super) fn deliver(&mut self, bytes: &[u8]) {
-        let Some(mut frame) = Frame::parse(bytes) else {
-            return;
+        let Some(mut frame) = Frame::parse(bytes).filter(|_| self.resources.vport.roce_enabled)
+        else {
+            return self.receive_frame(bytes, None);
         };
         let mut corrupted;
         if (self.machine.faults).any(|fault| *fault == Fault::CorruptPayload) {
@@ -55,9 +59,16 @@ impl Mlx5 {
             }
             frame.packet.payload = &corrupted;
         }
-        if self.resources.vport.accepts(&frame.route)
-            && let Ok(qp) = self.qps.get_mut(frame.packet.dest_qpn)
-        {
+        let qp = match frame.packet.dest_qpn {
+            1 => self
+                .qps
+                .values_mut()
+                .find(|qp| qp.queues.service_type == QP1),
+            qpn => (self.qps.get_mut(qpn).ok())
+                .filter(|qp| !matches!(qp.queues.service_type, QP1 | REG_UMR)),
+        };
+        if let Some(qp) = qp.filter(|_| self.resources.vport.accepts(&frame.route)) {
+            self.resources.counters.count_roce(bytes.len(), false);
             let mut datapath = Datapath {
                 machine: &mut self.machine,
                 resources: &mut self.resources,
@@ -70,16 +81,18 @@ impl Mlx5 {
 
 impl Datapath<'_> {
     fn write_cqe(&mut self, cqn: u32, opcode: u8, mut entry: Cqe) {
+        let is_send = matches!(opcode, REQ | REQ_ERR);
         cqe::OPCODE.set(&mut entry, opcode);
         cqe::QPN.set(&mut entry, self.queues.qpn);
         if self.resources.caps.get(hca_cap::CQE_VERSION) != 0 {
             cqe::USER_INDEX.set(&mut entry, self.queues.user_index);
+        } else if let Some(srqn) = self.queues.srqn.filter(|_| !is_send) {
+            cqe::USER_INDEX.set(&mut entry, srqn);
         }
         // An error CQE keeps its syndromes where the timestamp would be.
         if !matches!(opcode, REQ_ERR | RESP_ERR) {
             cqe::TIMESTAMP.set(&mut entry, self.machine.now.as_nanos() as u64);
         }
-        let is_send = matches!(opcode, REQ | REQ_ERR);
         let has_count = matches!(opcode, RESP_WR_IMM | RESP_SEND | RESP_SEND_IMM)
             || (opcode == REQ && cqe::WQE_OPCODE.get(&entry) == u32::from(RDMA_READ));
         if let Some((field, value)) = self.machine.faults.take(|fault| match *fault {
@@ -94,9 +107,10 @@ impl Datapath<'_> {
     }
 }
 
-fn region(key: u32, address: u64, bytes: &[u8]) -> Region {
-    let len = bytes.len() as u64;
-    Region { key, address, len }
+/// A short message takes the place of the CQE's first half, and the driver copies it out.
+fn scatter_inline(entry: &mut Cqe, message: &[u8]) {
+    entry[..message.len()].copy_from_slice(message);
+    cqe::INLINE_SCATTER_32.set(entry, !message.is_empty());
 }
 
 /// Fills in a receive's CQE, and returns its opcode.
@@ -111,10 +125,15 @@ fn describe(arrival: &Arrival, entry: &mut Cqe) -> u8 {
         cqe::PRIORITY.set(entry, route.priority);
         cqe::VLAN_ID.set(entry, id);
     }
-    cqe::IMMEDIATE.set(entry, arrival.immediate.unwrap_or(0));
+    cqe::IMMEDIATE.set(
+        entry,
+        arrival.immediate.or(arrival.invalidated).unwrap_or(0),
+    );
     cqe::BYTE_CNT.set(entry, arrival.len);
     cqe::SE.set(entry, arrival.solicited);
+    scatter_inline(entry, &arrival.inline);
     match (arrival.was_write, arrival.immediate) {
+        _ if arrival.invalidated.is_some() => RESP_SEND_INV,
         (true, _) => RESP_WR_IMM,
         (false, Some(_)) => RESP_SEND_IMM,
         (false, None) => RESP_SEND,
@@ -132,21 +151,33 @@ impl Host for Datapath<'_> {
     }
 
     fn read(&mut self, access: Access, key: u32, at: u64, bytes: &mut [u8]) -> Result<(), Denied> {
-        let keys = &self.resources.mkeys;
-        let read = match keys.resolve(self.queues.domain, access, region(key, at, bytes))? {
-            Place::Bus(address) => self.machine.read(address, bytes),
-            Place::Paged(pages, offset) => pages.read(self.machine, offset, bytes),
-        };
-        self.machine.note(read).ok_or(Denied)
+        (self.resources.mkeys).read(self.machine, (self.queues.domain, access, key, at), bytes)
     }
 
     fn write(&mut self, access: Access, key: u32, at: u64, bytes: &[u8]) -> Result<(), Denied> {
-        let keys = &self.resources.mkeys;
-        let written = match keys.resolve(self.queues.domain, access, region(key, at, bytes))? {
-            Place::Bus(address) => self.machine.write(address, bytes),
-            Place::Paged(pages, offset) => pages.write(self.machine, offset, bytes),
+        let mut domain = self.queues.domain;
+        if let Some(srqn) = self.queues.srqn.filter(|_| access == Access::Receive) {
+            domain.pd = self.resources.srqs.get(srqn).map_err(|_| Denied)?.pd();
+        }
+        (self.resources.mkeys).write(self.machine, (domain, access, key, at), bytes)
+    }
+
+    fn run_local(&mut self, request: &Segments) -> Result<(), Status> {
+        let [Segment::Inline(descriptor)] = &request.0[..] else {
+            return Err(Status::LocalOperation);
         };
-        self.machine.note(written).ok_or(Denied)
+        let asker = (self.queues.domain, self.queues.service_type == REG_UMR);
+        self.resources.change_key(self.machine, asker, descriptor)
+    }
+
+    fn invalidate(&mut self, rkey: u32) -> Result<(), Denied> {
+        self.resources.invalidate(self.queues.domain, rkey)
+    }
+
+    fn count(&mut self, statistic: Statistic) {
+        self.resources
+            .counters
+            .count(self.queues.counter_set, statistic);
     }
 
     fn atomic_result(&self, original: u64) -> [u8; 8] {
@@ -161,21 +192,27 @@ impl Host for Datapath<'_> {
     }
 
     fn transmit(&mut self, route: &Route, packet: &Packet<'_>) {
-        self.machine.port.transmit(self.machine.now, route, packet);
+        let frame = route.frame(packet);
+        self.resources.counters.count_roce(frame.len(), true);
+        self.machine.port.transmit(self.machine.now, route, frame);
+    }
+
+    fn shares_receives(&self) -> bool {
+        self.queues.srqn.is_some()
     }
 
     fn take_receive(&mut self) -> Option<Segments> {
-        let ring = self.queues.receive.as_mut()?;
-        let waiting = ring.waiting(self.machine);
-        self.machine.note(waiting).filter(|&waiting| waiting > 0)?;
-        let mut descriptor = vec![0; ring.stride()];
-        let read = ring.read(self.machine, ring.fetched, &mut descriptor);
-        self.machine.note(read)?;
-        ring.fetched = ring.fetched.wrapping_add(1);
-        Some(scatter_list(&descriptor))
+        if let Some(srqn) = self.queues.srqn {
+            let (index, segments) = self.resources.take_shared_receive(self.machine, srqn)?;
+            self.queues.shared_index = index;
+            return Some(segments);
+        }
+        Some(scatter_list(
+            &self.queues.receive.as_mut()?.take(self.machine)?,
+        ))
     }
 
-    fn complete_send(&mut self, ticket: Ticket, outcome: Result<u32, Status>) {
+    fn complete_send(&mut self, ticket: Ticket, outcome: Result<u32, Status>, inline: &[u8]) {
         let mut entry: Cqe = [0; _];
         let (opcode, field, value) = match outcome {
             Ok(_) if !ticket.signalled => return,
@@ -183,6 +220,7 @@ impl Host for Datapath<'_> {
             Err(status) => (REQ_ERR, cqe::SYNDROME, status as u32),
         };
         field.set(&mut entry, value);
+        scatter_inline(&mut entry, inline);
         cqe::WQE_OPCODE.set(&mut entry, ticket.opcode);
         cqe::WQE_COUNTER.set(&mut entry, ticket.index);
         if let Some(ring) = &mut self.queues.send {
@@ -200,6 +238,10 @@ impl Host for Datapath<'_> {
                 RESP_ERR
             }
         };
+        if self.queues.service_type == QP1 && opcode == RESP_SEND {
+            cqe::IMMEDIATE.set(&mut entry, DEFAULT_PKEY);
+        }
+        cqe::WQE_COUNTER.set(&mut entry, self.queues.shared_index);
         if let Some(ring) = &mut self.queues.receive {
             cqe::WQE_COUNTER.set(&mut entry, ring.freed);
             ring.freed = ring.freed.wrapping_add(1);

@@ -1,7 +1,9 @@
 //! Decoding send and receive descriptors.
 
 use super::field::{check_reserved, names_set};
-use super::layout::{atomic, av, ctrl, data, raddr};
+use super::layout::{atomic, av, ctrl, data, qpc, raddr};
+use super::linux::umr;
+use super::qp::{self, REG_UMR};
 use super::vport::{PathFields, Vport};
 use crate::Violation;
 use crate::transport::{Datagram, Operation, Region, Request, Segment, Segments, Ticket};
@@ -11,12 +13,13 @@ use crate::wire::{AtomicEth, Service};
 pub(super) const SEGMENT_LEN: usize = 16;
 pub(super) const RDMA_READ: u8 = 0x10;
 
+const SEND_INVAL: u8 = 0x01;
 const AV_LEN: usize = 48;
 const MAX_READ_SEGMENTS: usize = 30;
 /// This key ends a receive's scatter list early.
 const END_OF_LIST: u32 = 0x100;
 /// `ce` from here up asks for a CQE on success too.
-const CQ_UPDATE: u32 = 2;
+pub(super) const CQ_UPDATE: u32 = 2;
 /// `fm` from here up waits for earlier READs and atomics.
 const FENCE: u32 = 2;
 
@@ -33,6 +36,7 @@ const AV: PathFields = PathFields {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {
     Nop,
+    Umr,
     Send,
     Write,
     Read,
@@ -43,6 +47,7 @@ enum Form {
 /// Each opcode's name, number and form, and whether it carries immediate data.
 const OPCODES: &[(&str, u8, Form, bool)] = &[
     ("NOP", 0x00, Form::Nop, false),
+    ("SEND_INVAL", SEND_INVAL, Form::Send, false),
     ("RDMA_WRITE", 0x08, Form::Write, false),
     ("RDMA_WRITE_IMM", 0x09, Form::Write, true),
     ("SEND", 0x0a, Form::Send, false),
@@ -50,6 +55,7 @@ const OPCODES: &[(&str, u8, Form, bool)] = &[
     ("RDMA_READ", RDMA_READ, Form::Read, false),
     ("ATOMIC_CS", 0x11, Form::CompareSwap, false),
     ("ATOMIC_FA", 0x12, Form::FetchAdd, false),
+    ("UMR", 0x25, Form::Umr, false),
 ];
 
 /// A request that fails when its turn comes.
@@ -65,6 +71,7 @@ pub(super) fn malformed(descriptor: &[u8], index: u16, slots: u16) -> Request {
         operation: Operation::Malformed,
         segments: Segments::default(),
         immediate: None,
+        invalidate: None,
         fence: ctrl::FM.get(descriptor) >= FENCE,
         solicited: ctrl::SE.flag(descriptor),
     }
@@ -73,10 +80,11 @@ pub(super) fn malformed(descriptor: &[u8], index: u16, slots: u16) -> Request {
 /// Fills in a [`malformed`] request from its whole descriptor, if that is well formed.
 pub(super) fn decode(
     request: &mut Request,
-    mut descriptor: &[u8],
-    service: Service,
+    whole: &[u8],
+    context: &[u8],
     vport: &Vport,
 ) -> Result<(), Violation> {
+    let (mut descriptor, service) = (whole, qp::service(context)?);
     let control = take(&mut descriptor, SEGMENT_LEN)?;
     check_reserved(control, &[(0, ctrl::FIELDS)])?;
     let opcode = request.ticket.opcode;
@@ -86,6 +94,23 @@ pub(super) fn decode(
         (Form::Nop, _) => {
             request.operation = Operation::Nop;
             return Ok(());
+        }
+        (Form::Umr, _) => {
+            require!(
+                qpc::FRE.flag(context),
+                BadDescriptor,
+                "UMR needs a QP with fre"
+            );
+            umr::check(whole)?;
+            request.operation = Operation::Local;
+            request.segments = Segments(vec![Segment::Inline(whole.to_vec())]);
+            return Ok(());
+        }
+        _ if qpc::ST.get(context) == REG_UMR => {
+            return Err(violation!(BadDescriptor, "a UMR QP has no {name}"));
+        }
+        (_, Service::Uc | Service::Ud) if opcode == SEND_INVAL => {
+            return Err(violation!(BadDescriptor, "{service:?} has no {name}"));
         }
         (Form::Send, Service::Ud) => datagram(take(&mut descriptor, AV_LEN)?, vport)?,
         (Form::Send, _) => Operation::Send,
@@ -107,10 +132,11 @@ pub(super) fn decode(
             let one_word = in_memory && count == 1 && segments.len() == 8;
             require!(one_word, BadDescriptor, "{name} takes one SGE of 8 bytes");
         }
-        Form::Nop | Form::Send | Form::Write => {}
+        Form::Nop | Form::Umr | Form::Send | Form::Write => {}
     }
     (request.operation, request.segments) = (operation, segments);
     request.immediate = has_immediate.then(|| ctrl::IMM.get(control));
+    request.invalidate = (opcode == SEND_INVAL).then(|| ctrl::IMM.get(control));
     Ok(())
 }
 
@@ -173,11 +199,11 @@ fn remote(form: Form, descriptor: &mut &[u8]) -> Result<Operation, Violation> {
             compare: 0,
             ..operands()?
         }),
-        Form::Nop | Form::Send | Form::Write => Operation::Write { address, rkey },
+        Form::Nop | Form::Umr | Form::Send | Form::Write => Operation::Write { address, rkey },
     })
 }
 
-fn gather_list(mut rest: &[u8]) -> Result<Segments, Violation> {
+pub(super) fn gather_list(mut rest: &[u8]) -> Result<Segments, Violation> {
     const INLINE_HEADER: usize = 4;
     let mut segments = Vec::new();
     while !rest.is_empty() {

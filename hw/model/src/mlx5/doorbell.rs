@@ -2,8 +2,9 @@
 
 use super::buffer::{PAGE_SHIFT, PAGE_SIZE};
 use super::command::Outcome;
-use super::descriptor::{self, SEGMENT_LEN};
+use super::descriptor;
 use super::eq::COUNTER_MASK;
+use super::ethernet::FIRST_SQN;
 use super::layout::{ctrl, hca_cap, object, qpc};
 use super::qp::{self, Qp};
 use super::{BAR_SIZE, Mlx5, Resources};
@@ -21,8 +22,8 @@ const EQ_ARM: u64 = 0x40;
 const EQ_UPDATE: u64 = 0x48;
 const SEND: u64 = 0x800;
 const DOORBELL_LEN: usize = 8;
-/// `ds` is documented as six bits, but rdma-core writes 0x40 for 1024 bytes.
-const MAX_DS: usize = 0x40;
+/// A BlueFlame copy is written in blocks of this size.
+const BLOCK_LEN: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Uar {
@@ -30,6 +31,8 @@ pub(super) struct Uar {
     half: Option<(u64, [u8; 4])>,
     /// The register rung last, and the descriptor that a BlueFlame copy to it must equal.
     flame: (u64, Vec<u8>),
+    /// The register that an Ethernet queue was rung on last, and what has been copied to it.
+    copy: (u64, Vec<u8>),
 }
 
 impl Resources {
@@ -49,7 +52,8 @@ pub(super) fn dealloc_uar(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcom
     let (resources, uar) = (&mut card.resources, object::NUMBER.get(input));
     let user = (card.qps.user(|qp| qp.uar() == uar))
         .or_else(|| resources.cqs.user(|cq| cq.uar() == uar))
-        .or_else(|| resources.eqs.user(|eq| eq.uar == uar));
+        .or_else(|| resources.eqs.user(|eq| eq.uar == uar))
+        .or_else(|| card.ethernet.uar_user(uar));
     Ok(resources.uars.remove(uar, user)?)
 }
 
@@ -71,9 +75,16 @@ impl Mlx5 {
                     BadDoorbell,
                     "EQ {eqn:#x} is not on UAR {uar:#x}"
                 );
-                eq.consume(u32::from_be_bytes([eqn, a, b, c]) & COUNTER_MASK)
+                eq.consume(u32::from_be_bytes([eqn, a, b, c]) & COUNTER_MASK)?;
+                if offset == EQ_ARM {
+                    eq.arm(&mut self.machine);
+                }
+                Ok(())
             }
-            (CQ_ARM | CQ_ARM_LOW, _) => Err(violation!(Unimplemented, "arming a CQ")),
+            (CQ_ARM | CQ_ARM_LOW, _) => match self.join_halves(uar, CQ_ARM, offset, bytes)? {
+                Some(doorbell) => self.arm_cq(uar, &doorbell),
+                None => Ok(()),
+            },
             (SEND..PAGE_SIZE, _) => self.write_send_register(uar, offset, bytes),
             _ => Err(violation!(
                 BadRegister,
@@ -99,21 +110,35 @@ impl Mlx5 {
         let log_size = self.resources.caps.get(hca_cap::LOG_BF_REG_SIZE);
         let within = offset % (1 << log_size.saturating_sub(1).clamp(3, 11));
         let buffer = offset - within;
-        let page = self.resources.uars.get_mut(uar)?;
-        let mut doorbell = [0; DOORBELL_LEN];
-        match (within, bytes, page.half.take()) {
-            (0, &[a, b, c, d], None) => {
-                page.half = Some((buffer, [a, b, c, d]));
-                return Ok(());
-            }
-            (0, _, None) => doorbell.copy_from_slice(bytes),
-            (4, _, Some((started, half))) if started == buffer => {
-                doorbell.copy_from_slice(&[&half, bytes].concat());
-            }
-            (8.., _, None) => return self.check_flame(uar, buffer, within as usize, bytes),
-            _ => return Err(violation!(BadDoorbell, "half a doorbell on UAR {uar:#x}")),
+        if within >= DOORBELL_LEN as u64 && self.resources.uars.get(uar)?.half.is_none() {
+            return self.check_flame(uar, buffer, within as usize, bytes);
         }
-        self.ring(uar, buffer, doorbell)
+        match self.join_halves(uar, buffer, offset, bytes)? {
+            Some(doorbell) => self.ring(uar, buffer, doorbell),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the doorbell at `register`, once all of it has been written.
+    fn join_halves(
+        &mut self,
+        uar: u32,
+        register: u64,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<Option<[u8; DOORBELL_LEN]>, Violation> {
+        let page = self.resources.uars.get_mut(uar)?;
+        match (offset - register, bytes, page.half.take()) {
+            (0, &[a, b, c, d], None) => {
+                page.half = Some((register, [a, b, c, d]));
+                Ok(None)
+            }
+            (0, _, None) => Ok(bytes.try_into().ok()),
+            (4, _, Some((started, half))) if started == register => {
+                Ok([&half, bytes].concat().try_into().ok())
+            }
+            _ => Err(violation!(BadDoorbell, "half a doorbell on UAR {uar:#x}")),
+        }
     }
 
     fn check_flame(
@@ -128,7 +153,14 @@ impl Mlx5 {
         if at == DOORBELL_LEN {
             self.count_write("uar.blueflame");
         }
-        if self.machine.sees_barriers {
+        let (rung, copy) = &mut self.resources.uars.get_mut(uar)?.copy;
+        if *rung == buffer && !copy.is_empty() {
+            copy.extend(bytes);
+            if copy.len() == BLOCK_LEN {
+                let block = copy.clone();
+                return self.finish_flame(&block);
+            }
+        } else if self.machine.sees_barriers {
             let (rung, descriptor) = &self.resources.uars.get(uar)?.flame;
             let expected = descriptor.get(at..at + bytes.len());
             require!(
@@ -142,9 +174,19 @@ impl Mlx5 {
 
     fn ring(&mut self, uar: u32, buffer: u64, doorbell: [u8; 8]) -> Result<(), Violation> {
         self.count_write("uar.send_doorbell");
+        self.machine.doorbells += 1;
+        let (qpn, copy) = (
+            ctrl::QPN.get(&doorbell),
+            &mut self.resources.uars.get_mut(uar)?.copy,
+        );
+        if qpn >= FIRST_SQN {
+            *copy = (buffer, doorbell.to_vec());
+            return self.ring_send_queue(uar, &doorbell);
+        }
+        if copy.0 == buffer {
+            copy.1.clear();
+        }
         let (machine, resources) = (&mut self.machine, &mut self.resources);
-        machine.doorbells += 1;
-        let qpn = ctrl::QPN.get(&doorbell);
         let qp = self.qps.get_mut(qpn)?;
         require!(
             qp.uar() == uar,
@@ -186,57 +228,22 @@ impl Qp {
             .ok_or_else(|| violation!(BadDoorbell, "QP {qpn:#x} has no send ring"))?;
         let mut waiting = ring.waiting(machine)?;
         ring.check_fenced(machine);
-        let limit = resources.caps.get(hca_cap::MAX_WQE_SZ_SQ) as usize;
         while waiting > 0 {
             let index = ring.fetched;
-            bytes.resize(SEGMENT_LEN, 0);
-            ring.read(machine, index, bytes)?;
-            let len = ctrl::DS.get(bytes) as usize * SEGMENT_LEN;
-            let slots = len.div_ceil(ring.stride()) as u16;
-            let mut request = descriptor::malformed(bytes, index, slots.clamp(1, waiting));
-            let decoded =
-                check_control(bytes, (qpn, index), limit, slots <= waiting).and_then(|()| {
-                    bytes.resize(len, 0);
-                    ring.read(machine, index, bytes)?;
-                    let service = self.transport.attributes.service;
-                    descriptor::decode(&mut request, bytes, service, &resources.vport)?;
-                    let (name, set) = descriptor::usage(&request, bytes);
-                    let queue = qp::type_name(qpc::ST.get(&self.created));
-                    machine.usage.record(Subject::descriptor(name, queue), set);
-                    Ok(())
-                });
+            let (slots, fetched) = ring.fetch(machine, &resources.caps, (qpn, waiting), bytes);
+            let mut request = descriptor::malformed(bytes, index, slots);
+            let decoded = fetched.and_then(|()| {
+                descriptor::decode(&mut request, bytes, &self.created, &resources.vport)?;
+                let (name, set) = descriptor::usage(&request, bytes);
+                let queue = qp::type_name(qpc::ST.get(&self.created));
+                machine.usage.record(Subject::descriptor(name, queue), set);
+                Ok(())
+            });
             machine
                 .note(decoded.map_err(|v| v.within(format!("descriptor {index} of QP {qpn:#x}"))));
-            waiting -= request.ticket.slots;
-            ring.fetched = index.wrapping_add(request.ticket.slots);
+            waiting -= slots;
             self.transport.post(request);
         }
         Ok(())
     }
-}
-
-fn check_control(
-    control: &[u8],
-    (qpn, index): (u32, u16),
-    limit: usize,
-    within_record: bool,
-) -> Result<(), Violation> {
-    let found = (ctrl::QPN.get(control), ctrl::WQE_INDEX.get(control));
-    require!(
-        found == (qpn, index.into()),
-        BadDescriptor,
-        "it names QP {:#x} and index {}",
-        found.0,
-        found.1
-    );
-    let ds = ctrl::DS.get(control) as usize;
-    let len = ds * SEGMENT_LEN;
-    require!(len <= limit, OverLimit, "it has {len} bytes, over {limit}");
-    require!((1..=MAX_DS).contains(&ds), BadDescriptor, "ds is {ds}");
-    require!(
-        within_record,
-        BadDescriptor,
-        "it runs past the doorbell record"
-    );
-    Ok(())
 }

@@ -9,6 +9,7 @@ use crate::machine::Machine;
 use crate::transport::Alarm;
 use crate::violation::require;
 
+pub(crate) const MSIX_VECTORS: u32 = 64;
 pub(super) const FIRST_EQN: u32 = 0x10;
 /// Producer and consumer counters of event and completion queues have 24 bits.
 pub(super) const COUNTER_MASK: u32 = 0xff_ffff;
@@ -19,6 +20,8 @@ const PORT_ACTIVE: u8 = 4;
 
 #[derive(Clone, Copy)]
 pub(super) enum Event {
+    Completion { cqn: u32 },
+    SrqLimit { srqn: u32 },
     CqError { cqn: u32, syndrome: u8 },
     QpError { qpn: u32, alarm: Alarm },
     PortChange { up: bool },
@@ -29,6 +32,8 @@ pub(super) enum Event {
 impl Event {
     fn kind(self) -> u8 {
         match self {
+            Self::Completion { .. } => 0x00,
+            Self::SrqLimit { .. } => 0x14,
             Self::CqError { .. } => 0x04,
             Self::QpError { alarm, .. } => alarm as u8,
             Self::PortChange { .. } => 0x09,
@@ -45,7 +50,9 @@ impl Event {
                 eqe::CQN.set(&mut entry, cqn);
                 eqe::SYNDROME.set(&mut entry, syndrome);
             }
-            Self::QpError { qpn, .. } => eqe::QPN.set(&mut entry, qpn),
+            Self::QpError { qpn: number, .. }
+            | Self::Completion { cqn: number }
+            | Self::SrqLimit { srqn: number } => eqe::QPN.set(&mut entry, number),
             Self::PortChange { up } => {
                 eqe::SUB_TYPE.set(&mut entry, if up { PORT_ACTIVE } else { PORT_DOWN });
                 eqe::PORT.set(&mut entry, 1u8);
@@ -64,6 +71,9 @@ pub(super) struct Eq {
     events: u64,
     produced: u32,
     consumed: u32,
+    vector: u32,
+    /// Whether the next event interrupts.
+    armed: bool,
 }
 
 impl Eq {
@@ -82,7 +92,20 @@ impl Eq {
         eqe::OWNER.set(&mut entry, self.produced >> self.log_size);
         let offset = u64::from(self.produced % size) * ENTRY_LEN;
         self.produced = self.produced.wrapping_add(1);
-        machine.publish(self.ring.address(offset), &entry)
+        machine.publish(self.ring.address(offset), &entry)?;
+        self.interrupt(machine);
+        Ok(())
+    }
+
+    fn interrupt(&mut self, machine: &mut Machine) {
+        if self.unread() > 0 && std::mem::take(&mut self.armed) {
+            machine.interrupts.insert(self.vector);
+        }
+    }
+
+    pub(super) fn arm(&mut self, machine: &mut Machine) {
+        self.armed = true;
+        self.interrupt(machine);
     }
 
     pub(super) fn consume(&mut self, counter: u32) -> Result<(), Violation> {
@@ -101,6 +124,13 @@ impl Eq {
 impl Resources {
     pub(super) fn listens(&self, event: Event) -> bool {
         self.eqs.iter().any(|(_, eq)| eq.listens(event))
+    }
+
+    /// A completion event goes to the CQ's own event queue, whatever that listens to.
+    pub(super) fn notify(&mut self, machine: &mut Machine, cqn: u32) {
+        let eq = self.cqs.get(cqn).and_then(|cq| self.eqs.get_mut(cq.eqn()));
+        let pushed = eq.and_then(|eq| eq.push(machine, Event::Completion { cqn }));
+        machine.note(pushed);
     }
 
     pub(super) fn raise(&mut self, machine: &mut Machine, event: Event) {
@@ -125,6 +155,8 @@ pub(super) fn create(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcom
         events: create_eq::EVENT_BITMASK.get64(input),
         produced: 0,
         consumed: 0,
+        vector: eqc::INTR.at_most(context, MSIX_VECTORS - 1)?,
+        armed: false,
     };
     let limit = resources.caps.count(hca_cap::LOG_MAX_EQ) - FIRST_EQN;
     object::NUMBER.set(output, resources.eqs.insert(limit, |_| eq)?);

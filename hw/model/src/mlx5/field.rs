@@ -131,7 +131,7 @@ pub(super) fn check_reserved(bytes: &[u8], parts: &[Part]) -> Result<(), Violati
 macro_rules! layouts {
     ($($(#[$doc:meta])* $layout:ident { $($field:ident $offset:literal $bits:literal,)* })*) => {$(
         $(#[$doc])*
-        pub(super) mod $layout {
+        pub(in crate::mlx5) mod $layout {
             use crate::mlx5::field::Field;
 
             $(pub(in crate::mlx5) const $field: Field =

@@ -19,7 +19,10 @@ layouts! {
     access_register { REGISTER_ID 0x50 16, }
     query_vport_state { ADMIN_STATE 0x78 4, STATE 0x7c 4, }
     /// The `field_select` bits.
-    modify_vport { MTU 0x79 1, PERMANENT_ADDRESS 0x7c 1, ROCE_EN 0x7e 1, }
+    modify_vport {
+        MTU 0x79 1, PROMISC 0x7b 1, PERMANENT_ADDRESS 0x7c 1, ADDRESSES_LIST 0x7d 1, ROCE_EN 0x7e 1,
+    }
+    query_vport { ALLOWED_LIST_TYPE 0x65 3, }
     roce_address { ROCE_ADDRESS_INDEX 0x40 16, VHCA_PORT_NUM 0x5c 4, }
     special_contexts { RESD_LKEY 0x60 32, }
     /// The first word of the mask.
@@ -40,6 +43,15 @@ layouts! {
         CQ_RESIZE 0x221 1, UD 0x23d 1, UC 0x23e 1, RC 0x23f 1, UAR_SZ 0x24a 6, LOG_PG_SZ 0x258 8,
         BF 0x260 1, LOG_BF_REG_SIZE 0x26b 5, MAX_WQE_SZ_SQ 0x290 16, MAX_WQE_SZ_RQ 0x2b0 16,
         LOG_MAX_PD 0x32b 5, LOG_UAR_PAGE_SZ 0x490 16, DEVICE_FREQUENCY_MHZ 0x4c0 32,
+
+        LOG_MAX_SRQ_SZ 0x80 8, LOG_MAX_SRQ 0xab 5, UMR_EXTENDED_TRANSLATION_OFFSET 0x118 1,
+        LOG_MAX_KLM_LIST_SIZE 0x11a 6, VPORT_COUNTERS 0x181 1, MAX_QP_CNT 0x186 10,
+        NIC_FLOW_TABLE 0x1a6 1, UMR_INDIRECT_MKEY_DISABLED 0x209 1, SCTR_DATA_CQE 0x215 1,
+        ETH_NET_OFFLOADS 0x21c 1, CQ_MODERATION 0x222 1, LOG_MAX_TRANSPORT_DOMAIN 0x323 5,
+        LOG_MAX_RQ 0x363 5, LOG_MAX_SQ 0x36b 5, LOG_MAX_TIR 0x373 5, LOG_MAX_TIS 0x37b 5,
+        LOG_MAX_RMP 0x383 5, LOG_MAX_RQT 0x38b 5, LOG_MAX_RQT_SIZE 0x393 5, LOG_MAX_WQ_SZ 0x3db 5,
+        LOG_MAX_VLAN_LIST 0x3eb 5, LOG_MAX_CURRENT_MC_LIST 0x3f3 5, LOG_MAX_CURRENT_UC_LIST 0x3fb 5,
+        DEVICE_FREQUENCY_KHZ 0x4e0 32,
     }
     atomic_cap {
         ATOMIC_REQ_8B_ENDIANNESS_MODE 0x40 2, SUPPORTED_ATOMIC_REQ_8B_ENDIANNESS_MODE_1 0x46 1,
@@ -60,7 +72,8 @@ layouts! {
     }
     cqc {
         CQE_SZ 0x8 3, OI 0xe 1, PAGE_OFFSET 0x54 6, LOG_CQ_SIZE 0x63 5, UAR_PAGE 0x68 24,
-        C_EQN 0xb8 8, LOG_PAGE_SIZE 0xc3 5, DBR_ADDR 0x1c0 64,
+        CQ_PERIOD 0x84 12, CQ_MAX_COUNT 0x90 16, C_EQN 0xb8 8, LOG_PAGE_SIZE 0xc3 5,
+        DBR_ADDR 0x1c0 64,
     }
     /// What only the card writes.
     cqc_state { STATUS 0x0 4, CONSUMER_COUNTER 0x148 24, PRODUCER_COUNTER 0x168 24, }
@@ -68,6 +81,8 @@ layouts! {
         A 0x11 1, RW 0x12 1, RR 0x13 1, LW 0x14 1, LR 0x15 1, ACCESS_MODE_1_0 0x16 2, QPN 0x20 24,
         MKEY_7_0 0x38 8, LENGTH64 0x60 1, PD 0x68 24, START_ADDR 0x80 64, LEN 0xc0 64,
         TRANSLATIONS_OCTWORD_SIZE 0x1a0 32, LOG_PAGE_SIZE 0x1db 5,
+
+        FREE 0x1 1, SMALL_FENCE_ON_RDMA_READ_RESPONSE 0xf 1, UMR_EN 0x10 1, EN_RINVAL 0x67 1,
     }
     qpc {
         ST 0x8 8, PM_STATE 0x13 2, LATENCY_SENSITIVE 0x23 1, PD 0x28 24, MTU 0x40 3,
@@ -78,6 +93,14 @@ layouts! {
         ATOMIC_MODE 0x48c 4, RRE 0x490 1, RWE 0x491 1, RAE 0x492 1, PAGE_OFFSET 0x494 6,
         MIN_RNR_NAK 0x4a3 5, NEXT_RCV_PSN 0x4a8 24, CQN_RCV 0x4e8 24, DBR_ADDR 0x500 64,
         Q_KEY 0x540 32, RQ_TYPE 0x565 3,
+
+        COUNTER_SET_ID 0x60 8, FRE 0x394 1, SRQN_RMPN_XRQN 0x568 24, CS_REQ 0x630 8, CS_RES 0x638 8,
+    }
+    /// The ring of a queue that is not part of a pair.
+    wq {
+        WQ_TYPE 0x0 4, END_PADDING_MODE 0x5 2, PAGE_OFFSET 0x2b 5, LWM 0x30 16, PD 0x48 24,
+        UAR_PAGE 0x68 24, DBR_ADDR 0x80 64, LOG_WQ_STRIDE 0x10c 4, LOG_WQ_PG_SZ 0x113 5,
+        LOG_WQ_SZ 0x11b 5,
     }
     /// What only the card writes.
     qpc_state {
@@ -91,7 +114,11 @@ layouts! {
         RGID_RIP 0x140 128, ECN 0x1c8 2, DSCP 0x1ca 6, UDP_SPORT 0x1d0 16, ETH_PRIO 0x1e1 3,
         VHCA_PORT_NUM 0x1e8 8, RMAC 0x1f0 48,
     }
-    nic_vport { ROCE_EN 0x1f 1, MTU 0x130 16, PERMANENT_ADDRESS 0x7b0 48, }
+    nic_vport {
+        MIN_WQE_INLINE_MODE 0x5 3, ROCE_EN 0x1f 1, MTU 0x130 16, SYSTEM_IMAGE_GUID 0x140 64,
+        PORT_GUID 0x180 64, NODE_GUID 0x1c0 64, PROMISC 0x780 3, ALLOWED_LIST_TYPE 0x785 3,
+        ALLOWED_LIST_SIZE 0x794 12, PERMANENT_ADDRESS 0x7b0 48,
+    }
     roce_addr {
         SOURCE_L3_ADDRESS 0x0 128, VLAN_VALID 0x83 1, VLAN_ID 0x84 12, SOURCE_MAC 0x90 48,
         ROCE_L3_TYPE 0xd4 4, ROCE_VERSION 0xd8 8,
@@ -120,7 +147,8 @@ layouts! {
         GRH 0xc2 2, ROCE_PACKET_TYPE 0xc6 2, RQPN 0xc8 24, VLAN_PRESENT 0xef 1, PRIORITY 0xf0 3,
         VLAN_ID 0xf4 12, USER_INDEX 0x108 24, IMMEDIATE 0x120 32, BYTE_CNT 0x160 32,
         TIMESTAMP 0x180 64, SYNDROME 0x1b8 8, WQE_OPCODE 0x1c0 8, QPN 0x1c8 24,
-        WQE_COUNTER 0x1e0 16, OPCODE 0x1f8 4, SE 0x1fe 1, OWNER 0x1ff 1,
+        WQE_COUNTER 0x1e0 16, OPCODE 0x1f8 4, INLINE_SCATTER_32 0x1fd 1, SE 0x1fe 1,
+        OWNER 0x1ff 1,
     }
     /// A send descriptor's control segment.
     ctrl {

@@ -6,6 +6,7 @@ use super::command::{CONTEXT, Outcome, PAGE_LIST};
 use super::layout::{create_mkey, hca_cap, mkc, object, special_contexts};
 use super::table::Table;
 use crate::Violation;
+use crate::machine::Machine;
 use crate::transport::{Access, Denied, Region};
 use crate::violation::{require, violation};
 
@@ -16,15 +17,47 @@ const MODE_MTT: u32 = 1;
 const ANY_QP: u32 = 0xff_ffff;
 /// With `pg_access`, an entry's low bits allow reading and writing.
 const MTT_RIGHTS: u64 = 0b11;
-const OCTWORD: usize = 16;
+pub(super) const OCTWORD: usize = 16;
 
 pub(super) struct Mkey {
-    variant: u32,
-    pd: u32,
-    rights: Vec<Access>,
-    /// The first address and the length; `None` for the whole address space.
-    bounds: Option<(u64, u64)>,
+    pub(super) context: [u8; 64],
+    /// The translation table as the driver wrote it.
+    pub(super) entries: Vec<u64>,
     pages: Option<Buffer>,
+}
+
+impl Mkey {
+    pub(super) fn new(context: [u8; 64], entries: Vec<u64>) -> Result<Self, Violation> {
+        let (start, len) = (mkc::START_ADDR.get64(&context), mkc::LEN.get64(&context));
+        let unbounded = mkc::LENGTH64.flag(&context);
+        require!(
+            unbounded || start.checked_add(len.saturating_sub(1)).is_some(),
+            BadField,
+            "{len} bytes at {start:#x} run past the end of the address space"
+        );
+        let pages = match mkc::ACCESS_MODE_1_0.get(&context) {
+            MODE_PA => None,
+            MODE_MTT if unbounded => return Err(violation!(BadField, "length64 needs PA mode")),
+            MODE_MTT if mkc::FREE.flag(&context) => None,
+            MODE_MTT => {
+                let shift = mkc::LOG_PAGE_SIZE
+                    .checked(&context, "12 or more", |shift| shift >= PAGE_SHIFT)?;
+                // The region starts as far into its first page as `start` lies into a page.
+                let pages = entries.iter().map(|entry| entry & !MTT_RIGHTS);
+                Some(Buffer::new(pages, shift, start % (1 << shift), len)?)
+            }
+            mode => return Err(violation!(Unimplemented, "access mode {mode}")),
+        };
+        Ok(Self {
+            context,
+            entries,
+            pages,
+        })
+    }
+
+    pub(super) fn pd(&self) -> u32 {
+        mkc::PD.get(&self.context)
+    }
 }
 
 /// Who asks for an access.
@@ -33,6 +66,9 @@ pub(super) struct Domain {
     pub(super) pd: u32,
     pub(super) reserved_lkey: bool,
 }
+
+/// Who asks, for what, and the key and address.
+type Target = (Domain, Access, u32, u64);
 
 pub(super) enum Place<'a> {
     Bus(u64),
@@ -46,21 +82,64 @@ impl Table<Mkey> {
         access: Access,
         region: Region,
     ) -> Result<Place<'_>, Denied> {
-        let local = matches!(access, Access::LocalRead | Access::LocalWrite);
+        let local = matches!(
+            access,
+            Access::LocalRead | Access::LocalWrite | Access::Receive
+        );
         if region.key == RESERVED_LKEY && domain.reserved_lkey && local {
             return Ok(Place::Bus(region.address));
         }
         let key = self.get(region.key >> 8).map_err(|_| Denied)?;
-        let (start, len) = key.bounds.unwrap_or((0, u64::MAX));
+        let context = &key.context;
+        let (start, len) = match mkc::LENGTH64.flag(context) {
+            true => (0, u64::MAX),
+            false => (mkc::START_ADDR.get64(context), mkc::LEN.get64(context)),
+        };
+        let right = match access {
+            Access::LocalRead => mkc::LR,
+            Access::LocalWrite | Access::Receive => mkc::LW,
+            Access::RemoteRead => mkc::RR,
+            Access::RemoteWrite => mkc::RW,
+            Access::RemoteAtomic => mkc::A,
+        };
         let offset = region.address.checked_sub(start).ok_or(Denied)?;
-        let allowed = (key.variant, key.pd) == (region.key & 0xff, domain.pd)
-            && key.rights.contains(&access)
+        let allowed = (mkc::MKEY_7_0.get(context), key.pd()) == (region.key & 0xff, domain.pd)
+            && right.flag(context)
+            && !mkc::FREE.flag(context)
             && offset.checked_add(region.len).is_some_and(|end| end <= len);
         match &key.pages {
             _ if !allowed => Err(Denied),
             Some(pages) => Ok(Place::Paged(pages, offset)),
             None => Ok(Place::Bus(region.address)),
         }
+    }
+
+    pub(super) fn read(
+        &self,
+        machine: &mut Machine,
+        (domain, access, key, address): Target,
+        bytes: &mut [u8],
+    ) -> Result<(), Denied> {
+        let len = bytes.len() as u64;
+        let read = match self.resolve(domain, access, Region { key, address, len })? {
+            Place::Bus(address) => machine.read(address, bytes),
+            Place::Paged(pages, offset) => pages.read(machine, offset, bytes),
+        };
+        machine.note(read).ok_or(Denied)
+    }
+
+    pub(super) fn write(
+        &self,
+        machine: &mut Machine,
+        (domain, access, key, address): Target,
+        bytes: &[u8],
+    ) -> Result<(), Denied> {
+        let len = bytes.len() as u64;
+        let written = match self.resolve(domain, access, Region { key, address, len })? {
+            Place::Bus(address) => machine.write(address, bytes),
+            Place::Paged(pages, offset) => pages.write(machine, offset, bytes),
+        };
+        machine.note(written).ok_or(Denied)
     }
 }
 
@@ -72,8 +151,11 @@ pub(super) fn alloc_pd(card: &mut Mlx5, _: &[u8], output: &mut [u8]) -> Outcome 
 
 pub(super) fn dealloc_pd(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
     let pd = object::NUMBER.get(input);
-    let key = card.resources.mkeys.user(|key| key.pd == pd);
-    let user = key.or_else(|| card.qps.user(|qp| qp.queues.domain.pd == pd));
+    let key = card.resources.mkeys.user(|key| key.pd() == pd);
+    let user = key
+        .or_else(|| card.qps.user(|qp| qp.queues.domain.pd == pd))
+        .or_else(|| card.resources.srqs.user(|srq| srq.pd() == pd))
+        .or_else(|| card.ethernet.pd_user(pd));
     Ok(card.resources.pds.remove(pd, user)?)
 }
 
@@ -84,55 +166,21 @@ pub(super) fn query_special(_: &mut Mlx5, _: &[u8], output: &mut [u8]) -> Outcom
 
 pub(super) fn create(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome {
     let (resources, context) = (&mut card.resources, &input[CONTEXT..]);
-    let pd = mkc::PD.get(context);
-    resources.pds.get(pd)?;
+    resources.pds.get(mkc::PD.get(context))?;
     mkc::QPN.checked(context, "0xffffff", |qpn| qpn == ANY_QP)?;
-    let (start, len) = (mkc::START_ADDR.get64(context), mkc::LEN.get64(context));
-    let bounds = (!mkc::LENGTH64.flag(context)).then_some((start, len));
-    require!(
-        bounds.is_none() || start.checked_add(len.saturating_sub(1)).is_some(),
-        BadField,
-        "{len} bytes at {start:#x} run past the end of the address space"
-    );
-    let pages = match (mkc::ACCESS_MODE_1_0.get(context), bounds) {
-        (MODE_PA, _) => None,
-        (MODE_MTT, Some(_)) => Some(translations(input, start, len)?),
-        (MODE_MTT, None) => return Err(violation!(BadField, "length64 needs PA mode").into()),
-        (mode, _) => return Err(violation!(Unimplemented, "access mode {mode}").into()),
-    };
-    let rights = [
-        (mkc::LR, Access::LocalRead),
-        (mkc::LW, Access::LocalWrite),
-        (mkc::RR, Access::RemoteRead),
-        (mkc::RW, Access::RemoteWrite),
-        (mkc::A, Access::RemoteAtomic),
-    ];
-    let granted = rights.into_iter().filter(|(field, _)| field.flag(context));
-    let key = Mkey {
-        variant: mkc::MKEY_7_0.get(context),
-        pd,
-        rights: granted.map(|(_, access)| access).collect(),
-        bounds,
-        pages,
-    };
-    let limit = resources.caps.count(hca_cap::LOG_MAX_MKEY);
-    object::NUMBER.set(output, resources.mkeys.insert(limit, |_| key)?);
-    Ok(())
-}
-
-/// The region starts as far into its first page as `start` lies into a page.
-fn translations(input: &[u8], start: u64, len: u64) -> Result<Buffer, Violation> {
-    let context = &input[CONTEXT..];
-    let shift = mkc::LOG_PAGE_SIZE.checked(context, "12 or more", |shift| shift >= PAGE_SHIFT)?;
     let room = mkc::TRANSLATIONS_OCTWORD_SIZE.get(context);
     let octwords = create_mkey::TRANSLATIONS_OCTWORD_ACTUAL_SIZE.at_most(input, room)?;
     let list = input[PAGE_LIST..].get(..octwords as usize * OCTWORD);
     let list = list.ok_or_else(|| violation!(BadCommand, "{octwords} octwords are not there"))?;
-    let offset = start % (1 << shift);
-    let pages = addresses(list).map(|entry| entry & !MTT_RIGHTS);
-    let buffer = Buffer::new(pages, shift, offset, len)?;
+    let key = Mkey::new(
+        std::array::from_fn(|at| context[at]),
+        addresses(list).collect(),
+    )?;
     if create_mkey::PG_ACCESS.flag(input) {
-        let mut used = addresses(list).take((offset + len).div_ceil(1 << shift) as usize);
+        let mut used = key
+            .entries
+            .iter()
+            .take(key.pages.as_ref().map_or(0, Buffer::page_count));
         let open = used.all(|entry| entry & MTT_RIGHTS == MTT_RIGHTS);
         require!(
             open,
@@ -140,7 +188,9 @@ fn translations(input: &[u8], start: u64, len: u64) -> Result<Buffer, Violation>
             "pg_access with a page that lacks a right"
         );
     }
-    Ok(buffer)
+    let limit = resources.caps.count(hca_cap::LOG_MAX_MKEY);
+    object::NUMBER.set(output, resources.mkeys.insert(limit, |_| key)?);
+    Ok(())
 }
 
 pub(super) fn destroy(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {

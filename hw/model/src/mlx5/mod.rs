@@ -9,9 +9,11 @@ mod datapath;
 mod descriptor;
 mod doorbell;
 mod eq;
+mod ethernet;
 mod field;
 mod layout;
 mod lifecycle;
+mod linux;
 mod mailbox;
 mod mkey;
 mod pages;
@@ -27,6 +29,7 @@ mod work_queue;
 use std::time::Duration;
 
 pub(crate) use command::opcode_named;
+pub(crate) use eq::MSIX_VECTORS;
 pub(crate) use registers::BAR_SIZE;
 
 use crate::machine::Machine;
@@ -43,6 +46,9 @@ struct Resources {
     mkeys: Table<mkey::Mkey>,
     eqs: Table<eq::Eq>,
     cqs: Table<cq::Cq>,
+    srqs: Table<linux::srq::Srq>,
+    counters: linux::counters::Counters,
+    notes: linux::identity::Notes,
 }
 
 impl Resources {
@@ -55,6 +61,9 @@ impl Resources {
             mkeys: Table::new("memory key", 0x15),
             eqs: Table::new("EQ", eq::FIRST_EQN),
             cqs: Table::new("CQ", 0x407),
+            srqs: Table::new("RMP", 0x71),
+            counters: Default::default(),
+            notes: Default::default(),
         }
     }
 }
@@ -81,6 +90,7 @@ pub(crate) struct Mlx5 {
     pages: pages::Pages,
     resources: Resources,
     qps: Table<qp::Qp>,
+    ethernet: ethernet::Ethernet,
     /// Moves on each time that the wire drains, so that no queue pair starves the others.
     turn: usize,
 }
@@ -96,6 +106,7 @@ impl Mlx5 {
             pages: pages::Pages::new(profile),
             resources: Resources::new(profile),
             qps: qp::table(),
+            ethernet: ethernet::Ethernet::default(),
             turn: 0,
             profile: profile.clone(),
             machine,
@@ -119,6 +130,7 @@ impl Mlx5 {
     fn drop_objects(&mut self) {
         self.resources = Resources::new(&self.profile);
         self.qps = qp::table();
+        self.ethernet = ethernet::Ethernet::default();
         self.machine.port.reset();
     }
 
@@ -166,9 +178,10 @@ impl Mlx5 {
         }
     }
 
-    /// Runs the queue pairs that a congested wire held up.
+    /// Runs the queues that a congested wire held up.
     pub(crate) fn resume(&mut self) {
         if self.health == Health::Good {
+            self.run_send_queues();
             self.turn = (self.turn + 1) % self.qps.len().max(1);
             let mut qps: Vec<_> = self.qps.values_mut().collect();
             qps.rotate_left(self.turn);
@@ -180,7 +193,8 @@ impl Mlx5 {
 
     pub(crate) fn write_barrier(&mut self) {
         if self.health == Health::Good {
-            for queue in self.qps.values_mut().flat_map(qp::Qp::work_queues) {
+            let rings = self.qps.values_mut().flat_map(qp::Qp::work_queues);
+            for queue in rings.chain(self.ethernet.rings()) {
                 let checked = queue.write_barrier(&mut self.machine);
                 self.machine.note(checked);
             }
@@ -190,7 +204,8 @@ impl Mlx5 {
     pub(crate) fn doorbell_barrier(&mut self) {
         if self.health == Health::Good {
             self.command_queue.doorbell_barrier(&mut self.machine);
-            for queue in self.qps.values_mut().flat_map(|qp| &mut qp.queues.send) {
+            let rings = self.qps.values_mut().flat_map(|qp| &mut qp.queues.send);
+            for queue in rings.chain(self.ethernet.rings()) {
                 let checked = queue.doorbell_barrier(&mut self.machine);
                 self.machine.note(checked);
             }

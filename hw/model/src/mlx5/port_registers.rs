@@ -10,37 +10,39 @@ use crate::violation::{require, violation};
 
 pub(super) const MAX_MTU: u32 = 10000;
 
-/// Each of these registers has this many bytes.
-const LEN: usize = 0x10;
 const WRITE: u32 = 0;
 const READ: u32 = 1;
 const UP: u32 = 1;
 const DOWN: u32 = 2;
 
-struct Register {
-    name: &'static str,
-    id: u32,
-    fields: &'static [Field],
+pub(super) struct Register {
+    pub(super) name: &'static str,
+    pub(super) id: u32,
+    pub(super) len: usize,
+    pub(super) fields: &'static [Field],
     /// Takes the register as given and whether to write it, and leaves it as it now reads.
-    access: fn(&mut Mlx5, &mut [u8], bool) -> Result<(), Violation>,
+    pub(super) access: fn(&mut Mlx5, &mut [u8], bool) -> Result<(), Violation>,
 }
 
 const REGISTERS: &[Register] = &[
     Register {
         name: "PMTU",
         id: 0x5003,
+        len: 0x10,
         fields: pmtu::FIELDS,
         access: mtu,
     },
     Register {
         name: "PAOS",
         id: 0x5006,
+        len: 0x10,
         fields: paos::FIELDS,
         access: status,
     },
     Register {
         name: "HOST_ENDIANNESS",
         id: 0x7004,
+        len: 0x10,
         fields: host_endianness::FIELDS,
         access: endianness,
     },
@@ -54,13 +56,18 @@ pub(super) fn access(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcom
         _ => return Err(unknown_mode(input)),
     };
     let id = access_register::REGISTER_ID.get(input);
-    let register = REGISTERS.iter().find(|register| register.id == id);
+    let mut known = REGISTERS.iter().chain(super::linux::identity::REGISTERS);
+    let register = known.find(|register| register.id == id);
     let register = register.ok_or_else(|| violation!(Unimplemented, "register {id:#x}"))?;
-    let (name, whole) = (register.name, input.len() >= CONTEXT + LEN);
-    require!(whole, BadCommand, "{name} has {LEN} bytes");
-    check_output(output, CONTEXT + LEN)?;
-    let value = &mut output[CONTEXT..][..LEN];
-    value.copy_from_slice(&input[CONTEXT..][..LEN]);
+    let (name, len) = (register.name, register.len);
+    require!(
+        input.len() >= CONTEXT + len,
+        BadCommand,
+        "{name} has {len} bytes"
+    );
+    check_output(output, CONTEXT + len)?;
+    let value = &mut output[CONTEXT..][..len];
+    value.copy_from_slice(&input[CONTEXT..][..len]);
     check_reserved(value, &[(0, register.fields)])
         .and_then(|()| (register.access)(card, value, write))
         .map_err(|violation| violation.within(name))?;

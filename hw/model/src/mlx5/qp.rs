@@ -16,9 +16,13 @@ use crate::{Fault, Violation};
 
 pub(super) const LOG_BLOCK_LEN: u32 = 6;
 pub(super) const MIGRATED: u32 = 3;
+/// The service types of the management queue pair, and of one that only changes memory keys.
+pub(super) const QP1: u32 = 0x8;
+pub(super) const REG_UMR: u32 = 0xc;
 
 const LOG_SEGMENT_LEN: u32 = 4;
 const REGULAR_RQ: u32 = 0;
+const SHARED_RQ: u32 = 1;
 const ZERO_LENGTH_RQ: u32 = 3;
 
 pub(super) type Context = [u8; 0xe8];
@@ -30,6 +34,11 @@ pub(super) struct Queues {
     pub(super) domain: Domain,
     pub(super) send: Option<WorkQueue>,
     pub(super) receive: Option<WorkQueue>,
+    /// The shared receive queue, and the entry that was taken from it last.
+    pub(super) srqn: Option<u32>,
+    pub(super) shared_index: u16,
+    pub(super) service_type: u32,
+    pub(super) counter_set: u32,
     pub(super) send_cqn: u32,
     pub(super) receive_cqn: u32,
 }
@@ -61,8 +70,28 @@ pub(super) fn type_name(service_type: u32) -> &'static str {
         0 => "RC",
         1 => "UC",
         2 => "UD",
+        QP1 => "QP1",
+        REG_UMR => "UMR",
         _ => "other",
     }
+}
+
+pub(super) fn service(context: &[u8]) -> Result<Service, Violation> {
+    match qpc::ST.get(context) {
+        0 | REG_UMR => Ok(Service::Rc),
+        1 => Ok(Service::Uc),
+        2 | QP1 => Ok(Service::Ud),
+        other => Err(violation!(Unimplemented, "service type {other:#x}")),
+    }
+}
+
+/// A transport in reset. On the wire the management queue pair is number 1.
+pub(super) fn transport(service: Service, context: &[u8], qpn: u32) -> Transport {
+    let mut transport = Transport::new(service, if qpc::ST.get(context) == QP1 { 1 } else { qpn });
+    // The values that allow 64 bytes only permit it, and the model declines.
+    transport.attributes.inline_receive = qpc::CS_RES.get(context) == 0x01;
+    transport.attributes.inline_response = qpc::CS_REQ.get(context) == 0x11;
+    transport
 }
 
 pub(super) fn table() -> Table<Qp> {
@@ -91,7 +120,7 @@ fn shapes(card: &Mlx5, context: &[u8]) -> Result<(Shape, Shape), Violation> {
             );
             Some((qpc::LOG_RQ_SIZE.at_most(context, log_max)?, log_stride))
         }
-        ZERO_LENGTH_RQ => None,
+        SHARED_RQ | ZERO_LENGTH_RQ => None,
         other => return Err(violation!(Unimplemented, "rq_type {other}")),
     };
     let send = match qpc::NO_SQ.flag(context) {
@@ -120,18 +149,32 @@ fn injected_refusal(card: &Mlx5, send: Shape) -> Outcome {
 
 pub(super) fn create(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome {
     let context: Context = std::array::from_fn(|at| input[QP_CONTEXT + at]);
-    let service = match qpc::ST.get(&context) {
-        0 => Service::Rc,
-        1 => Service::Uc,
-        2 => Service::Ud,
-        other => return Err(violation!(Unimplemented, "service type {other:#x}").into()),
-    };
+    let (service, service_type) = (service(&context)?, qpc::ST.get(&context));
+    qpc::CS_RES.checked(&context, "0, 1 or 2", |mode| mode <= 2)?;
+    qpc::CS_REQ.checked(&context, "0, 0x11 or 0x22", |mode| {
+        matches!(mode, 0 | 0x11 | 0x22)
+    })?;
     qpc::PM_STATE.checked(&context, "3 (migrated)", |state| state == MIGRATED)?;
     let (receive, send) = shapes(card, &context)?;
     let (pd, records) = (qpc::PD.get(&context), qpc::DBR_ADDR.get64(&context));
     let (send_cqn, receive_cqn) = (qpc::CQN_SND.get(&context), qpc::CQN_RCV.get(&context));
     let resources = &card.resources;
-    resources.pds.get(pd)?;
+    // A UMR queue pair gets its PD when it leaves reset.
+    if service_type != REG_UMR || pd != 0 {
+        resources.pds.get(pd)?;
+    }
+    let shares = qpc::RQ_TYPE.get(&context) == SHARED_RQ;
+    let srqn = shares.then(|| qpc::SRQN_RMPN_XRQN.get(&context));
+    if let Some(srqn) = srqn {
+        resources.srqs.get(srqn)?;
+        resources.cqs.get(receive_cqn)?;
+    }
+    if let Some(other) = card
+        .qps
+        .user(|qp| service_type == QP1 && qp.queues.service_type == QP1)
+    {
+        return Err(violation!(ObjectInUse, "{other} is QP1 already").into());
+    }
     resources.uars.get(qpc::UAR_PAGE.get(&context))?;
     for (ring, cqn) in [(send, send_cqn), (receive, receive_cqn)] {
         if ring.is_some() || cqn != 0 {
@@ -166,6 +209,10 @@ pub(super) fn create(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcom
             },
             receive: receive.map(|shape| queue("receive", 0, shape, records)),
             send: send.map(|shape| queue("send", ring_len(receive), shape, records + 4)),
+            srqn,
+            shared_index: 0,
+            service_type,
+            counter_set: 0,
             send_cqn,
             receive_cqn,
         };
@@ -173,7 +220,7 @@ pub(super) fn create(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcom
             created: context,
             context,
             queues,
-            transport: Transport::new(service, qpn),
+            transport: transport(service, &context, qpn),
             last_descriptor: Vec::new(),
         }
     })?;

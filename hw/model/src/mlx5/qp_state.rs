@@ -3,11 +3,11 @@
 use super::command::{Outcome, QP_CONTEXT, Refusal, Status};
 use super::field::Field;
 use super::layout::{hca_cap, modify_qp, object, path, qpc};
-use super::qp::{Context, MIGRATED, Qp};
+use super::qp::{self, Context, MIGRATED, Qp, REG_UMR};
 use super::vport::PathFields;
 use super::{Mlx5, Resources};
 use crate::Violation;
-use crate::transport::{Attributes, State, Transport};
+use crate::transport::{Attributes, State};
 use crate::violation::{require, violation};
 use crate::wire::{Psn, Service};
 
@@ -19,6 +19,7 @@ const PKEY_INDEX: u32 = 1 << 4;
 const Q_KEY: u32 = 1 << 5;
 const RNR_TIMEOUT: u32 = 1 << 6;
 const PM_STATE: u32 = 1 << 10;
+const PRI_PORT: u32 = 1 << 16;
 const RIGHTS: u32 = RRE | RAE | RWE;
 
 const OPTIONAL: &[(u32, Field)] = &[
@@ -30,6 +31,7 @@ const OPTIONAL: &[(u32, Field)] = &[
     (Q_KEY, qpc::Q_KEY),
     (RNR_TIMEOUT, qpc::MIN_RNR_NAK),
     (PM_STATE, qpc::PM_STATE),
+    (PRI_PORT, path::VHCA_PORT_NUM),
 ];
 
 const PATH: PathFields = PathFields {
@@ -57,9 +59,20 @@ const RST2INIT: Transition = Transition {
     to: State::Init,
     takes: &[
         qpc::PM_STATE, qpc::RRE, qpc::RWE, qpc::RAE, qpc::ATOMIC_MODE, qpc::Q_KEY, qpc::RLKY,
-        path::PKEY_INDEX, path::VHCA_PORT_NUM,
+        qpc::COUNTER_SET_ID, path::PKEY_INDEX, path::VHCA_PORT_NUM,
     ],
     optional: [0; 3],
+};
+
+const INIT2INIT: Transition = Transition {
+    from: State::Init,
+    to: State::Init,
+    takes: &[],
+    optional: [
+        RIGHTS | PKEY_INDEX | PRI_PORT,
+        RWE | PKEY_INDEX | PRI_PORT,
+        PKEY_INDEX | Q_KEY | PRI_PORT,
+    ],
 };
 
 #[rustfmt::skip]
@@ -112,21 +125,44 @@ impl Transition {
                 }
             });
         }
-        let context = self.merge(qp.context, input)?;
+        let context = self.merge(qp.context, qp.transport.attributes.service, input)?;
+        card.resources.pds.get(qpc::PD.get(&context))?;
+        if self.from == State::Reset {
+            card.resources
+                .counters
+                .check_set(qpc::COUNTER_SET_ID.get(&context))?;
+        }
         qp.transport.attributes = self.attributes(&card.resources, qp, &context)?;
+        qp.queues.domain.pd = qpc::PD.get(&context);
+        qp.queues.counter_set = qpc::COUNTER_SET_ID.get(&context);
         qp.queues.domain.reserved_lkey = qpc::RLKY.flag(&context);
         (qp.context, qp.transport.state) = (context, self.to);
         Ok(qp)
     }
 
-    fn merge(&self, mut context: Context, input: &[u8]) -> Result<Context, Violation> {
+    fn merge(
+        &self,
+        mut context: Context,
+        service: Service,
+        input: &[u8],
+    ) -> Result<Context, Violation> {
         let (given, mask) = (&input[QP_CONTEXT..], modify_qp::OPT_PARAM_MASK.get(input));
-        let service = qpc::ST.checked(given, "the QP's own", |st| st == qpc::ST.get(&context))?;
+        let service_type =
+            qpc::ST.checked(given, "the QP's own", |st| st == qpc::ST.get(&context))?;
+        if service_type == REG_UMR && !qpc::PD.flag(&context) {
+            qpc::PD.copy(given, &mut context);
+        }
         for fixed in [qpc::PD, qpc::CQN_SND, qpc::CQN_RCV, qpc::DBR_ADDR] {
             let same = [0, fixed.get64(&context)].contains(&fixed.get64(given));
             require!(same, BadField, "{fixed} differs from CREATE_QP's");
         }
-        let stray = mask & !self.optional[service as usize];
+        let [rc, uc, ud] = self.optional;
+        let stray = mask
+            & !match service {
+                Service::Rc => rc,
+                Service::Uc => uc,
+                Service::Ud => ud,
+            };
         require!(
             stray == 0,
             BadField,
@@ -157,7 +193,7 @@ impl Transition {
             qpc::LOG_MSG_MAX.checked(context, "1 or more", |log| log > 0)?;
             let most = caps.get(hca_cap::LOG_MAX_MSG);
             attributes.max_message = 1 << qpc::LOG_MSG_MAX.at_most(context, most)?;
-            if attributes.service != Service::Ud {
+            if attributes.service != Service::Ud && qp.queues.service_type != REG_UMR {
                 // RoCEv2 takes its traffic class from these, and not from `tclass`.
                 let class = path::DSCP.get(context) << 2 | path::ECN.get(context);
                 attributes.route = Some(resources.vport.route(&PATH, context, class)?);
@@ -183,6 +219,10 @@ impl Transition {
 
 pub(super) fn rst2init(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
     RST2INIT.apply(card, input).map(drop)
+}
+
+pub(super) fn init2init(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
+    INIT2INIT.apply(card, input).map(drop)
 }
 
 pub(super) fn init2rtr(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
@@ -217,7 +257,7 @@ pub(super) fn to_error(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
 /// Outstanding work vanishes without completions.
 pub(super) fn to_reset(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
     let qp = card.qps.get_mut(object::NUMBER.get(input))?;
-    qp.transport = Transport::new(qp.transport.attributes.service, qp.queues.qpn);
+    qp.transport = qp::transport(qp.transport.attributes.service, &qp.created, qp.queues.qpn);
     qp.context = qp.created;
     qp.last_descriptor.clear();
     for queue in qp.work_queues() {

@@ -12,6 +12,8 @@ use crate::violation::{require, violation};
 pub(crate) const BAR_SIZE: u64 = 32 << 20;
 
 const INIT_SEGMENT_SIZE: u64 = 4 * PAGE_SIZE;
+/// The health buffer has fields of one and two bytes.
+const HEALTH: std::ops::Range<u64> = 0x200..0x240;
 const CMDIF_REV: u32 = 5;
 const BOOT_TIME: Duration = Duration::from_millis(1);
 
@@ -138,7 +140,14 @@ impl Mlx5 {
     }
 
     fn try_read(&mut self, offset: u64, bytes: &mut [u8]) -> Result<(), Violation> {
-        check_access(offset, bytes.len())?;
+        let len = bytes.len();
+        if HEALTH.contains(&offset) && matches!(len, 1 | 2) && offset.is_multiple_of(len as u64) {
+            let mut word = [0; 4];
+            self.try_read(offset & !3, &mut word)?;
+            bytes.copy_from_slice(&word[offset as usize % 4..][..len]);
+            return Ok(());
+        }
+        check_access(offset, len)?;
         require!(
             offset < INIT_SEGMENT_SIZE,
             BadRegister,

@@ -144,12 +144,15 @@ pub(super) fn query_state(card: &mut Mlx5, _: &[u8], output: &mut [u8]) -> Outco
     Ok(())
 }
 
-pub(super) fn query(card: &mut Mlx5, _: &[u8], output: &mut [u8]) -> Outcome {
+pub(super) fn query(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome {
     let (vport, context) = (&card.resources.vport, &mut output[CONTEXT..]);
     nic_vport::ROCE_EN.set(context, vport.roce_enabled);
     nic_vport::MTU.set(context, vport.mtu);
     context[nic_vport::PERMANENT_ADDRESS.span()].copy_from_slice(&card.machine.port.mac);
-    Ok(())
+    Ok(card
+        .resources
+        .notes
+        .query(card.machine.port.mac, input, output)?)
 }
 
 pub(super) fn modify(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
@@ -165,7 +168,7 @@ pub(super) fn modify(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
     if modify_vport::PERMANENT_ADDRESS.flag(input) {
         card.machine.port.mac = nic_vport::PERMANENT_ADDRESS.array(context);
     }
-    Ok(())
+    Ok(card.resources.notes.modify(input)?)
 }
 
 fn address_index(input: &[u8]) -> Result<u32, Violation> {

@@ -1,5 +1,6 @@
 //! The InfiniBand transport of one queue pair, for any family: RC, UC and UD.
 
+mod replies;
 mod requester;
 mod responder;
 mod work;
@@ -10,12 +11,14 @@ use requester::Requester;
 use responder::Responder;
 pub(crate) use work::{
     Access, Alarm, Arrival, Datagram, Denied, Host, Operation, Region, Request, Segment, Segments,
-    Status, Ticket,
+    Statistic, Status, Ticket,
 };
 
 use crate::wire::{Frame, Psn, Route, Service};
 
 const MAX_MTU: usize = 4096;
+/// The longest message that a completion can carry.
+const MAX_INLINE: u64 = 32;
 
 /// Both families number the states so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +55,9 @@ pub(crate) struct Attributes {
     /// 7 retries for ever.
     pub(crate) rnr_retry: u8,
     pub(crate) min_rnr_timer: u8,
+    /// Whether a short SEND, and a short response, go with their completions.
+    pub(crate) inline_receive: bool,
+    pub(crate) inline_response: bool,
 }
 
 impl Attributes {
@@ -68,6 +74,7 @@ pub(crate) struct Transport {
     pub(crate) attributes: Attributes,
     requester: Requester,
     responder: Responder,
+    established: bool,
 }
 
 impl Transport {
@@ -89,12 +96,15 @@ impl Transport {
             retry_count: 0,
             rnr_retry: 0,
             min_rnr_timer: 0,
+            inline_receive: false,
+            inline_response: false,
         };
         Self {
             state: State::Reset,
             attributes,
             requester: Requester::default(),
             responder: Responder::default(),
+            established: false,
         }
     }
 
@@ -125,6 +135,9 @@ impl Transport {
 
     /// Sends what can be sent, runs the timers, and flushes in the error states.
     pub(crate) fn run(&mut self, host: &mut impl Host) {
+        if self.state != State::Error && self.responder.reply(&self.attributes, host).is_err() {
+            self.state = State::Error;
+        }
         if self.state == State::ReadyToSend && self.requester.run(&self.attributes, host).is_err() {
             self.state = match self.attributes.service {
                 Service::Rc => State::Error,
@@ -146,6 +159,10 @@ impl Transport {
         });
         if frame.packet.service != attributes.service || !from_peer {
             return;
+        }
+        let connecting = self.state == State::ReadyToReceive && attributes.service != Service::Ud;
+        if connecting && !std::mem::replace(&mut self.established, true) {
+            host.raise(Alarm::Established);
         }
         let outcome = match (self.state, frame.packet.is_response()) {
             (State::ReadyToSend, true) => self.requester.receive(attributes, host, &frame.packet),

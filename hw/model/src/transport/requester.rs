@@ -6,7 +6,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::{
-    Access, Attributes, Denied, Failed, Host, MAX_MTU, Operation, Request, Segment, Status,
+    Access, Attributes, Denied, Failed, Host, MAX_INLINE, MAX_MTU, Operation, Request, Segment,
+    Status,
 };
 use crate::wire::{Aeth, Deth, Kind, Packet, Position, Psn, Reth, Service};
 
@@ -25,6 +26,8 @@ struct Pending {
     end: u64,
     /// A local error, reported once all earlier requests have completed.
     error: Option<Status>,
+    /// A short response that goes with the completion.
+    inline: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -72,7 +75,7 @@ impl Requester {
             Service::Rc | Service::Uc => attributes.max_message,
         };
         let (packets, error) = match request.operation {
-            Operation::Nop => (0, None),
+            Operation::Nop | Operation::Local => (0, None),
             Operation::Malformed => (0, Some(Status::LocalOperation)),
             _ if len > limit => (0, Some(Status::LocalLength)),
             _ => (attributes.packets(len), None),
@@ -84,12 +87,13 @@ impl Requester {
             first,
             end: first + packets,
             error,
+            inline: Vec::new(),
         });
     }
 
     pub(super) fn flush(&mut self, host: &mut impl Host) {
         for pending in &self.queue {
-            host.complete_send(pending.request.ticket, Err(Status::Flushed));
+            host.complete_send(pending.request.ticket, Err(Status::Flushed), &[]);
         }
         *self = Self::starting_at(self.next_psn());
     }
@@ -126,6 +130,7 @@ impl Requester {
             earlier.filter(|p| p.request.operation.fetches()).count()
         };
         next.error.is_none()
+            && !matches!(next.request.operation, Operation::Local)
             && self.rnr_wait.is_none()
             && self.sending - self.acked < WINDOW
             && (!next.request.fence || fetching() == 0)
@@ -159,8 +164,13 @@ impl Requester {
             if oldest.end > self.acked {
                 break;
             }
+            if let Operation::Local = oldest.request.operation
+                && let Err(status) = host.run_local(&oldest.request.segments)
+            {
+                return self.fail(host, status);
+            }
             let fetched = oldest.len as u32 * u32::from(oldest.request.operation.fetches());
-            host.complete_send(oldest.request.ticket, Ok(fetched));
+            host.complete_send(oldest.request.ticket, Ok(fetched), &oldest.inline);
             self.queue.pop_front();
             self.cursor = self.cursor.saturating_sub(1);
         }
@@ -169,7 +179,7 @@ impl Requester {
 
     fn fail(&mut self, host: &mut impl Host, status: Status) -> Result<(), Failed> {
         if let Some(oldest) = self.queue.pop_front() {
-            host.complete_send(oldest.request.ticket, Err(status));
+            host.complete_send(oldest.request.ticket, Err(status), &[]);
         }
         Err(Failed)
     }
@@ -269,27 +279,29 @@ impl Requester {
     }
 
     fn store_response(
-        &self,
+        &mut self,
         qp: &Attributes,
         host: &mut impl Host,
         packet: &Packet<'_>,
     ) -> Result<(), Status> {
-        let oldest = self.queue.front().ok_or(Status::BadResponse)?;
+        let oldest = self.queue.front_mut().ok_or(Status::BadResponse)?;
         let offset = (self.acked - oldest.first) * qp.mtu;
         let expected = (oldest.len - offset).min(qp.mtu);
-        let segments = &oldest.request.segments;
-        match (oldest.request.operation, packet.kind) {
+        let result = host.atomic_result(packet.original);
+        let bytes = match (oldest.request.operation, packet.kind) {
             (Operation::Read { .. }, Kind::ReadResponse)
                 if packet.payload.len() as u64 == expected =>
             {
-                segments.scatter(host, offset, packet.payload)
+                packet.payload
             }
-            (Operation::CompareSwap(_) | Operation::FetchAdd(_), Kind::AtomicAck) => {
-                let result = host.atomic_result(packet.original);
-                segments.scatter(host, 0, &result)
-            }
-            _ => Err(Status::BadResponse),
+            (Operation::CompareSwap(_) | Operation::FetchAdd(_), Kind::AtomicAck) => &result,
+            _ => return Err(Status::BadResponse),
+        };
+        if qp.inline_response && oldest.request.ticket.signalled && oldest.len <= MAX_INLINE {
+            oldest.inline = bytes.to_vec();
+            return Ok(());
         }
+        (oldest.request.segments).scatter(host, Access::LocalWrite, offset, bytes)
     }
 }
 
@@ -321,7 +333,7 @@ fn transmit(
     let mut route = qp.route;
     let mut packet = Packet::new(qp.service, Kind::Send, qp.remote_qpn, Psn::new(psn));
     match request.operation {
-        Operation::Nop | Operation::Malformed | Operation::Send => {}
+        Operation::Nop | Operation::Local | Operation::Malformed | Operation::Send => {}
         Operation::SendTo(to) => {
             route = Some(to.route);
             packet.dest_qpn = to.qpn;
@@ -347,7 +359,7 @@ fn transmit(
         packet.payload = payload;
         packet.position = Position::of(psn - pending.first, pending.end - pending.first);
         if packet.position.ends() {
-            packet.immediate = request.immediate;
+            (packet.immediate, packet.invalidate) = (request.immediate, request.invalidate);
             let consumes_receive = packet.kind == Kind::Send || packet.immediate.is_some();
             packet.solicited = request.solicited && consumes_receive;
         }

@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
+use super::replies::{Answer, Replies};
 use super::{
-    Access, Alarm, Arrival, Attributes, Denied, Failed, Host, MAX_MTU, Region, Segments, Status,
+    Access, Alarm, Arrival, Attributes, Denied, Failed, Host, MAX_INLINE, Region, Segments,
+    Statistic, Status,
 };
 use crate::wire::{Aeth, Frame, Kind, Packet, Position, Psn, Reth, Service};
 
@@ -48,13 +50,41 @@ pub(super) struct Responder {
     /// A receive that was taken and is not complete. UC reuses it after a lost message.
     receive: Option<Segments>,
     answered: VecDeque<Answered>,
+    replies: Replies,
+    /// The driver has been told that its shared queue is let go.
+    detached: bool,
 }
 
 impl Responder {
     pub(super) fn flush(&mut self, host: &mut impl Host) {
-        while (self.receive.take().or_else(|| host.take_receive())).is_some() {
+        let shared = host.shares_receives();
+        while self.receive.take().is_some() || (!shared && host.take_receive().is_some()) {
             host.complete_receive(Err(Status::Flushed));
         }
+        if shared && !std::mem::replace(&mut self.detached, true) {
+            host.raise(Alarm::LastReceive);
+        }
+    }
+
+    /// Sends the answers that are waiting.
+    pub(super) fn reply(&mut self, qp: &Attributes, host: &mut impl Host) -> Result<(), Failed> {
+        self.replies.send(qp, host, false).or_else(|psn| {
+            host.raise(Alarm::AccessError);
+            self.refuse(qp, host, psn, Aeth::ACCESS_ERROR)
+        })
+    }
+
+    /// A queue pair that has failed sends no more, so its last answers cannot wait.
+    fn refuse(
+        &mut self,
+        qp: &Attributes,
+        host: &mut impl Host,
+        psn: Psn,
+        syndrome: u8,
+    ) -> Result<(), Failed> {
+        self.acknowledge(psn, syndrome);
+        _ = self.replies.send(qp, host, true);
+        Err(Failed)
     }
 
     pub(super) fn receive(
@@ -91,7 +121,7 @@ impl Responder {
         }
         let message = [&frame.grh(), packet.payload].concat();
         let segments = self.hold_receive(host)?;
-        (segments.scatter(host, 0, &message)).map_err(Refusal::Receive)?;
+        (segments.scatter(host, Access::Receive, 0, &message)).map_err(Refusal::Receive)?;
         let arrival = arrival(frame, message.len() as u64, packet.deth.source_qpn);
         self.complete(host, Ok(arrival));
         Ok(())
@@ -125,7 +155,7 @@ impl Responder {
             }
             Some(_) => {
                 if !std::mem::replace(&mut self.nak_sent, true) {
-                    self.acknowledge(qp, host, self.expected, Aeth::SEQUENCE_ERROR);
+                    self.acknowledge(self.expected, Aeth::SEQUENCE_ERROR);
                 }
                 Ok(())
             }
@@ -135,7 +165,7 @@ impl Responder {
             Ok(()) => return Ok(()),
             Err(Refusal::NotReady) => {
                 self.nak_sent = true;
-                self.acknowledge(qp, host, packet.psn, Aeth::RNR_NAK | qp.min_rnr_timer);
+                self.acknowledge(packet.psn, Aeth::RNR_NAK | qp.min_rnr_timer);
                 return Ok(());
             }
             Err(Refusal::Invalid) => {
@@ -154,8 +184,7 @@ impl Responder {
                 }
             }
         };
-        self.acknowledge(qp, host, packet.psn, syndrome);
-        Err(Failed)
+        self.refuse(qp, host, packet.psn, syndrome)
     }
 
     fn execute(
@@ -169,7 +198,7 @@ impl Responder {
             self.place(qp, host, frame)?;
             self.expected = packet.psn.plus(1);
             if packet.ack_request {
-                self.acknowledge(qp, host, packet.psn, Aeth::ACK);
+                self.acknowledge(packet.psn, Aeth::ACK);
             }
             return Ok(());
         }
@@ -178,10 +207,13 @@ impl Responder {
         }
         self.msn = self.msn.wrapping_add(1);
         let (packets, original) = if packet.kind == Kind::Read {
+            host.count(Statistic::Read);
             (self.answer_read(qp, host, packet)?, None)
         } else {
             let original = apply_atomic(qp, host, packet)?;
-            self.answer_atomic(qp, host, packet.psn, original);
+            host.count(Statistic::Atomic);
+            self.replies
+                .push(Answer::Atomic { original }, packet.psn, self.msn);
             (1, Some(original))
         };
         self.expected = packet.psn.plus(packets);
@@ -205,16 +237,20 @@ impl Responder {
     ) -> Result<(), Refusal> {
         if matches!(packet.kind, Kind::Send | Kind::Write) {
             if packet.ack_request {
-                self.acknowledge(qp, host, packet.psn, Aeth::ACK);
+                self.acknowledge(packet.psn, Aeth::ACK);
             }
             return Ok(());
         }
         let covers = |a: &&Answered| packet.psn.ahead_of(a.first).is_some_and(|n| n < a.packets);
         let original = self.answered.iter().find(covers).map(|a| a.original);
         match (packet.kind, original) {
-            (Kind::Read, Some(None)) => _ = self.answer_read(qp, host, packet)?,
+            (Kind::Read, Some(None)) => {
+                self.replies.forget_from(qp, packet.psn);
+                self.answer_read(qp, host, packet)?;
+            }
             (Kind::CompareSwap | Kind::FetchAdd, Some(Some(original))) => {
-                self.answer_atomic(qp, host, packet.psn, original);
+                self.replies
+                    .push(Answer::Atomic { original }, packet.psn, self.msn);
             }
             _ => {}
         }
@@ -243,9 +279,21 @@ impl Responder {
             return Err(Refusal::Invalid);
         }
         let consumes_receive = packet.kind == Kind::Send || packet.immediate.is_some();
+        let mut inline = Vec::new();
         if packet.kind == Kind::Send {
             let segments = self.hold_receive(host)?;
-            (segments.scatter(host, message.received, packet.payload)).map_err(Refusal::Receive)?;
+            if qp.inline_receive
+                && packet.position == Position::Only
+                && len <= MAX_INLINE.min(segments.len())
+            {
+                inline = packet.payload.to_vec();
+            } else {
+                (segments.scatter(host, Access::Receive, message.received, packet.payload))
+                    .map_err(Refusal::Receive)?;
+            }
+            packet
+                .invalidate
+                .map_or(Ok(()), |rkey| host.invalidate(rkey))?;
         } else {
             let (total, reached) = (message.target.len.into(), message.received + len);
             if !qp.remote_write || reached > total || ends != (reached == total) {
@@ -266,7 +314,11 @@ impl Responder {
         if ends {
             self.msn = self.msn.wrapping_add(1);
             if consumes_receive {
-                self.complete(host, Ok(arrival(frame, message.received, qp.remote_qpn)));
+                let arrival = arrival(frame, message.received, qp.remote_qpn);
+                self.complete(host, Ok(Arrival { inline, ..arrival }));
+            }
+            if packet.kind == Kind::Write {
+                host.count(Statistic::Write);
             }
         }
         Ok(())
@@ -276,7 +328,10 @@ impl Responder {
         if self.receive.is_none() {
             self.receive = host.take_receive();
         }
-        self.receive.as_ref().ok_or(Refusal::NotReady)
+        self.receive.as_ref().ok_or_else(|| {
+            host.count(Statistic::OutOfBuffer);
+            Refusal::NotReady
+        })
     }
 
     fn complete(&mut self, host: &mut impl Host, outcome: Result<Arrival, Status>) {
@@ -286,7 +341,7 @@ impl Responder {
 
     /// Returns the number of response packets.
     fn answer_read(
-        &self,
+        &mut self,
         qp: &Attributes,
         host: &mut impl Host,
         request: &Packet<'_>,
@@ -296,48 +351,13 @@ impl Responder {
             return Err(Refusal::Invalid);
         }
         check(host, Access::RemoteRead, source)?;
-        let packets = qp.packets(len);
-        let mut buffer = [0; MAX_MTU];
-        for index in 0..packets {
-            let offset = index * qp.mtu;
-            let payload = &mut buffer[..(len - offset).min(qp.mtu) as usize];
-            if len > 0 {
-                let address = source.address.wrapping_add(offset);
-                host.read(Access::RemoteRead, source.rkey, address, payload)?;
-            }
-            let mut packet = self.response(qp, Kind::ReadResponse, request.psn.plus(index));
-            packet.position = Position::of(index, packets);
-            packet.payload = payload;
-            send(qp, host, &packet);
-        }
-        Ok(packets)
+        self.replies
+            .push(Answer::Read(source), request.psn, self.msn);
+        Ok(qp.packets(len))
     }
 
-    fn answer_atomic(&self, qp: &Attributes, host: &mut impl Host, psn: Psn, original: u64) {
-        let mut packet = self.response(qp, Kind::AtomicAck, psn);
-        packet.original = original;
-        send(qp, host, &packet);
-    }
-
-    fn acknowledge(&self, qp: &Attributes, host: &mut impl Host, psn: Psn, syndrome: u8) {
-        let mut packet = self.response(qp, Kind::Ack, psn);
-        packet.aeth.syndrome = syndrome;
-        send(qp, host, &packet);
-    }
-
-    fn response<'a>(&self, qp: &Attributes, kind: Kind, psn: Psn) -> Packet<'a> {
-        let mut packet = Packet::new(Service::Rc, kind, qp.remote_qpn, psn);
-        packet.aeth = Aeth {
-            syndrome: Aeth::ACK,
-            msn: self.msn,
-        };
-        packet
-    }
-}
-
-fn send(qp: &Attributes, host: &mut impl Host, packet: &Packet<'_>) {
-    if let Some(route) = &qp.route {
-        host.transmit(route, packet);
+    fn acknowledge(&mut self, psn: Psn, syndrome: u8) {
+        self.replies.push(Answer::Ack { syndrome }, psn, self.msn);
     }
 }
 
@@ -381,6 +401,8 @@ fn arrival(frame: &Frame<'_>, len: u64, source_qpn: u32) -> Arrival {
     Arrival {
         len: len as u32,
         immediate: frame.packet.immediate,
+        invalidated: frame.packet.invalidate,
+        inline: Vec::new(),
         was_write: frame.packet.kind == Kind::Write,
         solicited: frame.packet.solicited,
         source_qpn,

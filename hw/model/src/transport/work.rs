@@ -16,6 +16,8 @@ pub(crate) struct Region {
 pub(crate) enum Access {
     LocalRead,
     LocalWrite,
+    /// A local write into a receive, which may belong to a shared queue.
+    Receive,
     RemoteRead,
     RemoteWrite,
     RemoteAtomic,
@@ -88,6 +90,7 @@ impl Segments {
     pub(super) fn scatter(
         &self,
         host: &mut impl Host,
+        access: Access,
         offset: u64,
         bytes: &[u8],
     ) -> Result<(), Status> {
@@ -99,7 +102,7 @@ impl Segments {
                 return Err(Status::LocalOperation);
             };
             let address = region.address.wrapping_add(skip);
-            host.write(Access::LocalWrite, region.key, address, &bytes[range])
+            host.write(access, region.key, address, &bytes[range])
                 .map_err(|Denied| Status::LocalProtection)?;
         }
         Ok(())
@@ -117,6 +120,9 @@ pub(crate) struct Datagram {
 #[derive(Clone, Copy)]
 pub(crate) enum Operation {
     Nop,
+    /// Work for the front end alone, which it finds again in the request's segments. It runs
+    /// once every earlier request has completed, so that no retry meets a changed key.
+    Local,
     Send,
     SendTo(Datagram),
     Write {
@@ -157,6 +163,7 @@ pub(crate) struct Request {
     pub(crate) operation: Operation,
     pub(crate) segments: Segments,
     pub(crate) immediate: Option<u32>,
+    pub(crate) invalidate: Option<u32>,
     pub(crate) fence: bool,
     pub(crate) solicited: bool,
 }
@@ -168,6 +175,7 @@ pub(crate) enum Status {
     LocalOperation = 0x02,
     LocalProtection = 0x04,
     Flushed = 0x05,
+    Bind = 0x06,
     BadResponse = 0x10,
     RemoteInvalidRequest = 0x12,
     RemoteAccess = 0x13,
@@ -180,17 +188,33 @@ pub(crate) enum Status {
 pub(crate) struct Arrival {
     pub(crate) len: u32,
     pub(crate) immediate: Option<u32>,
+    pub(crate) invalidated: Option<u32>,
+    /// A short message that was not written to its receive, and goes with the completion.
+    pub(crate) inline: Vec<u8>,
     pub(crate) was_write: bool,
     pub(crate) solicited: bool,
     pub(crate) source_qpn: u32,
     pub(crate) route: Route,
 }
 
-/// A responder's error that has no receive to be reported on. The values are event types.
+/// News of a responder that has no receive to be reported on. The values are event types.
 #[derive(Clone, Copy)]
 pub(crate) enum Alarm {
+    /// The first request came before the queue pair was ready to send.
+    Established = 0x02,
     InvalidRequest = 0x10,
     AccessError = 0x11,
+    /// It has failed, and will take no more from its shared receive queue.
+    LastReceive = 0x13,
+}
+
+/// What a responder counts.
+#[derive(Clone, Copy)]
+pub(crate) enum Statistic {
+    Write,
+    Read,
+    Atomic,
+    OutOfBuffer,
 }
 
 /// What a front end does for one queue pair's transport.
@@ -204,9 +228,13 @@ pub(crate) trait Host {
     /// Whether the wire wants no more for now. The transport is run again when it does.
     fn is_congested(&self) -> bool;
     fn transmit(&mut self, route: &Route, packet: &Packet<'_>);
+    fn run_local(&mut self, request: &Segments) -> Result<(), Status>;
+    fn invalidate(&mut self, rkey: u32) -> Result<(), Denied>;
+    fn count(&mut self, statistic: Statistic);
+    fn shares_receives(&self) -> bool;
     fn take_receive(&mut self) -> Option<Segments>;
-    /// Success carries the number of bytes fetched.
-    fn complete_send(&mut self, ticket: Ticket, outcome: Result<u32, Status>);
+    /// Success carries the number of bytes fetched. `inline` holds them if they were not written.
+    fn complete_send(&mut self, ticket: Ticket, outcome: Result<u32, Status>, inline: &[u8]);
     /// Completes the oldest receive that was taken.
     fn complete_receive(&mut self, outcome: Result<Arrival, Status>);
     fn raise(&mut self, alarm: Alarm);

@@ -1,9 +1,9 @@
 //! PCI configuration space.
 
+use crate::mlx5::MSIX_VECTORS;
 use crate::{Card, PciId};
 
 pub(super) const SIZE: usize = 4096;
-pub(super) const MSIX_VECTORS: u32 = 64;
 
 const COMMAND: usize = 0x04;
 const MEMORY_SPACE: u8 = 1 << 1;
@@ -13,6 +13,7 @@ const DEVICE_CONTROL: usize = EXPRESS + 8;
 /// In the upper byte of Device Control.
 const INITIATE_RESET: u8 = 0x80;
 const MSIX: usize = 0x9c;
+const VENDOR: usize = 0xc0;
 
 pub(super) struct ConfigSpace {
     bytes: [u8; SIZE],
@@ -42,10 +43,21 @@ impl ConfigSpace {
             (DEVICE_CONTROL, 0x2810, 0x7fff),
             (EXPRESS + 12, 0x0103, 0),
             (EXPRESS + 16, 0x0103 << 16, 0xcb),
+            (EXPRESS + 44, 0b1110, 0),
             // The table and the pending bits lie in BAR 0, where QEMU emulates them.
-            (MSIX, (MSIX_VECTORS - 1) << 16 | 0x11, 0xc000_0000),
+            (
+                MSIX,
+                (MSIX_VECTORS - 1) << 16 | (VENDOR as u32) << 8 | 0x11,
+                0xc000_0000,
+            ),
             (MSIX + 4, 0x2000, 0),
             (MSIX + 8, 0x3000, 0),
+            // The vendor's gateway: a selector whose status says that no address space is offered,
+            // a ticket, and the semaphore that takes it.
+            (VENDOR, 0x0018_0009, 0),
+            (VENDOR + 4, 0, 0xffff),
+            (VENDOR + 8, 1, 0),
+            (VENDOR + 12, 0, u32::MAX),
         ];
         let (mut bytes, mut writable) = ([0; SIZE], [0; SIZE]);
         for (offset, value, mask) in words {

@@ -46,7 +46,7 @@ pub(super) fn interrupts() -> Vec<IrqInfo> {
     let interrupt = |index| IrqInfo {
         index,
         flags: VFIO_IRQ_INFO_EVENTFD,
-        count: u32::from(index == VFIO_PCI_MSIX_IRQ_INDEX) * config::MSIX_VECTORS,
+        count: u32::from(index == VFIO_PCI_MSIX_IRQ_INDEX) * crate::mlx5::MSIX_VECTORS,
     };
     (0..VFIO_PCI_NUM_IRQS).map(interrupt).collect()
 }

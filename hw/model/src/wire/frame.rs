@@ -15,7 +15,7 @@ const ICRC_LEN: usize = 4;
 /// Room for every header that a frame can have.
 const MAX_OVERHEAD: usize = 128;
 /// Ethernet's shortest frame, without its FCS.
-const MIN_FRAME: usize = 60;
+pub(crate) const MIN_FRAME: usize = 60;
 
 /// Everything in a frame's headers below the transport. An IPv4 address is an IPv4-mapped GID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,6 +5,9 @@ const PKEY_BASE: u16 = 0x7fff;
 const SOLICITED: u8 = 0x80;
 const MIGRATED: u8 = 0x40;
 const ACK_REQUEST: u32 = 1 << 31;
+/// The opcodes of a SEND with invalidate, which only RC has.
+const LAST_INVALIDATE: u8 = 0x16;
+const ONLY_INVALIDATE: u8 = 0x17;
 const LOW_24: u32 = 0xff_ffff;
 
 /// A 24-bit packet sequence number.
@@ -161,6 +164,8 @@ pub(crate) struct Packet<'a> {
     /// What an atomic's target held before.
     pub(crate) original: u64,
     pub(crate) immediate: Option<u32>,
+    /// The key that a SEND asks its receiver to invalidate.
+    pub(crate) invalidate: Option<u32>,
     pub(crate) payload: &'a [u8],
 }
 
@@ -180,6 +185,7 @@ impl<'a> Packet<'a> {
             aeth: Aeth::default(),
             original: 0,
             immediate: None,
+            invalidate: None,
             payload: &[],
         }
     }
@@ -205,11 +211,16 @@ impl<'a> Packet<'a> {
         let shape = (self.kind, self.position, self.immediate.is_some());
         let operation = OPCODES.iter().position(|&known| known == shape);
         let operation = operation.expect("the transport builds only packets that have an opcode");
+        let operation = match (self.invalidate, self.position) {
+            (None, _) => operation as u8,
+            (Some(_), Position::Only) => ONLY_INVALIDATE,
+            (Some(_), _) => LAST_INVALIDATE,
+        };
         let padding = self.payload.len().wrapping_neg() % 4;
         let flags = (u8::from(self.solicited) * SOLICITED) | MIGRATED | (padding as u8) << 4;
         let psn = (u32::from(self.ack_request) * ACK_REQUEST) | self.psn.0;
         let mut put = |bytes: &[u8]| out.extend_from_slice(bytes);
-        put(&[self.service as u8 | operation as u8, flags]);
+        put(&[self.service as u8 | operation, flags]);
         put(&DEFAULT_PKEY.to_be_bytes());
         put(&self.dest_qpn.to_be_bytes());
         put(&psn.to_be_bytes());
@@ -235,8 +246,8 @@ impl<'a> Packet<'a> {
         if self.kind == Kind::AtomicAck {
             put(&self.original.to_be_bytes());
         }
-        if let Some(immediate) = self.immediate {
-            put(&immediate.to_be_bytes());
+        if let Some(word) = self.immediate.or(self.invalidate) {
+            put(&word.to_be_bytes());
         }
         put(self.payload);
         put(&[0; 3][..padding]);
@@ -247,7 +258,11 @@ impl<'a> Packet<'a> {
         let mut reader = Reader(bytes);
         let [opcode, flags] = reader.take()?;
         let pkey = u16::from_be_bytes(reader.take()?);
-        let &(kind, position, has_immediate) = OPCODES.get(usize::from(opcode & 0x1f))?;
+        let (kind, position, has_immediate) = match opcode {
+            LAST_INVALIDATE => (Kind::Send, Position::Last, false),
+            ONLY_INVALIDATE => (Kind::Send, Position::Only, false),
+            _ => *OPCODES.get(usize::from(opcode & 0x1f))?,
+        };
         let service = match (opcode >> 5, kind, position) {
             (0, ..) => Service::Rc,
             (1, Kind::Send | Kind::Write, _) => Service::Uc,
@@ -288,6 +303,9 @@ impl<'a> Packet<'a> {
         }
         if has_immediate {
             packet.immediate = Some(reader.u32()?);
+        }
+        if matches!(opcode, LAST_INVALIDATE | ONLY_INVALIDATE) {
+            packet.invalidate = Some(reader.u32()?);
         }
         let padding = usize::from(flags >> 4 & 3);
         packet.payload = &reader.0[..reader.0.len().checked_sub(padding)?];

@@ -3,12 +3,25 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::Route;
 use super::tap::Tap;
-use super::{Packet, Route};
 
 const FCS_LEN: usize = 4;
 /// Frames that may wait for a paced wire before senders are held up.
 const BACKLOG: usize = 32;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Traffic {
+    pub(crate) frames: u64,
+    pub(crate) octets: u64,
+}
+
+impl Traffic {
+    pub(crate) fn add(&mut self, len: usize) {
+        self.frames += 1;
+        self.octets += (len + FCS_LEN) as u64;
+    }
+}
 
 pub(crate) struct Port {
     pub(crate) mac: [u8; 6],
@@ -23,6 +36,8 @@ pub(crate) struct Port {
     /// Whether `outgoing` drains at the speed of a real peer.
     pub(crate) paced: bool,
     pub(crate) tap: Tap,
+    pub(crate) sent: Traffic,
+    pub(crate) received: Traffic,
     loss: Option<(f64, fastrand::Rng)>,
     to_drop: u32,
 }
@@ -38,6 +53,8 @@ impl Default for Port {
             outgoing: Vec::new(),
             paced: false,
             tap: Tap::default(),
+            sent: Traffic::default(),
+            received: Traffic::default(),
             loss: None,
             to_drop: 0,
         }
@@ -74,20 +91,35 @@ impl Port {
         (self.loss, self.to_drop) = (None, 0);
     }
 
-    pub(crate) fn transmit(&mut self, now: Duration, route: &Route, packet: &Packet<'_>) {
-        let frame = route.frame(packet);
+    pub(crate) fn transmit(&mut self, now: Duration, route: &Route, frame: Vec<u8>) {
         if !self.carries(now, &frame) {
             return;
         }
         if route.dest_mac == self.mac || route.dest_mac == route.source_mac {
             self.incoming.push_back(frame);
         } else {
-            self.outgoing.push(frame);
+            self.send(frame);
         }
+    }
+
+    /// Sends a frame that is not the card's own RoCE. Returns whether it was carried; looping it
+    /// back is left to the caller.
+    pub(crate) fn transmit_raw(&mut self, now: Duration, frame: &[u8]) -> bool {
+        let carried = self.carries(now, frame);
+        if carried && !frame.starts_with(&self.mac) {
+            self.send(frame.to_vec());
+        }
+        carried
+    }
+
+    fn send(&mut self, frame: Vec<u8>) {
+        self.sent.add(frame.len());
+        self.outgoing.push(frame);
     }
 
     pub(crate) fn receive(&mut self, now: Duration, frame: &[u8]) {
         if self.carries(now, frame) {
+            self.received.add(frame.len());
             self.incoming.push_back(frame.to_vec());
         }
     }

@@ -41,10 +41,7 @@ fn configuration_space_describes_the_card() {
     assert_eq!((config(0), config(0x10)), (0x1015_15b3, 0xfe00_000c));
     let express = u64::from(config(0x34));
     let msix = u64::from(config(express) >> 8 & 0xff);
-    assert_eq!(
-        (config(express) & 0xff, config(msix) & 0xffff),
-        (0x10, 0x11)
-    );
+    assert_eq!((config(express) & 0xff, config(msix) & 0xff), (0x10, 0x11));
     assert_eq!(config(express + 4) >> 28 & 1, 1, "function-level reset");
 }
 

@@ -11,8 +11,8 @@ type Build<T> = fn(&mut Rig) -> T;
 fn a_bad_command_is_refused_and_named() {
     #[rustfmt::skip]
     let cases: [(Build<Message>, ViolationKind, &str); 17] = [
-        (|_| simple(0x930, 0), Unimplemented, "0x930"),
-        (|_| simple(0x100, 0).word(4, 14), Unimplemented, "op_mod"),
+        (|_| simple(0x80e, 0), Unimplemented, "0x80e"),
+        (|_| simple(0x100, 0).word(4, 2 << 1), Unimplemented, "op_mod"),
         (|_| simple(0x102, 0), OutOfOrder, "INIT_HCA"),
         (|_| simple(0x80d, 1), ReservedBit, "byte 0xb"),
         (|_| simple(0x500, 0), BadCommand, "inlen"),
@@ -76,7 +76,7 @@ fn a_malformed_entry_or_mailbox_is_not_delivered() {
 fn a_bad_descriptor_fails_its_request() {
     #[rustfmt::skip]
     let cases: [(u32, Build<Wqe>, ViolationKind, &str); 8] = [
-        (RC, |_| Wqe::new(0x25), Unimplemented, "opcode 0x25"),
+        (RC, |_| Wqe::new(0x14), Unimplemented, "opcode 0x14"),
         (RC, |_| Wqe::new(SEND).flags(0x18), ReservedBit, "byte 0xb"),
         (RC, |_| Wqe::new(SEND).inline(&[0; 1010]), OverLimit, "1040 bytes"),
         (RC, |_| Wqe::new(WRITE), BadDescriptor, "ds"),
