@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use bluebell_model::{Profile, Usage};
 
 use super::pair::Pair;
-use super::{driver, srp};
+use super::{driver, srp, verbs};
 use crate::linux::lab::{Lab, Plan, Side};
 use crate::rows::Rows;
 
@@ -99,6 +99,7 @@ impl<'a> Boots<'a> {
         let plan = Plan {
             card: self.profile,
             peer: true,
+            packages: &verbs::PACKAGES,
             modules: &[&srp::MODULES[..], &["sch_netem"]].concat(),
             ..Plan::default()
         };

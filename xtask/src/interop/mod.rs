@@ -6,6 +6,7 @@ mod driver;
 mod pair;
 mod srp;
 mod traffic;
+mod verbs;
 
 use anyhow::Result;
 use bluebell_model::{Profile, Usage};
@@ -40,8 +41,10 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
     rows.conclude()
 }
 
-/// Runs the rows that boot Linux, and returns what its driver used of the card.
-pub(crate) fn linux_rows(rows: &mut Rows, profile: Option<&Profile>) -> Result<Usage> {
+/// Runs the rows that boot Linux, and returns what its driver used of the card if all passed.
+pub(crate) fn linux_rows(rows: &mut Rows, profile: Option<&Profile>) -> Result<Option<Usage>> {
+    let unpassed = |rows: &Rows| rows.failed + rows.skipped;
+    let before = unpassed(rows);
     let mut boots = Boots::new(rows, profile);
     boots.card_row(
         "ibv_devinfo shows the profile's limits",
@@ -61,6 +64,10 @@ pub(crate) fn linux_rows(rows: &mut Rows, profile: Option<&Profile>) -> Result<U
         }
     }
     boots.row(
+        "every verb that our library has, through libibverbs",
+        verbs::loop_back,
+    )?;
+    boots.row(
         "ib_srpt halves its send queue and serves a disk",
         srp::halves_and_serves,
     )?;
@@ -68,5 +75,6 @@ pub(crate) fn linux_rows(rows: &mut Rows, profile: Option<&Profile>) -> Result<U
         "the driver reloads, and every page is returned",
         driver::reloads,
     )?;
-    boots.log_row("the kernel log has no warning")
+    let usage = boots.log_row("the kernel log has no warning")?;
+    Ok((unpassed(rows) == before).then_some(usage))
 }

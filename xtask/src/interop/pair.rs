@@ -61,7 +61,10 @@ impl Pair<'_> {
                 .zip(statuses)
                 .map(|((side, script), status)| {
                     let ending = status.map_or("did not end".into(), |s| format!("ended with {s}"));
-                    let (name, script) = (side.name(), script.trim());
+                    let (name, script) = (
+                        side.name(),
+                        Vec::from_iter(script.lines().take(3)).join("; "),
+                    );
                     format!("On the {name}, `{script}` {ending}:\n{}", output(*side))
                 });
             bail!(accounts.collect::<Vec<_>>().join("\n"));
