@@ -23,7 +23,8 @@ pub(super) fn shows_the_limits(pair: &mut Pair) -> Result<()> {
     let limits = [
         ("vendor_part_id", profile.pci_id().device.into()),
         ("max_qp", power(Figure::LogMaxQp)?),
-        ("max_qp_wr", power(Figure::LogMaxQpSz)?),
+        // Linux counts requests of four ring entries, which is what RC may need in the kernel.
+        ("max_qp_wr", power(Figure::LogMaxQpSz)? / 4),
         ("max_sge", sges),
         ("max_cq", power(Figure::LogMaxCq)?),
         ("max_cqe", power(Figure::LogMaxCqSz)? - 1),

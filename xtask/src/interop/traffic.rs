@@ -14,6 +14,7 @@ const DATAGRAM_SIZES: &[u32] = &[1, 257, 1024];
 const TCP_PORT: u16 = 18515;
 /// perftest allows no fewer.
 const ITERATIONS: u32 = 5;
+const READ_DEPTH: u32 = 16;
 const ON_THE_PORT: &str = "-d $RDMA_DEVICE";
 const LOSS: &str = "2%";
 
@@ -135,6 +136,10 @@ impl Tool {
                 let mut flags = format!("{ON_THE_PORT} -x $GID_INDEX -F -n {count}");
                 if !tool.contains("atomic") {
                     flags += &format!(" -s {size}");
+                }
+                if tool.contains("read") || tool.contains("atomic") {
+                    // It would ask each end for the other's most, and Soft-RoCE's is 128.
+                    flags += &format!(" -o {READ_DEPTH}");
                 }
                 let [output, _] = both(TCP_PORT, &flags, ["", "$OTHER"])?;
                 expect(&output, &format!("MsgRate[Mpps] {size} {count}"))
