@@ -17,6 +17,8 @@ const MODE_MTT: u32 = 1;
 const ANY_QP: u32 = 0xff_ffff;
 /// With `pg_access`, an entry's low bits allow reading and writing.
 const MTT_RIGHTS: u64 = 0b11;
+/// Enough for 128 GiB in the smallest pages. The model keeps a table in its own memory.
+const MAX_OCTWORDS: u32 = 1 << 24;
 pub(super) const OCTWORD: usize = 16;
 
 pub(super) struct Mkey {
@@ -168,7 +170,7 @@ pub(super) fn create(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcom
     let (resources, context) = (&mut card.resources, &input[CONTEXT..]);
     resources.pds.get(mkc::PD.get(context))?;
     mkc::QPN.checked(context, "0xffffff", |qpn| qpn == ANY_QP)?;
-    let room = mkc::TRANSLATIONS_OCTWORD_SIZE.get(context);
+    let room = mkc::TRANSLATIONS_OCTWORD_SIZE.at_most(context, MAX_OCTWORDS)?;
     let octwords = create_mkey::TRANSLATIONS_OCTWORD_ACTUAL_SIZE.at_most(input, room)?;
     let list = input[PAGE_LIST..].get(..octwords as usize * OCTWORD);
     let list = list.ok_or_else(|| violation!(BadCommand, "{octwords} octwords are not there"))?;

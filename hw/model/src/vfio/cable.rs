@@ -40,3 +40,39 @@ pub(super) fn send(shared: &Shared, socket: &UnixDatagram, remote: &Path) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Profile, Server};
+
+    #[test]
+    fn a_peer_that_is_slow_to_read_holds_the_card_up_and_loses_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let [card, local, remote] = ["card", "a", "b"].map(|name| folder.path().join(name));
+        let profile = Profile::load("connectx5").unwrap();
+        let mut server = Server::start(&card, &profile, &[], None).unwrap();
+        let peer = UnixDatagram::bind(&remote).unwrap();
+        server.plug(&local, &remote).unwrap();
+        let frames = Vec::from_iter((0..2000u32).map(|n| n.to_be_bytes().repeat(250)));
+        server.shared.with(|card| {
+            let port = &mut card.machine().port;
+            assert!(
+                frames
+                    .iter()
+                    .all(|frame| port.transmit_raw(Duration::ZERO, frame))
+            );
+            assert!(port.is_congested());
+        });
+        // The sender's timeouts pass, and the card still takes frames meanwhile.
+        std::thread::sleep(3 * PATIENCE);
+        for frame in &frames {
+            peer.send_to(frame, &local).unwrap();
+        }
+        let mut buffer = [0; 1000];
+        for frame in &frames {
+            peer.recv(&mut buffer).unwrap();
+            assert_eq!(buffer[..], frame[..]);
+        }
+    }
+}

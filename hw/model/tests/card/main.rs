@@ -1,10 +1,15 @@
 //! The card, driven by a minimal driver that shares no layout with it or with the library.
 
 mod commands;
+mod ethernet;
 mod faults;
+mod interrupts;
+mod keys;
 mod queues;
 mod rig;
 mod server;
+mod shared;
 mod transport;
+mod usage;
 mod violations;
 mod wire;

@@ -76,3 +76,23 @@ fn commands_need_bus_mastering_and_a_reset_undoes_both() {
     let kinds: Vec<_> = server.stop().unwrap().iter().map(|v| v.kind()).collect();
     assert_eq!(kinds, [ViolationKind::BadDma; 2]);
 }
+
+#[test]
+fn frames_from_the_cable_are_captured_and_its_socket_is_removed() {
+    let folder = tempfile::tempdir().unwrap();
+    let [card, local, remote, pcap] =
+        ["card", "a", "b", "pcap"].map(|name| folder.path().join(name));
+    let mut server = Server::start(&card, &profile(&[]), &[], Some(&pcap)).unwrap();
+    server.plug(&local, &remote).unwrap();
+    let again = server.plug(&remote, &local).unwrap_err();
+    assert!(again.to_string().contains("already plugged"), "{again}");
+
+    // Far more than a socket holds, so the card must have taken the first.
+    let peer = std::os::unix::net::UnixDatagram::bind(&remote).unwrap();
+    for _ in 0..5000 {
+        peer.send_to(&pattern(1000), &local).unwrap();
+    }
+    assert_eq!(server.stop().unwrap(), []);
+    assert!(!local.exists());
+    assert_eq!(std::fs::read(pcap).unwrap()[40..1040], pattern(1000));
+}

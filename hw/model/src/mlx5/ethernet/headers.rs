@@ -53,16 +53,20 @@ impl<'a> Headers<'a> {
     pub(super) fn parse(frame: &'a [u8]) -> Option<Self> {
         let sliced = LaxSlicedPacket::from_ethernet(frame).ok()?;
         let start = Ethernet2Header::LEN + sliced.vlan_ids().len() * SingleVlanHeader::LEN;
-        let ip = sliced.ip_payload().map(|inner| {
-            let end = inner.payload.as_ptr().addr() - frame.as_ptr().addr();
-            Ip {
-                v6: matches!(sliced.net, Some(LaxNetSlice::Ipv6(_))),
-                header: start..end,
-                payload: end..end + inner.payload.len(),
-                protocol: inner.ip_number,
-                fragmented: inner.fragmented,
-            }
-        });
+        // An empty payload need not point into the frame.
+        let ip = sliced
+            .ip_payload()
+            .filter(|inner| !inner.payload.is_empty())
+            .map(|inner| {
+                let end = inner.payload.as_ptr().addr() - frame.as_ptr().addr();
+                Ip {
+                    v6: matches!(sliced.net, Some(LaxNetSlice::Ipv6(_))),
+                    header: start..end,
+                    payload: end..end + inner.payload.len(),
+                    protocol: inner.ip_number,
+                    fragmented: inner.fragmented,
+                }
+            });
         let ether_type = word(frame, start - 2);
         Some(Self {
             frame,
