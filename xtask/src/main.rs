@@ -1,6 +1,7 @@
 //! The project's commands. `docs/commands.md` is their manual.
 
 mod answer;
+mod bench;
 mod card;
 mod cargo;
 mod flags;
@@ -34,6 +35,8 @@ enum Task {
     Test(test::Flags),
     /// Check format, clippy and rustdoc, on every crate and for every target
     Lint,
+    /// Measure posting and polling, beside rdma-core
+    Bench(bench::Flags),
     /// Boot Debian with a modelled card, and run a script or a shell
     Linux(linux::Flags),
     /// Run Linux's driver and tools on the model, against Soft-RoCE
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
         Task::Size(flags) => size::run(&flags),
         Task::Qemu(flags) => qemu::run(&flags),
         Task::Test(flags) => test::run(&flags),
+        Task::Bench(flags) => bench::run(&flags),
         Task::Lint => lint::run().map(|()| Verdict::Passed),
         Task::Linux(flags) => linux::run(&flags),
         Task::Interop(flags) => interop::run(&flags),
