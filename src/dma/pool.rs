@@ -41,6 +41,8 @@ pub struct Pool<T: Pooled> {
 
 // SAFETY: the pointers are into `pages`, which the pool owns.
 unsafe impl<T: Pooled + Send> Send for Pool<T> {}
+// SAFETY: a shared pool gives out only its counts.
+unsafe impl<T: Pooled> Sync for Pool<T> {}
 
 impl<T: Pooled> Pool<T> {
     /// # Safety

@@ -46,6 +46,8 @@ pub(crate) struct RecvRing {
 
 // SAFETY: it points into its pair's rings, and moves with the pair.
 unsafe impl Send for RecvRing {}
+// SAFETY: only unsafe methods follow the pointers, and their callers own the pair.
+unsafe impl Sync for RecvRing {}
 
 impl RecvRing {
     pub(super) fn new(

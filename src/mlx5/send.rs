@@ -114,6 +114,8 @@ pub(crate) struct SendRing {
 
 // SAFETY: it points into its pair's rings, and moves with the pair.
 unsafe impl Send for SendRing {}
+// SAFETY: only unsafe methods follow the pointers, and their callers own the pair.
+unsafe impl Sync for SendRing {}
 
 impl SendRing {
     pub(super) fn new(

@@ -106,7 +106,7 @@ pub(crate) enum Atomics {
 }
 
 /// The encoder of one send ring. It is a few words, copied into registers for a batch.
-pub(crate) trait SendRing: Copy + Send {
+pub(crate) trait SendRing: Copy + Send + Sync {
     /// The descriptor bytes that every ring has room for.
     const SMALLEST_GRANT: usize;
 
@@ -141,7 +141,7 @@ pub(crate) trait SendRing: Copy + Send {
 }
 
 /// The encoder of one receive ring.
-pub(crate) trait RecvRing: Copy + Send {
+pub(crate) trait RecvRing: Copy + Send + Sync {
     /// # Safety
     ///
     /// The ring is alive, the entry at `at` is free, and it holds that many segments.

@@ -26,6 +26,8 @@ pub struct List<const N: usize>(NonNull<Header>);
 
 // SAFETY: a list owns its storage and its parts, and they are all `Send`.
 unsafe impl<const N: usize> Send for List<N> {}
+// SAFETY: a shared list only reads its header.
+unsafe impl<const N: usize> Sync for List<N> {}
 
 impl Memory {
     /// A pool of `count` empty lists, each of up to `parts` parts.

@@ -78,6 +78,25 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
     /// comes back from the CQ's poll.
     ///
     /// The last request asks for a CQ entry, which completes those before it too.
+    ///
+    /// A posted buffer is out of reach until then:
+    ///
+    /// ```compile_fail,E0382
+    /// # use bluebell::*;
+    /// fn touch<D: Driver>(pair: &mut Pair<D, Rc, 64>, mut buffer: Buffer<64>) {
+    ///     let _ = pair.post([Work::send(buffer)]);
+    ///     buffer[0] = 1;
+    /// }
+    /// ```
+    ///
+    /// And a pair takes only what its type can do:
+    ///
+    /// ```compile_fail,E0271
+    /// # use bluebell::*;
+    /// fn read<D: Driver>(pair: &mut Pair<D, Uc, 64>, buffer: Buffer<64>, from: Remote) {
+    ///     let _ = pair.post([Work::read(buffer, from)]);
+    /// }
+    /// ```
     #[inline(always)]
     pub fn post<'a, I>(&mut self, batch: I) -> Result<(), Rejected<I::IntoIter>>
     where

@@ -12,8 +12,8 @@ const DEEP: Request = Request::new().ops(Ops::Rdma).depth(16384).send_sge(16);
 fn attempt(rig: &Rig, request: Request) -> (Vec<u32>, Result<Grant, Error>) {
     let before = rig.holdings();
     let outcome = match block_on(rig.nic.create_link::<_, N>(Rc, &rig.domain, request)) {
-        Ok((mut link, grant)) => {
-            let status = block_on(rig.nic.query(&mut link.pair)).unwrap();
+        Ok((link, grant)) => {
+            let status = block_on(rig.nic.query(&link.pair)).unwrap();
             assert_eq!(status.send_ring_entries, grant.send.ring_entries);
             assert_eq!(status.recv_ring_entries, grant.recv.ring_entries);
             block_on(rig.nic.destroy_link(link, drop)).unwrap();

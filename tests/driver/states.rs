@@ -14,11 +14,11 @@ fn a_query_follows_the_pair_through_its_states() {
     let rig = Rig::new();
     let (mut a, mut b) = (rig.link(Rc, SMALL), rig.link(Rc, SMALL));
     assert_eq!(
-        block_on(rig.nic.query(&mut a.pair)).unwrap().state,
+        block_on(rig.nic.query(&a.pair)).unwrap().state,
         PairState::Init
     );
     rig.join(&mut a.pair, &mut b.pair);
-    let status = block_on(rig.nic.query(&mut a.pair)).unwrap();
+    let status = block_on(rig.nic.query(&a.pair)).unwrap();
     assert_eq!(
         (status.state, status.mtu),
         (PairState::ReadyToSend, Some(Mtu::Bytes1024))
@@ -37,7 +37,7 @@ fn a_query_follows_the_pair_through_its_states() {
     );
     block_on(rig.nic.flush(&mut a.pair)).unwrap();
     assert_eq!(
-        block_on(rig.nic.query(&mut a.pair)).unwrap().state,
+        block_on(rig.nic.query(&a.pair)).unwrap().state,
         PairState::Error
     );
     a.pair.post([Work::send(rig.buffer(&[]))]).unwrap();

@@ -211,9 +211,9 @@ fn peer_request(grant: &Grant) -> Request {
 
 async fn agrees_with_its_grant<D: Driver, T: Flavour>(
     nic: &Nic<D>,
-    link: &mut Link<D, T, N>,
+    link: &Link<D, T, N>,
 ) -> Result<(), Problem> {
-    let (status, grant) = (nic.query(&mut link.pair).await?, link.pair.grant());
+    let (status, grant) = (nic.query(&link.pair).await?, link.pair.grant());
     ensure(
         status.state == PairState::ReadyToSend,
         "it is not ready to send",

@@ -41,6 +41,8 @@ struct Record(NonNull<u32>);
 
 // SAFETY: it points into a page that the CQ owns.
 unsafe impl Send for Record {}
+// SAFETY: only a poll writes through it, and that has the CQ to itself.
+unsafe impl Sync for Record {}
 
 /// A completion queue, whose pairs post buffers of `N` bytes.
 ///

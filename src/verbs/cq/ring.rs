@@ -17,6 +17,8 @@ pub(in crate::verbs) struct Ring {
 
 // SAFETY: the pointer is into `pages`, which we own.
 unsafe impl Send for Ring {}
+// SAFETY: a shared ring gives out only addresses.
+unsafe impl Sync for Ring {}
 
 impl Ring {
     pub(in crate::verbs) fn new<E: CqEntry>(

@@ -116,6 +116,8 @@ impl<D: Driver> Nic<D> {
                 "the CQ still has queue pairs, or is being resized",
             ));
         }
+        // A pair destroyed on another core may not have said so yet.
+        cq.state.alert();
         while let Ok(1..) = cq.poll(&mut each) {}
         if !is_current {
             return Ok(());

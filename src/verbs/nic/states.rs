@@ -113,7 +113,7 @@ impl<D: Driver> Nic<D> {
     /// Asks the card about a pair.
     pub async fn query<T: PairType, const N: usize>(
         &self,
-        pair: &mut Pair<D, T, N>,
+        pair: &Pair<D, T, N>,
     ) -> Result<PairStatus, Error> {
         self.rings_of(pair)?;
         self.driver.query_pair(pair.number()).await
