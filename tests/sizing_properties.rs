@@ -98,6 +98,7 @@ proptest! {
             Limits::Mlx5(card) => (card.max_wqe_sz_sq, 2u32.saturating_pow(card.log_max_qp_sz.into())),
             _ => unreachable!(),
         };
+        prop_assert!(matches!(case.limits, Limits::Mlx4(_)) || recv.ring_entries <= ring);
         prop_assert!(send.request_bytes <= descriptor.into());
         prop_assert!(16 + 16 * send.granted_sge <= send.request_bytes);
         prop_assert!(send.ring_entries.is_power_of_two() && send.ring_entries <= ring);

@@ -114,5 +114,7 @@ pub(super) const fn recv_ring(
     ));
 
     // The send ring follows this one, and must start on a block.
-    Ok(RecvGeometry::new(stride, max(entries, BLOCK / stride)))
+    let entries = max(entries, BLOCK / stride);
+    granted!(Refusal::check(Cause::DepthOverCap, depth, entries, ring, 0));
+    Ok(RecvGeometry::new(stride, entries))
 }
