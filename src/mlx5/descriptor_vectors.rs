@@ -8,12 +8,12 @@ use std::vec::Vec;
 use std::{format, vec};
 
 use super::recv::RecvRing;
-use super::send::{Middle, SendRing};
+use super::send::{AddressVector, SendRing};
 use crate::platform::Registers;
 use crate::sizing::{self, Limits, Mlx5Limits, Request, Transport};
 use crate::verbs::backend::{LocalKey, Payload, RecvRing as _, Segment, SendRing as _};
 use crate::verbs::counter::{Counter, Mask};
-use crate::verbs::work::{Control, Operation};
+use crate::verbs::work::{Control, Opcode, flag};
 use crate::{PairNumber, Remote, RemoteKey};
 
 const CARD: Limits = Limits::Mlx5(Mlx5Limits::CONNECTX4);
@@ -98,38 +98,41 @@ impl Row {
     }
 
     fn control(&self) -> Control<'static> {
-        let get = |name| self.argument(name).unwrap();
-        let at = || Remote {
-            address: get("raddr"),
-            key: RemoteKey(get("rkey") as u32),
-        };
+        let get = |name| self.argument(name).unwrap_or(0);
+        let named = [
+            ("signalled", flag::SIGNALLED),
+            ("fence", flag::FENCED),
+            ("solicited", flag::SOLICITED),
+        ];
+        let flags = named
+            .iter()
+            .filter(|(name, _)| self.0["flags"].contains(name))
+            .map(|(_, bit)| bit);
         Control {
-            operation: match self.0["opcode"] {
-                "SEND" | "SEND_WITH_IMM" => Operation::Send,
-                "WRITE" | "WRITE_WITH_IMM" => Operation::Write(at()),
-                "READ" => Operation::Read(at()),
-                "CMP_SWAP" => Operation::CompareSwap {
-                    at: at(),
-                    compare: get("compare"),
-                    swap: get("swap"),
-                },
-                "FETCH_ADD" => Operation::FetchAdd {
-                    at: at(),
-                    add: get("add"),
-                },
+            opcode: match self.0["opcode"] {
+                "SEND" | "SEND_WITH_IMM" => Opcode::Send,
+                "WRITE" | "WRITE_WITH_IMM" => Opcode::Write,
+                "READ" => Opcode::Read,
+                "CMP_SWAP" => Opcode::CompareSwap,
+                "FETCH_ADD" => Opcode::FetchAdd,
                 other => panic!("unknown opcode {other}"),
             },
-            immediate: self.argument("imm").map(|value| value as u32),
-            signalled: self.0["flags"].contains("signalled"),
-            fenced: self.0["flags"].contains("fence"),
-            solicited: self.0["flags"].contains("solicited"),
+            flags: flags.sum::<u8>() | self.argument("imm").map_or(0, |_| flag::IMMEDIATE),
+            immediate: get("imm") as u32,
+            remote: Remote {
+                address: get("raddr"),
+                key: RemoteKey(get("rkey") as u32),
+            },
+            swap_or_add: get("swap") | get("add"),
+            compare: get("compare"),
+            destination: None,
         }
     }
 
     /// rdma-core wrote it for InfiniBand, so it is taken as given.
-    fn address_vector(&self) -> Middle {
+    fn address_vector(&self) -> AddressVector {
         let word = |index: usize| number(&self.0["wqe"][32 + 16 * index..][..16]).to_be();
-        Middle::AddressVector([0, 2, 4].map(|index| [word(index), word(index + 1)]))
+        [0, 2, 4].map(|index| [word(index), word(index + 1)])
     }
 
     /// `memory` is the ring, and then a guard of the same size.
@@ -194,9 +197,9 @@ fn sends_match_rdma_core() {
         // SAFETY: the ring is ours, and empty.
         unsafe {
             let (last, entries) = if row.0["qp"] == "UD" {
-                let parts = (ring.translate(&control).0, row.address_vector());
+                let address = Some(row.address_vector());
                 (
-                    ring.encode(at, &control, parts, payload),
+                    ring.encode(at, &control, address, payload),
                     row.0["wqe"].len().div_ceil(128) as u32,
                 )
             } else {

@@ -7,59 +7,24 @@ use crate::platform::{Barrier, Registers};
 use crate::sizing::SendGeometry;
 use crate::verbs::backend::{self, LocalKey, Payload};
 use crate::verbs::counter::{Counter, Position};
-use crate::verbs::work::{Control, Operation};
-use crate::{Destination, PairNumber, Remote, Route};
+use crate::verbs::work::{Control, Opcode, flag};
+use crate::{Destination, PairNumber, Route};
 
 const UNIT: usize = size_of::<Unit>();
 /// A ring entry.
 const BLOCK: usize = 64;
 const DOORBELL: usize = 0x800;
 
-const RDMA_WRITE: u32 = 0x08;
-const RDMA_WRITE_IMM: u32 = 0x09;
-const SEND: u32 = 0x0a;
-const SEND_IMM: u32 = 0x0b;
-const RDMA_READ: u32 = 0x10;
-const ATOMIC_CS: u32 = 0x11;
-const ATOMIC_FA: u32 = 0x12;
-
-/// The byte `fm_ce_se` of the control segment, and its bits.
+/// Where the control segment has `fm_ce_se`.
 const FLAGS_BYTE: usize = 11;
-const SOLICITED: u32 = 0x02;
-const CQ_UPDATE: u32 = 0x08;
-const FENCE: u32 = 0x80;
 
 const INLINE: u32 = 1 << 31;
 const INLINE_HEADER: usize = 4;
 
-/// The segments between the control segment and the data.
-#[derive(Clone, Copy)]
-pub(super) enum Middle {
-    None,
-    Remote(Unit),
-    Atomic([Unit; 2]),
-    AddressVector([Unit; 3]),
-}
-
-impl Middle {
-    #[inline(always)]
-    fn units(&self) -> &[Unit] {
-        match self {
-            Self::None => &[],
-            Self::Remote(unit) => core::slice::from_ref(unit),
-            Self::Atomic(units) => units,
-            Self::AddressVector(units) => units,
-        }
-    }
-}
+pub(super) type AddressVector = [Unit; 3];
 
 #[inline(always)]
-fn remote_segment(remote: Remote) -> Unit {
-    [remote.address.to_be(), words(remote.key.0, 0)]
-}
-
-#[inline(always)]
-fn address_vector(from: PairNumber, to: &Destination) -> [Unit; 3] {
+fn address_vector(from: PairNumber, to: &Destination) -> AddressVector {
     const EXTENDED: u32 = 1 << 31;
     const HAS_GRH: u32 = 1 << 30;
     let Route {
@@ -90,14 +55,23 @@ fn address_vector(from: PairNumber, to: &Destination) -> [Unit; 3] {
     ]
 }
 
-/// The 16-byte units in a descriptor.
+/// The 16-byte units before the data.
 #[inline(always)]
-fn size(middle: &Middle, payload: Payload<'_>) -> usize {
-    1 + middle.units().len()
-        + match payload {
-            Payload::Segments(segments) => segments.len(),
-            Payload::Inline(bytes) => (INLINE_HEADER + bytes.len()).div_ceil(UNIT),
-        }
+fn header_units(opcode: Opcode, is_datagram: bool) -> usize {
+    match opcode {
+        _ if is_datagram => 4,
+        Opcode::Send => 1,
+        Opcode::Write | Opcode::Read => 2,
+        Opcode::CompareSwap | Opcode::FetchAdd => 3,
+    }
+}
+
+#[inline(always)]
+fn data_units(payload: Payload<'_>) -> usize {
+    match payload {
+        Payload::Segments(segments) => segments.len(),
+        Payload::Inline(bytes) => (INLINE_HEADER + bytes.len()).div_ceil(UNIT),
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -131,30 +105,15 @@ impl SendRing {
             record,
             key: StaticKey::new(key),
             pair: u64::from(pair.get()) << 8,
-            flags: words(if signal_all { CQ_UPDATE } else { 0 }, 0),
-            bytes: shape.ring_bytes as usize,
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn translate(&self, control: &Control<'_>) -> (u32, Middle) {
-        let (send, write) = match control.immediate {
-            None => (SEND, RDMA_WRITE),
-            Some(_) => (SEND_IMM, RDMA_WRITE_IMM),
-        };
-        let atomic = |at, first: u64, second: u64| {
-            Middle::Atomic([remote_segment(at), [first.to_be(), second.to_be()]])
-        };
-        match control.operation {
-            Operation::Send => (send, Middle::None),
-            Operation::SendTo(to) => (
-                send,
-                Middle::AddressVector(address_vector(PairNumber::new((self.pair >> 8) as u32), to)),
+            flags: words(
+                if signal_all {
+                    flag::SIGNALLED.into()
+                } else {
+                    0
+                },
+                0,
             ),
-            Operation::Write(to) => (write, Middle::Remote(remote_segment(to))),
-            Operation::Read(from) => (RDMA_READ, Middle::Remote(remote_segment(from))),
-            Operation::CompareSwap { at, compare, swap } => (ATOMIC_CS, atomic(at, swap, compare)),
-            Operation::FetchAdd { at, add } => (ATOMIC_FA, atomic(at, add, 0)),
+            bytes: shape.ring_bytes as usize,
         }
     }
 
@@ -166,7 +125,7 @@ impl SendRing {
         &self,
         at: Position,
         control: &Control<'_>,
-        (opcode, middle): (u32, Middle),
+        address: Option<AddressVector>,
         payload: Payload<'_>,
     ) -> NonNull<u8> {
         let start = at.offset * (BLOCK / Counter::STEP);
@@ -183,29 +142,31 @@ impl SendRing {
             self.first.add(wrapped(index * UNIT)).cast().write(unit)
         };
 
-        let flag = |set, bit| if set { bit } else { 0 };
-        let flags = flag(control.signalled, CQ_UPDATE)
-            | flag(control.fenced, FENCE)
-            | flag(control.solicited, SOLICITED);
+        let data = header_units(control.opcode, address.is_some());
+        let opcode = control.opcode as u8 | control.flags & flag::IMMEDIATE;
         // A descriptor of 1024 bytes has the size 0x40, one bit more than the field is said to have.
         // rdma-core writes the same.
-        let head = u64::from(at.counter.low_bits()) << 40
-            | u64::from(opcode) << 32
-            | size(&middle, payload) as u64;
-        put(
-            0,
-            [
-                (head | self.pair).to_be(),
-                self.flags | words(flags, control.immediate.unwrap_or(0)),
-            ],
-        );
-        middle
-            .units()
-            .iter()
-            .zip(1..)
-            .for_each(|(&unit, index)| put(index, unit));
+        let size = (data + data_units(payload)) as u64;
+        let head = u64::from(at.counter.low_bits()) << 40 | u64::from(opcode) << 32 | size;
+        let flags = words((control.flags & !flag::IMMEDIATE).into(), control.immediate);
+        put(0, [(head | self.pair).to_be(), self.flags | flags]);
 
-        let data = 1 + middle.units().len();
+        if let Some(address) = address {
+            (1..)
+                .zip(address)
+                .for_each(|(index, unit)| put(index, unit));
+        } else if control.opcode != Opcode::Send {
+            put(
+                1,
+                [
+                    control.remote.address.to_be(),
+                    words(control.remote.key.0, 0),
+                ],
+            );
+            if control.opcode.is_atomic() {
+                put(2, [control.swap_or_add.to_be(), control.compare.to_be()]);
+            }
+        }
         match payload {
             Payload::Segments(segments) => {
                 segments
@@ -244,7 +205,9 @@ impl backend::SendRing for SendRing {
 
     #[inline(always)]
     fn measure(&self, control: &Control<'_>, payload: Payload<'_>) -> (usize, u32) {
-        let bytes = size(&self.translate(control).1, payload) * UNIT;
+        let bytes = (header_units(control.opcode, control.destination.is_some())
+            + data_units(payload))
+            * UNIT;
         (bytes, bytes.div_ceil(BLOCK) as u32)
     }
 
@@ -255,14 +218,16 @@ impl backend::SendRing for SendRing {
         control: &Control<'_>,
         payload: Payload<'_>,
     ) -> NonNull<u8> {
+        let from = PairNumber::new((self.pair >> 8) as u32);
+        let address = control.destination.map(|to| address_vector(from, to));
         // SAFETY: the caller's promise.
-        unsafe { self.encode(at, control, self.translate(control), payload) }
+        unsafe { self.encode(at, control, address, payload) }
     }
 
     #[inline(always)]
     unsafe fn signal(&self, descriptor: NonNull<u8>) {
         // SAFETY: the card has not been told of the descriptor.
-        unsafe { *descriptor.add(FLAGS_BYTE).as_mut() |= CQ_UPDATE as u8 };
+        unsafe { *descriptor.add(FLAGS_BYTE).as_mut() |= flag::SIGNALLED };
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@ use core::marker::PhantomData;
 
 use core::ops::Range;
 use core::ptr::{self, NonNull};
+use core::slice;
 
 use super::backend::{LocalKey, Segment};
 use super::public::List;
@@ -20,6 +21,8 @@ pub(super) enum Form {
     Buffer = 0,
     List = 1,
     Region = 2,
+    /// Bytes that the post copies, so that nothing is held.
+    Inline = 3,
 }
 
 /// The owner of a request's memory, in one word: a pointer, with tags in its low bits.
@@ -72,7 +75,7 @@ impl Held {
         // SAFETY: it still owns what it points to.
         unsafe {
             match self.split() {
-                None => MOST_BYTES,
+                None | Some((Form::Inline, _)) => MOST_BYTES,
                 Some((Form::Buffer, _)) => N,
                 Some((Form::List, list)) => List::<N>::at(list).bytes(),
                 Some((Form::Region, anchor)) => anchor.cast::<Anchor>().as_ref().len,
@@ -99,7 +102,7 @@ impl Held {
         // SAFETY: the caller's promise, and the tag says which handle the pointer was.
         unsafe {
             match self.split() {
-                None => Returned::Nothing,
+                None | Some((Form::Inline, _)) => Returned::Nothing,
                 Some((Form::Buffer, buffer)) => Returned::Buffer(Buffer::at(buffer)),
                 Some((Form::List, list)) => Returned::List(List::at(list)),
                 Some((Form::Region, anchor)) => {
@@ -150,7 +153,7 @@ pub struct Data<'a, const N: usize> {
     pub(super) len: usize,
     /// Absent for static memory, whose key is the queue's.
     key: Option<LocalKey>,
-    /// A region is only borrowed until the post. With no destructor to run, a request never has to
+    /// A region, like inline bytes, is only borrowed until the post. With no destructor to run, a request never has to
     /// exist in memory.
     region: PhantomData<&'a Anchor>,
 }
@@ -201,6 +204,16 @@ impl<'a, const N: usize> Data<'a, N> {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn inline(bytes: &'a [u8]) -> Self {
+        Self {
+            form: Form::Inline,
+            owner: bytes.as_ptr().cast_mut(),
+            len: bytes.len(),
+            ..Self::none()
+        }
+    }
+
     pub(super) fn of_region(
         anchor: &'a Shared<Anchor>,
         start: u64,
@@ -225,14 +238,23 @@ impl<'a, const N: usize> Data<'a, N> {
 
     #[inline(always)]
     pub(super) fn into_held(self) -> Held {
-        if let (Form::Region, Some(anchor)) = (self.form, NonNull::new(self.owner)) {
+        match self.form {
+            Form::Inline => return Held::NOTHING,
             // SAFETY: we borrow a reference to the anchor, and this makes one of our own.
-            unsafe { Shared::<Anchor>::retain(anchor.cast()) };
+            Form::Region => unsafe {
+                Shared::<Anchor>::retain(NonNull::new_unchecked(self.owner).cast())
+            },
+            Form::Buffer | Form::List => {}
         }
         Held(self.owner).with(self.form as usize)
     }
 
-    /// The one segment of anything but a list.
+    /// Whether it is one run of registered memory, neither empty nor out of bounds.
+    #[inline(always)]
+    pub(super) fn is_one_segment(&self) -> bool {
+        matches!(self.form, Form::Buffer | Form::Region) && (1..=MOST_BYTES).contains(&self.len)
+    }
+
     #[inline(always)]
     pub(super) fn segment(&self) -> Segment {
         Segment {
@@ -242,12 +264,24 @@ impl<'a, const N: usize> Data<'a, N> {
         }
     }
 
-    /// The segments of a list.
+    /// The segments of a list. Anything else has none.
     #[inline(always)]
-    pub(super) fn segments(&self) -> Option<&[Segment]> {
-        let list = NonNull::new(self.owner).filter(|_| self.form == Form::List)?;
-        // SAFETY: we own the list, and nothing can change it while we are borrowed.
-        Some(unsafe { List::<N>::at(list).segments().as_ref() })
+    pub(super) fn listed(&self) -> &[Segment] {
+        match NonNull::new(self.owner) {
+            // SAFETY: we own the list, and nothing can change it while we are borrowed.
+            Some(list) if self.form == Form::List => unsafe {
+                List::<N>::at(list).segments().as_ref()
+            },
+            _ => &[],
+        }
+    }
+
+    /// Inline bytes, unless there are none.
+    #[inline(always)]
+    pub(super) fn inlined(&self) -> Option<&[u8]> {
+        let has_bytes = self.form == Form::Inline && self.len > 0;
+        // SAFETY: these are the parts of the slice that we borrow.
+        has_bytes.then(|| unsafe { slice::from_raw_parts(self.owner, self.len) })
     }
 }
 

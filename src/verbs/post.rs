@@ -5,12 +5,12 @@ use core::iter;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Release;
 
-use super::backend::{Atomics, Payload, RecvRing, SendRing};
+use super::backend::{Atomics, Payload, RecvRing, Segment, SendRing};
 use super::books::{Ledger, Phase, Slot, Slots};
 use super::counter::{Counter, Position};
 use super::data::{Held, MOST_BYTES};
-use super::public::{Driver, Pair, PairState, PairType, PostError, Recv, Rejected, Work};
-use super::work::{Control, Operation};
+use super::public::{Data, Driver, Pair, PairState, PairType, PostError, Recv, Rejected, Work};
+use super::work::{Control, Opcode, flag};
 use crate::sizing::{MAX_READ_SGE, Transport};
 
 /// The posting side of one ring.
@@ -69,10 +69,6 @@ struct Written {
     entries: u32,
 }
 
-#[expect(
-    clippy::result_large_err,
-    reason = "the error returns the requests, and there is no heap"
-)]
 impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
     /// Posts a batch of requests under one doorbell. Their memory moves into the queue, and each
     /// comes back from the CQ's poll.
@@ -220,46 +216,43 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
         at: Position,
         work: &Work<'_, T, N>,
     ) -> Result<(Written, usize), PostError> {
-        let control = &work.control;
-        let bytes = work.inline.map_or(work.data.len, <[u8]>::len);
-        let mtu = self.endpoint.mtu.bytes();
-        reject_if(bytes > MOST_BYTES, PostError::OutOfBounds)?;
-        let too_long = matches!(T::TRANSPORT, Transport::Ud) && bytes > mtu as usize;
-        reject_if(too_long, PostError::DatagramTooLong { bytes, most: mtu })?;
-        reject_if(
-            control.fetches() && control.immediate.is_some(),
-            PostError::ImmediateNotAllowed,
-        )?;
-        let tags = match (control.is_atomic(), self.atomics) {
-            (true, Atomics::None) => return Err(PostError::NoAtomics),
-            (true, Atomics::BigEndian) => Held::BIG_ENDIAN,
-            _ => 0,
+        let (data, is_datagram) = (&work.data, matches!(T::TRANSPORT, Transport::Ud));
+        let control = &Control {
+            destination: work.control.destination.filter(|_| is_datagram),
+            ..work.control
         };
+        let mut tags = 0;
+        if control.opcode.fetches() {
+            reject_if(
+                control.flags & flag::IMMEDIATE != 0,
+                PostError::ImmediateNotAllowed,
+            )?;
+            match self.atomics {
+                _ if !control.opcode.is_atomic() => {}
+                Atomics::None => return Err(PostError::NoAtomics),
+                Atomics::BigEndian => tags = Held::BIG_ENDIAN,
+                Atomics::Native => {}
+            }
+        }
+        let (bytes, most) = (data.len, self.endpoint.mtu.bytes());
+        let too_long = is_datagram && (most as usize + 1..=MOST_BYTES).contains(&bytes);
+        reject_if(too_long, PostError::DatagramTooLong { bytes, most })?;
 
         // One call for each shape of payload, so that each is compiled for its own.
         // SAFETY: the caller's promise.
         let written = unsafe {
-            match (work.inline, work.data.segments()) {
-                (Some(inline), _) if bytes > 0 => {
-                    self.fit(ring, at, control, Payload::Inline(inline))
-                }
-                (None, None) if bytes > 0 => {
-                    self.fit(ring, at, control, Payload::Segments(&[work.data.segment()]))
-                }
-                (_, list) => {
-                    let (list, granted) =
-                        (list.unwrap_or_default(), self.spec.grant.send.granted_sge);
-                    let is_read = matches!(control.operation, Operation::Read(_));
-                    check_parts(
-                        list.len(),
-                        if is_read {
-                            granted.min(MAX_READ_SGE)
-                        } else {
-                            granted
-                        },
-                    )?;
-                    self.fit(ring, at, control, Payload::Segments(list))
-                }
+            if data.is_one_segment() {
+                self.fit(ring, at, control, Payload::Segments(&[data.segment()]))
+            } else if let Some(bytes) = data.inlined() {
+                self.fit(ring, at, control, Payload::Inline(bytes))
+            } else {
+                let granted = self.spec.grant.send.granted_sge;
+                let most = if control.opcode == Opcode::Read {
+                    granted.min(MAX_READ_SGE)
+                } else {
+                    granted
+                };
+                self.fit(ring, at, control, Payload::Segments(listed(data, most)?))
             }
         };
         Ok((written?, tags))
@@ -360,15 +353,13 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
         at: Position,
         recv: &Recv<'_, N>,
     ) -> Result<(), PostError> {
-        reject_if(recv.data.len > MOST_BYTES, PostError::OutOfBounds)?;
-        match recv.data.segments() {
-            // SAFETY: the caller's promise, and every entry holds one segment.
-            None if recv.data.len > 0 => unsafe { ring.write(at, &[recv.data.segment()]) },
-            list => {
-                let list = list.unwrap_or_default();
-                check_parts(list.len(), self.spec.grant.recv.granted_sge)?;
-                // SAFETY: the caller's promise, and the list has just been checked.
-                unsafe { ring.write(at, list) };
+        let data = &recv.data;
+        // SAFETY: the caller's promise. An entry holds the granted segments, and at least one.
+        unsafe {
+            if data.is_one_segment() {
+                ring.write(at, &[data.segment()]);
+            } else {
+                ring.write(at, listed(data, self.spec.grant.recv.granted_sge)?);
             }
         }
         Ok(())
@@ -418,15 +409,16 @@ fn reject_if(condition: bool, cause: PostError) -> Result<(), PostError> {
     Ok(())
 }
 
+/// The segments of data that is a list, or empty.
 #[inline(always)]
-fn check_parts(parts: usize, most: u32) -> Result<(), PostError> {
-    reject_if(
-        parts > most as usize,
-        PostError::TooManyParts {
-            parts: parts as u32,
-            most,
-        },
-    )
+fn listed<'a, const N: usize>(
+    data: &'a Data<'_, N>,
+    most: u32,
+) -> Result<&'a [Segment], PostError> {
+    let (list, parts) = (data.listed(), data.listed().len() as u32);
+    reject_if(data.len > MOST_BYTES, PostError::OutOfBounds)?;
+    reject_if(parts > most, PostError::TooManyParts { parts, most })?;
+    Ok(list)
 }
 
 /// The request of a batch of one. The compiler sees into it only if there is no loop around it.

@@ -2,53 +2,81 @@
 
 use core::marker::PhantomData;
 
-use super::public::{Connected, Data, Destination, PairType, Rc, Remote, Returned, Ud};
+use super::public::{Connected, Data, Destination, PairType, Rc, Remote, RemoteKey, Returned, Ud};
 use crate::Buffer;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Operation<'a> {
-    Send,
-    SendTo(&'a Destination),
-    Write(Remote),
-    Read(Remote),
-    CompareSwap { at: Remote, compare: u64, swap: u64 },
-    FetchAdd { at: Remote, add: u64 },
+/// Both families number the operations this way, and add one for immediate data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Opcode {
+    Write = 0x08,
+    Send = 0x0a,
+    Read = 0x10,
+    CompareSwap = 0x11,
+    FetchAdd = 0x12,
 }
 
-/// All of a request but its id and its data.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Control<'a> {
-    pub(crate) operation: Operation<'a>,
-    pub(crate) immediate: Option<u32>,
-    pub(crate) signalled: bool,
-    pub(crate) fenced: bool,
-    pub(crate) solicited: bool,
-}
-
-impl<'a> Control<'a> {
+impl Opcode {
     #[inline(always)]
-    pub(crate) const fn new(operation: Operation<'a>) -> Self {
-        Self {
-            operation,
-            immediate: None,
-            signalled: false,
-            fenced: false,
-            solicited: false,
-        }
-    }
-
-    #[inline(always)]
-    pub(super) const fn is_atomic(&self) -> bool {
-        matches!(
-            self.operation,
-            Operation::CompareSwap { .. } | Operation::FetchAdd { .. }
-        )
+    pub(crate) const fn is_atomic(self) -> bool {
+        self as u8 > Self::Read as u8
     }
 
     /// Whether data flows towards us.
     #[inline(always)]
-    pub(super) const fn fetches(&self) -> bool {
-        self.is_atomic() || matches!(self.operation, Operation::Read(_))
+    pub(super) const fn fetches(self) -> bool {
+        self as u8 >= Self::Read as u8
+    }
+}
+
+/// The bits of [`Control::flags`]. They are where mlx5 has them, which spares it a translation.
+pub(crate) mod flag {
+    pub(crate) const IMMEDIATE: u8 = 0x01;
+    pub(crate) const SOLICITED: u8 = 0x02;
+    pub(crate) const SIGNALLED: u8 = 0x08;
+    pub(crate) const FENCED: u8 = 0x80;
+}
+
+/// All of a request but its id and its data. It is flat, and what an operation does not use is zero,
+/// so that a request which the compiler cannot see into is still cheap to encode.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Control<'a> {
+    pub(crate) opcode: Opcode,
+    pub(crate) flags: u8,
+    pub(crate) immediate: u32,
+    pub(crate) remote: Remote,
+    pub(crate) swap_or_add: u64,
+    pub(crate) compare: u64,
+    pub(crate) destination: Option<&'a Destination>,
+}
+
+impl<'a> Control<'a> {
+    const SEND: Self = Self::at(
+        Opcode::Send,
+        Remote {
+            address: 0,
+            key: RemoteKey(0),
+        },
+    );
+
+    #[inline(always)]
+    const fn at(opcode: Opcode, remote: Remote) -> Self {
+        Self {
+            opcode,
+            flags: 0,
+            immediate: 0,
+            remote,
+            swap_or_add: 0,
+            compare: 0,
+            destination: None,
+        }
+    }
+
+    #[inline(always)]
+    const fn send_to(destination: &'a Destination) -> Self {
+        Self {
+            destination: Some(destination),
+            ..Self::SEND
+        }
     }
 }
 
@@ -62,18 +90,17 @@ pub struct Work<'a, T: PairType, const N: usize> {
     pub(super) id: u64,
     pub(super) control: Control<'a>,
     pub(super) data: Data<'a, N>,
-    pub(super) inline: Option<&'a [u8]>,
+
     pair: PhantomData<T>,
 }
 
 impl<'a, T: PairType, const N: usize> Work<'a, T, N> {
     #[inline(always)]
-    fn new(operation: Operation<'a>, data: Data<'a, N>, inline: Option<&'a [u8]>) -> Self {
+    fn new(control: Control<'a>, data: Data<'a, N>) -> Self {
         Self {
             id: 0,
-            control: Control::new(operation),
+            control,
             data,
-            inline,
             pair: PhantomData,
         }
     }
@@ -89,28 +116,29 @@ impl<'a, T: PairType, const N: usize> Work<'a, T, N> {
     /// receives. A READ or an atomic cannot carry them, and its post fails.
     #[inline(always)]
     pub fn immediate(mut self, value: u32) -> Self {
-        self.control.immediate = Some(value);
+        self.control.immediate = value;
+        self.control.flags |= flag::IMMEDIATE;
         self
     }
 
     /// Asks for a CQ entry as soon as this request is done, though it is not the last of its batch.
     #[inline(always)]
     pub fn signalled(mut self) -> Self {
-        self.control.signalled = true;
+        self.control.flags |= flag::SIGNALLED;
         self
     }
 
     /// Holds this request back until the READs and atomics before it are done.
     #[inline(always)]
     pub fn fenced(mut self) -> Self {
-        self.control.fenced = true;
+        self.control.flags |= flag::FENCED;
         self
     }
 
     /// Marks the message as one that the peer should wake up for.
     #[inline(always)]
     pub fn solicited(mut self) -> Self {
-        self.control.solicited = true;
+        self.control.flags |= flag::SOLICITED;
         self
     }
 
@@ -124,25 +152,25 @@ impl<'a, T: Connected, const N: usize> Work<'a, T, N> {
     /// Sends `data` to the peer's next receive.
     #[inline(always)]
     pub fn send(data: impl Into<Data<'a, N>>) -> Self {
-        Self::new(Operation::Send, data.into(), None)
+        Self::new(Control::SEND, data.into())
     }
 
     /// Sends bytes that the post copies into the descriptor, so that the card need not fetch them.
     #[inline(always)]
     pub fn send_inline(bytes: &'a [u8]) -> Self {
-        Self::new(Operation::Send, Data::none(), Some(bytes))
+        Self::new(Control::SEND, Data::inline(bytes))
     }
 
     /// Writes `data` into the peer's memory.
     #[inline(always)]
     pub fn write(data: impl Into<Data<'a, N>>, to: Remote) -> Self {
-        Self::new(Operation::Write(to), data.into(), None)
+        Self::new(Control::at(Opcode::Write, to), data.into())
     }
 
     /// Writes bytes that the post copies into the descriptor.
     #[inline(always)]
     pub fn write_inline(bytes: &'a [u8], to: Remote) -> Self {
-        Self::new(Operation::Write(to), Data::none(), Some(bytes))
+        Self::new(Control::at(Opcode::Write, to), Data::inline(bytes))
     }
 }
 
@@ -150,26 +178,39 @@ impl<'a, const N: usize> Work<'a, Rc, N> {
     /// Fills `data` from the peer's memory. A list may have at most 30 parts here.
     #[inline(always)]
     pub fn read(data: impl Into<Data<'a, N>>, from: Remote) -> Self {
-        Self::new(Operation::Read(from), data.into(), None)
+        Self::new(Control::at(Opcode::Read, from), data.into())
     }
 
     /// Adds to an aligned word of the peer's. Its former value comes back in the first 8 bytes of
     /// `result`, in this CPU's byte order.
     #[inline(always)]
     pub fn fetch_add(result: Buffer<N>, at: Remote, add: u64) -> Self {
-        Self::atomic(Operation::FetchAdd { at, add }, result)
+        Self::atomic(
+            Control {
+                swap_or_add: add,
+                ..Control::at(Opcode::FetchAdd, at)
+            },
+            result,
+        )
     }
 
     /// Sets an aligned word of the peer's to `swap` if it equals `compare`. Its former value comes
     /// back as for [`Self::fetch_add`].
     #[inline(always)]
     pub fn compare_swap(result: Buffer<N>, at: Remote, compare: u64, swap: u64) -> Self {
-        Self::atomic(Operation::CompareSwap { at, compare, swap }, result)
+        Self::atomic(
+            Control {
+                swap_or_add: swap,
+                compare,
+                ..Control::at(Opcode::CompareSwap, at)
+            },
+            result,
+        )
     }
 
     #[inline(always)]
-    fn atomic(operation: Operation<'static>, result: Buffer<N>) -> Self {
-        Self::new(operation, result.part(0..size_of::<u64>()), None)
+    fn atomic(control: Control<'a>, result: Buffer<N>) -> Self {
+        Self::new(control, result.part(0..size_of::<u64>()))
     }
 }
 
@@ -177,13 +218,13 @@ impl<'a, const N: usize> Work<'a, Ud, N> {
     /// Sends `data`, of at most one MTU, as a datagram.
     #[inline(always)]
     pub fn send_to(data: impl Into<Data<'a, N>>, to: &'a Destination) -> Self {
-        Self::new(Operation::SendTo(to), data.into(), None)
+        Self::new(Control::send_to(to), data.into())
     }
 
     /// Sends a datagram whose bytes the post copies into the descriptor.
     #[inline(always)]
     pub fn send_inline_to(bytes: &'a [u8], to: &'a Destination) -> Self {
-        Self::new(Operation::SendTo(to), Data::none(), Some(bytes))
+        Self::new(Control::send_to(to), Data::inline(bytes))
     }
 }
 
