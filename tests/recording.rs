@@ -209,11 +209,11 @@ unsafe impl Platform for Card {
         Ok(())
     }
 
-    fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError> {
+    unsafe fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError> {
         Ok(BusAddress(memory.as_ptr().expose_provenance() as u64))
     }
 
-    fn unmap(&self, _: NonNull<[u8]>, _: BusAddress) {}
+    unsafe fn unmap(&self, _: NonNull<[u8]>, _: BusAddress) {}
 
     fn now(&self) -> Duration {
         Duration::ZERO

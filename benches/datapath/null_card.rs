@@ -158,11 +158,11 @@ unsafe impl Platform for NullCard {
         Ok(())
     }
 
-    fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError> {
+    unsafe fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError> {
         Ok(BusAddress(memory.as_ptr().expose_provenance() as u64))
     }
 
-    fn unmap(&self, _: NonNull<[u8]>, _: BusAddress) {}
+    unsafe fn unmap(&self, _: NonNull<[u8]>, _: BusAddress) {}
 
     /// The library reads the clock while it waits for a command, which is our moment to answer.
     fn now(&self) -> Duration {

@@ -54,6 +54,11 @@ impl Block {
         self.bytes
     }
 
+    /// Absent for the board's own memory.
+    pub(crate) fn memory(&self) -> Option<Memory> {
+        self.pages.as_ref().map(|pages| pages.memory)
+    }
+
     pub(crate) fn lend(self) -> LentBlock {
         LentBlock {
             bytes: self.bytes,

@@ -51,10 +51,9 @@ impl<P: Platform> Host<P> {
         if let Err(error) = memory.attach_card() {
             return Err((platform, error.into()));
         }
-        match platform
-            .reset()
-            .and_then(|()| platform.map(memory.extent()))
-        {
+        // SAFETY: static memory lasts for good, and each page is guarded by its owner.
+        let map = |()| unsafe { platform.map(memory.extent()) };
+        match platform.reset().and_then(map) {
             Ok(start) => Ok(Self {
                 platform: Some(platform),
                 mapping: Mapping { memory, start },
@@ -79,9 +78,11 @@ impl<P: Platform> Host<P> {
         if !self.epoch.is_over() {
             let Mapping { memory, start } = self.mapping;
             self.platform().reset()?;
-            self.platform().unmap(memory.extent(), start);
             // SAFETY: the reset succeeded.
-            unsafe { memory.detach_card() };
+            unsafe {
+                self.platform().unmap(memory.extent(), start);
+                memory.detach_card();
+            }
         }
         Ok(())
     }

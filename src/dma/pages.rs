@@ -10,7 +10,7 @@ use crate::sizing::footprint::PAGE;
 /// Adjacent pages, zeroed at first and freed when dropped.
 #[derive(Debug)]
 pub(crate) struct Pages {
-    memory: Memory,
+    pub(super) memory: Memory,
     indices: Range<usize>,
 }
 

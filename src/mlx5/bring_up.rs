@@ -3,7 +3,7 @@
 use super::Card;
 use super::capabilities::require;
 use super::command::{CommandRing, Commands};
-use super::layout::{init_hca, issi};
+use super::layout::{init_hca, initial_seg, issi};
 use super::opcodes::{
     Command, DEALLOC_UAR, DESTROY_EQ, DISABLE_HCA, ENABLE_HCA, INIT_HCA, QUERY_ISSI, SET_ISSI,
     TEARDOWN_HCA,
@@ -29,6 +29,11 @@ pub(super) async fn bring_up<P: Platform>(host: &Host<P>) -> Result<Card<P::Regi
     step("wait for the firmware");
     let segment = Segment(map_page(host.platform(), 0)?);
     segment.wait_until_ready(host.platform()).await?;
+
+    require(
+        segment.get(initial_seg::embedded_cpu) == 0,
+        "this is a BlueField's embedded CPU function: only the host's side is supported",
+    )?;
 
     step("set up the command ring");
     let mut ring = CommandRing::new(host, segment)?;

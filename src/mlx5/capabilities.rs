@@ -50,7 +50,7 @@ impl<'a, P: Platform> Commands<'a, P> {
                 "the port is in InfiniBand mode: set LINK_TYPE_P1=ETH (or _P2) with mlxconfig",
             )?;
             (
-                general.get_bytes::<256>(hca_cap::all, 0),
+                general.get_bytes::<256>(hca_cap::all),
                 general.get(hca_cap::sw_owner_id) == 1,
             )
         };

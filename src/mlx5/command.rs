@@ -11,16 +11,16 @@ use super::opcodes::{Command, Effect};
 use super::pages::Pager;
 use super::segment::Segment;
 use super::slot::Slot;
-use crate::Error;
 use crate::dma::{Guard, Host, Lent, Lock, Shared};
 use crate::platform::Platform;
 use crate::sizing::footprint::PAGE;
 use crate::verbs::event::Inbox;
 use crate::verbs::wait::until;
+use crate::{Error, Event};
 
 /// As long as Linux allows a command.
 pub(super) const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
-/// A command that takes this long has the card's health looked at, and again as often.
+/// How often the card's health is looked at, as in Linux.
 const HEALTH_INTERVAL: Duration = Duration::from_secs(2);
 
 /// What runs commands, apart from the board.
@@ -30,6 +30,7 @@ pub(super) struct CommandRing<R> {
     pub(super) pager: Lock<Pager>,
     /// Once a command is lost, the card's state is unknown, and every later one fails the same way.
     failure: Lock<Option<Error>>,
+    health_due: Lock<Duration>,
     /// The objects that the card has, or may have.
     objects: AtomicU32,
     /// Present once the card has an event queue.
@@ -65,6 +66,7 @@ impl<R: crate::platform::Registers> CommandRing<R> {
             slot,
             pager,
             failure,
+            health_due: Lock::new(host.platform().now() + HEALTH_INTERVAL),
             objects,
             inbox: None,
             _ring: ring,
@@ -79,8 +81,25 @@ impl<R: crate::platform::Registers> CommandRing<R> {
         self.failure.lock().map_or(Ok(()), Err)
     }
 
+    /// Other commands' callers get this error too, so it must not say that the card is unchanged.
     pub(super) fn fail(&self, error: Error) -> Error {
-        *self.failure.lock().get_or_insert(error)
+        debug_assert!(!error.left_card_unchanged());
+        let mut failure = self.failure.lock();
+        if let (None, Some(inbox)) = (*failure, &self.inbox) {
+            inbox.report(Event::CardFailed);
+        }
+        *failure.get_or_insert(error)
+    }
+
+    /// Looks at the card's health, if that is due.
+    pub(super) fn watch(&self, now: Duration) {
+        let Some(mut due) = self.health_due.try_lock().filter(|due| now >= **due) else {
+            return;
+        };
+        *due = now + HEALTH_INTERVAL;
+        if let Err(error) = self.segment.check_health() {
+            self.fail(error);
+        }
     }
 }
 
@@ -130,10 +149,9 @@ impl<'a, P: Platform> Commands<'a, P> {
         let mut slot = until(self.host.platform(), |after| {
             match self.ring.slot.try_lock() {
                 // The command ahead has a deadline of its own, unless its future is no longer polled.
-                None if after > 2 * COMMAND_TIMEOUT => Some(Err(Error::Timeout {
-                    waiting_for: "another command's future to be polled",
-                    after,
-                })),
+                None if after > 2 * COMMAND_TIMEOUT => Some(Err(Error::Busy(
+                    "the command ahead is no longer being polled",
+                ))),
                 slot => slot.map(Ok),
             }
         })
@@ -150,7 +168,6 @@ impl<'a, P: Platform> Commands<'a, P> {
 
     /// The outcome of the slot's command, or an error if the card never gives the slot back.
     async fn wait(self, slot: &mut Slot) -> Result<Result<(), Error>, Error> {
-        let mut health_due = HEALTH_INTERVAL;
         until(self.host.platform(), move |after| {
             // The card may hold a command back until it has been given pages.
             self.serve();
@@ -160,18 +177,14 @@ impl<'a, P: Platform> Commands<'a, P> {
             if let Some(outcome) = self.ring.segment.reap(slot) {
                 return Some(Ok(outcome));
             }
-            if after < health_due {
-                return None;
-            }
-            health_due = after + HEALTH_INTERVAL;
             let timeout = Error::Timeout {
                 waiting_for: slot.command.name,
                 after,
             };
-            let failure = self.ring.segment.check_health().err();
-            failure
-                .or((after >= COMMAND_TIMEOUT).then_some(timeout))
-                .map(|error| Err(self.ring.fail(error)))
+            (after >= COMMAND_TIMEOUT).then(|| {
+                let error = self.ring.segment.check_syndrome().err().unwrap_or(timeout);
+                Err(self.ring.fail(error))
+            })
         })
         .await
     }

@@ -66,7 +66,9 @@ layouts! {
         log_cmdq_stride: 0xbc / 4,
         command_doorbell_vector: 0xc0 / 32,
         initializing: 0xfe0 / 1,
+        embedded_cpu: 0xfe8 / 1,
         health_fw_version: 0x1180 / 32,
+        health_rfr: 0x11c0 / 1,
         health_synd: 0x11e8 / 8,
     }
 

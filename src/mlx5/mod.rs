@@ -1,4 +1,4 @@
-//! The back end for ConnectX-4 and later, and BlueField.
+//! The back end for ConnectX-4 and later.
 
 mod bring_up;
 mod capabilities;
@@ -45,7 +45,7 @@ struct Card<R> {
     mac: Mac,
 }
 
-/// The [`Driver`] for ConnectX-4 and later, and BlueField.
+/// The [`Driver`] for ConnectX-4 and later.
 pub struct Mlx5<P: Platform> {
     host: Host<P>,
     card: Card<P::Registers>,

@@ -8,7 +8,7 @@ use core::time::Duration;
 use super::command::{COMMAND_TIMEOUT, Commands};
 use super::layout::{header, pages};
 use super::opcodes::{MANAGE_PAGES, QUERY_PAGES};
-use super::slot::Slot;
+use super::slot::{Side, Slot};
 use crate::log::log;
 use crate::platform::{BusAddress, Platform};
 use crate::sizing::footprint::{self, PAGE};
@@ -20,6 +20,7 @@ const GIVE: u32 = 1;
 const TAKE: u32 = 2;
 /// As many as a slot's own mailboxes hold.
 const MOST_TAKEN_AT_ONCE: u32 = 1024;
+const FITS: &str = "the slot's own mailboxes hold it";
 
 #[derive(Clone, Copy)]
 pub(super) enum Stage {
@@ -29,7 +30,7 @@ pub(super) enum Stage {
 
 #[derive(Clone, Copy)]
 enum Job {
-    Give,
+    Give(u32),
     Take(u32),
 }
 
@@ -41,6 +42,8 @@ pub(super) struct Pager {
     pub(super) held: u32,
     /// The pages that are still to be asked back.
     to_take: u32,
+    /// Why the card refused the latest command, if it did.
+    refusal: Option<Error>,
 }
 
 impl Pager {
@@ -50,6 +53,7 @@ impl Pager {
             job: None,
             held: 0,
             to_take: 0,
+            refusal: None,
         }
     }
 }
@@ -78,6 +82,7 @@ impl<P: Platform> Commands<'_, P> {
     }
 
     pub(super) async fn take_all_pages(self) -> Result<(), Error> {
+        self.ring.pager.lock().refusal = None;
         self.finish_paging().await?;
         {
             let mut pager = self.ring.pager.lock();
@@ -90,17 +95,19 @@ impl<P: Platform> Commands<'_, P> {
     async fn finish_paging(self) -> Result<(), Error> {
         until(self.host.platform(), |_| {
             self.serve();
-            let is_idle = self.ring.pager.lock().job.is_none();
-            self.ring
-                .check()
-                .map(|()| is_idle.then_some(()))
-                .transpose()
+            let mut pager = self.ring.pager.lock();
+            match self.ring.check() {
+                Ok(()) if pager.job.is_some() => None,
+                Ok(()) => Some(pager.refusal.take().map_or(Ok(()), Err)),
+                failure => Some(failure),
+            }
         })
         .await
     }
 
-    /// Reads events, and moves the paging on by a step. It never waits.
+    /// Watches the card's health, reads events, and moves the paging on by a step. It never waits.
     pub(super) fn serve(self) {
+        self.ring.watch(self.host.platform().now());
         if let Some(inbox) = &self.ring.inbox {
             inbox.collect();
         }
@@ -119,15 +126,22 @@ impl<P: Platform> Commands<'_, P> {
                 if after < COMMAND_TIMEOUT {
                     return Ok(());
                 }
-                self.ring.segment.check_health()?;
+                self.ring.segment.check_syndrome()?;
                 return Err(Error::Timeout {
                     waiting_for: MANAGE_PAGES.name,
                     after,
                 });
             };
-            outcome?;
-            if let Job::Take(asked) = job {
-                self.take_back(pager, asked)?;
+            pager.refusal = outcome.err();
+            match (job, outcome) {
+                (Job::Give(_), Ok(())) => {}
+                (Job::Take(asked), Ok(())) => self.take_back(pager, asked)?,
+                // A running card may change its mind, and Linux carries on too.
+                (Job::Give(count), Err(Error::Command(_))) => {
+                    self.free(pager, Side::Input, count)?
+                }
+                (Job::Take(_), Err(Error::Command(_))) => pager.to_take = 0,
+                (_, Err(error)) => return Err(error),
             }
             pager.job = None;
             pager.slot.release();
@@ -140,13 +154,16 @@ impl<P: Platform> Commands<'_, P> {
                 inbox.report(Event::PagesRefused {
                     bytes: u64::from(wanted) * PAGE as u64,
                 });
-                pager.slot.prepare(MANAGE_PAGES)?;
-                self.send(pager, Job::Give, CANNOT_GIVE, 0);
+                pager.slot.prepare(MANAGE_PAGES).expect(FITS);
+                self.send(pager, Job::Give(0), CANNOT_GIVE, 0);
             }
         }
         if pager.job.is_none() && pager.to_take > 0 {
             let count = pager.to_take.min(MOST_TAKEN_AT_ONCE);
-            pager.slot.prepare(MANAGE_PAGES.returning(count as usize))?;
+            pager
+                .slot
+                .prepare(MANAGE_PAGES.returning(count as usize))
+                .expect(FITS);
             self.send(pager, Job::Take(count), TAKE, count);
         }
         Ok(())
@@ -162,7 +179,7 @@ impl<P: Platform> Commands<'_, P> {
             });
         if given {
             pager.held += count;
-            self.send(pager, Job::Give, GIVE, count);
+            self.send(pager, Job::Give(count), GIVE, count);
         }
         given
     }
@@ -177,21 +194,34 @@ impl<P: Platform> Commands<'_, P> {
 
     fn take_back(self, pager: &mut Pager, asked: u32) -> Result<(), Error> {
         let returned = pager.slot.get(pages::output_num_entries);
-        let page = |index| BusAddress(u64::from_be_bytes(pager.slot.get_bytes(pages::pas, index)));
-        if returned > asked
-            || !(0..returned as usize).all(|index| self.host.mapping.take_back(page(index)))
-        {
+        if returned > asked {
             return Err(Error::BadReply(
-                "it returned pages that it was not asked for, or never had",
+                "it returned more pages than it was asked for",
             ));
         }
-        pager.held -= returned;
+        self.free(pager, Side::Output, returned)?;
         // A card that returns nothing will not be asked again.
         pager.to_take = if returned == 0 {
             0
         } else {
             pager.to_take.saturating_sub(returned)
         };
+        Ok(())
+    }
+
+    /// Frees the pages that the slot lists.
+    fn free(self, pager: &mut Pager, side: Side, count: u32) -> Result<(), Error> {
+        let page = |index| {
+            BusAddress(u64::from_be_bytes(pager.slot.bytes(
+                side,
+                pages::pas,
+                index,
+            )))
+        };
+        if !(0..count as usize).all(|index| self.host.mapping.take_back(page(index))) {
+            return Err(Error::BadReply("it returned a page that it never had"));
+        }
+        pager.held -= count;
         Ok(())
     }
 }

@@ -57,7 +57,7 @@ impl<'a, P: Platform> Commands<'a, P> {
 
     pub(super) async fn read_mac(self) -> Result<Mac, Error> {
         let vport = self.run(QUERY_NIC_VPORT_CONTEXT, &[]).await?;
-        Ok(Mac(vport.get_bytes(query_nic_vport::permanent_address, 0)))
+        Ok(Mac(vport.get_bytes(query_nic_vport::permanent_address)))
     }
 
     pub(super) async fn set_roce(self, enabled: bool) -> Result<(), Error> {
@@ -107,7 +107,7 @@ impl<'a, P: Platform> Commands<'a, P> {
             == UP)
     }
 
-    /// An entry of zeros is an empty one.
+    /// An entry whose addresses are zeros is an empty one.
     pub(super) async fn set_address(
         self,
         capabilities: &Capabilities,
@@ -116,6 +116,14 @@ impl<'a, P: Platform> Commands<'a, P> {
     ) -> Result<(), Error> {
         let fields = [
             (set_roce_address::roce_address_index, index.into()),
+            // Linux states these even for an empty entry.
+            (roce_addr::roce_version, ROCE_V2),
+            (
+                roce_addr::roce_l3_type,
+                entry
+                    .is_none_or(|(address, _)| address.gid.ip().is_ipv6())
+                    .into(),
+            ),
             (
                 set_roce_address::vhca_port_num,
                 if capabilities.has_vhca_ports { PORT } else { 0 },
@@ -128,8 +136,6 @@ impl<'a, P: Platform> Commands<'a, P> {
             call.set(&[
                 (roce_addr::vlan_valid, address.vlan.is_some().into()),
                 (roce_addr::vlan_id, address.vlan.unwrap_or(0).into()),
-                (roce_addr::roce_l3_type, address.gid.ip().is_ipv6().into()),
-                (roce_addr::roce_version, ROCE_V2),
             ]);
         }
         call.run().await.map(drop)

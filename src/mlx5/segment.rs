@@ -45,7 +45,17 @@ impl<R: Registers> Segment<R> {
         FirmwareVersion::new(major, minor, subminor)
     }
 
+    /// Fails only if the card is gone or asks to be reset. Like Linux, we let a card that has merely
+    /// logged a syndrome go on.
     pub(super) fn check_health(&self) -> Result<(), Error> {
+        if self.get(initial_seg::health_rfr) == 1 {
+            self.check_syndrome()
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn check_syndrome(&self) -> Result<(), Error> {
         // A card that has left the bus reads as all ones.
         if self.get(initial_seg::health_fw_version) == u32::MAX {
             return Err(Error::CardFailed { syndrome: None });
@@ -68,7 +78,7 @@ impl<R: Registers> Segment<R> {
                 waiting_for: "the card's firmware to start",
                 after: waited,
             };
-            (waited >= START_TIMEOUT).then(|| self.check_health().and(Err(timeout)))
+            (waited >= START_TIMEOUT).then(|| self.check_syndrome().and(Err(timeout)))
         })
         .await
     }

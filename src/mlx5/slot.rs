@@ -47,7 +47,7 @@ struct Mailbox {
 }
 
 #[derive(Clone, Copy)]
-enum Side {
+pub(super) enum Side {
     Input,
     Output,
 }
@@ -235,13 +235,20 @@ impl Slot {
         field.extract(self.word(Side::Output, field))
     }
 
+    pub(super) fn get_bytes<const LEN: usize>(&self, field: Field) -> [u8; LEN] {
+        self.bytes(Side::Output, field, 0)
+    }
+
     /// The value of `LEN` bytes that is `index` places after `field`.
-    pub(super) fn get_bytes<const LEN: usize>(&self, field: Field, index: usize) -> [u8; LEN] {
+    pub(super) fn bytes<const LEN: usize>(
+        &self,
+        side: Side,
+        field: Field,
+        index: usize,
+    ) -> [u8; LEN] {
         let start = field.byte() + LEN * index;
         // SAFETY: as in `word`.
-        core::array::from_fn(|offset| unsafe {
-            self.locate(Side::Output, start + offset).read_volatile()
-        })
+        core::array::from_fn(|offset| unsafe { self.locate(side, start + offset).read_volatile() })
     }
 
     /// Signs the entry and hands it to the card, which looks when its doorbell rings.

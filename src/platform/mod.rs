@@ -21,6 +21,7 @@ pub struct Bar(pub u8);
 
 /// How the CPU may treat writes to a window of registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+#[non_exhaustive]
 pub enum Caching {
     /// Each access goes to the card as written, and in order.
     Uncached,
@@ -84,7 +85,8 @@ pub unsafe trait Registers: Send + Sync + 'static {
 ///
 /// The value is the only owner of its card. [`Self::map`] returns addresses at which the card
 /// reaches exactly that memory, coherently with the CPU's caches. When [`Self::reset`] succeeds, the
-/// card has stopped all DMA and forgotten every address that it was given.
+/// card has stopped all DMA and forgotten every address that it was given. [`Self::entropy`] does not
+/// repeat itself: it keeps an old region's key and address from naming a new one.
 pub unsafe trait Platform {
     /// How registers are reached.
     type Registers: Registers;
@@ -107,10 +109,18 @@ pub unsafe trait Platform {
 
     /// Lets the card reach `memory`, at consecutive bus addresses that keep its offset in a 4 KiB
     /// page. A mapping outlives a reset.
-    fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError>;
+    ///
+    /// # Safety
+    ///
+    /// The caller owns `memory`, and keeps it for as long as it is mapped.
+    unsafe fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError>;
 
     /// Undoes [`Self::map`].
-    fn unmap(&self, memory: NonNull<[u8]>, address: BusAddress);
+    ///
+    /// # Safety
+    ///
+    /// That call mapped `memory` at `address`, and the card has no key or queue left in it.
+    unsafe fn unmap(&self, memory: NonNull<[u8]>, address: BusAddress);
 
     /// The time since some fixed moment. It never goes back.
     fn now(&self) -> Duration;

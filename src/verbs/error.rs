@@ -91,7 +91,7 @@ impl Error {
 
     /// Whether the card certainly did not act on the command that failed this way.
     pub(crate) fn left_card_unchanged(&self) -> bool {
-        matches!(self, Self::Command(_) | Self::Memory(_))
+        matches!(self, Self::Command(_) | Self::Memory(_) | Self::Busy(_))
     }
 
     pub(crate) fn check_range<T: Into<u64>>(

@@ -36,6 +36,8 @@ pub enum Event {
         /// Why.
         error: CqError,
     },
+    /// The card has failed, and every command now says how. Close it and open it again.
+    CardFailed,
     /// The card's firmware asked for more pages, and was told that there are none.
     #[non_exhaustive]
     PagesRefused {

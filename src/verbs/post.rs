@@ -73,7 +73,8 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
     /// Posts a batch of requests under one doorbell. Their memory moves into the queue, and each
     /// comes back from the CQ's poll.
     ///
-    /// The last request asks for a CQ entry, which completes those before it too.
+    /// The last request asks for a CQ entry, which completes those before it too. If the
+    /// iterator panics, the memory that it has handed over is lost, and the pair needs a reset.
     ///
     /// A posted buffer is out of reach until then:
     ///

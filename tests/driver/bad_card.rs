@@ -155,3 +155,37 @@ fn a_failure_of_any_bring_up_command_is_named_and_keeps_nothing() {
         board = refused.value;
     }
 }
+
+#[test]
+fn a_card_that_dies_between_commands_is_reported_once() {
+    let rig = Rig::new();
+    rig.inject(Fault::Dead);
+    for expected in [vec![Event::CardFailed], vec![]] {
+        rig.sim.advance(std::time::Duration::from_secs(2));
+        assert_eq!(
+            Vec::from_iter(std::iter::from_fn(|| rig.nic.poll_event())),
+            expected
+        );
+    }
+    assert!(matches!(
+        block_on(rig.nic.port(1)),
+        Err(Error::CardFailed { syndrome: None, .. })
+    ));
+}
+
+#[test]
+fn a_refused_page_command_is_not_taken_for_another_commands_refusal() {
+    const MANAGE_PAGES: u16 = 0x108;
+    for pages in [50, -50] {
+        let rig = Rig::new();
+        let before = rig.holdings();
+        rig.inject(Fault::FailCommand {
+            opcode: Some(MANAGE_PAGES),
+            status: 3,
+            syndrome: 0,
+        });
+        rig.inject(Fault::PageRequest(pages));
+        block_on(rig.nic.destroy_link(rig.link(Rc, SMALL), drop)).unwrap();
+        assert_eq!((rig.holdings(), rig.nic.poll_event()), (before, None));
+    }
+}

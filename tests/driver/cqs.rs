@@ -254,3 +254,25 @@ fn a_cq_that_is_never_empty_still_lets_a_destroyed_pair_go() {
     }
     assert_eq!((flushed, cq.unreserved()), (1, 47));
 }
+
+#[test]
+fn a_close_in_the_middle_of_a_flush_keeps_other_pairs_completions() {
+    let rig = Rig::new();
+    let mut cq = cq(&rig, CqRequest::new(63));
+    let (mut pair, mut other) = (rig.pair(&cq, SMALL), writer(&rig, &cq, 16));
+    pair.post_recv((0..2).map(|_| Recv::new(Data::none())))
+        .unwrap();
+    block_on(rig.nic.destroy_pair(pair)).unwrap();
+    assert_eq!(cq.poll_at_most(1, drop), Ok(1));
+
+    // A request that names a region completes through the slow path, behind the flush.
+    let to = rig.region(&[0; 8], Access::WRITE);
+    other
+        .post([Work::write(to.part(0..4), to.remote().offset(4))])
+        .unwrap();
+    let Rig { nic, _judge, .. } = rig;
+    block_on(nic.close()).unwrap();
+    let mut statuses = Vec::new();
+    cq.poll(|done| statuses.push(done.status())).unwrap();
+    assert_eq!(statuses, [Status::Flushed, Status::Success]);
+}

@@ -216,3 +216,14 @@ fn a_failed_registration_gives_the_block_back() {
     }
     assert_eq!(rig.holdings(), before);
 }
+
+#[test]
+fn a_block_of_another_cards_memory_is_refused() {
+    let (rig, other) = (Rig::new(), Rig::new());
+    let block = other.nic.memory().block(8).unwrap();
+    let refused = block_on(rig.nic.register(&rig.domain, block, Access::ALL)).unwrap_err();
+    assert_eq!(
+        (refused.error, refused.value.is_some()),
+        (Error::OtherCard, true)
+    );
+}

@@ -70,6 +70,7 @@ unsafe impl Platform for Card {
         let mapping = match caching {
             Caching::Uncached => Mapping::Uncached,
             Caching::WriteCombining => Mapping::WriteCombining,
+            _ => return Err(PlatformError("the board has no such kind of mapping")),
         };
         // SAFETY: the window lies in the BAR, and nothing is ever unmapped.
         unsafe {
@@ -84,11 +85,11 @@ unsafe impl Platform for Card {
         Ok(())
     }
 
-    fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError> {
+    unsafe fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError> {
         Ok(BusAddress(memory.expose_provenance().get() as u64))
     }
 
-    fn unmap(&self, _: NonNull<[u8]>, _: BusAddress) {}
+    unsafe fn unmap(&self, _: NonNull<[u8]>, _: BusAddress) {}
 
     fn now(&self) -> Duration {
         crate::uptime()

@@ -65,11 +65,11 @@ unsafe impl Platform for Board {
         Ok(())
     }
 
-    fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError> {
+    unsafe fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError> {
         Ok(self.bus.map(memory))
     }
 
-    fn unmap(&self, _: NonNull<[u8]>, address: BusAddress) {
+    unsafe fn unmap(&self, _: NonNull<[u8]>, address: BusAddress) {
         self.bus.unmap(address);
     }
 

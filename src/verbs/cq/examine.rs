@@ -32,7 +32,7 @@ impl<D: Driver, const N: usize> Cq<D, N> {
         let stale = self.state.epoch.is_over();
         loop {
             match self.sweep {
-                Sweep::Flushing { index } => match self.flush_from(index, stale) {
+                Sweep::Flushing { index } => match self.flush_from(index, false) {
                     Some(run) => return Ok(Some(run)),
                     None => self.sweep = Sweep::Idle,
                 },

@@ -49,18 +49,20 @@ impl<D: Driver> Nic<D> {
         }
     }
 
-    /// Gives a CQ room for `entries`, and at least what its pairs have reserved. No completion is
+    /// Gives a CQ room for `entries`, which must cover what its pairs have reserved. No completion is
     /// lost, and the CQ can be polled meanwhile. If it fails, the CQ is as it was.
     ///
-    /// The next poll frees the old ring, and must come before another resize.
+    /// The next poll frees the old ring, and must come before another resize. If the future is dropped
+    /// midway, the CQ goes on working but cannot be resized again.
     pub fn resize_cq<'a, const N: usize>(
         &'a self,
         cq: &Cq<D, N>,
         entries: u32,
     ) -> impl Future<Output = Result<CqGeometry, Error>> + use<'a, D, N> {
-        let (cq, old) = (CqUse::new(&cq.state), cq.geometry());
+        let cq = CqUse::new(&cq.state);
         async move {
             self.check(cq.epoch)?;
+            let old = cq.room.lock().geometry;
             let request = CqRequest::new(entries).entry_size(old.entry_size);
             let new = sizing::cq_ring(self.limits(), request)?;
             if new.ring_entries == old.ring_entries {
@@ -140,7 +142,7 @@ fn begin_resize(cq: &CqState, new: CqGeometry, ring: Ring) -> Result<(), Error> 
     let allowed = match room.fault {
         Some(fault) => Err(fault.into()),
         None if room.resizing || room.next_ring.is_some() => Err(Error::Busy(
-            "the CQ has not been polled since its last resize",
+            "the CQ's last resize has not ended, or it has not been polled since",
         )),
         None => Error::check_range("the CQ's capacity", new.capacity, room.reserved, u32::MAX),
     };

@@ -142,17 +142,24 @@ impl<D: Driver> Nic<D> {
             return Err(Error::Invalid("a region cannot be empty"));
         }
         let anchor = Shared::new(self.memory(), || Anchor { len: block.len() })?;
-        let (extent, bytes) = (self.memory().extent(), block.bytes());
-        if bytes.addr().get().wrapping_sub(extent.addr().get()) < extent.len() {
-            return Ok((anchor, self.driver.host().mapping.bus(bytes.cast()), None));
+        if let Some(memory) = block.memory() {
+            // Another card's reset would free the pages, while this card still had them.
+            self.is_current(memory.epoch())?;
+            return Ok((
+                anchor,
+                self.driver.host().mapping.bus(block.bytes().cast()),
+                None,
+            ));
         }
-        let bus = self.platform().map(bytes)?;
+        // SAFETY: the block owns its bytes, and stays out of use until `unmap`.
+        let bus = unsafe { self.platform().map(block.bytes()) }?;
         Ok((anchor, bus, Some(bus)))
     }
 
     fn unmap(&self, block: Block, mapped_at: Option<BusAddress>) -> Block {
         if let Some(bus) = mapped_at {
-            self.platform().unmap(block.bytes(), bus);
+            // SAFETY: `prepare` mapped it there, and the card has let go of a `Block`.
+            unsafe { self.platform().unmap(block.bytes(), bus) };
         }
         block
     }

@@ -65,8 +65,8 @@ impl<D: Driver> Nic<D> {
         self.driver.host().platform()
     }
 
-    /// Returns the next event, and gives the card the pages that it has asked for. It never waits.
-    /// Call it now and then, from any core.
+    /// Returns the next event, watches the card's health, and gives it the pages that it has asked
+    /// for. It never waits. Call it now and then, from any core.
     pub fn poll_event(&self) -> Option<Event> {
         self.driver.serve();
         self.driver.inbox().next_event()
