@@ -1,67 +1,17 @@
-//! Posting. All of it is inlined into the caller, where most checks fold away.
+//! Posting to the send queue.
 
-use core::hint::cold_path;
 use core::iter;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Release;
 
-use super::backend::{Atomics, Payload, RecvRing, Segment, SendRing};
-use super::books::{Ledger, Phase, Slot, Slots};
-use super::counter::{Counter, Position};
-use super::data::{Held, MOST_BYTES};
-use super::public::{Data, Driver, Pair, PairState, PairType, PostError, Recv, Rejected, Work};
-use super::work::{Control, Opcode, flag};
+use super::{Producer, Stop, conclude, listed, lone, reject_if};
 use crate::sizing::{MAX_READ_SGE, Transport};
-
-/// The posting side of one ring.
-pub(super) struct Producer<R> {
-    ring: R,
-    slots: Slots,
-    head: Counter,
-    /// A request may start at any counter before this. It lags behind the poll until it is reached.
-    limit: Counter,
-    /// The reservation, plus every entry so far that was not the first of its request. Requests
-    /// are what is limited: that many of the largest size always fit the ring.
-    allowance: u32,
-}
-
-impl<R> Producer<R> {
-    pub(super) fn new(ring: R, ledger: &Ledger, reserved: u32) -> Self {
-        Self {
-            ring,
-            slots: ledger.slots,
-            head: Counter::ZERO,
-            limit: Counter::ZERO,
-            allowance: reserved,
-        }
-    }
-
-    /// Sends the next post down the slow path, which looks at the pair's state.
-    pub(super) fn pause(&mut self) {
-        self.limit = self.head;
-    }
-
-    fn catch_up(
-        &mut self,
-        ledger: &Ledger,
-        head: Counter,
-        depth: u32,
-    ) -> Result<Counter, PostError> {
-        let limit = ledger.reaped().plus(self.allowance);
-        if limit.since(head) <= 0 {
-            return Err(PostError::Full { depth });
-        }
-        self.limit = limit;
-        Ok(limit)
-    }
-}
-
-/// The request at which a batch stopped.
-struct Stop<R> {
-    cause: PostError,
-    posted: u32,
-    request: R,
-}
+use crate::verbs::backend::{Atomics, Payload, SendRing};
+use crate::verbs::books::Slot;
+use crate::verbs::counter::{Counter, Position};
+use crate::verbs::data::{Held, MOST_BYTES};
+use crate::verbs::work::{Control, Opcode, flag};
+use crate::{Driver, Pair, PairState, PairType, PostError, Rejected, Work};
 
 /// A descriptor in the ring.
 struct Written {
@@ -279,102 +229,6 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
         Ok(Written { start, entries })
     }
 
-    /// Posts a batch of receives. Post some before connecting, or the first message finds none.
-    #[inline(always)]
-    pub fn post_recv<'a, I>(&mut self, batch: I) -> Result<(), Rejected<I::IntoIter>>
-    where
-        I: IntoIterator<Item = Recv<'a, N>>,
-    {
-        let mut batch = batch.into_iter();
-        let filled = match lone(&mut batch) {
-            Some(recv) => self.fill_recvs::<true>(&mut iter::once(recv)),
-            None => self.fill_recvs::<false>(&mut batch),
-        };
-        conclude(filled, batch)
-    }
-
-    #[inline(always)]
-    fn fill_recvs<'a, const LONE: bool>(
-        &mut self,
-        batch: &mut impl Iterator<Item = Recv<'a, N>>,
-    ) -> Option<Stop<Recv<'a, N>>> {
-        let Producer {
-            ring,
-            slots,
-            head: start,
-            limit,
-            ..
-        } = self.recv;
-        let (mut head, mut limit) = (start, self.unless_stale(start, limit));
-
-        let stopped = loop {
-            let Some(recv) = batch.next() else { break None };
-            if head == limit {
-                match self.recv_room(head) {
-                    Ok(more) => limit = more,
-                    Err(cause) => break Some((cause, recv)),
-                }
-            }
-            // SAFETY: the head is before the limit, so the entry and its slot are ours.
-            unsafe {
-                if let Err(cause) = self.write_recv(&ring, slots.position(head), &recv) {
-                    break Some((cause, recv));
-                }
-                slots.at(head).write(Slot {
-                    id: recv.id,
-                    held: recv.data.into_held(),
-                });
-            }
-            head = head.plus(1);
-            if LONE {
-                break None;
-            }
-        };
-
-        if head != start {
-            self.recv.head = head;
-            self.books.recv.head.store(head, Release);
-            // SAFETY: the entries were just written.
-            unsafe { ring.announce(&self.doorbells, head) };
-        }
-        stopped.map(|(cause, request)| Stop {
-            cause,
-            posted: head.since(start) as u32,
-            request,
-        })
-    }
-
-    /// # Safety
-    ///
-    /// The entry at `at` is free.
-    #[inline(always)]
-    unsafe fn write_recv(
-        &self,
-        ring: &D::RecvRing,
-        at: Position,
-        recv: &Recv<'_, N>,
-    ) -> Result<(), PostError> {
-        let data = &recv.data;
-        // SAFETY: the caller's promise. An entry holds the granted segments, and at least one.
-        unsafe {
-            if data.is_one_segment() {
-                ring.write(at, &[data.segment()]);
-            } else {
-                ring.write(at, listed(data, self.spec.grant.recv.granted_sge)?);
-            }
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn unless_stale(&self, head: Counter, limit: Counter) -> Counter {
-        if self.epoch.is_over() {
-            cold_path();
-            return head;
-        }
-        limit
-    }
-
     #[cold]
     #[inline(never)]
     fn send_room(&mut self, head: Counter) -> Result<Counter, PostError> {
@@ -384,67 +238,5 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
         ))?;
         self.send
             .catch_up(&self.books.send, head, self.spec.grant.reserved.send)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn recv_room(&mut self, head: Counter) -> Result<Counter, PostError> {
-        self.check_open(self.state != PairState::Reset)?;
-        self.recv
-            .catch_up(&self.books.recv, head, self.spec.grant.reserved.recv)
-    }
-
-    fn check_open(&self, state_allows: bool) -> Result<(), PostError> {
-        reject_if(self.epoch.is_over(), PostError::Stale)?;
-        reject_if(!state_allows, PostError::NotReady(self.state))?;
-        reject_if(!self.books.is_in(Phase::Live), PostError::Draining)
-    }
-}
-
-#[inline(always)]
-fn reject_if(condition: bool, cause: PostError) -> Result<(), PostError> {
-    if condition {
-        cold_path();
-        return Err(cause);
-    }
-    Ok(())
-}
-
-/// The segments of data that is a list, or empty.
-#[inline(always)]
-fn listed<'a, const N: usize>(
-    data: &'a Data<'_, N>,
-    most: u32,
-) -> Result<&'a [Segment], PostError> {
-    let (list, parts) = (data.listed(), data.listed().len() as u32);
-    reject_if(data.len > MOST_BYTES, PostError::OutOfBounds)?;
-    reject_if(parts > most, PostError::TooManyParts { parts, most })?;
-    Ok(list)
-}
-
-/// The request of a batch of one. The compiler sees into it only if there is no loop around it.
-#[inline(always)]
-fn lone<I: Iterator>(batch: &mut I) -> Option<I::Item> {
-    if batch.size_hint().1 == Some(1) {
-        batch.next()
-    } else {
-        None
-    }
-}
-
-#[inline(always)]
-fn conclude<I: Iterator>(stop: Option<Stop<I::Item>>, rest: I) -> Result<(), Rejected<I>> {
-    match stop {
-        None => Ok(()),
-        Some(Stop {
-            cause,
-            posted,
-            request,
-        }) => Err(Rejected {
-            cause,
-            posted,
-            request: Some(request),
-            rest,
-        }),
     }
 }
