@@ -4,9 +4,10 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::process::{Signal, geteuid};
 
+use super::apt;
 use super::cache::Cache;
 use crate::process::{Run, command, command_ended_by};
 
@@ -14,16 +15,7 @@ use crate::process::{Run, command, command_ended_by};
 pub(super) fn unpack(folder: &Path, packages: &[&str], options: &[&str]) -> Result<()> {
     let root = geteuid().is_root();
     if which::which("mmdebstrap").is_err() {
-        ensure!(root, "mmdebstrap is missing, and only root can install it");
-        eprintln!("Installing mmdebstrap with apt-get");
-        let install = ["install", "--yes", "mmdebstrap", "debian-archive-keyring"];
-        for args in [&["update"][..], &install] {
-            let mut apt = command("apt-get");
-            apt.env("DEBIAN_FRONTEND", "noninteractive");
-            apt.args(["-o", "DPkg::Lock::Timeout=300"])
-                .args(args)
-                .read()?;
-        }
+        apt::install(&["mmdebstrap", "debian-archive-keyring"])?;
     }
     command("mmdebstrap")
         .args((!root).then_some("--mode=chrootless"))
