@@ -276,3 +276,19 @@ fn a_close_in_the_middle_of_a_flush_keeps_other_pairs_completions() {
     cq.poll(|done| statuses.push(done.status())).unwrap();
     assert_eq!(statuses, [Status::Flushed, Status::Success]);
 }
+
+#[test]
+fn the_fast_path_reads_an_entry_only_after_its_barrier() {
+    // Read too early, an entry is all 0xa5. Anywhere else the fast path would hand that to the slow
+    // one; here it would pass for the first send's entry, and the second would never come back.
+    const POISON: u64 = 0xa5a5;
+    let rig = Rig::new();
+    let (mut a, _b) = rig.connected(Rc, SMALL.depth(1000));
+    for first in (0..POISON).step_by(1000) {
+        let ids = first..POISON.min(first + 1000);
+        write(&mut a.pair, ids.clone());
+        rig.reap_ok(&mut a.cq, ids.count());
+    }
+    write(&mut a.pair, 0..2);
+    assert_eq!(ids(&rig.reap_ok(&mut a.cq, 2)), [0, 1]);
+}
