@@ -99,10 +99,7 @@ impl<'a, P: Platform> PairCommands<'a, P> {
         pair: PairNumber,
     ) -> Result<Call<'a, P>, Error> {
         let mut call = self.begin(command, pair).await?;
-        call.set(&[
-            (qpc::log_ack_req_freq, LOG_ACK_REQ_FREQ),
-            (ads::vhca_port_num, PORT),
-        ]);
+        call.set(&[(qpc::log_ack_req_freq, LOG_ACK_REQ_FREQ)]);
         if self.spec.transport == Transport::Ud {
             let mtu = Mtu::Bytes4096;
             call.set(&[
@@ -162,6 +159,7 @@ impl<'a, P: Platform> PairCommands<'a, P> {
         match to {
             Transition::Init(pages) => {
                 let mut call = self.begin_transition(RST2INIT_QP, pair).await?;
+                call.set(&[(ads::vhca_port_num, PORT)]);
                 self.set_record(&mut call, pages);
                 call.run().await.map(drop)
             }
@@ -199,6 +197,7 @@ impl<'a, P: Platform> PairCommands<'a, P> {
         call.set_bytes(ads::rgid_rip, &route.peer.0);
         call.set_bytes(ads::rmac, &route.next_hop.0);
         call.set(&[
+            (ads::vhca_port_num, PORT),
             (ads::src_addr_index, route.source_index.into()),
             (ads::hop_limit, route.local.hop_limit.into()),
             (ads::tclass, route.local.traffic_class.into()),
