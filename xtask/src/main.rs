@@ -1,6 +1,7 @@
 //! The project's commands. `docs/commands.md` is their manual.
 
 mod answer;
+mod audit;
 mod bench;
 mod card;
 mod cargo;
@@ -41,6 +42,8 @@ enum Task {
     Linux(linux::Flags),
     /// Run Linux's driver and tools on the model, against Soft-RoCE
     Interop(interop::Flags),
+    /// List what our driver does on the card that Linux's does not vouch for
+    Audit,
 }
 
 /// How a command ended that has said all there is to say.
@@ -60,6 +63,7 @@ fn main() -> ExitCode {
         Task::Bench(flags) => bench::run(&flags),
         Task::Lint => lint::run().map(|()| Verdict::Passed),
         Task::Linux(flags) => linux::run(&flags),
+        Task::Audit => audit::run(),
         Task::Interop(flags) => interop::run(&flags),
     };
     match result {

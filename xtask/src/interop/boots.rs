@@ -10,7 +10,7 @@ use super::{driver, srp, verbs};
 use crate::linux::lab::{Lab, Plan, Side};
 use crate::rows::Rows;
 
-/// Ten times what the slowest row takes on an idle machine.
+/// Over ten times what the slowest row takes on an idle machine.
 const DEADLINE: Duration = Duration::from_secs(180);
 const LOG_LINES: usize = 20;
 pub(super) const NOT_A_CARD: &str = "it needs the model";

@@ -1,11 +1,11 @@
 //! Wireshark's reading of the frames that our firmware's self-test sends.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::flags::CardFlags;
 use crate::process::{Run, command, path_of};
 use crate::rows::Rows;
 use crate::setup::debian;
@@ -29,21 +29,22 @@ const PAYLOAD_GUESSES: [&str; 2] = ["rpcrdma_infiniband", "eth_over_ib"];
 const LAST_OPCODE: u8 = 20;
 const NOT_SENT: [u8; 2] = [3, 9];
 
-pub(crate) fn row(rows: &mut Rows, card: &CardFlags) -> Result<()> {
+/// `card` holds the flags that choose the card.
+pub(crate) fn row(rows: &mut Rows, card: &[OsString]) -> Result<()> {
     match rows.wants(NAME) {
         true => rows.record(NAME, Instant::now(), &check(card)),
         false => Ok(()),
     }
 }
 
-fn check(card: &CardFlags) -> Result<()> {
+fn check(card: &[OsString]) -> Result<()> {
     let mut tshark = debian::tool("tshark", "tshark")?;
     let capture = tempfile::tempfile()?;
     let path = path_of(&capture);
     // Unlike the path that this program was started by, this one survives a rebuild.
     let mut xtask = command("/proc/self/exe");
     xtask.args(["qemu", "--pcap", &path]).args(ASKED);
-    xtask.args(card.as_args()).read()?;
+    xtask.args(card).read()?;
 
     tshark.args(["-n", "-r", &path, "-T", "fields"]);
     for guess in PAYLOAD_GUESSES {

@@ -1,5 +1,8 @@
 //! Rows about Linux's driver itself: what it reports, what it logs, and what it gives back.
 
+use std::thread;
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result, ensure};
 use bluebell_model::{Counts, Figure};
 
@@ -23,7 +26,7 @@ pub(super) fn shows_the_limits(pair: &mut Pair) -> Result<()> {
     let limits = [
         ("vendor_part_id", profile.pci_id().device.into()),
         ("max_qp", power(Figure::LogMaxQp)?),
-        // Linux counts requests of four ring entries, which is what RC may need in the kernel.
+        // Linux counts requests of its largest kind, which takes four entries of the ring.
         ("max_qp_wr", power(Figure::LogMaxQpSz)? / 4),
         ("max_sge", sges),
         ("max_cq", power(Figure::LogMaxCq)?),
@@ -48,6 +51,8 @@ pub(super) fn reloads(pair: &mut Pair) -> Result<()> {
     for _ in 0..2 {
         let loaded = pair.card()?.1.counts();
         ensure!(loaded.firmware_pages > 0, "the card was given no pages");
+        moves_pages(pair, 24)?;
+        moves_pages(pair, -8)?;
         pair.run(Side::Guest, "rmmod mlx5_ib mlx5_core")?;
         let left = pair.card()?.1.counts();
         ensure!(held(left) == 0, "after unloading, the card has {left:?}");
@@ -59,6 +64,21 @@ pub(super) fn reloads(pair: &mut Pair) -> Result<()> {
                 "meet\nrping -c -V -C 1 -a $OTHER -v | grep rdma-ping-0",
             ),
         ])?;
+    }
+    Ok(())
+}
+
+/// Has the firmware ask for so many more pages, or offer some back, and waits for the driver.
+fn moves_pages(pair: &Pair, change: isize) -> Result<()> {
+    let (_, card) = pair.card()?;
+    let wanted = card.counts().firmware_pages.saturating_add_signed(change);
+    card.inject(format!("page-request={change}").parse()?);
+    while card.counts().firmware_pages != wanted {
+        ensure!(
+            Instant::now() < pair.deadline,
+            "a request for {change} pages was not met"
+        );
+        thread::sleep(Duration::from_millis(10));
     }
     Ok(())
 }

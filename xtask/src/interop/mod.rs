@@ -1,7 +1,7 @@
 //! `cargo xtask interop`: Linux's driver on the model, with Soft-RoCE across the wire.
 
 mod boots;
-mod capture;
+pub(crate) mod capture;
 mod driver;
 mod pair;
 mod srp;
@@ -36,7 +36,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
     linux_rows(&mut rows, (!flags.soft_roce).then_some(&profile))?;
     match flags.soft_roce {
         true => rows.skip(capture::NAME, NOT_A_CARD)?,
-        false => capture::row(&mut rows, &flags.card)?,
+        false => capture::row(&mut rows, &flags.card.as_args())?,
     }
     rows.conclude()
 }

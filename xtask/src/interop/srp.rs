@@ -17,6 +17,8 @@ pub(super) const MODULES: [&str; 7] = [
 ];
 /// What `mlx5_ib` logs of an RC queue pair that is too deep.
 const REFUSAL: &str = "Create QP type 2 failed";
+/// Linux's SCSI target says this when Linux's disk driver asks for I/O hints, on any transport.
+const NO_HINTS: &str = "MODE SENSE: unimplemented page/subpage: 0x0a/0x05";
 
 pub(super) fn halves_and_serves(pair: &mut Pair) -> Result<()> {
     let guid = pair.run(Side::Guest, include_str!("srp/serve.sh"))?;
@@ -41,10 +43,6 @@ pub(super) fn halves_and_serves(pair: &mut Pair) -> Result<()> {
         "the sizes refused were {refused:?}, which is not a halving from 16384 to 2048 or 1024"
     );
 
-    let log = pair.lab.log(Side::Guest)?;
-    let refusals = log.lines().filter(|line| line.contains(REFUSAL));
-    (pair.expected_warnings).extend(refusals.take(refused.len()).map(String::from));
-
     let first = on_the_disk(pair)?;
     let read = "dd if=/dev/sda of=/tmp/read bs=1M iflag=direct status=none\nmd5sum </tmp/read";
     expect(&pair.run(Side::Peer, read)?, &digest(&first))?;
@@ -64,7 +62,13 @@ pub(super) fn halves_and_serves(pair: &mut Pair) -> Result<()> {
         Side::Peer,
         "echo 1 >$(echo /sys/class/srp_remote_ports/*/delete)\nrmmod ib_srp",
     )?;
-    pair.run(Side::Guest, include_str!("srp/stop.sh")).map(drop)
+    pair.run(Side::Guest, include_str!("srp/stop.sh"))?;
+
+    let log = pair.lab.log(Side::Guest)?;
+    let lines = |words| log.lines().filter(move |line| line.contains(words));
+    let expected = lines(REFUSAL).take(refused.len()).chain(lines(NO_HINTS));
+    pair.expected_warnings.extend(expected.map(String::from));
+    Ok(())
 }
 
 fn refused_sizes(log: &str) -> Vec<u32> {

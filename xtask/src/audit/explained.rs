@@ -1,0 +1,74 @@
+//! The entries that the hardware page explains.
+//!
+//! Each kind has a table under its own heading. A row names entries as code in its first cell,
+//! and then gives a reason and a source.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+
+use super::entries::{Entry, Kind};
+
+const HEADINGS: [(&str, Kind); 2] = [
+    ("Used by us and never by Linux", Kind::OnlyOurs),
+    ("Always set by Linux and never by us", Kind::LeftAtZero),
+];
+
+pub(super) fn entries(page: &str) -> Result<BTreeSet<Entry>> {
+    let (mut entries, mut kind) = (BTreeSet::new(), None);
+    // The text of the heading or of each cell so far, and the code in a row's first cell.
+    let (mut texts, mut names) = (Vec::<String>::new(), Vec::new());
+    for event in Parser::new_ext(page, Options::ENABLE_TABLES) {
+        match event {
+            Event::Start(Tag::Heading { .. }) => texts = vec![String::new()],
+            Event::Start(Tag::TableRow) => (texts, names) = Default::default(),
+            Event::Start(Tag::TableCell) => texts.push(String::new()),
+            Event::Code(name) if texts.len() == 1 => names.push(name.into_string()),
+            Event::Text(text) | Event::Code(text) => {
+                texts.last_mut().into_iter().for_each(|last| *last += &text)
+            }
+            Event::End(TagEnd::Heading(_)) => {
+                let known = HEADINGS.iter().find(|(heading, _)| texts == [*heading]);
+                kind = known.map(|&(_, kind)| kind);
+            }
+            Event::End(TagEnd::TableRow) => {
+                let Some(kind) = kind else { continue };
+                ensure!(
+                    matches!(&texts[..], [_, why, source] if !why.is_empty() && !source.is_empty()),
+                    "the row of {names:?} needs a reason and a source"
+                );
+                entries.extend(names.drain(..).map(|name| Entry { kind, name }));
+            }
+            _ => {}
+        }
+    }
+    Ok(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn page(heading: &str, row: &str) -> String {
+        format!("### {heading}\r\n\r\n| Entry | Why | Source |\r\n|---|---|---|\r\n{row}\r\n\r\n")
+    }
+
+    #[test]
+    fn only_the_first_cells_of_the_two_tables_count() {
+        let page = page(HEADINGS[1].0, "| `a b`, `c` | as `d` does | `e` |")
+            + &page("Something else", "| `f` | | |");
+        let entry = |name: &str| Entry {
+            kind: Kind::LeftAtZero,
+            name: name.into(),
+        };
+        assert_eq!(entries(&page).unwrap(), [entry("a b"), entry("c")].into());
+    }
+
+    #[test]
+    fn an_explanation_needs_a_reason_and_a_source() {
+        for row in ["| `a` | | source |", "| `a` | reason | |", "| `a` |"] {
+            assert!(entries(&page(HEADINGS[0].0, row)).is_err(), "{row}");
+        }
+    }
+}
