@@ -1,7 +1,8 @@
-//! `cargo xtask test`: the host tests, and then scenarios in QEMU.
+//! `cargo xtask test`: the host tests, scenarios in QEMU, the interop rows and the audit.
 
 mod boot;
 mod host;
+mod linux;
 mod scenarios;
 mod signals;
 
@@ -9,14 +10,14 @@ use std::env;
 use std::time::Instant;
 
 use anyhow::Result;
+use bluebell_model::Profile;
 use clap::Args;
 
 use self::boot::Xtask;
-use self::scenarios::SCENARIOS;
-use crate::Verdict;
 use crate::image::Image;
 use crate::rows::Rows;
 use crate::setup::emulator::Emulator;
+use crate::{Verdict, audit, interop};
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -36,8 +37,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
         Rows::show(host::NAME, start, &outcome)?;
     }
 
-    let scenarios: Vec<_> = SCENARIOS
-        .iter()
+    let scenarios: Vec<_> = (scenarios::SCENARIOS.iter().chain(linux::SCENARIOS))
         .filter(|(name, _)| rows.wants(name))
         .collect();
     if !scenarios.is_empty() {
@@ -48,5 +48,10 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
     for (name, scenario) in scenarios {
         rows.record(name, Instant::now(), &scenario(&xtask))?;
     }
+
+    let profile = Profile::load(Profile::DEFAULT)?;
+    let linux = interop::linux_rows(&mut rows, Some(&profile))?;
+    interop::capture::row(&mut rows, &[])?;
+    audit::row(&mut rows, &profile, linux.as_ref())?;
     rows.conclude()
 }

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use super::boot::{Xtask, report};
 use super::signals::leaves_nothing;
 
-type Scenario = fn(&Xtask) -> Result<()>;
+pub(super) type Scenario = fn(&Xtask) -> Result<()>;
 
+const HANG: &str = "qemu --fault hang";
 const FIELD_LOG: &str = "--device connectx4 --ops rdma --depth 16384 --send-sge 16";
 
 pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
@@ -124,13 +125,13 @@ pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
         xtask.fails("--fault violation", &["violation"]).map(drop)
     }),
     ("nothing outlives Ctrl-C", |xtask| {
-        leaves_nothing(xtask, Signal::INT)
+        leaves_nothing(xtask.command(HANG), Signal::INT)
     }),
     ("nothing outlives SIGTERM", |xtask| {
-        leaves_nothing(xtask, Signal::TERM)
+        leaves_nothing(xtask.command(HANG), Signal::TERM)
     }),
     ("nothing outlives SIGKILL", |xtask| {
-        leaves_nothing(xtask, Signal::KILL)
+        leaves_nothing(xtask.command(HANG), Signal::KILL)
     }),
 ];
 

@@ -3,19 +3,18 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::boot::Xtask;
 use crate::process::Run;
 
-pub(super) fn leaves_nothing(xtask: &Xtask, signal: Signal) -> Result<()> {
+/// `command` must print a line once its QEMU runs, and then wait.
+pub(super) fn leaves_nothing(mut command: Command, signal: Signal) -> Result<()> {
     let temporary = tempfile::tempdir()?;
-    let mut command = xtask.command("qemu --fault hang");
     command.env("TMPDIR", temporary.path());
     // SAFETY: `signal` may be called between fork and exec.
     unsafe {
@@ -32,7 +31,7 @@ pub(super) fn leaves_nothing(xtask: &Xtask, signal: Signal) -> Result<()> {
     let mut log = BufReader::new(running.0.stdout.take().expect("stdout is piped"));
     ensure!(
         log.read_line(&mut String::new())? > 0,
-        "the firmware did not start"
+        "the machine did not start"
     );
 
     let id = running.0.id();

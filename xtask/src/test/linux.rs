@@ -1,0 +1,87 @@
+//! What `cargo xtask linux` promises.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use rustix::process::Signal;
+
+use super::boot::Xtask;
+use super::scenarios::Scenario;
+use super::signals::leaves_nothing;
+
+pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
+    (
+        "linux runs scripts as typed, with copies, a peer and a capture",
+        runs_scripts,
+    ),
+    (
+        "linux fails with a peer that fails, and meet does not wait for it",
+        |xtask| {
+            let mut linux = xtask.command("linux --no-driver --peer-run");
+            linux.args(["exit 5", "--run", "! meet"]);
+            ends(&mut linux, 5, &["meet: no script", "failed with status 5"]).map(drop)
+        },
+    ),
+    (
+        "linux shows the kernel's log when the driver fails",
+        |xtask| {
+            let mut linux = xtask.command("linux --fault fail-command=INIT_HCA:1 --run true");
+            ends(&mut linux, 1, &["not active", "mlx5_core", "INIT_HCA"]).map(drop)
+        },
+    ),
+    ("linux fails on a violation of the model", |xtask| {
+        // The first register is the firmware's version, which is read-only.
+        let script = "cd /sys/bus/pci/devices/0000:01:00.0; echo 1 >enable
+            devmem $(head -c 18 resource) 32 0";
+        let mut linux = xtask.command("linux --no-driver --run");
+        ends(linux.arg(script), 1, &["model violation: bad-register"]).map(drop)
+    }),
+    ("neither Linux guest outlives SIGKILL", |xtask| {
+        let mut linux = xtask.command("linux --no-driver --peer-run true --run");
+        linux.arg("echo started; sleep 600");
+        leaves_nothing(linux, Signal::KILL)
+    }),
+];
+
+fn runs_scripts(xtask: &Xtask) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let [copy, peer, pcap] =
+        ["my, \"files\"", "peer.sh", "a, b.pcap"].map(|name| folder.path().join(name));
+    fs::create_dir(&copy)?;
+    fs::write(copy.join("bytes"), b"\0\xff\r\n")?;
+    fs::write(
+        &peer,
+        "\u{feff}#!/bin/sh\r\nserve 7174 rping -s -C 1\r\necho served\r\n",
+    )?;
+    let script = r#"meet && rping -c -a $OTHER -C 1 -V >&2 || exit
+        cat 'my, "files"/bytes'; printf '%s' '$a, "b"'; echo complaint >&2; exit 7"#;
+
+    let mut linux = xtask.command("linux --run");
+    linux.arg(script).arg("--peer-run").arg(peer);
+    linux.arg("--copy").arg(copy).arg("--pcap").arg(&pcap);
+    let stdout = ends(&mut linux, 7, &["complaint", "peer: served"])?;
+    ensure!(
+        stdout == b"\0\xff\r\n$a, \"b\"",
+        "stdout is {}",
+        stdout.escape_ascii()
+    );
+    let has_the_ping = |window: &[u8]| window == b"rdma-ping-0";
+    ensure!(
+        fs::read(pcap)?.windows(11).any(has_the_ping),
+        "the capture lacks the ping"
+    );
+    Ok(())
+}
+
+/// Runs a command that must end with `status` and all of `words` on stderr, and returns its stdout.
+fn ends(command: &mut Command, status: i32, words: &[&str]) -> Result<Vec<u8>> {
+    let output = command.output()?;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.code() == Some(status) && words.iter().all(|word| stderr.contains(word)),
+        "expected status {status} and {words:?}, but got {}:\n{stderr}",
+        output.status
+    );
+    Ok(output.stdout)
+}
