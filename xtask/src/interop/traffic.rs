@@ -17,6 +17,19 @@ const ITERATIONS: u32 = 5;
 const READ_DEPTH: u32 = 16;
 const ON_THE_PORT: &str = "-d $RDMA_DEVICE";
 const LOSS: &str = "2%";
+const RPING_CLIENT: &str = "-c -a $OTHER -v >/tmp/pings\ncut -c -24 /tmp/pings";
+/// A pingpong destroys its pair at once, so nobody would repeat a last acknowledgement that is lost.
+const LINGER: &str = r#"tcc -shared -o /tmp/linger.so - <<'END'
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <unistd.h>
+int ibv_destroy_qp(void *qp)
+{
+    int (*destroy)(void *) = dlsym(RTLD_NEXT, "ibv_destroy_qp");
+    sleep(2);
+    return destroy(qp);
+}
+END"#;
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -28,17 +41,17 @@ enum Kind {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Tool {
+pub(super) struct Tool<'a> {
     /// The program, and the flags that choose what it does.
-    pub(super) command: &'static str,
+    pub(super) command: &'a str,
     kind: Kind,
     sizes: &'static [u32],
     /// With these sizes and so many iterations, it is run again over a wire that loses frames.
     lossy: Option<(&'static [u32], u32)>,
 }
 
-impl Tool {
-    const fn new(command: &'static str, kind: Kind, sizes: &'static [u32]) -> Self {
+impl<'a> Tool<'a> {
+    const fn new(command: &'a str, kind: Kind, sizes: &'static [u32]) -> Self {
         Self {
             command,
             kind,
@@ -74,7 +87,7 @@ pub(super) const TOOLS: &[Tool] = &[
     Tool::new("ib_atomic_bw -A CMP_AND_SWAP", Kind::Perftest, &[8]).lossy(&[8], 500),
 ];
 
-impl Tool {
+impl Tool<'_> {
     /// Runs it at each of its sizes, with `client` starting the traffic.
     pub(super) fn run(&self, pair: &mut Pair, client: Side) -> Result<()> {
         (self.sizes.iter()).try_for_each(|&size| self.exchange(pair, client, size, ITERATIONS))
@@ -84,10 +97,42 @@ impl Tool {
         let (sizes, iterations) = self.lossy.expect("only RC is run with loss");
         let before = recoveries(pair)?;
         set_loss(pair, LOSS)?;
-        (sizes.iter()).try_for_each(|&size| self.exchange(pair, client, size, iterations))?;
+        for &size in sizes {
+            match self.kind {
+                Kind::Rping => self.rping_and_end_the_server(pair, client, size, iterations)?,
+                Kind::Pingpong => {
+                    pair.together(Side::BOTH.map(|side| (side, LINGER)))?;
+                    let lingering = Tool {
+                        command: &format!("env LD_PRELOAD=/tmp/linger.so {}", self.command),
+                        ..*self
+                    };
+                    lingering.exchange(pair, client, size, iterations)?;
+                }
+                _ => self.exchange(pair, client, size, iterations)?,
+            }
+        }
         set_loss(pair, "0%")?;
         ensure!(recoveries(pair)? > before, "the peer saw no sign of loss");
         Ok(())
+    }
+
+    /// The client says goodbye once and exits, so a server that misses it waits for ever.
+    fn rping_and_end_the_server(
+        &self,
+        pair: &mut Pair,
+        client: Side,
+        size: u32,
+        count: u32,
+    ) -> Result<()> {
+        let tool = format!("{} -S {size} -C {count}", self.command);
+        let listen = format!(
+            "{tool} -s & echo $! >/tmp/server
+            until rdma resource show cm_id | grep -q 'LISTEN.*:7174 '; do sleep 0.1; done"
+        );
+        pair.run(client.other(), &listen)?;
+        let output = pair.run(client, &format!("{tool} {RPING_CLIENT}"))?;
+        pair.run(client.other(), "kill $(cat /tmp/server) || true")?;
+        all_pings_returned(&output, count)
     }
 
     fn exchange(&self, pair: &mut Pair, client: Side, size: u32, count: u32) -> Result<()> {
@@ -119,10 +164,9 @@ impl Tool {
                 Ok(())
             }
             Kind::Rping => {
-                // Its exit status is 0 too when the server hangs up early.
-                let caller = "-c -a $OTHER -v >/tmp/pings\ncut -c -24 /tmp/pings";
-                let [output, _] = both(7174, &format!("-S {size} -C {count}"), ["-s", caller])?;
-                expect(&output, &format!("ping data: rdma-ping-{}:", count - 1))
+                let flags = format!("-S {size} -C {count}");
+                let [output, _] = both(7174, &flags, ["-s", RPING_CLIENT])?;
+                all_pings_returned(&output, count)
             }
             Kind::Rstream => {
                 let flags = format!("-T blocking -S {size} -C 1 -I {count}");
@@ -146,6 +190,11 @@ impl Tool {
             }
         }
     }
+}
+
+/// rping's exit status is 0 too when the server hangs up early.
+fn all_pings_returned(output: &str, count: u32) -> Result<()> {
+    expect(output, &format!("ping data: rdma-ping-{}:", count - 1))
 }
 
 /// Between two Soft-RoCE guests there is no model to lose the frames, so Linux does it.
