@@ -6,7 +6,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cargo_metadata::Message;
 use serde_json::json;
 
 use crate::Verdict;
@@ -79,17 +78,9 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
 }
 
 fn build() -> Result<PathBuf> {
-    eprintln!("Building the benchmark");
-    let mut cargo = cargo::host("bench");
-    cargo.args(["--package", "bluebell", "--bench", "datapath", "--no-run"]);
-    let messages = cargo
-        .arg("--message-format=json-render-diagnostics")
-        .read()?;
-    let program = Message::parse_stream(messages.as_bytes()).find_map(|message| match message {
-        Ok(Message::CompilerArtifact(artifact)) => artifact.executable,
-        _ => None,
-    });
-    Ok(program.context("cargo built no benchmark")?.into())
+    let mut build = cargo::host("bench");
+    build.args(["--package", "bluebell", "--bench", "datapath", "--no-run"]);
+    cargo::executable(&mut build, "the benchmark")
 }
 
 /// Splits each line at its last tab, into a label and a number.

@@ -1,12 +1,14 @@
 //! Runs cargo on this workspace.
 
 use std::env;
-use std::path::Path;
-use std::process::Command;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use cargo_metadata::Message;
 
-use crate::process::command;
+use crate::process::{Run, command};
 use crate::setup::targets;
 
 /// The workspace's folder.
@@ -28,6 +30,23 @@ pub(crate) fn cross(subcommand: &str, target: &str) -> Result<Command> {
     cargo.args(["--target", target]);
     targets::provide(target, &mut cargo)?;
     Ok(cargo)
+}
+
+/// Runs a command that builds one program, called `name` in errors, and returns its file.
+pub(crate) fn executable(build: &mut Command, name: &str) -> Result<PathBuf> {
+    let mut cargo = build
+        .arg("--message-format=json-render-diagnostics")
+        .stdout(Stdio::piped())
+        .start()?;
+    let messages = BufReader::new(cargo.0.stdout.take().expect("stdout is piped"));
+    let mut executable = None;
+    for message in Message::parse_stream(messages) {
+        if let Message::CompilerArtifact(artifact) = message? {
+            executable = artifact.executable.or(executable);
+        }
+    }
+    ensure!(cargo.0.wait()?.success(), "cannot build {name}");
+    Ok(executable.context("cargo built no executable")?.into())
 }
 
 /// A bare-metal program of this workspace.

@@ -4,16 +4,12 @@ mod fat;
 mod pe;
 
 use std::fs;
-use std::io::BufReader;
-use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use bluebell_handoff::FIRMWARE_SECTION;
-use cargo_metadata::Message;
 use object::{Object, ObjectSection};
 
-use crate::cargo::{FIRMWARE, LOADER, Program};
-use crate::process::Run;
+use crate::cargo::{self, FIRMWARE, LOADER, Program};
 
 /// The firmware's configuration block, as the linker script names it.
 const CONFIG_SECTION: &str = ".config";
@@ -57,22 +53,7 @@ impl Image {
 
 /// Builds `program` and returns its file.
 fn compile(program: Program) -> Result<Vec<u8>> {
-    let mut cargo = (program.cargo("build")?)
-        .args(["--profile", "firmware"])
-        .arg("--message-format=json-render-diagnostics")
-        .stdout(Stdio::piped())
-        .start()?;
-    let messages = BufReader::new(cargo.0.stdout.take().expect("stdout is piped"));
-    let mut executable = None;
-    for message in Message::parse_stream(messages) {
-        if let Message::CompilerArtifact(artifact) = message? {
-            executable = artifact.executable.or(executable);
-        }
-    }
-    ensure!(
-        cargo.0.wait()?.success(),
-        "cannot build {}",
-        program.package
-    );
-    Ok(fs::read(executable.context("cargo built no executable")?)?)
+    let mut build = program.cargo("build")?;
+    let file = cargo::executable(build.args(["--profile", "firmware"]), program.package)?;
+    Ok(fs::read(file)?)
 }
