@@ -27,9 +27,9 @@ unsafe impl<T: Send + Sync> Send for Shared<T> {}
 unsafe impl<T: Send + Sync> Sync for Shared<T> {}
 
 impl<T> Shared<T> {
-    /// Puts the value that `make` returns on a page. It is not called if there is none.
-    pub(crate) fn new(memory: Memory, make: impl FnOnce() -> T) -> Result<Self, MemoryError> {
-        Ok(Self::on(Pages::new(memory, PAGE)?, make()))
+    /// Puts a value on a page of its own.
+    pub(crate) fn new(memory: Memory, value: T) -> Result<Self, MemoryError> {
+        Ok(Self::on(Pages::new(memory, PAGE)?, value))
     }
 
     /// A value with `bytes` of zeroed table, which `make` is shown and which lives as long.

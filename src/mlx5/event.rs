@@ -90,9 +90,8 @@ impl<P: Platform> Commands<'_, P> {
             EVENT_RING_PAGES,
         );
         events.number = call.create().await? as u8;
-        Ok(Shared::new(self.host.mapping.memory, || {
-            Inbox::new(events, self.host.epoch)
-        })?)
+        let inbox = Inbox::new(events, self.host.epoch);
+        Ok(Shared::new(self.host.mapping.memory, inbox)?)
     }
 }
 

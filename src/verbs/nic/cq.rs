@@ -107,7 +107,7 @@ impl<D: Driver> Nic<D> {
     }
 
     /// Takes a CQ off the card. It can be called again after a failure.
-    pub(super) async fn retire_cq<const N: usize>(
+    async fn retire_cq<const N: usize>(
         &self,
         cq: &mut Cq<D, N>,
         mut each: impl FnMut(Completion<N>),

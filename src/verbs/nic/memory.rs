@@ -47,7 +47,7 @@ impl fmt::Debug for Domain {
 impl<D: Driver> Nic<D> {
     /// Creates a protection domain.
     pub async fn create_domain(&self) -> Result<Domain, Error> {
-        let users = Shared::new(self.memory(), || ())?;
+        let users = Shared::new(self.memory(), ())?;
         let number = self.driver.create_domain().await?;
         let spec = {
             let extent = self.memory().extent();
@@ -141,7 +141,7 @@ impl<D: Driver> Nic<D> {
         if block.is_empty() {
             return Err(Error::Invalid("a region cannot be empty"));
         }
-        let anchor = Shared::new(self.memory(), || Anchor { len: block.len() })?;
+        let anchor = Shared::new(self.memory(), Anchor { len: block.len() })?;
         if let Some(memory) = block.memory() {
             // Another card's reset would free the pages, while this card still had them.
             self.is_current(memory.epoch())?;
