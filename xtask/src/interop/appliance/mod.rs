@@ -66,6 +66,10 @@ const BOOTS: [Boot; 3] = [
                 "passes fio across a link flap and a card reset",
                 recovery::passes_fio,
             ),
+            (
+                "serves an idle login again after a link flap",
+                recovery::keeps_idle_data,
+            ),
             ("has used under half of its stack", has_stack_to_spare),
         ],
     },
@@ -140,7 +144,7 @@ impl Boot {
             deadline: Instant::now() + DEADLINE,
             expected_warnings: Vec::new(),
         };
-        let functions = include_str!("functions.sh");
+        let functions = concat!(include_str!("functions.sh"), include_str!("recovery.sh"));
         pair.run(
             Side::Guest,
             &format!("cat >/run/functions <<'END'\n{functions}END"),

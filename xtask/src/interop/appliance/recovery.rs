@@ -11,37 +11,61 @@ use crate::linux::lab::Side;
 const MIB: u64 = 32;
 /// Small, so that fio takes long enough.
 const SIZES: &str = "512/20:4k/40:12800/30:64k/10";
+/// What a reconnect does not explain. An abort means that Linux waited for a request to time out.
+const UNEXPLAINED: [&str; 3] = ["I/O error", "SRP abort", "Call Trace"];
 
 /// fio reads every write back at its end, so it checks those from before each fault.
 pub(super) fn passes_fio(pair: &mut Pair) -> Result<()> {
-    let earlier = pair.lab.log(Side::Guest)?.lines().count();
-    let step = |pair: &mut Pair, script: &str| {
-        pair.sh(&format!("{}\n{script}", include_str!("recovery.sh")))
-    };
-    let inject = |pair: &Pair, fault| pair.appliance().map(|it| it.card.server.inject(fault));
+    with_reconnects(pair, |pair| {
+        let mark = pair.mark()?;
+        let fio = fio_command(MIB, SIZES);
+        pair.sh(&format!("start {fio}\nwrites_more"))?;
+        flap(pair, "nudge")?;
+        pair.sh("writes_more")?;
+        inject(pair, Fault::Dead)?;
+        pair.logged(mark, READY, 1)?;
+        pair.sh("nudge; reconnects 2; writes_more; job_passes")?;
+        judge_fio(pair, MIB)?;
+        pair.logged(mark, "card_failures: 1, card_resets: 1,", 1)
+            .map(drop)
+    })
+}
 
-    let fio = fio_command(MIB, SIZES);
-    step(
-        pair,
-        &format!("log_in\necho $disk >/tmp/disk\nwait_for_ever\nstart {fio}\nwrites_more"),
-    )?;
+/// With one request in its queue, Linux notices only by running out of retries.
+pub(super) fn keeps_idle_data(pair: &mut Pair) -> Result<()> {
+    with_reconnects(pair, |pair| {
+        pair.sh("disk=$(cat /tmp/disk); round_trip 4096 1; rm /tmp/read")?;
+        let read = "start dd if=$(cat /tmp/disk) of=/tmp/read bs=4096 count=1 iflag=direct";
+        flap(pair, read)?;
+        pair.sh("job_passes; cmp /tmp/written /tmp/read").map(drop)
+    })
+}
+
+/// Runs `check` on a login that Linux may give up and make again.
+fn with_reconnects(pair: &mut Pair, check: fn(&mut Pair) -> Result<()>) -> Result<()> {
+    let earlier = pair.lab.log(Side::Guest)?.lines().count();
+    pair.sh("log_in_patiently")?;
+    check(pair)?;
+    pair.sh("srp-logout")?;
+
+    let log = pair.lab.log(Side::Guest)?;
+    let is_expected = |line: &&str| !UNEXPLAINED.iter().any(|words| line.contains(words));
+    let lines = log.lines().skip(earlier).filter(is_expected);
+    pair.expected_warnings.extend(lines.map(String::from));
+    Ok(())
+}
+
+/// Cuts the link until Linux, made to send by `request`, gives up. Returns once it has reconnected.
+fn flap(pair: &mut Pair, request: &str) -> Result<()> {
     let mark = pair.mark()?;
     inject(pair, Fault::LinkDown)?;
     pair.logged(mark, "the link is down", 1)?;
     pair.logged(mark, "link_losses: ", 1)?;
-    step(pair, "nudge\nis_cut_off")?;
+    pair.sh(&format!("{request}\nis_cut_off"))?;
     inject(pair, Fault::LinkUp)?;
-    step(pair, "reconnects 1\nwrites_more")?;
-    inject(pair, Fault::Dead)?;
-    pair.logged(mark, READY, 1)?;
-    step(pair, "nudge\nreconnects 2\nwrites_more\nfio_passes")?;
-    judge_fio(pair, MIB)?;
-    pair.sh("srp-logout")?;
+    pair.sh("reconnects 1").map(drop)
+}
 
-    pair.logged(mark, "card_failures: 1, card_resets: 1,", 1)?;
-    let log = pair.lab.log(Side::Guest)?;
-    let is_expected = |line: &&str| !line.contains("I/O error") && !line.contains("Call Trace");
-    let lines = log.lines().skip(earlier).filter(is_expected);
-    pair.expected_warnings.extend(lines.map(String::from));
-    Ok(())
+fn inject(pair: &Pair, fault: Fault) -> Result<()> {
+    pair.appliance().map(|it| it.card.server.inject(fault))
 }

@@ -3,19 +3,27 @@ port() { echo /sys/class/srp_remote_ports/*; }
 written() { read -r _ _ _ _ _ _ sectors _ <"$(device)/stat"; echo "$sectors"; }
 
 # While it is cut off, Linux holds requests back and does not fail them.
-wait_for_ever() {
+log_in_patiently() {
+    # Soft-RoCE takes the default of 7 to mean for ever, and so would never notice.
+    log_in tl_retry_count=4
+    echo "$disk" >/tmp/disk
     echo 1 >"$(port)/reconnect_delay"
     echo off >"$(port)/fast_io_fail_tmo"
     echo 120 >"$(device)/device/timeout"
+    # `reconnects` counts from here.
+    dmesg -c >/dev/null
 }
 
 start() {
-    rm -f /tmp/fio.json /tmp/fio.status
-    (code=0; "$@" || code=$?; echo $code >/tmp/fio.status) </dev/null >/tmp/fio.log 2>&1 &
+    rm -f /tmp/fio.json /tmp/job.status
+    (code=0; "$@" || code=$?; echo $code >/tmp/job.status) </dev/null >/tmp/job.log 2>&1 &
 }
 
+# fio has a line for each request that failed, which would bury the kernel's log.
+outcome() { echo "with $(cat /tmp/job.status): $(head -n 2 /tmp/job.log)"; }
+
 pause() {
-    [ ! -e /tmp/fio.status ] || fail "fio ended too soon, with $(cat /tmp/fio.status /tmp/fio.log)"
+    [ ! -s /tmp/job.status ] || fail "the job ended too soon, $(outcome)"
     sleep 0.05
 }
 
@@ -29,9 +37,12 @@ nudge() { dd if="$(cat /tmp/disk)" count=1 iflag=direct </dev/null >/dev/null 2>
 
 is_cut_off() { until [ "$(cat "$(port)/state")" = blocked ]; do pause; done; }
 
-reconnects() { until [ "$(dmesg | grep -c 'reconnect succeeded')" -ge "$1" ]; do pause; done; }
+has_reconnected() { [ "$(dmesg | grep -c 'reconnect succeeded')" -ge "$1" ]; }
 
-fio_passes() {
-    until [ -s /tmp/fio.status ]; do sleep 0.2; done
-    [ "$(cat /tmp/fio.status)" = 0 ] || fail "fio failed: $(cat /tmp/fio.log)"
+# A short job may end between the reconnect and our seeing it.
+reconnects() { until has_reconnected "$1"; do (pause) || has_reconnected "$1"; done; }
+
+job_passes() {
+    until [ -s /tmp/job.status ]; do sleep 0.2; done
+    [ "$(cat /tmp/job.status)" = 0 ] || fail "the job failed, $(outcome)"
 }
