@@ -33,7 +33,7 @@ pub(super) fn answers_queries(pair: &mut Pair) -> Result<()> {
 
 /// Linux uses immediate data for a write of up to 8 KiB, and then the target has nothing to READ.
 pub(super) fn takes_immediate(pair: &mut Pair) -> Result<()> {
-    pair.appliance()?.card.server.inject(Fault::LinkUp);
+    pair.inject(Fault::LinkUp)?;
     pair.sh(include_str!("immediate.sh")).map(drop)
 }
 
@@ -44,11 +44,7 @@ pub(super) fn passes_fio(pair: &mut Pair) -> Result<()> {
 }
 
 pub(super) fn passes_fio_with_loss(pair: &mut Pair) -> Result<()> {
-    let lose = |pair: &Pair, percent| {
-        let card = &pair.appliance()?.card.server;
-        card.inject(Fault::Loss { percent, seed: 1 });
-        anyhow::Ok(())
-    };
+    let lose = |pair: &Pair, percent| pair.inject(Fault::Loss { percent, seed: 1 });
     pair.sh(&format!(
         "modprobe -r ib_srp
         modprobe ib_srp {WITHOUT_REGISTRATION}

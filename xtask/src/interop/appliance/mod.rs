@@ -194,6 +194,11 @@ impl Pair<'_> {
         self.lab.appliance.as_ref().context("there is no appliance")
     }
 
+    /// Gives the fault to the appliance's card.
+    fn inject(&self, fault: Fault) -> Result<()> {
+        self.appliance().map(|it| it.card.server.inject(fault))
+    }
+
     /// Runs a script in the guest, with the shell functions that the rows share.
     fn sh(&mut self, script: &str) -> Result<String> {
         self.run(Side::Guest, &format!(". /run/functions; {script}"))

@@ -35,7 +35,7 @@ pub(super) fn waits_for_the_link(pair: &mut Pair) -> Result<()> {
     pair.logged(0, "were not checked, as the link is down", 1)?;
     pair.sh("if ping -c 1 -W 1 $OTHER; then fail it answers with no link; fi")?;
     let mark = pair.mark()?;
-    pair.appliance()?.card.server.inject(Fault::LinkUp);
+    pair.inject(Fault::LinkUp)?;
     pair.logged(mark, "the link is up", 1)?;
     pair.sh("ip neighbour flush all\nlog_in\nround_trip 65536 8\nsrp-logout")
         .map(drop)
@@ -44,7 +44,7 @@ pub(super) fn waits_for_the_link(pair: &mut Pair) -> Result<()> {
 /// The guest is the gateway. It also has an address beyond it, for which it answers no ARP.
 pub(super) fn is_routed(pair: &mut Pair) -> Result<()> {
     let mark = pair.mark()?;
-    pair.appliance()?.card.server.inject(Fault::LinkUp);
+    pair.inject(Fault::LinkUp)?;
     let script = r#"echo 2 >/proc/sys/net/ipv4/conf/all/arp_ignore
         echo 2 >/proc/sys/net/ipv4/conf/all/arp_announce
         ip address add 203.0.113.9/24 dev eth0.291

@@ -22,7 +22,7 @@ pub(super) fn passes_fio(pair: &mut Pair) -> Result<()> {
         pair.sh(&format!("start {fio}\nwrites_more"))?;
         flap(pair, "nudge")?;
         pair.sh("writes_more")?;
-        inject(pair, Fault::Dead)?;
+        pair.inject(Fault::Dead)?;
         pair.logged(mark, READY, 1)?;
         pair.sh("nudge; reconnects 2; writes_more; job_passes")?;
         judge_fio(pair, MIB)?;
@@ -58,14 +58,10 @@ fn with_reconnects(pair: &mut Pair, check: fn(&mut Pair) -> Result<()>) -> Resul
 /// Cuts the link until Linux, made to send by `request`, gives up. Returns once it has reconnected.
 fn flap(pair: &mut Pair, request: &str) -> Result<()> {
     let mark = pair.mark()?;
-    inject(pair, Fault::LinkDown)?;
+    pair.inject(Fault::LinkDown)?;
     pair.logged(mark, "the link is down", 1)?;
     pair.logged(mark, "link_losses: ", 1)?;
     pair.sh(&format!("{request}\nis_cut_off"))?;
-    inject(pair, Fault::LinkUp)?;
+    pair.inject(Fault::LinkUp)?;
     pair.sh("reconnects 1").map(drop)
-}
-
-fn inject(pair: &Pair, fault: Fault) -> Result<()> {
-    pair.appliance().map(|it| it.card.server.inject(fault))
 }
