@@ -4,12 +4,12 @@ use core::fmt;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
-use super::{Handle, Memory, MemoryError, Pool, Pooled};
+use super::{Handle, Memory, MemoryError, Pool, Pooled, send_home};
 
 /// `N` bytes of static memory, aligned to 64. A post takes it, and the completion gives it back.
 ///
-/// Dropping a buffer is safe but loses it: put it back in its [`Pool`].
-#[must_use = "a dropped buffer is lost to its pool"]
+/// A dropped buffer goes back to its [`Pool`], from any core. That takes a lock, so a loop that
+/// must be fast calls [`Pool::put`].
 pub struct Buffer<const N: usize>(NonNull<[u8; N]>);
 
 // SAFETY: a buffer owns its bytes, as a `&'static mut [u8; N]` does.
@@ -42,6 +42,14 @@ impl<const N: usize> Handle for Buffer<N> {
     #[inline(always)]
     unsafe fn at(address: NonNull<u8>) -> Self {
         Self(address.cast())
+    }
+}
+
+impl<const N: usize> Drop for Buffer<N> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: every buffer is of a pool, and this was its only handle.
+        unsafe { send_home(self.address()) }
     }
 }
 

@@ -3,6 +3,7 @@
 mod array;
 mod block;
 mod buffer;
+mod home;
 mod host;
 mod lock;
 mod memory;
@@ -10,6 +11,7 @@ mod page_map;
 mod pages;
 mod pool;
 mod shared;
+mod tree;
 
 pub use array::Array;
 pub use block::Block;
@@ -18,12 +20,14 @@ pub use memory::{Dma, Memory, MemoryError};
 pub use pool::{LocalPool, Pool, Pooled};
 
 pub(crate) use block::LentBlock;
+pub(crate) use home::send_home;
 pub(crate) use host::{Host, Mapping, Occasion, RESET, Resetter};
 pub(crate) use lock::{Guard, Lock};
 pub(crate) use memory::{Bound, Epoch};
 pub(crate) use pages::{Lent, Pages};
 pub(crate) use pool::{Handle, ITEM_ALIGN};
 pub(crate) use shared::Shared;
+pub(crate) use tree::{Links, Member, Tree};
 
 /// Bytes in a kibibyte.
 pub const KIB: usize = 1 << 10;

@@ -6,15 +6,27 @@ use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ptr::{self, NonNull};
 
+use super::home::{Entry, Home};
 use super::{Memory, MemoryError, Pages};
 use crate::locals::{Cached, settled};
+use crate::sizing::footprint;
 
 /// Each item has cache lines of its own, which also leaves its address six bits for tags.
 pub(crate) const ITEM_ALIGN: usize = 64;
 
 /// The one owner of an item in static memory.
-pub(crate) trait Handle {
+pub(crate) trait Handle: Sized {
     fn address(&self) -> NonNull<u8>;
+
+    /// Gives the handle up, and leaves the item to whoever has its address.
+    #[inline(always)]
+    fn into_address(self) -> NonNull<u8> {
+        ManuallyDrop::new(self).address()
+    }
+
+    /// Lets go of whatever the item holds, so that its next user finds none of it.
+    #[inline(always)]
+    fn clear(&mut self) {}
 
     /// # Safety
     ///
@@ -43,19 +55,18 @@ impl Span {
 
 /// A stack of free items.
 ///
-/// Dropping a pool frees its memory if every item is back in it. Otherwise the memory stays taken,
-/// and the items that are out stay valid.
+/// An item that is dropped comes back by itself. A pool may be dropped while items are out: they stay
+/// valid, and its memory is freed with the last.
 pub struct Pool<T: Pooled> {
-    /// The items, and then the stack of their addresses, which grows downwards.
-    pages: ManuallyDrop<Pages>,
     span: Span,
-    bottom: NonNull<NonNull<u8>>,
-    top: NonNull<NonNull<u8>>,
+    /// The stack of addresses grows downwards from here, where the pool's [`Home`] starts.
+    bottom: Entry,
+    top: Entry,
     capacity: usize,
     items: PhantomData<T>,
 }
 
-// SAFETY: the pointers are into `pages`, which the pool owns.
+// SAFETY: the pointers are into pages that are kept for the pool.
 unsafe impl<T: Pooled + Send> Send for Pool<T> {}
 // SAFETY: a shared pool gives out only its counts.
 unsafe impl<T: Pooled> Sync for Pool<T> {}
@@ -71,12 +82,9 @@ impl<T: Pooled> Pool<T> {
         prepare: impl Fn(NonNull<u8>),
     ) -> Result<Self, MemoryError> {
         let stride = bytes.next_multiple_of(ITEM_ALIGN);
-        let pages = Pages::new(
-            memory,
-            count.saturating_mul(stride + size_of::<NonNull<u8>>()),
-        )?;
+        let pages = Pages::new(memory, footprint::pool_bytes(count, bytes))?;
         let first_item = pages.start();
-        // SAFETY: the pages have room for the items, and then for the stack.
+        // SAFETY: the pages have room for the items, the stack and the home.
         let (top, bottom) = unsafe {
             let top = first_item.add(count * stride).cast::<NonNull<u8>>();
             for index in 0..count {
@@ -84,10 +92,11 @@ impl<T: Pooled> Pool<T> {
                 prepare(item);
                 top.add(index).write(item);
             }
-            (top, top.add(count))
+            let bottom = top.add(count);
+            Home::open(pages, top, bottom);
+            (top, bottom)
         };
         Ok(Self {
-            pages: ManuallyDrop::new(pages),
             span: Span {
                 minus_start: first_item.addr().get().wrapping_neg(),
                 len: count * stride,
@@ -105,8 +114,8 @@ impl<T: Pooled> Pool<T> {
         self.local().get()
     }
 
-    /// Puts an item back, or refuses one that came from another pool. `None` changes nothing, so
-    /// `pool.put(done.into_buffer())` suits any completion but a list's.
+    /// Puts an item back, or refuses one that came from another pool. A list's parts are dropped.
+    /// `None` changes nothing, so `pool.put(done.into_buffer())` suits any completion.
     #[inline(always)]
     pub fn put(&mut self, item: impl Into<Option<T>>) -> Result<(), T> {
         self.local().put(item)
@@ -123,8 +132,13 @@ impl<T: Pooled> Pool<T> {
         }
     }
 
-    /// The items that are in the pool now.
+    /// The items that are in the pool now, with those that were dropped.
     pub fn available(&self) -> usize {
+        // SAFETY: we have not left our home.
+        self.stacked() + unsafe { Home::waiting(self.bottom) }
+    }
+
+    fn stacked(&self) -> usize {
         (self.bottom.addr().get() - self.top.addr().get()) / size_of::<NonNull<u8>>()
     }
 
@@ -132,27 +146,13 @@ impl<T: Pooled> Pool<T> {
     pub fn capacity(&self) -> usize {
         self.capacity
     }
-
-    /// Frees the memory now if every item is back, and otherwise when the card is next reset.
-    ///
-    /// # Safety
-    ///
-    /// Only the card still uses the items that are out.
-    pub(crate) unsafe fn abandon(self) {
-        let mut pool = ManuallyDrop::new(self);
-        // SAFETY: the pool is not used again, nor dropped.
-        let pages = unsafe { ManuallyDrop::take(&mut pool.pages) };
-        if pool.available() < pool.capacity {
-            drop(pages.lend());
-        }
-    }
 }
 
 /// A borrowed [`Pool`], from [`Pool::local`]. Forgetting it loses the items that are in it.
 pub struct LocalPool<'a, T: Pooled> {
     span: Span,
-    bottom: NonNull<NonNull<u8>>,
-    top: Cached<'a, NonNull<NonNull<u8>>>,
+    bottom: Entry,
+    top: Cached<'a, Entry>,
     items: PhantomData<&'a mut Pool<T>>,
 }
 
@@ -166,7 +166,11 @@ impl<T: Pooled> LocalPool<'_, T> {
     #[inline(always)]
     pub fn get(&mut self) -> Option<T> {
         if *self.top == self.bottom {
-            return None;
+            // SAFETY: we stand for the pool, whose stack is empty.
+            *self.top = unsafe { Home::collect(self.bottom) };
+            if *self.top == self.bottom {
+                return None;
+            }
         }
         // SAFETY: the stack is not empty. It held this item's only handle, and no longer does.
         unsafe {
@@ -181,7 +185,7 @@ impl<T: Pooled> LocalPool<'_, T> {
     pub fn put(&mut self, item: impl Into<Option<T>>) -> Result<(), T> {
         let address = item
             .into()
-            .map_or(0, |item| item.address().expose_provenance().get());
+            .map_or(0, |item| item.into_address().expose_provenance().get());
         // Settled, or the compiler may test for `None` apart.
         let address = ptr::with_exposed_provenance_mut(settled(address));
         if !self.span.contains(address) {
@@ -191,8 +195,10 @@ impl<T: Pooled> LocalPool<'_, T> {
         }
         // SAFETY: it is one of ours and was not on the stack, which therefore has room.
         unsafe {
+            let mut item = T::at(NonNull::new_unchecked(address));
+            item.clear();
             *self.top = self.top.sub(1);
-            self.top.write(NonNull::new_unchecked(address));
+            self.top.write(item.into_address());
         }
         Ok(())
     }
@@ -206,10 +212,8 @@ impl<T: Pooled> fmt::Debug for LocalPool<'_, T> {
 
 impl<T: Pooled> Drop for Pool<T> {
     fn drop(&mut self) {
-        if self.available() == self.capacity {
-            // SAFETY: no handle into the pages is left, and they are not used again.
-            unsafe { ManuallyDrop::drop(&mut self.pages) };
-        }
+        // SAFETY: we leave only now.
+        unsafe { Home::leave(self.bottom, self.capacity - self.stacked()) }
     }
 }
 

@@ -76,10 +76,6 @@ impl<T> Shared<T> {
         Some(unsafe { &mut self.0.as_mut().value })
     }
 
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        self.0 == other.0
-    }
-
     pub(crate) fn as_raw(&self) -> NonNull<T> {
         self.0.cast()
     }

@@ -10,6 +10,8 @@ pub(crate) const HEADER: usize = 512;
 pub(crate) const SLOT: usize = 16;
 /// A doorbell record has a cache line to itself.
 pub(crate) const RECORD: usize = 64;
+/// What a pool keeps beside its items and their addresses.
+pub(crate) const POOL_HEADER: usize = 80;
 /// The maps that the allocator keeps, each of one bit a page.
 pub(crate) const BITMAPS: usize = 3;
 
@@ -100,9 +102,15 @@ pub(crate) const fn link_pages(family: Family, Grant { send, recv, cq, .. }: &Gr
     cq_ring + cq_record_and_books + max(pair, borrowed_mailboxes(family, CONTEXT_BYTES, cq_ring))
 }
 
+/// `count` items of `size` bytes, each on cache lines of its own, and a stack of their addresses.
+pub(crate) const fn pool_bytes(count: usize, size: usize) -> usize {
+    let each = size.next_multiple_of(64) + size_of::<usize>();
+    count.saturating_mul(each).saturating_add(POOL_HEADER)
+}
+
 /// The bytes that a pair with its own CQ takes, and a pool of `count` buffers of `size` bytes.
 pub(crate) const fn link_and_pool(limits: Limits, grant: &Grant, count: u32, size: usize) -> u64 {
-    let pool = count as u64 * (size.next_multiple_of(64) + size_of::<usize>()) as u64;
+    let pool = pool_bytes(count as usize, size) as u64;
     (link_pages(limits.family(), grant) + pages(pool)) * PAGE as u64
 }
 

@@ -11,9 +11,9 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32};
 
 use super::counter::{AtomicCounter, Counter, Mask, Position};
 use super::data::Held;
-use super::public::{PairNumber, Returned};
+use super::public::{Kind, PairNumber, Returned};
 use super::srq::SrqBooks;
-use crate::dma::Shared;
+use crate::dma::{Epoch, Shared};
 use crate::locals::settled;
 use crate::sizing::{Grant, footprint};
 use crate::{Memory, MemoryError};
@@ -248,15 +248,17 @@ pub(super) struct Books {
     phase: AtomicU8,
     /// Like `Phase::Stopped`, but for good. It may be set in any phase.
     pub(super) destroyed: AtomicBool,
+    /// Absent for the books that mark a place without a pair.
+    epoch: Option<Epoch>,
 }
 
 impl Books {
     /// Books in which nothing is ever in flight.
     pub(super) const fn empty() -> Self {
-        Self::with(Slots::NONE, Slots::NONE, 0)
+        Self::with(None, Slots::NONE, Slots::NONE, 0)
     }
 
-    const fn with(send: Slots, recv: Slots, reserved: u32) -> Self {
+    const fn with(epoch: Option<Epoch>, send: Slots, recv: Slots, reserved: u32) -> Self {
         Self {
             send: Ledger::new(send),
             recv: Ledger::new(recv),
@@ -266,6 +268,7 @@ impl Books {
             reserved,
             phase: AtomicU8::new(Phase::Live as u8),
             destroyed: AtomicBool::new(false),
+            epoch,
         }
     }
 
@@ -281,7 +284,7 @@ impl Books {
                     let recv = table.cast::<Slot>().add(sends as usize);
                     (Slots::new(table.cast(), sends), Slots::new(recv, recvs))
                 };
-                Self::with(send, recv, grant.reserved.total())
+                Self::with(Some(memory.epoch()), send, recv, grant.reserved.total())
             },
         )
     }
@@ -292,7 +295,7 @@ impl Books {
         srq: Shared<SrqBooks>,
         depth: u32,
     ) -> Result<Shared<Self>, MemoryError> {
-        let mut books = Self::with(Slots::NONE, Slots::NONE, depth);
+        let mut books = Self::with(Some(memory.epoch()), Slots::NONE, Slots::NONE, depth);
         (books.srq, books.is_srq) = (Some(srq), true);
         Shared::new(memory, books)
     }
@@ -307,6 +310,22 @@ impl Books {
         self.phase.store(phase as u8, Release);
     }
 
+    /// A ledger that has requests in flight, and their kind.
+    ///
+    /// # Safety
+    ///
+    /// The caller is the consumer, and the card has let go of the pair or shared queue. The caller
+    /// reaps at least one of the requests before it calls again.
+    pub(super) unsafe fn unfinished(&self) -> Option<(&Ledger, Kind)> {
+        if let (Some(srq), true) = (&self.srq, self.is_srq) {
+            // SAFETY: the caller's promise.
+            return Some((unsafe { srq.take(srq.any()?) }, Kind::Recv));
+        }
+        [(&self.send, Kind::Send), (&self.recv, Kind::Recv)]
+            .into_iter()
+            .find(|(ledger, _)| ledger.oldest().is_some())
+    }
+
     /// For the consumer, once all is flushed: the counters start again, as the card's do.
     pub(super) fn restart(&self) {
         for ledger in [&self.send, &self.recv] {
@@ -318,13 +337,16 @@ impl Books {
 }
 
 impl Drop for Books {
-    /// Lets go of the regions that a dropped pair's requests named. Their buffers are lost.
+    /// Drops what was never polled, unless the card would not reset and so may still have it.
     fn drop(&mut self) {
-        for ledger in [&self.send, &self.recv] {
-            while let Some(tail) = ledger.oldest() {
-                // SAFETY: the CQ keeps a pair's books for as long as the card has the pair, and we
-                // are their last owner. A buffer's size matters only to its use, and it is dropped.
-                drop(unsafe { ledger.reap::<0>(tail, false) });
+        if !self.epoch.is_some_and(Epoch::is_over) {
+            return;
+        }
+        // SAFETY: we are the last owner, and the card has been reset. A buffer's size matters only
+        // to its use.
+        unsafe {
+            while let Some((ledger, _)) = self.unfinished() {
+                drop(ledger.reap::<0>(ledger.tail(), false));
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The local memory that a request names, and how it comes back.
 
 use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::slice;
@@ -73,7 +74,7 @@ impl Held {
             match self.split() {
                 None | Some((Form::Unowned | Form::Inline, _)) => MOST_BYTES,
                 Some((Form::Buffer, _)) => buffer_bytes,
-                Some((Form::List, list)) => List::<0>::at(list).bytes(),
+                Some((Form::List, list)) => ManuallyDrop::new(List::<0>::at(list)).bytes(),
                 Some((Form::Region, anchor)) => anchor.cast::<Anchor>().as_ref().len,
             }
         }
@@ -140,7 +141,6 @@ impl Held {
 
 /// The memory that a request took, on its way back.
 #[derive(Debug)]
-#[must_use = "a dropped buffer is lost to its pool"]
 #[non_exhaustive]
 pub enum Returned<const N: usize> {
     /// The request named no memory, inline data, or part of a region.
@@ -162,23 +162,43 @@ impl<const N: usize> Returned<N> {
     }
 }
 
-/// The local memory of one request.
+/// What a request owns or borrows before it is posted. It has no lifetime, so that its destructor
+/// holds no borrow open.
+#[derive(Debug)]
+struct Owner {
+    /// Kept apart from the pointer, so that the compiler can see it through an inlined post.
+    form: Form,
+    pointer: *mut u8,
+}
+
+impl Drop for Owner {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: the form says which handle the pointer was, and size does not matter to a drop.
+        unsafe {
+            match self.form {
+                Form::Buffer => drop(Buffer::<0>::at(NonNull::new_unchecked(self.pointer))),
+                Form::List => drop(List::<0>::at(NonNull::new_unchecked(self.pointer))),
+                Form::Unowned | Form::Region | Form::Inline => {}
+            }
+        }
+    }
+}
+
+/// The local memory of one request. If it is dropped unposted, so is its buffer or list.
 ///
 /// It is a whole [`Buffer`] or a [`List`], through `From`; a [`Buffer::part`] or a
 /// [`Region::part`](crate::Region::part); or [`Data::none`].
 #[derive(Debug)]
-#[must_use = "a dropped buffer is lost to its pool"]
+#[must_use = "it does nothing until it is posted"]
 pub struct Data<'a, const N: usize> {
-    /// Kept apart from the pointer, so that the compiler can see it through an inlined post.
-    pub(super) form: Form,
-    owner: *mut u8,
+    owner: Owner,
     address: u64,
     /// Over [`MOST_BYTES`] if the range was out of bounds.
     pub(super) len: usize,
     /// A region's. Static memory has the queue's.
     key: LocalKey,
-    /// A region, like inline bytes, is only borrowed until the post. With no destructor to run, a
-    /// request never has to exist in memory.
+    /// A region, like inline bytes, is only borrowed until the post.
     region: PhantomData<&'a Anchor>,
 }
 
@@ -195,17 +215,21 @@ fn len_within(range: &Range<usize>, bound: usize) -> usize {
 }
 
 impl<'a, const N: usize> Data<'a, N> {
-    /// No memory: a message of no bytes, or a receive for a WRITE with immediate data.
     #[inline(always)]
-    pub const fn none() -> Self {
+    const fn new(form: Form, pointer: *mut u8, address: u64, len: usize) -> Self {
         Self {
-            form: Form::Unowned,
-            owner: ptr::null_mut(),
-            address: 0,
-            len: 0,
+            owner: Owner { form, pointer },
+            address,
+            len,
             key: LocalKey(0),
             region: PhantomData,
         }
+    }
+
+    /// No memory: a message of no bytes, or a receive for a WRITE with immediate data.
+    #[inline(always)]
+    pub const fn none() -> Self {
+        Self::new(Form::Unowned, ptr::null_mut(), 0, 0)
     }
 
     /// Static memory that the caller keeps the books for. Nothing comes back with the completion.
@@ -218,24 +242,12 @@ impl<'a, const N: usize> Data<'a, N> {
     #[inline(always)]
     pub unsafe fn raw(bytes: NonNull<[u8]>) -> Self {
         let address = bytes.cast::<u8>().as_ptr().expose_provenance() as u64;
-        Self {
-            form: Form::Unowned,
-            owner: ptr::null_mut(),
-            address,
-            len: bytes.len(),
-            key: LocalKey(0),
-            region: PhantomData,
-        }
+        Self::new(Form::Unowned, ptr::null_mut(), address, bytes.len())
     }
 
     #[inline(always)]
     pub(super) fn inline(bytes: &'a [u8]) -> Self {
-        Self {
-            form: Form::Inline,
-            owner: bytes.as_ptr().cast_mut(),
-            len: bytes.len(),
-            ..Self::none()
-        }
+        Self::new(Form::Inline, bytes.as_ptr().cast_mut(), 0, bytes.len())
     }
 
     pub(super) fn of_region(
@@ -244,14 +256,24 @@ impl<'a, const N: usize> Data<'a, N> {
         key: LocalKey,
         range: Range<usize>,
     ) -> Self {
+        let address = start.wrapping_add(range.start as u64);
+        let len = len_within(&range, anchor.len);
         Self {
-            form: Form::Region,
-            len: len_within(&range, anchor.len),
-            owner: anchor.as_raw().cast().as_ptr(),
-            address: start.wrapping_add(range.start as u64),
             key,
-            region: PhantomData,
+            ..Self::new(Form::Region, anchor.as_raw().cast().as_ptr(), address, len)
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn form(&self) -> Form {
+        self.owner.form
+    }
+
+    /// Says again, as a constant, that it is a buffer.
+    #[inline(always)]
+    pub(super) fn known_as_buffer(&mut self) {
+        debug_assert_eq!(self.form(), Form::Buffer);
+        self.owner.form = Form::Buffer;
     }
 
     /// Gives the memory back unposted.
@@ -262,26 +284,27 @@ impl<'a, const N: usize> Data<'a, N> {
 
     #[inline(always)]
     pub(super) fn into_held(self) -> Held {
-        match self.form {
+        let Owner { form, pointer } = *ManuallyDrop::new(self.owner);
+        match form {
             Form::Unowned | Form::Inline => return Held::NOTHING,
             // SAFETY: we borrow a reference to the anchor, and this makes one of our own.
             Form::Region => unsafe {
-                Shared::<Anchor>::retain(NonNull::new_unchecked(self.owner).cast())
+                Shared::<Anchor>::retain(NonNull::new_unchecked(pointer).cast())
             },
             Form::Buffer | Form::List => {}
         }
-        Held(self.owner).with(self.form as usize)
+        Held(pointer).with(form as usize)
     }
 
     #[inline(always)]
     pub(super) fn is_whole_buffer(&self) -> bool {
-        self.form == Form::Buffer && self.len == N
+        self.form() == Form::Buffer && self.len == N
     }
 
     /// Whether it is one run of registered memory, neither empty nor out of bounds.
     #[inline(always)]
     pub(super) fn is_one_segment(&self) -> bool {
-        matches!(self.form, Form::Buffer | Form::Region | Form::Unowned)
+        matches!(self.form(), Form::Buffer | Form::Region | Form::Unowned)
             && (1..=MOST_BYTES).contains(&self.len)
     }
 
@@ -290,17 +313,17 @@ impl<'a, const N: usize> Data<'a, N> {
         Segment {
             address: self.address,
             len: self.len as u32,
-            key: (self.form == Form::Region).then_some(self.key),
+            key: (self.form() == Form::Region).then_some(self.key),
         }
     }
 
     /// The segments of a list. Anything else has none.
     #[inline(always)]
     pub(super) fn listed(&self) -> &[Segment] {
-        match NonNull::new(self.owner) {
+        match NonNull::new(self.owner.pointer) {
             // SAFETY: we own the list, and nothing can change it while we are borrowed.
-            Some(list) if self.form == Form::List => unsafe {
-                List::<N>::at(list).segments().as_ref()
+            Some(list) if self.form() == Form::List => unsafe {
+                ManuallyDrop::new(List::<N>::at(list)).segments().as_ref()
             },
             _ => &[],
         }
@@ -309,9 +332,9 @@ impl<'a, const N: usize> Data<'a, N> {
     /// Inline bytes, unless there are none.
     #[inline(always)]
     pub(super) fn inlined(&self) -> Option<&[u8]> {
-        let has_bytes = self.form == Form::Inline && self.len > 0;
+        let has_bytes = self.form() == Form::Inline && self.len > 0;
         // SAFETY: these are the parts of the slice that we borrow.
-        has_bytes.then(|| unsafe { slice::from_raw_parts(self.owner, self.len) })
+        has_bytes.then(|| unsafe { slice::from_raw_parts(self.owner.pointer, self.len) })
     }
 }
 
@@ -320,15 +343,9 @@ impl<const N: usize> Buffer<N> {
     /// buffer makes the post fail.
     #[inline(always)]
     pub fn part(self, range: Range<usize>) -> Data<'static, N> {
-        let owner = self.address().as_ptr();
-        Data {
-            form: Form::Buffer,
-            owner,
-            address: owner.expose_provenance().wrapping_add(range.start) as u64,
-            len: len_within(&range, N),
-            key: LocalKey(0),
-            region: PhantomData,
-        }
+        let buffer = self.into_address().as_ptr();
+        let address = buffer.expose_provenance().wrapping_add(range.start) as u64;
+        Data::new(Form::Buffer, buffer, address, len_within(&range, N))
     }
 }
 
@@ -342,15 +359,8 @@ impl<const N: usize> From<Buffer<N>> for Data<'_, N> {
 impl<const N: usize> From<List<N>> for Data<'_, N> {
     #[inline(always)]
     fn from(list: List<N>) -> Self {
-        let owner = list.address().as_ptr();
-        Self {
-            form: Form::List,
-            owner,
-            address: 0,
-            len: list.bytes(),
-            key: LocalKey(0),
-            region: PhantomData,
-        }
+        let len = list.bytes();
+        Self::new(Form::List, list.into_address().as_ptr(), 0, len)
     }
 }
 

@@ -1,12 +1,14 @@
 //! What the card reports apart from completions.
 
+use core::ptr::NonNull;
+
 use heapless::Deque;
 
 use super::backend::{Collector, EventRing, Notice};
 use super::cq::CqState;
 use super::public::{CqError, CqNumber, PairNumber, Status};
 use crate::counters::{Incident, Tally};
-use crate::dma::{Epoch, Lock, Shared};
+use crate::dma::{Epoch, Lock, Shared, Tree};
 
 /// Something that happened to the card, from [`Nic::poll_event`](crate::Nic::poll_event).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
@@ -58,7 +60,8 @@ const KEPT_EVENTS: usize = 64;
 struct Mail {
     events: Deque<Event, KEPT_EVENTS>,
     lost: u32,
-    first_cq: Option<Shared<CqState>>,
+    /// The CQs that the card has, by their numbers. Each member stands for a reference.
+    cqs: Tree<CqState>,
     /// The failure of a CQ that is not watched yet: it can come before the create command returns.
     unclaimed: Option<(CqNumber, CqError)>,
     tally: &'static Tally,
@@ -85,7 +88,7 @@ impl Mail {
             Notice::Nothing => {}
             Notice::Event(event) => self.push(event),
             Notice::CqFailed(cq, error) => {
-                match self.cqs().find(|state| state.number == cq) {
+                match self.cqs.get(cq.0.into()) {
                     Some(state) => state.fail(error),
                     None => self.unclaimed = Some((cq, error)),
                 }
@@ -94,8 +97,9 @@ impl Mail {
         }
     }
 
-    fn cqs(&self) -> impl Iterator<Item = Shared<CqState>> + use<> {
-        core::iter::successors(self.first_cq.clone(), |cq| cq.next.lock().clone())
+    fn remove(&mut self, cq: &CqState) -> Option<Shared<CqState>> {
+        // SAFETY: `watch` put that reference there.
+        (self.cqs.remove(cq)).map(|cq| unsafe { Shared::from_raw(cq) })
     }
 }
 
@@ -114,7 +118,7 @@ impl<R: EventRing> Inbox<R> {
             mail: Lock::new(Mail {
                 events: Deque::new(),
                 lost: 0,
-                first_cq: None,
+                cqs: Tree::new(),
                 unclaimed: None,
                 tally: epoch.tally(),
             }),
@@ -154,20 +158,23 @@ impl<R: ?Sized> Inbox<R> {
 
     pub(super) fn watch(&self, cq: &Shared<CqState>) {
         let mut mail = self.mail.lock();
-        *cq.next.lock() = mail.first_cq.replace(cq.clone());
+        // SAFETY: each CQ is watched once, and this reference is given up only on its removal.
+        unsafe { mail.cqs.insert(cq.clone().into_raw()) };
         if let Some((_, error)) = mail.unclaimed.take_if(|(number, _)| *number == cq.number) {
             cq.fail(error);
         }
     }
 
-    pub(super) fn forget(&self, cq: &Shared<CqState>) {
+    pub(super) fn forget(&self, cq: &CqState) {
+        self.mail.lock().remove(cq);
+    }
+
+    /// Lets go of every CQ, so that those whose handles were dropped give their buffers back.
+    pub(super) fn forget_cqs(&self) {
         let mut mail = self.mail.lock();
-        let is_cq = |link: &Option<Shared<CqState>>| link.as_ref().is_some_and(|next| next.is(cq));
-        let rest = cq.next.lock().take();
-        if is_cq(&mail.first_cq) {
-            mail.first_cq = rest;
-        } else if let Some(before) = mail.cqs().find(|state| is_cq(&state.next.lock())) {
-            *before.next.lock() = rest;
+        while let Some(cq) = mail.cqs.at_most(u64::MAX).map(NonNull::from) {
+            // SAFETY: it is a member, and the reference that keeps it alive outlasts the call.
+            drop(mail.remove(unsafe { cq.as_ref() }));
         }
     }
 }
@@ -181,10 +188,6 @@ impl<R: EventRing> Collector for Shared<Inbox<R>> {
 
 impl<R: ?Sized> Drop for Inbox<R> {
     fn drop(&mut self) {
-        // One at a time: dropping the list from its head would recurse as deep as it is long.
-        let mut next = self.mail.lock().first_cq.take();
-        while let Some(cq) = next {
-            next = cq.next.lock().take();
-        }
+        self.forget_cqs();
     }
 }

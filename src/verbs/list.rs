@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 use super::backend::Segment;
 use super::data::{Form, Held, MOST_BYTES};
 use super::public::{Data, Returned};
-use crate::dma::Handle;
+use crate::dma::{Handle, send_home};
 use crate::{Memory, MemoryError, Pool, Pooled};
 
 /// It is followed by `capacity` segments, and then by as many owners.
@@ -20,8 +20,8 @@ struct Header {
 /// Several buffers, or parts of buffers and regions, to be sent or received as one message.
 ///
 /// Like a buffer it is one pointer into static memory, and comes back with its completion. It keeps
-/// its parts until they are popped, so it can be posted again as it is.
-#[must_use = "a dropped list is lost to its pool, with its buffers"]
+/// its parts until they are popped, so it can be posted again as it is. A list that is dropped or put
+/// back in its pool drops its parts, and its buffers go back to their own pools.
 pub struct List<const N: usize>(NonNull<Header>);
 
 // SAFETY: a list owns its storage and its parts, and they are all `Send`.
@@ -56,7 +56,7 @@ impl<const N: usize> List<N> {
     pub fn push<'a>(&mut self, part: impl Into<Data<'a, N>>) -> Result<(), Data<'a, N>> {
         let (part, index) = (part.into(), self.len());
         let fits = (1..=MOST_BYTES - self.bytes()).contains(&part.len);
-        if !fits || part.form == Form::List || index == self.header().capacity.into() {
+        if !fits || part.form() == Form::List || index == self.header().capacity.into() {
             return Err(part);
         }
         // SAFETY: we own the storage, and `index` is below its capacity.
@@ -128,6 +128,34 @@ impl<const N: usize> Handle for List<N> {
 
     unsafe fn at(address: NonNull<u8>) -> Self {
         Self(address.cast())
+    }
+
+    fn clear(&mut self) {
+        while self.pop().is_some() {}
+    }
+}
+
+impl<const N: usize> Drop for List<N> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: this was the list's only handle.
+        unsafe { discard(self.address()) }
+    }
+}
+
+/// It takes only the address, so that a handle need not be in memory to be dropped.
+///
+/// # Safety
+///
+/// The list there has no handle.
+#[cold]
+#[inline(never)]
+unsafe fn discard(list: NonNull<u8>) {
+    // SAFETY: the caller's promise. Its buffers' size does not matter to dropping them.
+    unsafe {
+        let mut list = List::<0>::at(list);
+        list.clear();
+        send_home(list.into_address());
     }
 }
 

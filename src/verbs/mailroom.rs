@@ -1,7 +1,5 @@
 //! A link that serves the library's own messages from one pool, and keeps its receives posted.
 
-use core::mem::ManuallyDrop;
-
 use super::public::{Driver, Error, Kind, Link, Nic, Pair, PairType, Recv, Status, Work};
 use crate::{Buffer, Pool};
 
@@ -23,32 +21,13 @@ impl<D: Driver, T: PairType, const N: usize> Outbox<'_, D, T, N> {
 
     /// Returns whether it was posted.
     pub(crate) fn send(&mut self, message: Work<'_, T, N>) -> bool {
-        let Err(mut rejected) = self.pair.post([message]) else {
-            return true;
-        };
-        self.recycle(
-            rejected
-                .next()
-                .and_then(|work| work.into_memory().into_buffer()),
-        );
-        false
-    }
-}
-
-/// A pool whose buffers are kept by nothing but the link, so that a reset can free them.
-struct Stock<const N: usize>(ManuallyDrop<Pool<Buffer<N>>>);
-
-impl<const N: usize> Drop for Stock<N> {
-    fn drop(&mut self) {
-        // SAFETY: the pool is not used again. A buffer that a caller is given is posted or recycled
-        // before the call ends, and the link goes when this does.
-        unsafe { ManuallyDrop::take(&mut self.0).abandon() }
+        self.pair.post([message]).is_ok()
     }
 }
 
 pub(crate) struct Mailroom<D: Driver, T: PairType, const N: usize> {
     link: Link<D, T, N>,
-    stock: Stock<N>,
+    pool: Pool<Buffer<N>>,
     /// What stopped the pair. Every poll from then on reports it.
     failure: Option<Status>,
     /// The receives that should be posted, and are not.
@@ -61,7 +40,7 @@ impl<D: Driver, T: PairType, const N: usize> Mailroom<D, T, N> {
         Self {
             missing: receives.min(link.pair.grant().reserved.recv),
             link,
-            stock: Stock(ManuallyDrop::new(pool)),
+            pool,
             failure: None,
         }
     }
@@ -69,7 +48,7 @@ impl<D: Driver, T: PairType, const N: usize> Mailroom<D, T, N> {
     pub(crate) fn outbox(&mut self) -> Outbox<'_, D, T, N> {
         Outbox {
             pair: &mut self.link.pair,
-            pool: &mut self.stock.0,
+            pool: &mut self.pool,
         }
     }
 
@@ -81,7 +60,7 @@ impl<D: Driver, T: PairType, const N: usize> Mailroom<D, T, N> {
     ) -> Result<(), Error> {
         let Self {
             link: Link { pair, cq },
-            stock: Stock(pool),
+            pool,
             failure,
             missing,
         } = self;
@@ -101,24 +80,14 @@ impl<D: Driver, T: PairType, const N: usize> Mailroom<D, T, N> {
         while *missing > 0
             && let Some(buffer) = outbox.buffer()
         {
-            if let Err(mut rejected) = outbox.pair.post_recv([Recv::new(buffer)]) {
-                outbox.recycle(
-                    rejected
-                        .next()
-                        .and_then(|recv| recv.into_memory().into_buffer()),
-                );
-                return Err(rejected.into());
-            }
+            outbox.pair.post_recv([Recv::new(buffer)])?;
             *missing -= 1;
         }
         Ok(())
     }
 
     /// If the card refuses, the memory stays taken until it is closed.
-    pub(crate) async fn close(mut self, nic: &Nic<D>) -> Result<(), Error> {
-        let recycle = |done: crate::Completion<N>| {
-            let _ours = self.stock.0.put(done.into_buffer());
-        };
-        Ok(nic.destroy_link(self.link, recycle).await?)
+    pub(crate) async fn close(self, nic: &Nic<D>) -> Result<(), Error> {
+        Ok(nic.destroy_link(self.link, drop).await?)
     }
 }

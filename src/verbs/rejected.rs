@@ -93,7 +93,8 @@ impl fmt::Display for PostError {
 /// A batch that was not posted to its end.
 ///
 /// It iterates over the rejected request and those after it, so they can be posted later, or their
-/// memory taken back. Turning it into an [`Error`] drops them.
+/// memory taken back. Dropping it, or turning it into an [`Error`], sends their buffers back to
+/// their pools.
 pub struct Rejected<I: Iterator> {
     pub(super) cause: PostError,
     pub(super) posted: u32,

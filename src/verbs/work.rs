@@ -2,7 +2,6 @@
 
 use core::marker::PhantomData;
 
-use super::data::Form;
 use super::pair::{Ethernet, Qp1};
 use super::public::{Connected, Data, Destination, PairType, Rc, Remote, RemoteKey, Returned, Ud};
 use crate::Buffer;
@@ -112,21 +111,11 @@ impl<'a, T: PairType, const N: usize> Work<'a, T, N> {
     /// Says again, in constants, that it is this operation on a buffer, with no flags.
     #[inline(always)]
     pub(super) fn known_as(mut self, opcode: Opcode) -> Self {
-        (self.control.opcode, self.data.form) = (opcode, Form::Buffer);
+        self.data.known_as_buffer();
+        self.control.opcode = opcode;
         (self.control.flags, self.control.immediate) = (0, 0);
         (self.control.swap_or_add, self.control.compare) = (0, 0);
         self
-    }
-
-    /// A copy to pass to a function, since passing the request itself would keep it in memory.
-    ///
-    /// # Safety
-    ///
-    /// Only one of the two is posted or given back.
-    #[inline(always)]
-    pub(super) unsafe fn duplicate(&self) -> Self {
-        // SAFETY: the caller's promise, and it has no destructor.
-        unsafe { core::ptr::read(self) }
     }
 
     /// Sets the number that comes back with the completion. It is 0 otherwise.

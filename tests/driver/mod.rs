@@ -5,6 +5,7 @@ mod addresses;
 mod bad_card;
 mod concurrency;
 mod cqs;
+mod dropping;
 pub mod halving;
 mod latency;
 mod lifecycle;

@@ -171,7 +171,7 @@ impl Rig {
         (a, b)
     }
 
-    /// A buffer that starts with `bytes`. Its pool is forgotten.
+    /// A buffer that starts with `bytes`. Its pool is freed with it.
     pub fn buffer(&self, bytes: &[u8]) -> Buffer<N> {
         let mut buffer = self.nic.memory().buffers::<N>(1).unwrap().get().unwrap();
         buffer[..bytes.len()].copy_from_slice(bytes);

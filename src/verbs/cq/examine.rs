@@ -149,32 +149,16 @@ impl<D: Driver> Cq<D, 0> {
             if !(draining || leaving || stale) {
                 continue;
             }
-            for (ledger, kind) in [(&books.send, Kind::Send), (&books.recv, Kind::Recv)] {
-                if let Some(tail) = ledger.oldest() {
-                    self.sweep = Sweep::Flushing { index };
-                    let (until, outcome) = (
-                        tail.plus(ledger.slots.mask.entries()),
-                        Outcome::new(kind, Status::Flushed),
-                    );
-                    return Some(Run {
-                        books,
-                        ledger,
-                        until,
-                        outcome,
-                    });
-                }
-            }
-            if let (Some(srq), true) = (&books.srq, books.is_srq)
-                && let Some(receive) = srq.any()
-            {
+            // SAFETY: we are the poll, each run is delivered, and the card has stopped the pair,
+            // destroyed the queue or been reset.
+            if let Some((ledger, kind)) = unsafe { books.unfinished() } {
                 self.sweep = Sweep::Flushing { index };
-                // SAFETY: we are the poll, and the card has destroyed the queue or been reset.
-                let ledger = unsafe { srq.take(receive) };
-                return Some(Run::of_one(
+                return Some(Run {
                     books,
                     ledger,
-                    Outcome::new(Kind::Recv, Status::Flushed),
-                ));
+                    until: ledger.tail().plus(ledger.slots.mask.entries()),
+                    outcome: Outcome::new(kind, Status::Flushed),
+                });
             }
             // One destroyed since the sweep began may have entries left, for shared receives.
             if leaving {

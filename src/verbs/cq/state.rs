@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use super::CqNumber;
 use super::ring::Ring;
 use crate::counters::Incident;
-use crate::dma::{Epoch, Lock, Shared};
+use crate::dma::{Epoch, Links, Lock, Member, Shared};
 use crate::sizing::CqGeometry;
 use crate::verbs::backend::{DoorbellPage, Place};
 use crate::verbs::books::Books;
@@ -67,8 +67,8 @@ pub(in crate::verbs) struct CqState {
     pub(in crate::verbs) number: CqNumber,
     pub(in crate::verbs) doorbells: DoorbellPage,
     pub(in crate::verbs) room: Lock<Room>,
-    /// The card's next CQ, in the list that events are matched against.
-    pub(in crate::verbs) next: Lock<Option<Shared<CqState>>>,
+    /// For the tree of the card's CQs, which events are matched against.
+    links: Links<Self>,
     /// A pair has stopped, or the CQ has failed, since the poll last looked.
     pub(super) attention: AtomicBool,
     pub(super) table: Table,
@@ -99,7 +99,7 @@ impl CqState {
                     next_ring: None,
                     fault: None,
                 }),
-                next: Lock::new(None),
+                links: Links::new(),
                 attention: AtomicBool::new(false),
                 table: Table {
                     places: first,
@@ -150,6 +150,16 @@ impl CqState {
         // SAFETY: `Claim::attach` put that reference there.
         let books = unsafe { Shared::from_raw(NonNull::new_unchecked(books)) };
         self.room.lock().reserved -= books.reserved;
+    }
+}
+
+impl Member for CqState {
+    fn key(&self) -> u64 {
+        self.number.0.into()
+    }
+
+    fn links(&self) -> &Links<Self> {
+        &self.links
     }
 }
 

@@ -138,7 +138,10 @@ impl<D: Driver> Nic<D> {
             );
         }
         match self.driver.host_mut().stop() {
-            Ok(()) => Ok(self.driver.into_host().into_platform()),
+            Ok(()) => {
+                self.driver.inbox().forget_cqs();
+                Ok(self.driver.into_host().into_platform())
+            }
             Err(error) => Err(Refused::new(error, self)),
         }
     }

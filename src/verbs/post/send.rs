@@ -1,6 +1,8 @@
 //! Posting to the send queue.
 
 use core::hint::cold_path;
+use core::mem::{self, ManuallyDrop};
+use core::ptr;
 
 use super::writer::{Descriptor, Writer};
 use super::{Stop, bound, conclude, lone};
@@ -87,9 +89,11 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
                 return Some(stop((cause, work)));
             }
             if D::SPECIALISES && self.flame.is_some() {
-                // SAFETY: the window is open, and `work` is kept only if its copy is dropped.
-                let posted = unsafe { self.post_by_flame(work.duplicate(), signal) };
-                return posted.err().map(|cause| stop((cause, work)));
+                // A copy is passed, since passing the request itself would keep it in memory.
+                let work = ManuallyDrop::new(work);
+                // SAFETY: the window is open, and `work` is kept only if its copy is forgotten.
+                let cause = unsafe { self.post_by_flame(ptr::read(&*work), signal) }.err()?;
+                return Some(stop((cause, ManuallyDrop::into_inner(work))));
             }
         }
         // SAFETY: the window is open.
@@ -98,6 +102,8 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
             .map(stop)
     }
 
+    /// A request that is refused is forgotten.
+    ///
     /// # Safety
     ///
     /// The window has room.
@@ -108,7 +114,10 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
         signal: bool,
     ) -> Result<(), PostError> {
         // SAFETY: the caller's promise.
-        unsafe { self.put_and_finish(work, signal, Ending::Lone) }.map_err(|(cause, _)| cause)
+        unsafe { self.put_and_finish(work, signal, Ending::Lone) }.map_err(|(cause, work)| {
+            mem::forget(work);
+            cause
+        })
     }
 
     /// # Safety

@@ -54,8 +54,9 @@ impl<'p, D: Driver> Writer<'p, D> {
         &mut self,
         work: Work<'a, T, N>,
     ) -> Put<'a, D, T, N> {
-        let is_common =
-            work.data.form == Form::Buffer && work.data.is_one_segment() && work.control.flags == 0;
+        let is_common = work.data.form() == Form::Buffer
+            && work.data.is_one_segment()
+            && work.control.flags == 0;
         // SAFETY: the caller's promise.
         unsafe {
             match work.control.opcode {

@@ -119,15 +119,6 @@ impl SrqBooks {
     }
 }
 
-impl Drop for SrqBooks {
-    fn drop(&mut self) {
-        while let Some(index) = self.any() {
-            // SAFETY: as when a pair's books are dropped.
-            drop(unsafe { self.take(index).reap::<0>(self.hatch.tail(), false) });
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,0 +1,147 @@
+//! How a dropped buffer or list finds its way back to its pool, from any core.
+//!
+//! An item is only a pointer, so its pool is looked up by address, under one lock for all pools.
+
+use core::cell::Cell;
+use core::ptr::NonNull;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::{Guard, Links, Lock, Member, Pages, Tree};
+use crate::sizing::footprint::POOL_HEADER;
+
+static HOMES: Lock<Tree<Home>> = Lock::new(Tree::new());
+
+/// An entry of a pool's stack of free items.
+pub(super) type Entry = NonNull<NonNull<u8>>;
+
+/// The part of a pool that outlives it while items are out. It lies just past the stack's bottom.
+pub(super) struct Home {
+    links: Links<Self>,
+    /// The items, the stack, and then this.
+    pages: Pages,
+    /// The stack has an unused entry for each item that is out. Dropped items wait in those, from
+    /// this far end on.
+    far_end: Entry,
+    waiting: AtomicUsize,
+    /// Once the pool is gone, the items that were not in it.
+    awaited: Cell<Option<usize>>,
+}
+
+// SAFETY: `awaited` and the waiting entries are reached only under the lock.
+unsafe impl Sync for Home {}
+
+impl Member for Home {
+    fn key(&self) -> u64 {
+        self.pages.start().addr().get() as u64
+    }
+
+    fn links(&self) -> &Links<Self> {
+        &self.links
+    }
+}
+
+impl Home {
+    /// # Safety
+    ///
+    /// `pages` start with the items, and have the stack from `far_end` to `bottom`, and then
+    /// [`POOL_HEADER`] bytes.
+    pub(super) unsafe fn open(pages: Pages, far_end: Entry, bottom: Entry) {
+        const { assert!(size_of::<Self>() <= POOL_HEADER) };
+        let home = bottom.cast();
+        // SAFETY: the caller's promise. It stays there until `free_if_whole`.
+        unsafe {
+            home.write(Self {
+                links: Links::new(),
+                pages,
+                far_end,
+                waiting: AtomicUsize::new(0),
+                awaited: Cell::new(None),
+            });
+            HOMES.lock().insert(home);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `bottom` was given to [`Self::open`], and its pool has not [left](Self::leave).
+    unsafe fn at<'a>(bottom: Entry) -> &'a Self {
+        // SAFETY: the caller's promise.
+        unsafe { bottom.cast().as_ref() }
+    }
+
+    /// The dropped items that the pool has not collected.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::at`].
+    pub(super) unsafe fn waiting(bottom: Entry) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe { Self::at(bottom) }.waiting.load(Relaxed)
+    }
+
+    /// Moves those onto the stack, and returns its top.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::at`]. The caller is the pool, and its stack is empty.
+    #[cold]
+    #[inline(never)]
+    pub(super) unsafe fn collect(bottom: Entry) -> Entry {
+        // SAFETY: the caller's promise, and the lock keeps further items out meanwhile.
+        unsafe {
+            if Self::waiting(bottom) == 0 {
+                return bottom;
+            }
+            let (home, _homes) = (Self::at(bottom), HOMES.lock());
+            let count = home.waiting.swap(0, Relaxed);
+            let top = bottom.sub(count);
+            top.copy_from(home.far_end, count);
+            top
+        }
+    }
+
+    /// Frees the pool's memory once the `absent` items, which are not on its stack, are dropped.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::at`]. The caller is the pool, which is not used again.
+    pub(super) unsafe fn leave(bottom: Entry, absent: usize) {
+        let homes = HOMES.lock();
+        // SAFETY: the caller's promise.
+        unsafe { Self::at(bottom) }.awaited.set(Some(absent));
+        // SAFETY: it is a member.
+        unsafe { free_if_whole(homes, bottom.cast()) };
+    }
+}
+
+/// # Safety
+///
+/// `item` is of a pool, and its only handle is gone.
+#[cold]
+#[inline(never)]
+pub(crate) unsafe fn send_home(item: NonNull<u8>) {
+    let homes = HOMES.lock();
+    let home = (homes.at_most(item.addr().get() as u64)).expect("a home outlives its items");
+    // SAFETY: the item was out, so the stack has an unused entry for it.
+    unsafe {
+        let entry = home.far_end.add(home.waiting.fetch_add(1, Relaxed));
+        entry.write(item);
+        let home = NonNull::from(home);
+        free_if_whole(homes, home);
+    }
+}
+
+/// # Safety
+///
+/// `home` is a member.
+unsafe fn free_if_whole(mut homes: Guard<'_, Tree<Home>>, home: NonNull<Home>) {
+    // SAFETY: the caller's promise.
+    let home = unsafe { home.as_ref() };
+    if home.awaited.get() == Some(home.waiting.load(Relaxed)) {
+        let home = homes.remove(home);
+        drop(homes);
+        // SAFETY: neither the pool nor an item is left, and it is moved off its pages first.
+        drop(home.map(|home| unsafe { home.read() }));
+    }
+}
