@@ -1,6 +1,7 @@
 //! Keeping the fast path's values in the CPU's registers.
 
 use core::arch::asm;
+use core::mem::ManuallyDrop;
 use core::ops::{Deref, DerefMut};
 
 /// The same value, worked out here and held in one register. The compiler would otherwise carry its
@@ -54,5 +55,48 @@ impl<T: Copy> Drop for Cached<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         *self.home = self.value;
+    }
+}
+
+/// Some state, and a last step that is taken on it even if the caller's code panics first.
+pub(crate) struct Finally<S, F: FnMut(&mut S)> {
+    state: S,
+    finish: F,
+}
+
+impl<S, F: FnMut(&mut S)> Finally<S, F> {
+    #[inline(always)]
+    pub(crate) fn new(state: S, finish: F) -> Self {
+        Self { state, finish }
+    }
+
+    /// As dropping it, but sure to be inlined, so that the state can stay in registers.
+    #[inline(always)]
+    pub(crate) fn run(self) {
+        let Self { state, finish } = &mut *ManuallyDrop::new(self);
+        finish(state);
+    }
+}
+
+impl<S, F: FnMut(&mut S)> Deref for Finally<S, F> {
+    type Target = S;
+
+    #[inline(always)]
+    fn deref(&self) -> &S {
+        &self.state
+    }
+}
+
+impl<S, F: FnMut(&mut S)> DerefMut for Finally<S, F> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut S {
+        &mut self.state
+    }
+}
+
+impl<S, F: FnMut(&mut S)> Drop for Finally<S, F> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        (self.finish)(&mut self.state);
     }
 }

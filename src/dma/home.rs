@@ -65,6 +65,7 @@ impl Home {
     /// # Safety
     ///
     /// `bottom` was given to [`Self::open`], and its pool has not [left](Self::leave).
+    #[inline(always)]
     unsafe fn at<'a>(bottom: Entry) -> &'a Self {
         // SAFETY: the caller's promise.
         unsafe { bottom.cast().as_ref() }
@@ -80,24 +81,22 @@ impl Home {
         unsafe { Self::at(bottom) }.waiting.load(Relaxed)
     }
 
-    /// Moves those onto the stack, and returns its top.
+    /// Takes one of those. It is inlined, since a call would cost the caller's loop its registers.
     ///
     /// # Safety
     ///
-    /// As for [`Self::at`]. The caller is the pool, and its stack is empty.
-    #[cold]
-    #[inline(never)]
-    pub(super) unsafe fn collect(bottom: Entry) -> Entry {
-        // SAFETY: the caller's promise, and the lock keeps further items out meanwhile.
+    /// As for [`Self::at`], and the caller is the pool.
+    #[inline(always)]
+    pub(super) unsafe fn collect(bottom: Entry) -> Option<NonNull<u8>> {
+        // SAFETY: the caller's promise. Only we take items, and the lock keeps further ones out.
         unsafe {
-            if Self::waiting(bottom) == 0 {
-                return bottom;
+            let home = Self::at(bottom);
+            if home.waiting.load(Relaxed) == 0 {
+                return None;
             }
-            let (home, _homes) = (Self::at(bottom), HOMES.lock());
-            let count = home.waiting.swap(0, Relaxed);
-            let top = bottom.sub(count);
-            top.copy_from(home.far_end, count);
-            top
+            let _homes = HOMES.lock();
+            let newest = home.waiting.fetch_sub(1, Relaxed) - 1;
+            Some(home.far_end.add(newest).read())
         }
     }
 

@@ -109,10 +109,12 @@ impl<P: Platform> Host<P> {
     }
 
     /// Resets the card and ends the epoch: handles go stale, and what the card held is freed.
-    pub(crate) fn stop(&mut self) -> Result<(), PlatformError> {
+    /// `settle` runs between the two.
+    pub(crate) fn stop(&mut self, settle: impl FnOnce()) -> Result<(), PlatformError> {
         if !self.epoch.is_over() {
             let Mapping { memory, start } = self.mapping;
             (self.reset)(self.platform(), Occasion::Closing)?;
+            settle();
             // SAFETY: the reset succeeded.
             unsafe {
                 self.platform().unmap(memory.extent(), start);
@@ -133,7 +135,7 @@ impl<P: Platform> Drop for Host<P> {
     fn drop(&mut self) {
         if self.platform.is_some() {
             // If the card will not reset, keeping its memory out of use is all that can be done.
-            let _ = self.stop();
+            let _ = self.stop(|| ());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A spin lock, for the control path only.
+//! A spin lock, for the control path and slow paths only.
 
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
@@ -21,12 +21,14 @@ impl<T> Lock<T> {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
         let was_held = self.held.swap(true, Ordering::Acquire);
         (!was_held).then(|| Guard(self, PhantomData))
     }
 
     /// Only for locks that are never held across an `await` or a call to the user.
+    #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
         loop {
             match self.try_lock() {
@@ -56,6 +58,7 @@ impl<T> DerefMut for Guard<'_, T> {
 }
 
 impl<T> Drop for Guard<'_, T> {
+    #[inline(always)]
     fn drop(&mut self) {
         self.0.held.store(false, Ordering::Release);
     }

@@ -171,7 +171,7 @@ impl Memory {
         let mut map = self.map();
         map.card_was_reset();
         // Under the lock, so that a page is either orphaned before this or freed after it.
-        self.0.epoch.fetch_add(Epoch::STEP, Ordering::Release);
+        self.0.epoch.fetch_add(1, Ordering::Release);
         self.0.has_card.store(false, Ordering::Release);
     }
 }
@@ -190,21 +190,6 @@ pub(crate) struct Epoch {
 }
 
 impl Epoch {
-    /// Each epoch's number is this far past the last, which is further than any ring is long.
-    const STEP: u64 = 1 << 32;
-
-    /// A bound on an offset, for [`Self::is_within`].
-    #[inline(always)]
-    pub(crate) fn bound(self, end: usize) -> Bound {
-        Bound(self.number + end as u64)
-    }
-
-    /// Whether `offset` is under the bound and the epoch is not over, in one comparison.
-    #[inline(always)]
-    pub(crate) fn is_within(self, offset: usize, bound: Bound) -> bool {
-        self.memory.0.epoch.load(Ordering::Acquire) + (offset as u64) < bound.0
-    }
-
     /// Whether the card has been reset since, and so touches no memory of that life any more.
     #[inline(always)]
     pub(crate) fn is_over(self) -> bool {
@@ -220,15 +205,6 @@ impl Epoch {
     pub(crate) fn shares_memory(self, other: Self) -> bool {
         ptr::eq(self.memory.0, other.memory.0)
     }
-}
-
-/// A bound that lapses with its epoch.
-#[derive(Clone, Copy)]
-pub(crate) struct Bound(u64);
-
-impl Bound {
-    /// Nothing is within it.
-    pub(crate) const NONE: Self = Self(0);
 }
 
 impl PartialEq for Epoch {

@@ -166,11 +166,9 @@ impl<T: Pooled> LocalPool<'_, T> {
     #[inline(always)]
     pub fn get(&mut self) -> Option<T> {
         if *self.top == self.bottom {
-            // SAFETY: we stand for the pool, whose stack is empty.
-            *self.top = unsafe { Home::collect(self.bottom) };
-            if *self.top == self.bottom {
-                return None;
-            }
+            cold_path();
+            // SAFETY: we stand for the pool, and a dropped item has no handle.
+            return unsafe { Home::collect(self.bottom).map(|item| T::at(item)) };
         }
         // SAFETY: the stack is not empty. It held this item's only handle, and no longer does.
         unsafe {

@@ -120,8 +120,8 @@ impl<P: Platform> Backend for ConnectX<P> {
         with!(&self.0, card => card.map_flame(page, bytes))
     }
 
-    fn can_place(&self, place: Place) -> bool {
-        with!(&self.0, card => card.can_place(place))
+    fn can_place(&self, place: Place, is_free: &dyn Fn(PairNumber) -> bool) -> bool {
+        with!(&self.0, card => card.can_place(place, is_free))
     }
 
     fn encoders(

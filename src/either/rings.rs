@@ -4,9 +4,11 @@ use core::hint::unreachable_unchecked;
 use core::ptr::NonNull;
 
 use super::choice::{Either, map, with};
+use crate::PairNumber;
 use crate::platform::Registers;
 use crate::verbs::backend::{
-    Collector, CqEntry, CqFormat, Decoded, Payload, SCATTERED_BYTES, Segment, SendRing,
+    Collector, CqEntry, CqFormat, Decoded, Fingerprint, PairSpec, Payload, SCATTERED_BYTES,
+    Segment, SendRing,
 };
 use crate::verbs::completion::Outcome;
 use crate::verbs::counter::{Counter, Position};
@@ -75,6 +77,12 @@ impl<A: SendRing, B: SendRing> SendRing for Either<A, B> {
     }
 
     #[inline]
+    unsafe fn position(&self, descriptor: Self::Descriptor) -> Position {
+        // SAFETY: as in `signal`.
+        unsafe { with_own!(ring = self, descriptor => ring.position(descriptor)) }
+    }
+
+    #[inline]
     unsafe fn signal(&self, descriptor: Self::Descriptor) {
         // SAFETY: the caller's promise, so this ring wrote the descriptor.
         unsafe { with_own!(ring = self, descriptor => ring.signal(descriptor)) }
@@ -114,6 +122,10 @@ impl<A: CqFormat, B: CqFormat> CqFormat for Either<A, B> {
         with!(self, format => format.blank())
     }
 
+    fn fingerprint(self, spec: &PairSpec, pair: PairNumber) -> Option<Fingerprint> {
+        with!(self, format => format.fingerprint(spec, pair))
+    }
+
     #[inline]
     fn is_written(self, owner: u8, lap: u8) -> bool {
         with!(self, format => format.is_written(owner, lap))
@@ -145,6 +157,11 @@ impl<A: CqEntry, B: CqEntry> CqEntry for Either<A, B> {
     #[inline]
     fn pair_index(self) -> usize {
         with!(self, entry => entry.pair_index())
+    }
+
+    #[inline]
+    fn fingerprint(self) -> Fingerprint {
+        with!(self, entry => entry.fingerprint())
     }
 
     #[inline]

@@ -74,7 +74,6 @@ pub(super) struct Capabilities {
     pub(super) most_context_memory: u64,
     /// The READs and atomics that a pair may have outstanding.
     pub(super) log_max_ra_req_qp: u32,
-    pub(super) log_max_msg: u32,
     pub(super) cqe_64: bool,
     pub(super) eqe_64: bool,
     /// Whether Ethernet frames can be steered to a pair by their address.
@@ -166,6 +165,7 @@ fn decode(
         max_sq_sg: get(dev_cap::max_sg_sq) as u8,
         max_rq_sg: get(dev_cap::max_sg_rq) as u8,
         log_max_cq_sz: get(dev_cap::log_max_cq_sz) as u8,
+        log_max_msg: get(dev_cap::log_max_msg) as u8,
         cqe_64: has(dev_cap::cqe_64),
         fw_ver,
         firmware_pages: 0,
@@ -215,7 +215,6 @@ fn decode(
         },
         most_context_memory,
         log_max_ra_req_qp: get(dev_cap::log_max_ra_req_qp).min(MOST_LOG_READ_DEPTH),
-        log_max_msg: get(dev_cap::log_max_msg),
         cqe_64: limits.cqe_64,
         eqe_64: has(dev_cap::eqe_64),
         steers_by_address: has(dev_cap::vep_uc_steering) && has(dev_cap::vep_mc_steering),

@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use crate::locals::settled;
-use crate::verbs::backend::{CqEntry, CqFormat, Decoded, SCATTERED_BYTES};
+use crate::verbs::backend::{CqEntry, CqFormat, Decoded, Fingerprint, PairSpec, SCATTERED_BYTES};
 use crate::verbs::completion::Outcome;
 use crate::verbs::counter::Counter;
 use crate::{Kind, PairNumber, Status};
@@ -52,6 +52,10 @@ impl CqFormat for Format {
         BLANK
     }
 
+    fn fingerprint(self, _: &PairSpec, pair: PairNumber) -> Option<Fingerprint> {
+        Some(Fingerprint(pair.get().to_be()))
+    }
+
     #[inline(always)]
     fn is_sent(self, owner: u8, lap: u8) -> bool {
         owner.wrapping_sub(lap * OWNER + FIRST_SENT) <= LAST_SENT - FIRST_SENT
@@ -86,6 +90,11 @@ impl CqEntry for &Entry {
     }
 
     #[inline(always)]
+    fn fingerprint(self) -> Fingerprint {
+        Fingerprint(self.vlan_my_qpn)
+    }
+
+    #[inline(always)]
     fn counter(self) -> u16 {
         u16::from_be(self.wqe_index)
     }
@@ -109,6 +118,7 @@ impl CqEntry for &Entry {
         None
     }
 
+    #[inline]
     fn decode(self) -> Decoded {
         let immediate = Some(u32::from_be(self.immediate));
         let code = self.owner_sr_opcode & !OWNER;

@@ -273,8 +273,9 @@ impl<P: Platform> Backend for Mlx4<P> {
         Ok(())
     }
 
-    fn can_place(&self, place: Place) -> bool {
-        self.card.objects.pairs.has_free(&names(place))
+    fn can_place(&self, place: Place, is_free: &dyn Fn(PairNumber) -> bool) -> bool {
+        let suits = |pair| names(place)(pair) && is_free(PairNumber::new(pair));
+        self.card.objects.pairs.has_free(&suits)
     }
 
     /// A pair in the reset state is only a number.

@@ -287,7 +287,10 @@ impl<P: Platform> PairCommands<'_, P> {
                 if route.local.is_v1() { 0 } else { ROCE_V2 },
             ),
             (qpc::mtu, local.mtu.min(peer.mtu) as u32),
-            (qpc::msg_max, card.capabilities.log_max_msg),
+            (
+                qpc::msg_max,
+                card.capabilities.facts.limits.max_msg_sz().ilog2(),
+            ),
             (qpc::remote_qpn, peer.pair.get()),
             (qpc::next_rcv_psn, peer.psn.get()),
             (qpc::rwe, access.allows(Access::WRITE).into()),

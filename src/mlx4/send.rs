@@ -439,6 +439,13 @@ impl backend::SendRing for SendRing {
     }
 
     #[inline(always)]
+    unsafe fn position(&self, descriptor: Descriptor) -> Position {
+        let offset = descriptor.start.addr().get() - self.first.addr().get();
+        let log_stride = self.scale.trailing_zeros() + Counter::STEP.ilog2();
+        Position::FIRST.plus((offset >> log_stride) as u32)
+    }
+
+    #[inline(always)]
     unsafe fn signal(&self, descriptor: Descriptor) {
         // SAFETY: the card does not own the descriptor.
         unsafe { *descriptor.start.add(FLAGS_BYTE).as_mut() |= CQ_UPDATE };

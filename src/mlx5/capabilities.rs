@@ -43,7 +43,6 @@ pub(super) struct Capabilities {
     pub(super) facts: Facts,
     /// The READs and atomics that a pair may have outstanding.
     pub(super) log_max_ra_req_qp: u32,
-    pub(super) log_max_msg: u32,
     pub(super) min_udp_source_port: u16,
     /// Whether an address names its port.
     pub(super) has_vhca_ports: bool,
@@ -113,6 +112,7 @@ impl<'a, P: Platform> Commands<'a, P> {
             max_wqe_sz_sq: general.get(hca_cap::max_wqe_sz_sq) as u16,
             max_wqe_sz_rq: general.get(hca_cap::max_wqe_sz_rq) as u16,
             log_max_cq_sz: general.get(hca_cap::log_max_cq_sz) as u8,
+            log_max_msg: general.get(hca_cap::log_max_msg) as u8,
             cq_resize: general.get(hca_cap::cq_resize) == 1,
             firmware_pages: self.channel.pager.lock().ledger.held(),
             host_pages: 0,
@@ -122,17 +122,10 @@ impl<'a, P: Platform> Commands<'a, P> {
             has_l2_table: general.get(hca_cap::log_max_l2_table) > 0,
             uplink_follows: general.get(hca_cap::uplink_follow) == 1,
         };
-        let [
-            has_atomics,
-            log_requests,
-            log_responses,
-            log_max_msg,
-            vhca_ports,
-        ] = [
+        let [has_atomics, log_requests, log_responses, vhca_ports] = [
             hca_cap::atomic,
             hca_cap::log_max_ra_req_qp,
             hca_cap::log_max_ra_res_qp,
-            hca_cap::log_max_msg,
             hca_cap::num_vhca_ports,
         ]
         .map(|field| general.get(field));
@@ -166,7 +159,6 @@ impl<'a, P: Platform> Commands<'a, P> {
                 flame_bytes,
             },
             log_max_ra_req_qp: log_requests.min(MOST_LOG_READ_DEPTH),
-            log_max_msg,
             min_udp_source_port: roce.get(roce_cap::r_roce_min_src_udp_port) as u16,
             has_vhca_ports: vhca_ports > 0,
             has_ts_formats: roce.get(roce_cap::qp_ts_format) != 0,

@@ -3,7 +3,8 @@
 use core::ptr::NonNull;
 
 use crate::locals::settled;
-use crate::verbs::backend::{CqEntry, CqFormat, Decoded, SCATTERED_BYTES};
+use crate::sizing::Transport;
+use crate::verbs::backend::{CqEntry, CqFormat, Decoded, Fingerprint, PairSpec, SCATTERED_BYTES};
 use crate::verbs::completion::Outcome;
 use crate::verbs::counter::Counter;
 use crate::{Kind, PairNumber, Status};
@@ -33,8 +34,7 @@ pub(super) const fn user_index(index: u16) -> u32 {
 pub(crate) struct Entry {
     /// A scattered message, or else fields that include `flags_rqpn`.
     first_half: [u8; SCATTERED_BYTES],
-    user_index_high: u16,
-    user_index: u16,
+    user_index: u32,
     immediate: u32,
     reserved: u32,
     byte_cnt: u32,
@@ -60,6 +60,12 @@ impl CqFormat for Format {
 
     fn blank(self) -> u8 {
         BLANK
+    }
+
+    /// A raw pair's receives have a flow tag in place of its number.
+    fn fingerprint(self, spec: &PairSpec, pair: PairNumber) -> Option<Fingerprint> {
+        let both = user_index(spec.place.index) ^ pair.get();
+        (spec.transport != Transport::Ethernet).then_some(Fingerprint(both.to_be()))
     }
 
     #[inline(always)]
@@ -91,7 +97,12 @@ impl CqFormat for Format {
 impl CqEntry for &Entry {
     #[inline(always)]
     fn pair_index(self) -> usize {
-        self.user_index.into()
+        (self.user_index >> 16) as usize
+    }
+
+    #[inline(always)]
+    fn fingerprint(self) -> Fingerprint {
+        Fingerprint(self.user_index ^ self.opcode_qpn)
     }
 
     #[inline(always)]
@@ -120,6 +131,7 @@ impl CqEntry for &Entry {
         (self.op_own & INLINE_SCATTER_32 != 0).then_some(self.first_half)
     }
 
+    #[inline]
     fn decode(self) -> Decoded {
         let immediate = Some(u32::from_be(self.immediate));
         let failed = |kind| Outcome {

@@ -245,7 +245,7 @@ impl<P: Platform> Backend for Mlx5<P> {
     }
 
     /// An entry carries whatever `user_index` its pair was given.
-    fn can_place(&self, _: Place) -> bool {
+    fn can_place(&self, _: Place, _: &dyn Fn(PairNumber) -> bool) -> bool {
         true
     }
 

@@ -233,7 +233,10 @@ impl<P: Platform> PairCommands<'_, P> {
                     .into(),
             ),
             (qpc::mtu, local.mtu.min(peer.mtu) as u32),
-            (qpc::log_msg_max, self.capabilities.log_max_msg),
+            (
+                qpc::log_msg_max,
+                self.capabilities.facts.limits.max_msg_sz().ilog2(),
+            ),
             (qpc::remote_qpn, peer.pair.get()),
             (qpc::next_rcv_psn, peer.psn.get()),
             (qpc::rwe, access.allows(Access::WRITE).into()),

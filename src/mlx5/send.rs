@@ -278,6 +278,12 @@ impl backend::SendRing for SendRing {
     }
 
     #[inline(always)]
+    unsafe fn position(&self, descriptor: Descriptor) -> Position {
+        let offset = descriptor.start.addr().get() - self.first.addr().get();
+        Position::FIRST.plus((offset / BLOCK) as u32)
+    }
+
+    #[inline(always)]
     unsafe fn signal(&self, descriptor: Descriptor) {
         // SAFETY: the card has not been told of the descriptor.
         unsafe { *descriptor.start.add(FLAGS_BYTE).as_mut() |= flag::SIGNALLED };

@@ -8,6 +8,8 @@ pub(crate) const PAGE: usize = 4096;
 pub(crate) const HEADER: usize = 512;
 /// Bookkeeping for one ring entry: the caller's id and the buffer's handle.
 pub(crate) const SLOT: usize = 16;
+/// A receive's entry also has its length.
+pub(crate) const RECV_SLOT: usize = SLOT + size_of::<u32>();
 /// A doorbell record has a cache line to itself.
 pub(crate) const RECORD: usize = 64;
 /// What a pool keeps beside its items and their addresses.
@@ -27,6 +29,8 @@ pub(crate) const EVENT_RING_PAGES: usize = 4;
 /// The event ring and the events read from it, which come after the firmware's pages.
 const EVENT_PAGES: u64 = EVENT_RING_PAGES as u64 + 1;
 const DOMAIN_PAGES: u64 = 1;
+/// The card's register of its pairs and addresses.
+const REGISTRY_PAGES: u64 = 1;
 
 const fn pages(bytes: u64) -> u64 {
     bytes.div_ceil(PAGE as u64)
@@ -88,7 +92,7 @@ pub(crate) const fn pair_ring_bytes(send: &SendGeometry, recv: &RecvGeometry) ->
 
 /// The slots of both rings.
 pub(crate) const fn pair_book_bytes(send: &SendGeometry, recv: &RecvGeometry) -> usize {
-    SLOT * (send.ring_entries as usize + recv.ring_entries as usize)
+    SLOT * send.ring_entries as usize + RECV_SLOT * recv.ring_entries as usize
 }
 
 /// The most pages held at once while creating a CQ for one pair, and then the pair.
@@ -120,7 +124,8 @@ const fn card_and(family: Family, firmware_pages: u64, host_pages: u64, extra: u
     let host_and_extra = host_pages + max(extra, borrowed_mailboxes(family, 0, host_pages));
     total_for(
         family,
-        command_pages(family)
+        REGISTRY_PAGES
+            + command_pages(family)
             + firmware_pages
             + max(
                 EVENT_PAGES + host_and_extra,

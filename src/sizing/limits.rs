@@ -3,7 +3,7 @@
 use core::fmt;
 
 use super::refusal::{Bound, Limit};
-use super::{EntrySize, Family};
+use super::{EntrySize, Family, min};
 
 /// A 16-bit counter tells a full ring from an empty one only up to this size.
 const MOST_RING_ENTRIES: u64 = 1 << 15;
@@ -38,6 +38,8 @@ pub struct Mlx4Limits {
     pub max_rq_sg: u8,
     /// Log2 of the most entries in a CQ's ring.
     pub log_max_cq_sz: u8,
+    /// Log2 of the most bytes in a message.
+    pub log_max_msg: u8,
     /// Whether CQ entries have 64 bytes, and not 32.
     pub cqe_64: bool,
     /// Decides whether descriptors may shrink.
@@ -59,6 +61,8 @@ pub struct Mlx5Limits {
     pub max_wqe_sz_rq: u16,
     /// Log2 of the most entries in a CQ's ring.
     pub log_max_cq_sz: u8,
+    /// Log2 of the most bytes in a message.
+    pub log_max_msg: u8,
     /// Whether a CQ can be resized.
     pub cq_resize: bool,
     /// The 4 KiB pages that the card's firmware demands, at boot and at initialisation together.
@@ -76,6 +80,7 @@ impl Mlx4Limits {
         max_sq_sg: 62,
         max_rq_sg: 32,
         log_max_cq_sz: 22,
+        log_max_msg: 30,
         cqe_64: true,
         fw_ver: FirmwareVersion::new(2, 33, 5100),
         firmware_pages: 1542 + 2832,
@@ -98,6 +103,7 @@ impl Mlx5Limits {
         max_wqe_sz_sq: 1024,
         max_wqe_sz_rq: 512,
         log_max_cq_sz: 22,
+        log_max_msg: 30,
         cq_resize: true,
         firmware_pages: 6 + 12868,
         host_pages: 0,
@@ -139,6 +145,13 @@ impl Limits {
             Self::Mlx4(card) => card.ring().value.saturating_sub(super::mlx4::MOST_SPARE) as u32,
             Self::Mlx5(card) => card.ring().value as u32,
         }
+    }
+
+    /// The most bytes in one SEND, WRITE or READ. A longer one is refused at the post.
+    pub const fn max_msg_sz(&self) -> u32 {
+        let (Self::Mlx4(Mlx4Limits { log_max_msg, .. })
+        | Self::Mlx5(Mlx5Limits { log_max_msg, .. })) = *self;
+        1 << min(log_max_msg as u64, 31)
     }
 
     pub(super) const fn cq_ring(&self) -> Bound {

@@ -54,6 +54,7 @@ pub struct Request {
     pub(crate) signal_all: bool,
     pub(crate) blueflame: bool,
     pub(crate) scatter_to_cqe: bool,
+    pub(crate) context: u64,
     ops: Ops,
 }
 
@@ -74,6 +75,7 @@ impl Request {
             signal_all: false,
             blueflame: false,
             scatter_to_cqe: false,
+            context: 0,
             ops: Ops::Atomic,
         }
     }
@@ -147,6 +149,12 @@ impl Request {
             scatter_to_cqe: true,
             ..self
         }
+    }
+
+    /// A number of the caller's own, which every completion of the pair
+    /// [gives back](crate::Completion::context). It is 0 otherwise.
+    pub const fn context(self, context: u64) -> Self {
+        Self { context, ..self }
     }
 
     /// Raises the depth at which halving gives up, from 16.

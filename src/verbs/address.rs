@@ -247,6 +247,8 @@ impl Address {
 pub struct Source {
     pub(crate) epoch: Epoch,
     pub(crate) index: u8,
+    /// Tells it from the other addresses that have had that index.
+    pub(crate) generation: u32,
     pub(crate) address: Address,
     pub(crate) mac: Mac,
 }
@@ -282,6 +284,7 @@ impl Source {
         Ok(Route {
             epoch: self.epoch,
             source_index: self.index,
+            generation: self.generation,
             source_mac: self.mac,
             local: self.address,
             peer,
@@ -290,11 +293,13 @@ impl Source {
     }
 }
 
-/// The way from a local address to a peer.
+/// The way from a local address to a peer. It is refused once the address has been removed, or its
+/// card closed.
 #[derive(Clone, Copy, Debug)]
 pub struct Route {
     pub(crate) epoch: Epoch,
     pub(crate) source_index: u8,
+    pub(crate) generation: u32,
     pub(crate) source_mac: Mac,
     pub(crate) local: Address,
     pub(crate) peer: Gid,

@@ -200,6 +200,13 @@ pub(crate) trait SendRing: Copy + Send + Sync {
         segment: &Segment,
     ) -> (Self::Descriptor, u32);
 
+    /// Where it was written.
+    ///
+    /// # Safety
+    ///
+    /// It is this ring's.
+    unsafe fn position(&self, descriptor: Self::Descriptor) -> Position;
+
     /// Makes a descriptor ask for a CQ entry.
     ///
     /// # Safety
@@ -273,12 +280,27 @@ pub(crate) enum Decoded {
     Unknown,
 }
 
+/// All that a CQ entry says of whose it is, in one word: its pair's number, and on mlx5 its place.
+///
+/// The low byte, which the entry shares with other fields, does not count.
+#[derive(Clone, Copy)]
+pub(crate) struct Fingerprint(pub(crate) u32);
+
+impl Fingerprint {
+    #[inline(always)]
+    pub(crate) fn matches(self, other: Self) -> bool {
+        self.0 ^ other.0 <= u8::MAX.into()
+    }
+}
+
 /// How a family's CQ entries are read. An entry's last byte says who owns it.
 pub(crate) trait CqFormat: Copy + Send + Sync {
     type Entry<'a>: CqEntry;
 
     /// The ownership byte of an entry that the card has never written.
     fn blank(self) -> u8;
+    /// That of a pair's entries, unless they do not name it.
+    fn fingerprint(self, spec: &PairSpec, pair: PairNumber) -> Option<Fingerprint>;
     /// `lap` is 0 or 1: the parity of the consumer's trips around the ring.
     fn is_written(self, owner: u8, lap: u8) -> bool;
     /// Whether it is written, and is a send that succeeded.
@@ -301,6 +323,7 @@ pub(crate) trait CqFormat: Copy + Send + Sync {
 pub(crate) trait CqEntry: Copy {
     /// The pair's place in the CQ's table, unchecked.
     fn pair_index(self) -> usize;
+    fn fingerprint(self) -> Fingerprint;
     /// The low bits of the counter at which the request starts, unchecked.
     fn counter(self) -> u16;
     /// Whether [`Self::counter`] is that of `tail`.
@@ -411,8 +434,8 @@ pub(crate) trait Backend: Sized {
     fn create_srq<'a>(&'a self, spec: &'a SrqSpec, pages: &'a Pages) -> impl Attempt<SrqNumber>;
     fn destroy_srq(&self, srq: SrqNumber) -> impl Attempt;
 
-    /// Whether a new pair's entries can be made to name this place.
-    fn can_place(&self, place: Place) -> bool;
+    /// Whether a new pair's entries can be made to name this place, under a number that `is_free`.
+    fn can_place(&self, place: Place, is_free: &dyn Fn(PairNumber) -> bool) -> bool;
     fn create_pair(&self, spec: &PairSpec, rings: &Pages) -> impl Attempt<PairNumber>;
     fn encoders(
         &self,

@@ -9,11 +9,13 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32};
 
+use super::backend::Fingerprint;
 use super::counter::{AtomicCounter, Counter, Mask, Position};
-use super::data::Held;
+use super::data::{Data, Held};
+use super::gate::Gate;
 use super::public::{Kind, PairNumber, Returned};
 use super::srq::SrqBooks;
-use crate::dma::{Epoch, Shared};
+use crate::dma::{Epoch, Links, Member, Shared};
 use crate::locals::settled;
 use crate::sizing::{Grant, footprint};
 use crate::{Memory, MemoryError};
@@ -97,23 +99,76 @@ impl Slots {
         unsafe { self.first.byte_add(at.offset()).as_ref() }
     }
 
-    /// Puts a request that takes `entries` in flight.
+    /// Puts a request in flight.
     ///
     /// # Safety
     ///
-    /// The caller is the producer, and those entries from `at` are free.
+    /// The caller is the producer, and the entry at `at` is free.
     #[inline(always)]
-    pub(super) unsafe fn fill(self, at: Position, entries: u32, id: u64, mut held: Held) {
+    pub(super) unsafe fn fill(self, at: Position, id: u64, held: Held) {
         // SAFETY: the caller's promise.
         unsafe {
-            if entries > 1 {
-                let second = self.at(at.plus(1).wrapped(self.mask));
-                second.id.get().write(entries.into());
-                held = held.with(Held::LONG);
-            }
             self.at(at).id.get().write(id);
             self.at(at).held.store(held.0, Release);
         }
+    }
+
+    /// Like [`Self::fill`], for a request of several `entries`.
+    ///
+    /// # Safety
+    ///
+    /// As there, for each of them.
+    #[inline(always)]
+    pub(super) unsafe fn fill_long(self, at: Position, entries: u32, id: u64, held: Held) {
+        let second = at.plus(1).wrapped(self.mask);
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.at(second).id.get().write(entries.into());
+            self.fill(at, id, held.with(Held::LONG));
+        }
+    }
+
+    /// Like [`Self::fill`], for a receive.
+    ///
+    /// # Safety
+    ///
+    /// As there, and the table has [`footprint::RECV_SLOT`] bytes for each entry.
+    #[inline(always)]
+    pub(super) unsafe fn fill_recv<const N: usize>(self, at: Position, id: u64, data: Data<'_, N>) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let mut tags = 0;
+            if data.len != N {
+                self.length(at).store(data.len as u32, Relaxed);
+                tags = Held::MEASURED;
+            }
+            self.fill(at, id, data.into_held().with(tags));
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::at`], and they are a receive ring's, whose lengths follow them.
+    #[inline(always)]
+    unsafe fn length<'a>(self, at: Position) -> &'a AtomicU32 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let lengths = self.first.add(self.mask.entries() as usize);
+            lengths.cast().add(at.offset() / Counter::STEP).as_ref()
+        }
+    }
+
+    /// Records that a send asks for a CQ entry after all.
+    ///
+    /// # Safety
+    ///
+    /// The caller is the producer, and has not yet handed the card the send at `at`.
+    #[inline(always)]
+    pub(super) unsafe fn signal(self, at: Position) {
+        // SAFETY: the caller's promise.
+        let held = unsafe { &self.at(at).held };
+        let signalled = (held.load(Relaxed)).map_addr(|held| held & !Held::UNSIGNALLED);
+        held.store(signalled, Release);
     }
 }
 
@@ -171,6 +226,25 @@ impl Ledger {
         let ahead = u32::from(low_bits.wrapping_sub(tail.low_bits()));
         let is_filled = self.slot(tail.plus(ahead)).held() != Held::VACANT;
         (ahead < self.slots.mask.entries() && is_filled).then(|| tail.plus(ahead))
+    }
+
+    #[inline(always)]
+    pub(super) fn is_unsignalled(&self, send: Counter) -> bool {
+        self.slot(send).held().has(Held::UNSIGNALLED)
+    }
+
+    /// The bytes that the receive at `counter` was posted with.
+    ///
+    /// # Safety
+    ///
+    /// It is a receive ring's ledger.
+    #[inline]
+    pub(super) unsafe fn posted_bytes(&self, counter: Counter, buffer_bytes: usize) -> usize {
+        if !self.slot(counter).held().has(Held::MEASURED) {
+            return buffer_bytes;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.slots.length(counter.position(self.slots.mask)) }.load(Relaxed) as usize
     }
 
     /// Frees the `slot` at the tail, whose request takes `entries`, and returns its id.
@@ -243,11 +317,23 @@ pub(super) struct Books {
     pub(super) srq: Option<Shared<SrqBooks>>,
     pub(super) is_srq: bool,
     pub(super) number: PairNumber,
+    pub(super) context: u64,
+    /// That of the pair's CQ entries.
+    pub(super) fingerprint: Fingerprint,
+    /// A raw pair on mlx5 has none to check, and a number that an ordinary pair may have too.
+    pub(super) is_anonymous: bool,
+    /// Its place in its CQ's table.
+    pub(super) place: u16,
     /// The CQ entries that the pair has reserved.
     pub(super) reserved: u32,
     phase: AtomicU8,
     /// Like `Phase::Stopped`, but for good. It may be set in any phase.
     pub(super) destroyed: AtomicBool,
+    /// It is among the pairs that its CQ's poll has yet to notice.
+    pub(super) is_reported: AtomicBool,
+    pub(super) gate: Gate,
+    /// For the card's registry.
+    links: Links<Self>,
     /// Absent for the books that mark a place without a pair.
     epoch: Option<Epoch>,
 }
@@ -265,9 +351,16 @@ impl Books {
             srq: None,
             is_srq: false,
             number: PairNumber::new(0),
+            context: 0,
+            fingerprint: Fingerprint(0),
+            is_anonymous: false,
+            place: 0,
             reserved,
             phase: AtomicU8::new(Phase::Live as u8),
             destroyed: AtomicBool::new(false),
+            is_reported: AtomicBool::new(false),
+            gate: Gate::new(),
+            links: Links::new(),
             epoch,
         }
     }
@@ -294,9 +387,10 @@ impl Books {
         memory: Memory,
         srq: Shared<SrqBooks>,
         depth: u32,
+        place: u16,
     ) -> Result<Shared<Self>, MemoryError> {
         let mut books = Self::with(Some(memory.epoch()), Slots::NONE, Slots::NONE, depth);
-        (books.srq, books.is_srq) = (Some(srq), true);
+        (books.srq, books.is_srq, books.place) = (Some(srq), true, place);
         Shared::new(memory, books)
     }
 
@@ -308,6 +402,14 @@ impl Books {
     /// The pair moves from `Live` to `Stopped`, and the poll makes every other move.
     pub(super) fn enter(&self, phase: Phase) {
         self.phase.store(phase as u8, Release);
+    }
+
+    /// For the consumer: whether anything is in flight.
+    pub(super) fn is_busy(&self) -> bool {
+        match &self.srq {
+            Some(srq) if self.is_srq => srq.any().is_some(),
+            _ => self.send.oldest().or(self.recv.oldest()).is_some(),
+        }
     }
 
     /// A ledger that has requests in flight, and their kind.
@@ -333,6 +435,16 @@ impl Books {
             ledger.extra_reaped.store(0, Relaxed);
         }
         self.enter(Phase::Live);
+    }
+}
+
+impl Member for Books {
+    fn key(&self) -> u64 {
+        u64::from(self.is_anonymous || self.is_srq) << u32::BITS | u64::from(self.number.get())
+    }
+
+    fn links(&self) -> &Links<Self> {
+        &self.links
     }
 }
 

@@ -111,6 +111,7 @@ impl Outcome {
 pub struct Completion<const N: usize> {
     pub(super) id: u64,
     pub(super) pair: PairNumber,
+    pub(super) context: u64,
     pub(super) outcome: Outcome,
     pub(super) memory: Returned<N>,
 }
@@ -122,10 +123,17 @@ impl<const N: usize> Completion<N> {
         self.id
     }
 
-    /// The pair that it was posted on.
+    /// The pair that it was posted on. No other pair of the card gets that number until all of this
+    /// one's completions have been polled.
     #[inline(always)]
     pub fn pair(&self) -> PairNumber {
         self.pair
+    }
+
+    /// That pair's [context](crate::Request::context).
+    #[inline(always)]
+    pub fn context(&self) -> u64 {
+        self.context
     }
 
     /// Which kind of request it was.
@@ -156,7 +164,7 @@ impl<const N: usize> Completion<N> {
     }
 
     /// The bytes received, or for [`Kind::RecvWrite`] the bytes written. It is 0 for a send or a
-    /// failure. For [`Kind::Recv`] it is never more than the buffer, list or region holds.
+    /// failure. For [`Kind::Recv`] it is never more than the receive was posted with.
     #[inline(always)]
     pub fn bytes(&self) -> usize {
         self.outcome.len
@@ -191,7 +199,7 @@ impl<const N: usize> Completion<N> {
         self.memory
     }
 
-    /// The buffer that the request took. Where lists are posted too, use [`Self::into_memory`].
+    /// The buffer that the request took. A list is dropped: to keep one, use [`Self::into_memory`].
     #[inline(always)]
     pub fn into_buffer(self) -> Option<Buffer<N>> {
         self.memory.into_buffer()

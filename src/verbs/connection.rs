@@ -221,6 +221,7 @@ mod tests {
         let source = Source {
             epoch,
             index: 0,
+            generation: 0,
             address: Address::new(ip),
             mac,
         };

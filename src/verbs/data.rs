@@ -37,6 +37,11 @@ impl Held {
     /// The card leaves an atomic's result in the buffer, big-endian.
     pub(super) const BIG_ENDIAN: usize = 0b1000;
 
+    /// A send that asks for no CQ entry. Only such a one can be completed by a later one's.
+    pub(super) const UNSIGNALLED: usize = 0b10_0000;
+    /// A receive that is not as long as a buffer, and whose length is recorded.
+    pub(super) const MEASURED: usize = 0b10_0000;
+
     pub(super) const NOTHING: Self = Self(ptr::null_mut());
     /// What a slot has while no request starts there.
     pub(super) const VACANT: Self = Self(ptr::without_provenance_mut(0b1_0000));
@@ -44,6 +49,12 @@ impl Held {
     #[inline(always)]
     pub(super) fn with(self, tags: usize) -> Self {
         Self(self.0.wrapping_add(tags))
+    }
+
+    /// It is plain afterwards only if it had just these tags.
+    #[inline(always)]
+    pub(super) fn without(self, tags: usize) -> Self {
+        Self(self.0.wrapping_sub(tags))
     }
 
     #[inline(always)]
@@ -61,23 +72,6 @@ impl Held {
             form,
             NonNull::new(self.0.map_addr(|address| address & !(ITEM_ALIGN - 1)))?,
         ))
-    }
-
-    /// A bound on the bytes that a receive can have put here.
-    ///
-    /// # Safety
-    ///
-    /// It came from a `Data` with buffers of that size, and has not been released.
-    pub(super) unsafe fn capacity(self, buffer_bytes: usize) -> usize {
-        // SAFETY: it still owns what it points to.
-        unsafe {
-            match self.split() {
-                None | Some((Form::Unowned | Form::Inline, _)) => MOST_BYTES,
-                Some((Form::Buffer, _)) => buffer_bytes,
-                Some((Form::List, list)) => ManuallyDrop::new(List::<0>::at(list)).bytes(),
-                Some((Form::Region, anchor)) => anchor.cast::<Anchor>().as_ref().len,
-            }
-        }
     }
 
     /// Whether it is a buffer or nothing, with no more to be done.
@@ -174,13 +168,25 @@ struct Owner {
 impl Drop for Owner {
     #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: the form says which handle the pointer was, and size does not matter to a drop.
-        unsafe {
-            match self.form {
-                Form::Buffer => drop(Buffer::<0>::at(NonNull::new_unchecked(self.pointer))),
-                Form::List => drop(List::<0>::at(NonNull::new_unchecked(self.pointer))),
-                Form::Unowned | Form::Region | Form::Inline => {}
-            }
+        // SAFETY: these are an owner's parts, and it is gone.
+        unsafe { discard(self.form, self.pointer) }
+    }
+}
+
+/// One call with no reference in it, so that a request need not be in memory to be dropped.
+///
+/// # Safety
+///
+/// The arguments are those of an [`Owner`] that is not used again.
+#[cold]
+#[inline(never)]
+unsafe fn discard(form: Form, pointer: *mut u8) {
+    // SAFETY: the form says which handle the pointer was, and size does not matter to a drop.
+    unsafe {
+        match form {
+            Form::Buffer => drop(Buffer::<0>::at(NonNull::new_unchecked(pointer))),
+            Form::List => drop(List::<0>::at(NonNull::new_unchecked(pointer))),
+            Form::Unowned | Form::Region | Form::Inline => {}
         }
     }
 }

@@ -245,7 +245,7 @@ pub enum CqError {
     Overrun,
     /// The card could not write to the ring.
     Access,
-    /// An entry named a pair, a request or a length that was never posted.
+    /// An entry named a pair, a request or a length that was never posted, or came out of turn.
     BadEntry,
     /// The card has been closed, and every buffer has already come back.
     Stale,

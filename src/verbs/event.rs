@@ -169,6 +169,13 @@ impl<R: ?Sized> Inbox<R> {
         self.mail.lock().remove(cq);
     }
 
+    /// Drops the unpolled failures of an earlier pair with this number.
+    pub(super) fn forget_pair(&self, number: PairNumber) {
+        let is_its =
+            |event: &Event| matches!(*event, Event::PairFailed { pair, .. } if pair == number);
+        self.mail.lock().events.retain(|event| !is_its(event));
+    }
+
     /// Lets go of every CQ, so that those whose handles were dropped give their buffers back.
     pub(super) fn forget_cqs(&self) {
         let mut mail = self.mail.lock();

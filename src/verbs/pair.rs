@@ -3,11 +3,11 @@
 use core::fmt;
 use core::marker::PhantomData;
 
-use super::backend::{Atomics, PairSpec};
+use super::backend::PairSpec;
 use super::books::Books;
 use super::cq::CqState;
 use super::flame::Flame;
-use super::post::Producer;
+use super::post::{Producer, SendRules};
 use super::public::{Cq, Domain, Driver, Endpoint, PairNumber, PairState};
 use crate::dma::{Epoch, Lent, Shared};
 use crate::sizing::{Grant, Transport};
@@ -73,7 +73,7 @@ pub struct Pair<D: Driver, T: PairType, const N: usize> {
     pub(super) epoch: Epoch,
     pub(super) books: Shared<Books>,
     pub(super) spec: PairSpec,
-    pub(super) atomics: Atomics,
+    pub(super) rules: SendRules,
     pub(super) endpoint: Endpoint,
     /// The state that we last asked for. The card may have moved on to an error by itself.
     pub(super) state: PairState,
@@ -88,6 +88,11 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
     /// Its number, as completions and events give it.
     pub fn number(&self) -> PairNumber {
         self.endpoint.pair
+    }
+
+    /// The [context](crate::Request::context) that it was created with.
+    pub fn context(&self) -> u64 {
+        self.books.context
     }
 
     /// What to tell the peer. A reset changes it.

@@ -45,6 +45,20 @@ pub enum PostError {
         /// The MTU.
         most: u32,
     },
+    /// The message is longer than the card's [limit](crate::sizing::Limits::max_msg_sz).
+    #[non_exhaustive]
+    MessageTooLong {
+        /// Its length.
+        bytes: usize,
+        /// The limit.
+        most: u32,
+    },
+    /// The card no longer has the address that the datagram's route starts from, or never had it.
+    StaleRoute,
+    /// The pair takes its receives from a shared queue: post them there.
+    SharedReceives,
+    /// The pair was created with a receive depth of 0.
+    NoReceiveQueue,
     /// The range is outside its buffer or region, or has 2 GiB or more.
     OutOfBounds,
     /// A READ or an atomic was given immediate data.
@@ -80,6 +94,19 @@ impl fmt::Display for PostError {
             Self::DatagramTooLong { bytes, most } => {
                 write!(f, "the datagram has {bytes} bytes, and the MTU is {most}")
             }
+            Self::MessageTooLong { bytes, most } => {
+                write!(
+                    f,
+                    "the message has {bytes} bytes, and the card's limit is {most}"
+                )
+            }
+            Self::StaleRoute => {
+                f.write_str("the route's address has been removed, or is of a closed or other card")
+            }
+            Self::SharedReceives => {
+                f.write_str("the queue pair's receives are shared: post them on its SRQ")
+            }
+            Self::NoReceiveQueue => f.write_str("the queue pair has a receive depth of 0"),
             Self::OutOfBounds => f.write_str("the range is outside its memory, or 2 GiB or longer"),
             Self::ImmediateNotAllowed => f.write_str("READs and atomics carry no immediate data"),
             Self::NoAtomics => f.write_str("the card has no atomics"),
@@ -108,7 +135,8 @@ impl<I: Iterator> Rejected<I> {
         self.cause
     }
 
-    /// The requests before that. They are posted, and will complete.
+    /// The requests before that. They are posted, and will complete. If the card was closed during
+    /// the post they come back flushed, even from a CQ that has already said that it is stale.
     pub fn posted(&self) -> usize {
         self.posted as usize
     }

@@ -118,6 +118,18 @@ impl<'a, T: PairType, const N: usize> Work<'a, T, N> {
         self
     }
 
+    /// A copy to pass to a function, since passing the request itself would keep it in memory. So
+    /// would copying it in one piece.
+    ///
+    /// # Safety
+    ///
+    /// One of the two is forgotten.
+    #[inline(always)]
+    pub(super) unsafe fn duplicate(&self) -> Self {
+        // SAFETY: the caller's promise.
+        Self::new(self.control, unsafe { core::ptr::read(&self.data) }).id(self.id)
+    }
+
     /// Sets the number that comes back with the completion. It is 0 otherwise.
     #[inline(always)]
     pub fn id(mut self, id: u64) -> Self {

@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bluebell::{
-    Access, Address, Connection, Destination, Error, Event, MIB, Mtu, QKey, Rc, Recv, Ud, Work,
-    block_on,
+    Access, Address, Connection, Destination, Error, Event, MIB, Mtu, PostError, QKey, Rc, Recv,
+    Ud, Work, block_on,
 };
 use bluebell_sim::Fault;
 use etherparse::{LinkExtSlice, NetSlice, SlicedPacket};
@@ -215,4 +215,31 @@ fn link_changes_are_reported_and_a_flood_of_them_is_counted() {
         ]
     ));
     assert_eq!(events.len(), 65);
+}
+
+#[test]
+fn a_route_is_refused_once_its_address_is_gone_though_another_has_its_entry() {
+    let other = Address::new(Ipv4Addr::new(198, 51, 100, 1));
+    let closed = Rig::new();
+    let (before_reopening, memory) = (closed.route(), closed.nic.memory());
+    let board = block_on(closed.nic.close()).unwrap();
+    let rig = Rig::open(closed._judge, board, memory, Ipv4Addr::new(192, 0, 2, 9));
+    let source = block_on(rig.nic.add_address(Address::new(IP))).unwrap();
+    let removed = source.route(source.gid(), source.mac()).unwrap();
+    block_on(rig.nic.remove_address(source)).unwrap();
+    let heir = block_on(rig.nic.add_address(other)).unwrap();
+
+    let (mut ud, mut rc) = (rig.link(Ud, SMALL.inline(8)), rig.link(Rc, SMALL));
+    block_on(rig.nic.activate(&mut ud.pair, 1, QKey(1))).unwrap();
+    let mut send = |route| {
+        let to = Destination::new(route, ud.pair.number(), QKey(1));
+        let posted = ud.pair.post([Work::send_inline_to(b"x", &to)]);
+        posted.map_err(|rejected| rejected.cause())
+    };
+    for route in [before_reopening, removed, Rig::new().route()] {
+        assert_eq!(send(route), Err(PostError::StaleRoute));
+        let connection = Connection::new(route, rc.pair.endpoint());
+        block_on(rig.nic.connect(&mut rc.pair, connection)).unwrap_err();
+    }
+    send(heir.route(heir.gid(), heir.mac()).unwrap()).unwrap();
 }

@@ -3,10 +3,12 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use bluebell::{CqError, CqRequest, Error, Event, MIB, Rc, Recv, Work, block_on, poll_once};
+use bluebell::{
+    Access, CqError, CqRequest, Error, Event, MIB, Rc, Recv, Work, block_on, poll_once,
+};
 use bluebell_sim::Fault;
 
-use crate::family::{BRING_UP, CREATE_PAIR, SYNDROME};
+use crate::family::{BRING_UP, CREATE_PAIR, SYNDROME, name_in_entries};
 use crate::rig::{Card, Done, IP, N, Rig, SMALL, power_on, profile};
 
 /// Meets `fault` with two requests in flight on each side, and returns how each CQ's poll ends.
@@ -213,4 +215,103 @@ fn a_port_in_infiniband_mode_is_told_what_to_change() {
         refused.to_string().contains("LINK_TYPE_P1=ETH"),
         "{refused}"
     );
+}
+
+#[test]
+fn an_entry_that_names_one_pair_by_only_some_of_its_bits_frees_nobodys_buffer() {
+    for (target, stray) in [
+        (0, 0x80_0000),
+        (1, 0x80_0000),
+        (1, 0x00_8080),
+        (1, 0xff_0000),
+    ] {
+        let rig = Rig::new();
+        let mut cq = block_on(rig.nic.create_cq(CqRequest::new(200))).unwrap();
+        let mut pool = rig.nic.memory().buffers::<N>(2).unwrap();
+        let mut ends = [(); 2].map(|()| {
+            let (mut pair, mut peer) = (rig.pair(&cq, SMALL), rig.link(Rc, SMALL));
+            rig.join(&mut pair, &mut peer.pair);
+            pair.post_recv(pool.get().map(Recv::new)).unwrap();
+            (pair, peer)
+        });
+        let name = name_in_entries(target, ends[usize::from(target)].0.number());
+        rig.inject(Fault::BogusUserIndex(name ^ stray));
+        ends[0].1.pair.post([Work::send_inline(b"x")]).unwrap();
+        assert_eq!(
+            (cq.poll(drop), pool.available()),
+            (Err(CqError::BadEntry), 0)
+        );
+    }
+}
+
+#[test]
+fn a_counter_that_passes_over_a_signalled_request_frees_no_later_one() {
+    for (request, is_first_signalled) in [(SMALL, true), (SMALL.signal_all(), false)] {
+        let rig = Rig::new();
+        let (mut a, _b) = rig.connected(Rc, request);
+        let region = rig.region(&[0x41; N], Access::ALL);
+        let mut pool = rig.nic.memory().buffers::<N>(1).unwrap();
+        let mut first = Work::write_inline(b"A", region.remote());
+        if is_first_signalled {
+            first = first.signalled();
+        }
+        rig.inject(Fault::BogusWqeCounter(2));
+        // The card has yet to run the READ, since the SEND has no receive to go to.
+        let read = Work::read(pool.get().unwrap(), region.remote());
+        a.pair.post([first, Work::send_inline(b"x"), read]).unwrap();
+        assert_eq!(
+            (a.cq.poll(drop), pool.available()),
+            (Err(CqError::BadEntry), 0)
+        );
+    }
+}
+
+#[test]
+fn a_counter_ahead_frees_only_what_came_before_the_signalled_request() {
+    // The third request asked for no entry, and the fourth is behind one that did.
+    for (counter, freed) in [(2, 0), (3, 1)] {
+        let rig = Rig::new();
+        let (mut a, _b) = rig.connected(Rc, SMALL);
+        let to = rig.region(&[0], Access::WRITE);
+        let write = || Work::write_inline(b"A", to.remote());
+        rig.inject(Fault::BogusWqeCounter(counter));
+        a.pair.post([write(), write()]).unwrap();
+        let stuck = (0..2).map(|_| Work::send(rig.buffer(&[])));
+        a.pair.post(stuck).unwrap();
+        let mut count = 0;
+        while a.cq.poll(|_| count += 1).is_ok_and(|taken| taken > 0) {}
+        assert_eq!((count, a.cq.poll(drop)), (freed, Err(CqError::BadEntry)));
+    }
+}
+
+#[test]
+fn a_length_beyond_the_posted_part_is_refused() {
+    for (form, is_shared, claimed) in (0..12).map(|at| (at % 3, at % 2 == 0, 8 + at / 6)) {
+        let rig = Rig::new();
+        let mut cq = block_on(rig.nic.create_cq(CqRequest::new(200))).unwrap();
+        let mut srq = block_on(rig.nic.create_srq(&rig.domain, &cq, 4, 1)).unwrap();
+        let region = rig.region(&[0; 4096], Access::LOCAL);
+        let mut list = rig.nic.memory().lists::<N>(1, 1).unwrap().get().unwrap();
+        list.push(region.part(0..8)).unwrap();
+        let forms = [rig.buffer(&[]).part(9..17), region.part(0..8), list.into()];
+        let recv = forms.into_iter().nth(form as usize).map(Recv::new);
+        let mut pair = rig.pair(&cq, SMALL);
+        if is_shared {
+            let create = rig.nic.create_pair_on(Rc, &rig.domain, &srq, SMALL);
+            pair = block_on(create).unwrap().0;
+            srq.post_recv(recv).unwrap();
+        } else {
+            pair.post_recv(recv).unwrap();
+        }
+        let mut peer = rig.link(Rc, SMALL);
+        rig.join(&mut pair, &mut peer.pair);
+        rig.inject(Fault::BogusByteCount(claimed));
+        peer.pair.post([Work::send_inline(b"x")]).unwrap();
+        let expected = if claimed > 8 {
+            Err(CqError::BadEntry)
+        } else {
+            Ok(1)
+        };
+        assert_eq!(cq.poll(drop), expected, "{form} {is_shared}");
+    }
 }

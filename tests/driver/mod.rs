@@ -3,10 +3,12 @@
 
 mod addresses;
 mod bad_card;
+mod closing;
 mod concurrency;
 mod cqs;
 mod dropping;
 pub mod halving;
+mod identity;
 mod latency;
 mod lifecycle;
 mod operations;

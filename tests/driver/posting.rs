@@ -1,11 +1,12 @@
 //! No way of posting hangs a queue or loses a buffer.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::NonNull;
 
-use bluebell::{Access, Data, Ops, PairState, PostError, Rc, Recv, Returned, Work};
+use bluebell::{
+    Access, Block, Data, Ops, PairState, PostError, Rc, Recv, Returned, Work, block_on,
+};
 
-use crate::rig::{EXACT, N, Rig, SMALL, contents, ids, pattern};
+use crate::rig::{EXACT, N, Rig, SMALL, contents, ids, panics, pattern, unwind};
 
 #[test]
 fn a_batch_rings_one_doorbell_and_makes_one_entry() {
@@ -149,7 +150,7 @@ fn what_does_not_fit_is_rejected_by_name_and_the_queue_goes_on() {
         .post_recv([Recv::new(Data::none())])
         .unwrap_err()
         .cause();
-    assert!(matches!(cause, PostError::Full { depth: 0, .. }));
+    assert_eq!(cause, PostError::NoReceiveQueue);
 
     // To the card, a segment of no bytes would be one of 2 GiB.
     a.pair
@@ -211,11 +212,6 @@ fn a_raw_post_leaves_the_books_to_its_caller() {
     assert_eq!(block[..], pattern(4, 3000));
 }
 
-/// Panics, and leaves no report in the log of a test that passes.
-fn unwind<T>() -> T {
-    resume_unwind(Box::new(()))
-}
-
 #[test]
 fn a_callback_that_panics_neither_repeats_nor_loses_a_completion() {
     let rig = Rig::new();
@@ -234,7 +230,7 @@ fn a_callback_that_panics_neither_repeats_nor_loses_a_completion() {
                 }
             })
         };
-        assert!(catch_unwind(AssertUnwindSafe(poll)).is_err());
+        assert!(panics(poll));
         assert_eq!(ids(&rig.reap_ok(cq, 2)), [2, 3]);
     }
 }
@@ -259,7 +255,15 @@ fn a_batch_goes_round_the_ring_whatever_it_says_of_its_length() {
     let rig = Rig::new();
     let (mut a, mut b) = rig.connected(Rc, SMALL.inline(200));
     let (bytes, mut pool) = (pattern(3, 200), rig.nic.memory().buffers::<N>(7).unwrap());
-    let claims = [None, Some(0), Some(2), Some(7), Some(9), Some(usize::MAX)];
+    let claims = [
+        None,
+        Some(0),
+        Some(1),
+        Some(2),
+        Some(7),
+        Some(9),
+        Some(usize::MAX),
+    ];
     for (claimed, first) in claims.into_iter().cycle().zip((0..700).step_by(7)) {
         let (batch, len) = (first..first + 7, |id| id as usize * 13 % 200);
         let recvs = (batch.clone()).map(|id| Recv::new(pool.get().unwrap()).id(id));
@@ -281,25 +285,66 @@ fn a_batch_goes_round_the_ring_whatever_it_says_of_its_length() {
 }
 
 #[test]
-fn a_reset_gives_back_what_a_panicking_batch_had_handed_over() {
+fn a_batch_that_panics_ends_there_and_its_pair_goes_on() {
     let rig = Rig::new();
-    let (mut a, _b) = rig.connected(Rc, SMALL);
-    let to = rig.region(&[0; N], Access::WRITE);
-    let mut pool = rig.nic.memory().buffers::<N>(3).unwrap();
-    let post = || {
-        let mut pool = pool.local();
-        let batch =
-            (0..4).map(|id| Work::write(pool.get().unwrap_or_else(unwind), to.remote()).id(id));
+    let (mut a, mut b) = rig.connected(Rc, SMALL);
+    let [mut sends, mut recvs] = [(); 2].map(|()| rig.nic.memory().buffers::<N>(3).unwrap());
+    assert!(panics(|| {
+        let batch = (0..4).map(|id| Recv::new(recvs.get().unwrap_or_else(unwind)).id(id));
+        b.pair.post_recv(batch).is_ok()
+    }));
+    assert!(panics(|| {
+        let mut pool = sends.local();
+        let batch = (0..4).map(|id| Work::send(pool.get().unwrap_or_else(unwind)).id(id));
         a.pair.post(batch).is_ok()
-    };
-    assert!(catch_unwind(AssertUnwindSafe(post)).is_err());
-    assert_eq!(pool.available(), 0);
-
-    bluebell::block_on(rig.nic.reset(&mut a.pair)).unwrap();
-    for done in rig.reap(&mut a.cq, 3) {
-        pool.put(done.into_buffer().unwrap()).unwrap();
+    }));
+    for (cq, pool) in [(&mut a.cq, sends), (&mut b.cq, recvs)] {
+        assert_eq!(pool.available(), 0);
+        assert_eq!(ids(&rig.reap_ok(cq, 3)), [0, 1, 2]);
+        assert_eq!(pool.available(), 3);
     }
-    assert_eq!(pool.available(), 3);
+}
+
+#[test]
+fn a_batch_that_says_it_has_one_counts_all_that_it_posted() {
+    let rig = Rig::new();
+    let (mut a, _b) = rig.connected(Rc, SMALL.depth(EXACT));
+    let batch = (0..100).map(|_| Work::send_inline(b"x"));
+    let rejected = a.pair.post(Claiming(batch, Some(1))).unwrap_err();
+    let posted = EXACT as usize;
+    assert_eq!(
+        (rejected.posted(), rejected.count()),
+        (posted, 100 - posted)
+    );
+}
+
+#[test]
+fn a_message_over_the_cards_limit_is_refused_and_the_pair_goes_on() {
+    let rig = Rig::new();
+    assert_eq!(rig.nic.limits().max_msg_sz(), 1 << 30);
+    let (mut a, _b) = rig.connected(Rc, SMALL);
+    // Its pages are never touched, so they take no memory.
+    let block = Block::from(vec![0; (1 << 30) + 1].leak());
+    let huge = block_on(rig.nic.register(&rig.domain, block, Access::ALL)).unwrap();
+    let (whole, to) = (|| huge.part(0..huge.len()), huge.remote());
+    let mut list = rig.nic.memory().lists::<N>(1, 1).unwrap().get().unwrap();
+    list.push(whole()).unwrap();
+    for work in [
+        Work::send(whole()),
+        Work::read(whole(), to),
+        Work::write(list, to),
+    ] {
+        assert_eq!(
+            a.pair.post([work]).unwrap_err().to_string(),
+            "the message has 1073741825 bytes, and the card's limit is 1073741824"
+        );
+    }
+    a.pair.post([Work::write_inline(b"x", to)]).unwrap();
+    rig.one(&mut a.cq);
+
+    // A pair that has failed flushes the longest message without moving it.
+    block_on(rig.nic.flush(&mut a.pair)).unwrap();
+    a.pair.post([Work::send(huge.part(0..1 << 30))]).unwrap();
 }
 
 #[test]

@@ -185,12 +185,15 @@ fn revoking_gives_the_block_back_and_the_next_exposure_is_another() {
 fn a_region_stays_until_no_request_or_list_names_it_and_the_card_agrees() {
     let rig = Rig::new();
     let (mut a, _b) = rig.connected(Rc, SMALL);
-    let region = rig.region(&[0; 8], Access::ALL);
+    let (region, to) = (
+        rig.region(&[0; 8], Access::LOCAL),
+        rig.region(&[0; 4], Access::WRITE),
+    );
     let mut list = rig.nic.memory().lists::<N>(1, 1).unwrap().get().unwrap();
     let refused = |region| block_on(rig.nic.revoke(region)).unwrap_err();
 
     a.pair
-        .post([Work::write(region.part(0..4), region.remote().offset(4))])
+        .post([Work::write(region.part(0..4), to.remote())])
         .unwrap();
     let busy = refused(region);
     assert!(matches!(busy.error, Error::Busy(_)));
@@ -207,6 +210,28 @@ fn a_region_stays_until_no_request_or_list_names_it_and_the_card_agrees() {
     let failed = refused(busy.value);
     assert!(matches!(failed.error, Error::Command(_)));
     block_on(rig.nic.revoke(failed.value)).unwrap();
+}
+
+#[test]
+fn peers_lose_their_rights_whatever_still_names_the_region() {
+    let rig = Rig::new();
+    let (mut a, _b) = rig.connected(Rc, SMALL);
+    let region = rig.region(&[0; 8], Access::ALL);
+    let (remote, mut list) = (
+        region.remote(),
+        rig.nic.memory().lists::<N>(1, 1).unwrap().get().unwrap(),
+    );
+    list.push(region.part(0..8)).unwrap();
+    a.pair.post_recv([Recv::new(region.part(0..8))]).unwrap();
+    assert_ne!(probe(&rig, remote), REFUSED);
+
+    let busy = block_on(rig.nic.revoke(region)).unwrap_err();
+    assert!(matches!(busy.error, Error::Busy(_)));
+    assert_eq!(probe(&rig, remote), REFUSED);
+    drop(list);
+    let busy = block_on(rig.nic.revoke(busy.value)).unwrap_err();
+    block_on(rig.nic.destroy_link(a, drop)).unwrap();
+    block_on(rig.nic.revoke(busy.value)).unwrap();
 }
 
 #[test]

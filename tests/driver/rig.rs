@@ -1,6 +1,7 @@
 //! An open card with a domain and an address, and shorthand for what every test does.
 
 use std::net::Ipv4Addr;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
 use bluebell::{
@@ -228,4 +229,13 @@ pub fn ids(all: &[Done]) -> Vec<u64> {
 pub fn message(done: Done) -> Vec<u8> {
     let len = done.bytes();
     done.into_buffer().unwrap()[..len].to_vec()
+}
+
+/// Panics, and leaves no report in the log of a test that passes.
+pub fn unwind<T>() -> T {
+    resume_unwind(Box::new(()))
+}
+
+pub fn panics<T>(call: impl FnOnce() -> T) -> bool {
+    catch_unwind(AssertUnwindSafe(call)).is_err()
 }

@@ -50,7 +50,7 @@ fn three_pairs_share_a_full_queue_for_more_than_a_wrap_of_its_counter() {
         .0
         .post_recv([Recv::new(rig.buffer(&[]))])
         .unwrap_err();
-    assert!(matches!(own.cause(), PostError::Full { depth: 0, .. }));
+    assert_eq!(own.cause(), PostError::SharedReceives);
 
     for round in 0..9500u64 {
         let (pair, client) = &mut ends[round as usize % 3];
@@ -292,4 +292,29 @@ fn a_pair_destroyed_while_its_reset_is_being_flushed_keeps_its_last_message() {
     assert_eq!((flushed.id(), flushed.status()), (1, Status::Flushed));
     assert_eq!((heard.pair(), message(heard)), (number, b"last".into()));
     assert_eq!(server.cq.unreserved(), 255 - 2);
+}
+
+#[test]
+fn a_pair_that_was_never_begun_does_not_keep_the_queue() {
+    let rig = Rig::new();
+    let Server { mut cq, mut srq } = Server::new(&rig, 8, 1);
+    srq.post_recv((0..4).map(|_| Recv::new(rig.buffer(&[]))))
+        .unwrap();
+    let unpolled = rig.nic.create_pair_on(Rc, &rig.domain, &srq, SMALL);
+    let refused = block_on(rig.nic.destroy_srq(srq)).unwrap_err();
+    assert!(matches!(refused.error, Error::Busy(_)));
+    drop(unpolled);
+    block_on(rig.nic.destroy_srq(refused.value)).unwrap();
+    assert_eq!(rig.statuses(&mut cq, 4), [Status::Flushed; 4]);
+}
+
+#[test]
+fn receives_before_a_panic_reach_the_card() {
+    let rig = Rig::new();
+    let mut server = Server::new(&rig, 8, 1);
+    let (_pair, mut client) = server.connect(&rig);
+    let batch = (0..2).map(|at| Recv::new(if at == 0 { rig.buffer(&[]) } else { unwind() }));
+    assert!(panics(|| server.srq.post_recv(batch).is_ok()));
+    client.pair.post([Work::send_inline(b"x")]).unwrap();
+    assert_eq!(message(rig.one(&mut server.cq)), b"x");
 }

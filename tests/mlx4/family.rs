@@ -1,13 +1,14 @@
 //! What the shared tests must know of mlx4.
 
-use bluebell::EntrySize;
 use bluebell::platform::Platform;
 use bluebell::sizing::{Cause, Limits};
+use bluebell::{EntrySize, PairNumber};
 use bluebell_sim::Board;
 
 use crate::rig::{Changes, power_on, profile};
 
-pub type Card = bluebell::Mlx4<Board>;
+pub type CardOn<P> = bluebell::Mlx4<P>;
+pub type Card = CardOn<Board>;
 pub const DEVICE: &str = "connectx3-pro";
 pub const DEVICES: &[&str] = &["connectx3", "connectx3-pro"];
 pub const OTHER_FAMILYS_DEVICE: &str = "connectx5";
@@ -79,4 +80,9 @@ pub fn keys_before(known: u32) -> impl Iterator<Item = u32> {
     assert!(secrets.contains(&(known & !NUMBER)));
     let key = |secret| u32::rotate_left(secret | ((known & NUMBER) - 1), 8);
     secrets.map(key).into_iter()
+}
+
+/// What the CQ entries of a pair, at this place of its CQ, are looked up by.
+pub fn name_in_entries(_: u16, pair: PairNumber) -> u32 {
+    pair.get()
 }

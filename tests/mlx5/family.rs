@@ -1,12 +1,13 @@
 //! What the shared tests must know of mlx5.
 
-use bluebell::EntrySize;
 use bluebell::sizing::{Cause, Limits};
+use bluebell::{EntrySize, PairNumber};
 use bluebell_sim::Board;
 
 use crate::rig::Changes;
 
-pub type Card = bluebell::Mlx5<Board>;
+pub type CardOn<P> = bluebell::Mlx5<P>;
+pub type Card = CardOn<Board>;
 pub const DEVICE: &str = "connectx5";
 pub const DEVICES: &[&str] = &[
     "connectx4",
@@ -75,4 +76,9 @@ pub fn firmware_pages(limits: Limits) -> u32 {
 /// Keys among which is the one made just before `known`. Only its last byte is a secret.
 pub fn keys_before(known: u32) -> impl Iterator<Item = u32> {
     (known & !0xff) - 0x100..known & !0xff
+}
+
+/// What the CQ entries of a pair, at this place of its CQ, are looked up by.
+pub fn name_in_entries(place: u16, _: PairNumber) -> u32 {
+    place.swap_bytes().into()
 }

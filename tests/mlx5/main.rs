@@ -3,6 +3,7 @@
 mod bluefield;
 #[path = "../driver/mod.rs"]
 mod driver;
+mod entries;
 mod family;
 mod limits;
 mod pages;

@@ -4,11 +4,11 @@ use core::fmt;
 
 use bluebell::{Error, Memory, block_on};
 
-use crate::Meter;
 use crate::bench::Bench;
 use crate::null_card::Firmware;
 use crate::null_mlx4::ConnectX3;
 use crate::null_mlx5::ConnectX5;
+use crate::{Meter, teardown};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Traffic {
@@ -55,6 +55,7 @@ const THE_PEERS: [Workload; 6] = [
     ("poll16_send", Traffic::Write, Phase::Reaping),
 ];
 const REAP32: Workload = ("reap_write32", Traffic::WriteBatch, Phase::Reaping);
+const POLL_DESTROYED: Workload = ("poll_destroyed", Traffic::Recv, Phase::Reaping);
 const OTHER_STYLES: [(Workload, Api); 4] = [
     (
         ("write4_array", Traffic::WriteShortArray, Phase::Posting),
@@ -122,10 +123,17 @@ impl Case {
             Shape::Pairs(1024),
         ];
         let scaled = move |shape| THE_PEERS.map(|workload| case(workload, Api::LocalPool, shape));
-        standard.chain(shapes.into_iter().flat_map(scaled))
+        let teardown = [32, 1024].map(|pairs| Self {
+            run: run_teardown::<F>,
+            ..case(POLL_DESTROYED, Api::Pool, Shape::Pairs(pairs))
+        });
+        standard
+            .chain(shapes.into_iter().flat_map(scaled))
+            .chain(teardown)
     }
 
-    /// Opens a null card, measures at least that many operations, and returns how many.
+    /// Opens a null card, measures at least that many posts or completions, or a fixed number of
+    /// teardowns, and returns how many.
     pub fn run(self, memory: Memory, least: u64, meter: &mut dyn Meter) -> Result<u64, Error> {
         (self.run)(self, memory, least, meter)
     }
@@ -148,6 +156,18 @@ fn run<F: Firmware>(
     // This one warms the caches.
     let each = bench.lap(&mut Unmetered);
     Ok((0..least.div_ceil(each)).map(|_| bench.lap(meter)).sum())
+}
+
+fn run_teardown<F: Firmware>(
+    case: Case,
+    memory: Memory,
+    _: u64,
+    meter: &mut dyn Meter,
+) -> Result<u64, Error> {
+    let Shape::Pairs(pairs) = case.shape else {
+        unreachable!("it is listed with a number of pairs")
+    };
+    teardown::run::<F>(pairs, memory, meter)
 }
 
 impl fmt::Display for Case {

@@ -11,6 +11,7 @@ mod null_card;
 mod null_mlx4;
 mod null_mlx5;
 mod supply;
+mod teardown;
 mod workloads;
 
 pub use cases::Case;

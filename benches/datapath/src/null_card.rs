@@ -80,8 +80,9 @@ pub(crate) trait Firmware: Default + 'static {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct NullPair {
     pub(crate) rings: At,
-    /// What its CQ entries name it by.
-    pub(crate) name: u32,
+    pub(crate) number: u32,
+    /// What its CQ entries name it by on mlx5, beside that.
+    pub(crate) user_index: u32,
 }
 
 pub(crate) struct NullCard<F> {

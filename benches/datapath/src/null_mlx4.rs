@@ -92,7 +92,8 @@ impl Firmware for ConnectX3 {
             RST2INIT_QP => {
                 card.newest_pair.set(NullPair {
                     rings: state.first_page(input.get(0xd4)),
-                    name: register.get(8),
+                    number: register.get(8),
+                    user_index: 0,
                 });
                 state
                     .doorbells
@@ -117,13 +118,13 @@ impl Firmware for ConnectX3 {
         let doorbells = card.firmware.doorbells.get();
         let rung = doorbells.get(SEND_DOORBELL);
         doorbells.set(SEND_DOORBELL, 0);
-        rung == pair.name << 8
+        rung == pair.number << 8
     }
 
     fn complete(entry: At, pair: NullPair, lap: u32, counter: u16, received: Option<u32>) {
         let opcode = received.map_or(SENT_WRITE, |_| RECV_SEND);
         entry.set_all(&[
-            (32, pair.name),
+            (32, pair.number),
             (52, received.unwrap_or(0)),
             (56, u32::from(counter) << 16),
             (60, lap << 7 | opcode),

@@ -9,7 +9,7 @@ const QUERY_ISSI: u32 = 0x10a;
 const CREATE_CQ: u32 = 0x400;
 const CREATE_QP: u32 = 0x500;
 const ACCESS_REG: u32 = 0x805;
-/// Every object gets this number, so every doorbell page is the second of the BAR.
+/// Every object but a pair gets this number, so every doorbell page is the second of the BAR.
 const OBJECT: u32 = 1;
 const SEND_DOORBELL: usize = 0x1800;
 
@@ -36,6 +36,7 @@ impl Firmware for ConnectX5 {
         bar.set(0x18, 0);
         let entry = bar.follow(0x10);
         let (input, output) = (entry.follow(0x08), entry.follow(0x30));
+        let mut number = OBJECT;
         match (entry.get(0x10) >> 16, entry.get(0x14) & 0xffff) {
             (QUERY_ISSI, _) => output.set(0x5c, 1 << 1),
             // The general capabilities of a ConnectX-4 Lx, as far as the library reads them.
@@ -43,6 +44,7 @@ impl Firmware for ConnectX5 {
                 (0x10, 0x0f0f_000e),
                 (0x18, 0x0016_0018),
                 (0x34, 0xc710_0101),
+                (0x38, 0x1e00_0000),
                 (0x3c, 0x0001_0001),
                 (0x40, 0xc006_0c0e),
                 (0x50, 0x0000_0400),
@@ -54,13 +56,17 @@ impl Firmware for ConnectX5 {
                 card.cq.set(input.follow(0x100));
                 card.cq_entries.set(1 << (input.get(0x0c) >> 24));
             }
-            (CREATE_QP, _) => card.newest_pair.set(NullPair {
-                rings: input.follow(0x100),
-                name: input.get(0x18),
-            }),
+            (CREATE_QP, _) => {
+                number = card.newest_pair.get().number + 1;
+                card.newest_pair.set(NullPair {
+                    rings: input.follow(0x100),
+                    number,
+                    user_index: input.get(0x18),
+                });
+            }
             _ => {}
         }
-        entry.set(0x28, OBJECT);
+        entry.set(0x28, number);
         entry.set(0x3c, 0);
     }
 
@@ -78,8 +84,9 @@ impl Firmware for ConnectX5 {
 
     fn complete(entry: At, pair: NullPair, lap: u32, counter: u16, received: Option<u32>) {
         let opcode = if received.is_some() { 2 } else { 0 };
-        entry.set(32, pair.name);
+        entry.set(32, pair.user_index);
         entry.set(44, received.unwrap_or(0));
+        entry.set(56, pair.number);
         entry.set(60, u32::from(counter) << 16 | opcode << 4 | lap);
     }
 }

@@ -80,6 +80,9 @@ impl Supply for Places {
         }
     }
 
+    /// It holds no memory, so a drop would look for some in vain.
     #[inline]
-    fn take_back(&mut self, _: Completion<BUFFER>) {}
+    fn take_back(&mut self, done: Completion<BUFFER>) {
+        core::mem::forget(done);
+    }
 }

@@ -8,9 +8,9 @@ use super::{Cq, Record, Run};
 use crate::counters::Incident;
 use crate::platform::{Barrier, Registers};
 use crate::verbs::backend::{Collector, CqEntry, CqFormat, Decoded};
-use crate::verbs::books::{Books, Phase};
+use crate::verbs::books::{Books, Ledger, Phase};
 use crate::verbs::completion::Outcome;
-use crate::verbs::data::Held;
+use crate::verbs::counter::Counter;
 use crate::{CqError, Driver, Kind, Status};
 
 /// How far the poll is with the pairs that have stopped.
@@ -21,10 +21,8 @@ pub(super) enum Sweep {
     Reading {
         until: u32,
     },
-    /// What they still have in flight is being flushed, from this place of the table on.
-    Flushing {
-        index: usize,
-    },
+    /// What they still have in flight is being flushed.
+    Flushing,
 }
 
 impl<D: Driver, const N: usize> Cq<D, N> {
@@ -52,7 +50,10 @@ impl<D: Driver, const N: usize> Cq<D, N> {
             let entry = self.format.entry(next);
             (entry, self.table.books(entry.pair_index()))
         };
-        Run::before(books, books.send.in_flight(entry.counter())?)
+        let until = books.send.in_flight(entry.counter())?;
+        let is_sound =
+            entry.fingerprint().matches(books.fingerprint) && !books.send.is_unsignalled(until);
+        Run::before(books, until).filter(|_| is_sound)
     }
 }
 
@@ -64,14 +65,14 @@ impl<D: Driver> Cq<D, 0> {
         let stale = self.state.epoch.is_over();
         loop {
             match self.sweep {
-                Sweep::Flushing { index } => match self.flush_from(index, false) {
+                Sweep::Flushing => match self.flush() {
                     Some(run) => return Ok(Some(run)),
                     None => self.sweep = Sweep::Idle,
                 },
                 Sweep::Reading { until }
                     if until.wrapping_sub(self.consumed()).cast_signed() <= 0 =>
                 {
-                    self.sweep = Sweep::Flushing { index: 0 };
+                    self.sweep = Sweep::Flushing;
                     continue;
                 }
                 Sweep::Reading { .. } | Sweep::Idle => {}
@@ -89,9 +90,9 @@ impl<D: Driver> Cq<D, 0> {
             }
 
             if let Sweep::Reading { .. } = self.sweep {
-                self.sweep = Sweep::Flushing { index: 0 };
+                self.sweep = Sweep::Flushing;
             } else if stale {
-                return self.flush_from(0, true).map(Some).ok_or(CqError::Stale);
+                self.sweep_busy_pairs()?;
             } else {
                 // A CQ's own errors arrive as events, so a program that polls nothing else must
                 // still come to see them.
@@ -119,16 +120,17 @@ impl<D: Driver> Cq<D, 0> {
         if !(is_idle && attention.load(Relaxed) && attention.swap(false, Acquire)) {
             return;
         }
-        for index in 0..self.table.len() {
+        let mut room = self.state.room.lock();
+        while let Some(index) = room.stopped.pop() {
             // SAFETY: we are the poll.
-            let books = unsafe { self.table.books(index) };
-            if books.destroyed.load(Acquire) {
-                books.enter(Phase::Leaving);
-            } else if books.is_in(Phase::Stopped) {
-                books.enter(Phase::Draining);
-            }
+            let books = unsafe { self.table.books(index.into()) };
+            books.is_reported.store(false, Relaxed);
+            books.enter(match books.destroyed.load(Acquire) {
+                true => Phase::Leaving,
+                false => Phase::Draining,
+            });
+            room.sweeping.push(index);
         }
-        let room = self.state.room.lock();
         let (reserved, fault) = (room.reserved, room.fault);
         drop(room);
         // The ring holds no more than is reserved, and perhaps the mark of a resize.
@@ -140,35 +142,43 @@ impl<D: Driver> Cq<D, 0> {
         }
     }
 
+    /// Starts to flush a closed card's pairs, and fails if none has anything left.
+    fn sweep_busy_pairs(&mut self) -> Result<(), CqError> {
+        let mut room = self.state.room.lock();
+        for index in (0..self.table.len()).rev() {
+            // SAFETY: we are the poll.
+            if unsafe { self.table.books(index) }.is_busy() {
+                room.sweeping.push(index as u16);
+            }
+        }
+        room.sweeping.top().ok_or(CqError::Stale)?;
+        self.sweep = Sweep::Flushing;
+        Ok(())
+    }
+
     /// The next requests that the card will never complete. Pairs with none left are let go.
-    fn flush_from<'a>(&mut self, first: usize, stale: bool) -> Option<Run<'a>> {
-        for index in first..self.table.len() {
+    fn flush<'a>(&mut self) -> Option<Run<'a>> {
+        loop {
+            let index = self.state.room.lock().sweeping.top()?.into();
             // SAFETY: we are the poll, and a run does not outlive the next `examine`.
             let books = unsafe { self.table.books(index) };
-            let (draining, leaving) = (books.is_in(Phase::Draining), books.is_in(Phase::Leaving));
-            if !(draining || leaving || stale) {
-                continue;
-            }
-            // SAFETY: we are the poll, each run is delivered, and the card has stopped the pair,
-            // destroyed the queue or been reset.
+            // SAFETY: each run is delivered, and the card has stopped the pair, destroyed the shared
+            // queue or been reset.
             if let Some((ledger, kind)) = unsafe { books.unfinished() } {
-                self.sweep = Sweep::Flushing { index };
                 return Some(Run {
-                    books,
-                    ledger,
                     until: ledger.tail().plus(ledger.slots.mask.entries()),
-                    outcome: Outcome::new(kind, Status::Flushed),
+                    ..Run::of_one(books, ledger, Outcome::new(kind, Status::Flushed))
                 });
             }
+            self.state.room.lock().sweeping.pop();
             // One destroyed since the sweep began may have entries left, for shared receives.
-            if leaving {
+            if books.is_in(Phase::Leaving) {
                 // SAFETY: only a real pair is ever destroyed, and `books` is not used again.
                 unsafe { self.state.detach(index) };
-            } else if draining {
+            } else if books.is_in(Phase::Draining) {
                 books.restart();
             }
         }
-        None
     }
 
     /// What the ring's next entry completes, if the card has written it.
@@ -185,7 +195,7 @@ impl<D: Driver> Cq<D, 0> {
             let entry = unsafe { self.format.entry(owner) };
             match entry.decode() {
                 Decoded::Completion(outcome) => {
-                    // SAFETY: as in `flush_from`.
+                    // SAFETY: as in `flush`.
                     let books = unsafe { self.table.books(entry.pair_index()) };
                     return self.locate(books, entry, outcome).map(Some);
                 }
@@ -202,31 +212,36 @@ impl<D: Driver> Cq<D, 0> {
         entry: impl CqEntry,
         outcome: Outcome,
     ) -> Result<Run<'a>, CqError> {
-        if let (Some(srq), false) = (&books.srq, outcome.kind == Kind::Send) {
-            let counter = entry.counter();
-            let held = srq
-                .held(counter)
-                .filter(|_| !books.is_srq)
-                .ok_or(CqError::BadEntry)?;
-            self.check_message(held, entry, outcome)?;
-            // Consumed first: the entry can be posted again as soon as it is taken.
-            self.end(outcome);
-            // SAFETY: we are the poll, each run is delivered, and the card has ended the receive.
-            return Ok(Run::of_one(books, unsafe { srq.take(counter) }, outcome));
+        if !(entry.fingerprint().matches(books.fingerprint) || books.is_anonymous) || books.is_srq {
+            return Err(CqError::BadEntry);
         }
-        let ledger = if outcome.kind == Kind::Send {
-            &books.send
-        } else {
-            &books.recv
-        };
-        let tail = ledger.oldest().ok_or(CqError::BadEntry)?;
-        if outcome.kind == Kind::Send {
-            let until = ledger.in_flight(entry.counter()).ok_or(CqError::BadEntry)?;
-            if let Some(run) = Run::before(books, until) {
-                return Ok(run);
+        let ledger = match (outcome.kind, &books.srq) {
+            (Kind::Send, _) => {
+                let sends = &books.send;
+                let own = sends.in_flight(entry.counter()).ok_or(CqError::BadEntry)?;
+                if outcome.status == Status::Success && sends.is_unsignalled(own) {
+                    return Err(CqError::BadEntry);
+                }
+                if own != sends.tail() {
+                    // One that asked for an entry of its own cannot be passed over.
+                    return Run::before(books, own).ok_or(CqError::BadEntry);
+                }
+                sends
             }
-        }
-        self.check_message(ledger.slot(tail).held(), entry, outcome)?;
+            (_, Some(srq)) => {
+                let index = entry.counter();
+                self.check_message(srq.find(index).ok_or(CqError::BadEntry)?, entry, outcome)?;
+                // Consumed first: the entry can be posted again as soon as it is taken.
+                self.end(outcome);
+                // SAFETY: we are the poll, each run is delivered, and the card has ended the receive.
+                return Ok(Run::of_one(books, unsafe { srq.take(index) }, outcome));
+            }
+            (_, None) => {
+                let oldest = books.recv.oldest().ok_or(CqError::BadEntry)?;
+                self.check_message((&books.recv, oldest), entry, outcome)?;
+                &books.recv
+            }
+        };
         self.end(outcome);
         Ok(Run::of_one(books, ledger, outcome))
     }
@@ -243,19 +258,20 @@ impl<D: Driver> Cq<D, 0> {
         self.consume();
     }
 
-    /// A message must fit its receive, `held`. One that came in the entry is copied there.
+    /// A message must fit the receive at `at`. One that came in the entry is copied there.
     fn check_message(
         &self,
-        held: Held,
+        (receives, at): (&Ledger, Counter),
         entry: impl CqEntry,
         outcome: Outcome,
     ) -> Result<(), CqError> {
+        let held = receives.slot(at).held();
         // SAFETY: the card is done with it, on a pair whose buffers have our size.
         let fits = outcome.kind != Kind::Recv
             || unsafe {
                 match entry.scattered() {
                     Some(message) => held.fill(self.buffer_bytes, message, outcome.len),
-                    None => outcome.len <= held.capacity(self.buffer_bytes),
+                    None => outcome.len <= receives.posted_bytes(at, self.buffer_bytes),
                 }
             };
         fits.then_some(()).ok_or(CqError::BadEntry)

@@ -1,6 +1,7 @@
 //! Completion queues, and the fast path of a poll.
 
 mod examine;
+mod places;
 mod ring;
 mod state;
 
@@ -12,7 +13,7 @@ use examine::Sweep;
 use ring::Cursor;
 pub(super) use ring::Ring;
 use state::Table;
-pub(super) use state::{Claim, CqState, CqUse};
+pub(super) use state::{Claim, CqState, CqUse, Stoppage};
 
 use super::backend::{CqEntry, CqFormat};
 use super::books::{Books, Ledger};
@@ -21,7 +22,7 @@ use super::counter::Counter;
 use super::data::Held;
 use super::public::{Completion, CqError, Driver, Kind, Status};
 use crate::dma::{Lent, Shared};
-use crate::locals::Cached;
+use crate::locals::Finally;
 use crate::platform::{Barrier, Registers};
 use crate::sizing::CqGeometry;
 
@@ -80,6 +81,8 @@ struct Run<'a> {
     ledger: &'a Ledger,
     until: Counter,
     outcome: Outcome,
+    /// The tags that each must have. The run ends at one without them.
+    tags: usize,
 }
 
 impl<D: Driver, const N: usize> Cq<D, N> {
@@ -143,29 +146,30 @@ impl<D: Driver, const N: usize> Cq<D, N> {
         let most = most.min(u32::MAX as usize);
         let mut left = most;
         loop {
-            self.cursor.allow(left, &self.ring);
+            let allowance = self.cursor.allow(left, &self.ring);
+            let stop = allowance.stop;
             loop {
                 let Cursor { next, lap, .. } = self.cursor;
                 // SAFETY: the cursor is inside the ring.
                 let ownership = unsafe { next.read_volatile() };
                 if self.format.is_received(ownership, lap) {
-                    self.read_plain::<false, false>(ownership, &mut each);
+                    self.read_plain::<false, false>(ownership, stop, &mut each);
                 } else if self.format.is_sent(ownership, lap) {
-                    self.read_plain::<true, false>(ownership, &mut each);
+                    self.read_plain::<true, false>(ownership, stop, &mut each);
                 } else if D::SPECIALISES && self.format.is_scattered(ownership, lap) {
-                    self.read_plain::<false, true>(ownership, &mut each);
+                    self.read_plain::<false, true>(ownership, stop, &mut each);
                 }
-                if self.cursor.is_spent() {
+                if self.cursor.has_spent(allowance) {
                     return Ok(most);
                 }
                 // SAFETY: as above.
                 let is_same_kind = unsafe { self.cursor.next.read_volatile() } == ownership;
                 // Only another kind of entry is worth another try.
-                if is_same_kind || self.cursor.is_stopped() {
+                if is_same_kind || self.cursor.next == stop {
                     break;
                 }
             }
-            left = self.cursor.allowance(&self.ring);
+            left = self.cursor.left(allowance, &self.ring);
             match self.next_run() {
                 Ok(Some(run)) => left -= run.deliver(left, &mut each),
                 Err(error) if left == most => return Err(error),
@@ -175,27 +179,35 @@ impl<D: Driver, const N: usize> Cq<D, N> {
     }
 
     /// Takes the successful sends, or else receives, whose entries have this ownership byte, as the
-    /// next one has. It stops at a request that holds more than a plain buffer.
+    /// next one has. It ends at `stop`, or at a request that holds more than a plain buffer.
     ///
     /// Each kind has a loop of its own, so that `each` is compiled knowing which it has.
     #[inline(always)]
     fn read_plain<const SENDS: bool, const SCATTERED: bool>(
         &mut self,
         ownership: u8,
+        stop: NonNull<u8>,
         each: &mut impl FnMut(Completion<N>),
     ) {
         // What can be an operand in memory is left there, which leaves `each` more registers.
         let places = self.table.places;
         // SAFETY: the record has four bytes.
         let low_byte = unsafe { self.record.0.cast::<u8>().add(3) };
-        let mut next = Cached::new(&mut self.cursor.next);
-
-        let mut is_ours = next.addr().get() != self.cursor.stop;
-        while is_ours {
+        let (next, stride) = (&mut self.cursor.next, &self.ring.stride);
+        // Counted up to zero, so that the step to the next entry is also the test for the stop.
+        // SAFETY: both are inside the ring.
+        let offset = unsafe { next.offset_from(stop) };
+        if offset == 0 {
+            return;
+        }
+        // SAFETY: the offset stays from the cursor's to the stop's.
+        let owner = |offset| unsafe { stop.offset(offset) };
+        let mut offset = Finally::new(offset, |offset| *next = owner(*offset));
+        loop {
             self.doorbells.barrier(Barrier::Read);
             // SAFETY: the card has written the entry, and we are the poll.
             let (entry, books) = unsafe {
-                let entry = self.format.entry(*next);
+                let entry = self.format.entry(owner(*offset));
                 (
                     entry,
                     Table {
@@ -210,7 +222,8 @@ impl<D: Driver, const N: usize> Cq<D, N> {
                 false => (&books.recv, entry.received()),
             };
             let tail = ledger.tail();
-            if outcome.len > N || SENDS && !entry.starts_at(tail) {
+            let is_pairs = entry.fingerprint().matches(books.fingerprint);
+            if !is_pairs || outcome.len > N || SENDS && !entry.starts_at(tail) {
                 break;
             }
             let slot = ledger.slot(tail);
@@ -225,24 +238,26 @@ impl<D: Driver, const N: usize> Cq<D, N> {
             }
 
             self.doorbells.barrier(Barrier::Read);
+            // The card learns of the free entry before `each` can post into its room.
             // SAFETY: the cursor stays before its end, so only the record's lowest byte changes.
-            unsafe {
-                *next = next.add(self.ring.stride);
-                // The card learns of the free entry before `each` can post into its room.
-                low_byte.write_volatile(low_byte.read_volatile().wrapping_add(1));
-            }
+            unsafe { low_byte.write_volatile(low_byte.read_volatile().wrapping_add(1)) };
+            let step = Finally::new(&mut *offset, |offset| **offset += stride.cast_signed());
             // SAFETY: the request is in flight, and the card is done with it.
             let (id, memory) = unsafe { (ledger.pass(slot, 1), held.release_plain()) };
             each(Completion {
                 id,
                 pair: books.number,
+                context: books.context,
                 outcome,
                 memory,
             });
-            // SAFETY: the cursor is inside the ring.
-            is_ours = next.addr().get() != self.cursor.stop
-                && unsafe { next.read_volatile() } == ownership;
+            step.run();
+            // SAFETY: it is inside the ring.
+            if *offset == 0 || unsafe { owner(*offset).read_volatile() } != ownership {
+                break;
+            }
         }
+        offset.run();
     }
 
     /// Like [`Self::poll`], by the slow path alone, which takes far less code.
@@ -286,24 +301,28 @@ impl<D: Driver, const N: usize> Cq<D, N> {
 
 impl<'a> Run<'a> {
     /// The oldest request of `ledger`.
+    #[inline]
     fn of_one(books: &'a Books, ledger: &'a Ledger, outcome: Outcome) -> Self {
         Self {
             books,
             ledger,
             until: ledger.tail().plus(1),
             outcome,
+            tags: 0,
         }
     }
 
-    /// The sends before one that has ended, if any. They asked for no entry, and would have got one
-    /// had they failed.
+    /// The sends before one that has ended, as far as they asked for no entry, if any did not. They
+    /// would have got one had they failed.
     #[inline(always)]
     fn before(books: &'a Books, until: Counter) -> Option<Self> {
-        (until != books.send.tail()).then_some(Self {
+        let tail = books.send.tail();
+        (until != tail && books.send.is_unsignalled(tail)).then_some(Self {
             books,
             ledger: &books.send,
             until,
             outcome: Outcome::new(Kind::Send, Status::Success),
+            tags: Held::UNSIGNALLED,
         })
     }
 
@@ -314,10 +333,12 @@ impl<'a> Run<'a> {
             ledger,
             until,
             outcome,
+            tags,
         } = self;
         let complete = |(id, memory)| Completion {
             id,
             pair: books.number,
+            context: books.context,
             outcome,
             memory,
         };
@@ -331,9 +352,10 @@ impl<'a> Run<'a> {
             // SAFETY: the card is done with every request of a run, and the tail passes each as it
             // is released.
             unsafe {
-                if held.is_plain() {
-                    each(complete((ledger.pass(slot, 1), held.release_plain())));
-                } else if held == Held::VACANT {
+                let untagged = held.without(tags);
+                if untagged.is_plain() {
+                    each(complete((ledger.pass(slot, 1), untagged.release_plain())));
+                } else if held == Held::VACANT || tags != 0 && !held.has(tags) {
                     return delivered;
                 } else {
                     each(complete(

@@ -43,6 +43,7 @@ impl Ring {
     }
 
     /// The ownership byte of the entry at `counter`.
+    #[inline]
     fn owner(&self, counter: u32) -> NonNull<u8> {
         // SAFETY: the mask keeps it inside the ring.
         unsafe {
@@ -53,14 +54,13 @@ impl Ring {
 
     /// A cursor at `counter`. The fast path stops short of the ring's last entry, and of every
     /// 256th. So it never wraps the ring, and changes only the record's lowest byte.
+    #[inline]
     pub(super) fn cursor(&self, counter: u32) -> Cursor {
         let last = counter | (self.entries - 1).min(u8::MAX.into());
         Cursor {
             next: self.owner(counter),
             end: self.owner(last),
             counter_at_end: last,
-            budget: 0,
-            stop: 0,
             lap: u8::from(counter & self.entries != 0),
         }
     }
@@ -73,6 +73,15 @@ impl Ring {
     }
 }
 
+/// How far one poll may go.
+#[derive(Clone, Copy)]
+pub(super) struct Allowance {
+    /// The address at which it will have taken all that it may.
+    budget: usize,
+    /// The nearer of that and the cursor's end.
+    pub(super) stop: NonNull<u8>,
+}
+
 /// The poll's place in a ring.
 pub(super) struct Cursor {
     /// The ownership byte of the first entry that is not consumed.
@@ -80,10 +89,6 @@ pub(super) struct Cursor {
     /// That of the entry at which the fast path stops.
     pub(super) end: NonNull<u8>,
     counter_at_end: u32,
-    /// The address at which this poll will have taken all that it may.
-    budget: usize,
-    /// The nearer of that and the end.
-    pub(super) stop: usize,
     /// The parity of the trips around the ring.
     pub(super) lap: u8,
 }
@@ -96,25 +101,24 @@ unsafe impl Sync for Cursor {}
 impl Cursor {
     /// Lets the fast path take that many entries, up to its end.
     #[inline(always)]
-    pub(super) fn allow(&mut self, entries: usize, ring: &Ring) {
-        self.budget = self.next.addr().get() + entries * ring.stride;
-        self.stop = self.budget.min(self.end.addr().get());
+    pub(super) fn allow(&self, entries: usize, ring: &Ring) -> Allowance {
+        let budget = self.next.as_ptr().wrapping_add(entries * ring.stride);
+        Allowance {
+            budget: budget.addr(),
+            // SAFETY: it is from `next` to `end`.
+            stop: unsafe { NonNull::new_unchecked(budget.min(self.end.as_ptr())) },
+        }
     }
 
     /// What is left of them.
     #[inline(always)]
-    pub(super) fn allowance(&self, ring: &Ring) -> usize {
-        ring.entries_in(self.budget - self.next.addr().get())
+    pub(super) fn left(&self, allowance: Allowance, ring: &Ring) -> usize {
+        ring.entries_in(allowance.budget - self.next.addr().get())
     }
 
     #[inline(always)]
-    pub(super) fn is_spent(&self) -> bool {
-        self.next.addr().get() == self.budget
-    }
-
-    #[inline(always)]
-    pub(super) fn is_stopped(&self) -> bool {
-        self.next.addr().get() == self.stop
+    pub(super) fn has_spent(&self, allowance: Allowance) -> bool {
+        self.next.addr().get() == allowance.budget
     }
 
     /// The entries consumed so far.

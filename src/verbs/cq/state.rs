@@ -6,20 +6,21 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use super::CqNumber;
+use super::places::Places;
 use super::ring::Ring;
 use crate::counters::Incident;
 use crate::dma::{Epoch, Links, Lock, Member, Shared};
 use crate::sizing::CqGeometry;
 use crate::verbs::backend::{DoorbellPage, Place};
-use crate::verbs::books::Books;
+use crate::verbs::books::{Books, Phase};
+use crate::verbs::registry::Registry;
 use crate::{CqError, Error, Memory, MemoryError};
 
 // Places without a pair point at empty books, which spares the poll a test for null.
 static VACANT: Books = Books::empty();
-static CLAIMED: Books = Books::empty();
 
-fn marker(books: &'static Books) -> *mut Books {
-    ptr::from_ref(books).cast_mut()
+fn no_books() -> *mut Books {
+    ptr::from_ref(&VACANT).cast_mut()
 }
 
 /// The pairs of a CQ, by the index that their entries carry. Each place owns a reference.
@@ -60,6 +61,17 @@ pub(in crate::verbs) struct Room {
     /// Waits here until the poll reaches the card's mark in the old ring.
     pub(in crate::verbs) next_ring: Option<Ring>,
     pub(in crate::verbs) fault: Option<CqError>,
+    vacant: Places,
+    /// The pairs that have been reset or destroyed since the poll last looked.
+    pub(super) stopped: Places,
+    /// Those that the poll has noticed, and has yet to flush.
+    pub(super) sweeping: Places,
+}
+
+/// Why the card will write no more entries for what a pair has in flight.
+pub(in crate::verbs) enum Stoppage {
+    Reset,
+    Destroyed,
 }
 
 pub(in crate::verbs) struct CqState {
@@ -73,6 +85,7 @@ pub(in crate::verbs) struct CqState {
     pub(super) attention: AtomicBool,
     pub(super) table: Table,
     users: AtomicU32,
+    pub(in crate::verbs) registry: Shared<Registry>,
 }
 
 impl CqState {
@@ -81,12 +94,18 @@ impl CqState {
         memory: Memory,
         geometry: CqGeometry,
         pairs: usize,
+        registry: Shared<Registry>,
     ) -> Result<Shared<Self>, MemoryError> {
-        Shared::with_table(memory, pairs * size_of::<AtomicPtr<Books>>(), |table| {
-            let first = table.cast();
-            // SAFETY: the table has that many places.
-            (0..pairs)
-                .for_each(|at| unsafe { first.add(at).write(AtomicPtr::new(marker(&VACANT))) });
+        let each = size_of::<AtomicPtr<Books>>() + size_of::<[u16; 3]>();
+        Shared::with_table(memory, pairs * each, |table| {
+            let first = table.cast::<AtomicPtr<Books>>();
+            // SAFETY: the table has that many places, and then three stacks of as many indices.
+            let [mut vacant, stopped, sweeping] = unsafe {
+                (0..pairs).for_each(|at| first.add(at).write(AtomicPtr::new(no_books())));
+                let stack = |nth| first.add(pairs).cast::<u16>().add(nth * pairs);
+                [0, 1, 2].map(|nth| Places::new(NonNull::slice_from_raw_parts(stack(nth), pairs)))
+            };
+            (0..pairs).rev().for_each(|at| vacant.push(at as u16));
             Self {
                 epoch: memory.epoch(),
                 number: CqNumber(0),
@@ -98,6 +117,9 @@ impl CqState {
                     resizing: false,
                     next_ring: None,
                     fault: None,
+                    vacant,
+                    stopped,
+                    sweeping,
                 }),
                 links: Links::new(),
                 attention: AtomicBool::new(false),
@@ -106,6 +128,7 @@ impl CqState {
                     mask: pairs - 1,
                 },
                 users: AtomicU32::new(0),
+                registry,
             }
         })
     }
@@ -117,6 +140,19 @@ impl CqState {
 
     pub(in crate::verbs) fn alert(&self) {
         self.attention.store(true, Release);
+    }
+
+    /// Has the poll flush one of our pairs or shared queues.
+    pub(in crate::verbs) fn report(&self, books: &Books, stoppage: Stoppage) {
+        let mut room = self.room.lock();
+        match stoppage {
+            Stoppage::Reset => books.enter(Phase::Stopped),
+            Stoppage::Destroyed => books.destroyed.store(true, Release),
+        }
+        if !books.is_reported.swap(true, Relaxed) {
+            room.stopped.push(books.place);
+        }
+        self.alert();
     }
 
     /// The first fault is the one reported.
@@ -136,20 +172,26 @@ impl CqState {
     }
 
     pub(super) fn holds_pair(&self, index: usize) -> bool {
-        let books = self.places()[index].load(Acquire);
-        books != marker(&VACANT) && books != marker(&CLAIMED)
+        self.places()[index].load(Acquire) != no_books()
     }
 
-    /// Frees a pair's place, its reservation and our reference to its books.
+    /// Frees a pair's place, its number, its reservation and our reference to its books.
     ///
     /// # Safety
     ///
     /// The caller is the CQ's poll or its last owner, and the place holds a pair.
     pub(super) unsafe fn detach(&self, index: usize) {
-        let books = self.places()[index].swap(marker(&VACANT), Acquire);
+        let books = self.places()[index].swap(no_books(), Acquire);
         // SAFETY: `Claim::attach` put that reference there.
         let books = unsafe { Shared::from_raw(NonNull::new_unchecked(books)) };
-        self.room.lock().reserved -= books.reserved;
+        self.registry.remove_pair(&books);
+        self.vacate(books.place, books.reserved);
+    }
+
+    fn vacate(&self, index: u16, entries: u32) {
+        let mut room = self.room.lock();
+        room.vacant.push(index);
+        room.reserved -= entries;
     }
 }
 
@@ -190,18 +232,13 @@ impl CqUse {
         suits: impl Fn(Place) -> bool,
     ) -> Result<Claim<'_>, Error> {
         let mask = self.table.mask as u16;
-        let at = |place: &Place| &self.places()[usize::from(place.index)];
-        let vacant = (0..=mask)
-            .map(|index| Place { index, mask })
-            .filter(|place| at(place).load(Relaxed) == marker(&VACANT));
-        let place = (vacant.clone().find(|&place| suits(place)))
-            .or(vacant.clone().next())
+        let index = (room.vacant)
+            .pop_preferring(|index| suits(Place { index, mask }))
             .ok_or(Error::exhausted(
                 "the number of pairs on this CQ",
                 self.table.len(),
             ))?;
-        // Only a claim fills a vacant place, and the lock keeps other claims out.
-        at(&place).store(marker(&CLAIMED), Relaxed);
+        let place = Place { index, mask };
         room.reserved += entries;
         Ok(Claim {
             cq: self,
@@ -240,6 +277,8 @@ impl Claim<'_> {
     }
 
     pub(in crate::verbs) fn attach(self, books: Shared<Books>) {
+        // SAFETY: they are new, and their place keeps them until they are detached.
+        unsafe { self.cq.registry.add_pair(&books) };
         self.cq.places()[usize::from(self.place.index)].store(books.into_raw().as_ptr(), Release);
         core::mem::forget(self);
     }
@@ -247,7 +286,6 @@ impl Claim<'_> {
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        self.cq.places()[usize::from(self.place.index)].store(marker(&VACANT), Relaxed);
-        self.cq.room.lock().reserved -= self.entries;
+        self.cq.vacate(self.place.index, self.entries);
     }
 }

@@ -72,7 +72,12 @@ impl<D: Driver> Nic<D> {
     #[inline(never)]
     fn draft_cq(&self, request: CqRequest) -> Result<Draft, Error> {
         let (memory, geometry) = (self.memory(), sizing::cq_ring(self.limits(), request)?);
-        let state = CqState::new(memory, geometry, request.pairs as usize)?;
+        let state = CqState::new(
+            memory,
+            geometry,
+            request.pairs as usize,
+            self.registry.clone(),
+        )?;
         let record = Pages::new(memory, RECORD)?;
         Ok(Draft {
             geometry,

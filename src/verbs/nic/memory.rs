@@ -223,23 +223,41 @@ impl<D: Driver> Nic<D> {
         }
     }
 
-    /// Destroys a region's key, so that no peer reaches it any more, and gives the block back. None
-    /// of our own requests may still name it.
-    pub async fn revoke(&self, region: Region) -> Result<Block, Refused<Region>> {
-        let revoked = match (self.is_current(region.domain.epoch), region.standing) {
-            (Ok(true), _) if !region.anchor.is_unique() => {
-                Err(Error::Busy("a request or a list still names the region"))
-            }
-            (Ok(true), Standing::Keyed) => self.driver.destroy_key(region.key).await,
-            (Ok(true), Standing::InDoubt) => Err(Error::Busy(
-                "the region's renewal never ended: close the card first",
-            )),
-            (is_current, _) => is_current.map(drop),
-        };
-        match revoked {
+    /// Destroys a region's key, so that no peer reaches it any more, and gives the block back.
+    ///
+    /// While a request or a list still names the region, this is refused as [`Error::Busy`]. If
+    /// peers had rights to it the key is destroyed all the same, so a request that has yet to use it
+    /// fails. Call this again for the block once they have come back.
+    pub async fn revoke(&self, mut region: Region) -> Result<Block, Refused<Region>> {
+        match self.take_key(&mut region).await {
             // SAFETY: it never had a key, or that is gone, by our command or with a reset.
             Ok(()) => Ok(unsafe { self.unregister(region) }),
             Err(error) => Err(Refused::new(error, region)),
+        }
+    }
+
+    async fn take_key(&self, region: &mut Region) -> Result<(), Error> {
+        if !self.is_current(region.domain.epoch)? {
+            return Ok(());
+        }
+        let is_named = !region.anchor.is_unique();
+        match region.standing {
+            Standing::InDoubt => {
+                return Err(Error::Busy(
+                    "the region's renewal never ended: close the card first",
+                ));
+            }
+            Standing::Keyed if !is_named || region.access != Access::LOCAL => {
+                self.driver.destroy_key(region.key).await?;
+                (region.standing, region.address) = (Standing::Keyless, UNCOVERED);
+            }
+            Standing::Keyed | Standing::Keyless => {}
+        }
+        match is_named {
+            true => Err(Error::Busy(
+                "no peer reaches the region now, but a request or a list still names it",
+            )),
+            false => Ok(()),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod cq;
 mod memory;
+mod numbers;
 mod pair;
 mod port;
 mod special;
@@ -9,22 +10,22 @@ mod srq;
 mod states;
 mod untyped;
 
-use core::fmt;
+use core::mem::ManuallyDrop;
+use core::{fmt, ptr};
 
 use bitvec::BitArr;
 pub use memory::Domain;
 
 use super::public::{Driver, Error, Event, Refused};
+use super::registry::{MOST_ADDRESSES, Registry};
 
-use crate::dma::{Epoch, Host, Lent, Lock, RESET};
+use crate::dma::{Epoch, Host, Lent, Lock, RESET, Shared};
 use crate::log::log;
-use crate::platform::Platform;
+use crate::platform::{Platform, PlatformError};
 use crate::sizing::{Family, FirmwareVersion, Limits};
 use crate::{Counters, Memory};
 
 pub(crate) const MOST_PORTS: usize = 2;
-/// A route names its source by one byte.
-const MOST_ADDRESSES: usize = 256;
 pub(crate) const DEFAULT_LINK_MTU: u32 = 1500;
 
 /// An open card.
@@ -36,6 +37,7 @@ pub(crate) const DEFAULT_LINK_MTU: u32 = 1500;
 /// Dropping a `Nic` resets the card.
 pub struct Nic<D: Driver> {
     driver: D,
+    registry: Shared<Registry>,
     addresses: Lock<BitArr!(for MOST_ADDRESSES)>,
     ports: Lock<[port::PortUse; MOST_PORTS]>,
 }
@@ -54,10 +56,15 @@ impl<D: Driver> Nic<D> {
         log!(info, "bring-up: {=str} 15b3:{=u16:04x}", RESET, id);
         let mut host = Host::new(platform, memory, D::resetter(family))
             .map_err(|(board, error): (_, Error)| Refused::new(error, board).at(RESET))?;
-        match D::bring_up(&host, family).await {
-            Ok(card) => {
+        let brought_up = match Registry::new(memory) {
+            Ok(registry) => (D::bring_up(&host, family).await).map(|card| (card, registry)),
+            Err(error) => Err(error.into()),
+        };
+        match brought_up {
+            Ok((card, registry)) => {
                 let nic = Self {
                     driver: D::new(host, card),
+                    registry,
                     addresses: Lock::new(Default::default()),
                     ports: Lock::new(Default::default()),
                 };
@@ -70,7 +77,7 @@ impl<D: Driver> Nic<D> {
                 Ok(nic)
             }
             Err(error) => {
-                if let Err(also) = host.stop() {
+                if let Err(also) = host.stop(|| ()) {
                     log!(
                         warn,
                         "the card would not reset, so its memory stays taken: {}",
@@ -127,8 +134,9 @@ impl<D: Driver> Nic<D> {
     /// again with the same memory.
     ///
     /// Handles that are left go stale. Their posts fail, their CQs give back every buffer, and
-    /// dropping them frees their memory. If the reset fails, nothing is freed. Let a post that
-    /// another core has begun end before the card is opened again.
+    /// dropping them frees their memory. A post that is under way on another core fails too, unless
+    /// it is about to ring its doorbell, in which case this waits for it. If the reset fails, posts
+    /// fail but nothing is freed.
     pub async fn close(mut self) -> Result<D::Platform, Refused<Self>> {
         if let Err(error) = self.driver.shut_down().await {
             log!(
@@ -137,13 +145,21 @@ impl<D: Driver> Nic<D> {
                 error
             );
         }
-        match self.driver.host_mut().stop() {
-            Ok(()) => {
-                self.driver.inbox().forget_cqs();
-                Ok(self.driver.into_host().into_platform())
-            }
-            Err(error) => Err(Refused::new(error, self)),
+        if let Err(error) = self.end_epoch() {
+            return Err(Refused::new(error, self));
         }
+        let nic = ManuallyDrop::new(self);
+        // SAFETY: `nic` is not used again, and its other fields own nothing.
+        let (driver, _registry) = unsafe { (ptr::read(&nic.driver), ptr::read(&nic.registry)) };
+        Ok(driver.into_host().into_platform())
+    }
+
+    fn end_epoch(&mut self) -> Result<(), PlatformError> {
+        self.registry.shut_gates();
+        let settle = || self.registry.wait_for_doorbells();
+        self.driver.host_mut().stop(settle)?;
+        self.driver.inbox().forget_cqs();
+        Ok(())
     }
 
     fn epoch(&self) -> Epoch {
@@ -190,6 +206,15 @@ fn after_failure(error: Error, named: impl IntoIterator<Item = Lent>) -> Error {
             .for_each(|pages| drop(unsafe { pages.reclaim() }));
     }
     error
+}
+
+impl<D: Driver> Drop for Nic<D> {
+    fn drop(&mut self) {
+        if self.end_epoch().is_err() {
+            // The host tries once more as it is dropped, and knows nothing of posts.
+            self.registry.wait_for_doorbells();
+        }
+    }
 }
 
 impl<D: Driver> fmt::Debug for Nic<D> {

@@ -8,10 +8,10 @@ use super::{Domain, Nic, after_failure};
 use crate::dma::{Lent, Shared};
 use crate::log::log;
 use crate::sizing::{CqRequest, Grant, Request, Transport, Tried, footprint};
-use crate::verbs::backend::{Flaming, PairSpec, SrqNumber, Transition};
+use crate::verbs::backend::{CqFormat, Flaming, PairSpec, SrqNumber, Transition};
 use crate::verbs::books::Books;
-use crate::verbs::cq::CqUse;
-use crate::verbs::post::Producer;
+use crate::verbs::cq::{CqUse, Stoppage};
+use crate::verbs::post::{Producer, SendRules};
 use crate::verbs::srq::SrqBooks;
 use crate::{Completion, Cq, CreateError, Driver, Error, Link, Pair, PairState, PairType, Refused};
 
@@ -147,7 +147,8 @@ impl<D: Driver> Nic<D> {
             room.fault.map_or(Ok(()), Err)?;
             let shared = (room.geometry, room.limit - room.reserved);
             let grant = Grant::size(self.limits(), transport, request, tried, Some(shared))?;
-            let suits = |place| self.driver.can_place(place);
+            let is_free = |number| !self.registry.has_pair(number);
+            let suits = |place| self.driver.can_place(place, &is_free);
             (grant, cq.claim(&mut room, grant.reserved.total(), suits)?)
         };
         let mut spec = PairSpec {
@@ -182,7 +183,7 @@ impl<D: Driver> Nic<D> {
                 Err(error) => return Err(after_failure(error, [rings])),
             }
         }
-        let mut created = self.driver.create_pair(&spec, &rings).await;
+        let mut created = self.create_unmistakable(&spec, &rings).await?;
         if let Ok(number) = created
             && let Err(error) = self
                 .driver
@@ -212,6 +213,11 @@ impl<D: Driver> Nic<D> {
             books.get_mut().expect("nothing shares them yet"),
         );
         (fresh.number, fresh.reserved) = (number, grant.reserved.total());
+        (fresh.context, fresh.place) = (request.context, spec.place.index);
+        match self.driver.cq_format().fingerprint(&spec, number) {
+            Some(fingerprint) => fresh.fingerprint = fingerprint,
+            None => fresh.is_anonymous = true,
+        }
         fresh.srq = srq.map(|(_, books)| books.clone());
         claim.attach(books.clone());
         let (send, recv) = self.driver.encoders(&spec, number, &rings);
@@ -223,7 +229,7 @@ impl<D: Driver> Nic<D> {
             epoch: self.epoch(),
             books,
             spec,
-            atomics: self.driver.facts().atomics,
+            rules: SendRules::new(self.driver.facts(), request.signal_all),
             endpoint: self.new_endpoint(number),
             state: PairState::Init,
             rings: Some(rings),
@@ -291,11 +297,10 @@ impl<D: Driver> Nic<D> {
             }
             // SAFETY: the card has just destroyed the pair.
             drop(rings.map(|rings| unsafe { rings.reclaim() }));
-            pair.books.destroyed.store(true, Release);
-            pair.cq.alert();
+            pair.cq.report(&pair.books, Stoppage::Destroyed);
             pair.domain.leave();
             if let Some(srq) = &pair.books.srq {
-                srq.pairs.fetch_sub(1, Release);
+                srq.users.fetch_sub(1, Release);
             }
         }
         // Taken first, as the rings are, and only once the card has no pair on its page.

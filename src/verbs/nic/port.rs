@@ -98,6 +98,7 @@ impl<D: Driver> Nic<D> {
         Ok(Source {
             epoch: self.epoch(),
             index,
+            generation: self.registry.generation(index),
             address,
             mac,
         })
@@ -112,16 +113,18 @@ impl<D: Driver> Nic<D> {
         Ok(index as u8)
     }
 
-    /// Takes an address away. Pairs and routes that use it stop working.
+    /// Takes an address away. Its routes are refused from then on. Reset or destroy the pairs that
+    /// were connected from it: the card may give its entry to the next address.
     pub async fn remove_address(&self, source: Source) -> Result<(), Refused<Source>> {
         let removed = match self.is_current(source.epoch) {
             Ok(true) => {
                 let cleared = self
                     .driver
                     .set_address(source.index, &source.address, false);
-                cleared
-                    .await
-                    .map(|()| self.addresses.lock().set(source.index.into(), false))
+                cleared.await.map(|()| {
+                    self.registry.remove_address(source.index);
+                    self.addresses.lock().set(source.index.into(), false);
+                })
             }
             is_current => is_current.map(drop),
         };

@@ -8,8 +8,8 @@ use crate::dma::Lent;
 use crate::sizing::{Grant, Request};
 use crate::verbs::backend::{RecvRing, SrqSpec};
 use crate::verbs::books::Books;
-use crate::verbs::cq::CqUse;
-use crate::verbs::srq::SrqBooks;
+use crate::verbs::cq::{CqUse, Stoppage};
+use crate::verbs::srq::{SrqBooks, SrqUse};
 use crate::{Cq, CreateError, Driver, Error, Pair, PairType, Refused, Srq};
 
 /// What mlx4's fields can express.
@@ -59,7 +59,7 @@ impl<D: Driver> Nic<D> {
             };
             let doorbells = self.driver.map_doorbells(cq.doorbells)?;
             let shared = SrqBooks::new(self.memory(), spec.entries)?;
-            let books = Books::of_srq(self.memory(), shared.clone(), depth)?;
+            let books = Books::of_srq(self.memory(), shared.clone(), depth, claim.place.index)?;
             let pages = Lent::new(self.memory(), spec.bytes())?;
             // SAFETY: the pages are new.
             let ring = unsafe { D::RecvRing::shared(&spec, &pages) };
@@ -94,15 +94,17 @@ impl<D: Driver> Nic<D> {
         srq: &Srq<D, N>,
         request: Request,
     ) -> impl Future<Output = Result<(Pair<D, T, N>, Grant), CreateError>> + use<'a, D, T, N> {
-        let (cq, number, books) = (CqUse::new(&srq.cq), srq.number, srq.shared.clone());
-        books.pairs.fetch_add(1, Relaxed);
+        let (cq, number, shared) = (CqUse::new(&srq.cq), srq.number, SrqUse::new(&srq.shared));
         async move {
+            let SrqUse(books) = &shared;
+            // The pair's own count, which stays if this is dropped while the card may have the pair.
+            books.users.fetch_add(1, Relaxed);
             let mut plan = Plan::first(T::TRANSPORT, domain, request.recv_depth(0));
-            plan.srq = Some((number, &books));
+            plan.srq = Some((number, books));
             let created = self.fit_pair(plan, &cq).await;
             // If the card may have kept the pair then it has failed, and destroys nothing more.
             if created.is_err() {
-                books.pairs.fetch_sub(1, Release);
+                books.users.fetch_sub(1, Release);
             }
             created
         }
@@ -122,14 +124,13 @@ impl<D: Driver> Nic<D> {
         if !self.is_current(srq.epoch)? {
             return Ok(());
         }
-        if srq.shared.pairs.load(Acquire) != 0 {
+        if srq.shared.users.load(Acquire) != 0 {
             return Err(Error::Busy("the SRQ still has queue pairs"));
         }
         self.driver.destroy_srq(srq.number).await?;
         // SAFETY: the card has just destroyed the queue, and its handle is about to be dropped.
         drop(srq.pages.take().map(|pages| unsafe { pages.reclaim() }));
-        srq.books.destroyed.store(true, Release);
-        srq.cq.alert();
+        srq.cq.report(&srq.books, Stoppage::Destroyed);
         srq.domain.leave();
         Ok(())
     }

@@ -6,6 +6,7 @@ use crate::dma::Lent;
 use crate::platform::Platform;
 use crate::verbs::backend::Transition;
 use crate::verbs::books::Phase;
+use crate::verbs::cq::Stoppage;
 use crate::verbs::post::Producer;
 
 use crate::{
@@ -21,6 +22,9 @@ impl<D: Driver> Nic<D> {
         connection: Connection,
     ) -> Result<(), Error> {
         self.check(connection.route.epoch)?;
+        if !self.registry.has_source(&connection.route) {
+            return Err(Error::Invalid("the route's address has been removed"));
+        }
         connection.check()?;
         let transition = Transition::Connect {
             local: connection.local.unwrap_or(pair.endpoint),
@@ -93,8 +97,7 @@ impl<D: Driver> Nic<D> {
         self.stop(pair.untyped()).await?;
         // If the last reset is still draining, nothing has been posted since.
         if pair.books.is_in(Phase::Live) {
-            pair.books.enter(Phase::Stopped);
-            pair.cq.alert();
+            pair.cq.report(&pair.books, Stoppage::Reset);
         }
         let (rings, reserved) = (self.rings_of(pair)?, pair.spec.grant.reserved);
         self.driver

@@ -6,12 +6,13 @@ mod writer;
 
 use core::hint::cold_path;
 
+pub(super) use writer::SendRules;
+
 use super::backend::Segment;
 use super::books::{Ledger, Phase, Slots};
 use super::counter::{Counter, Position};
 use super::data::MOST_BYTES;
 use super::public::{Data, Driver, Pair, PairType, PostError, Rejected};
-use crate::dma::{Bound, Epoch};
 
 /// The posting side of one ring.
 ///
@@ -22,11 +23,11 @@ pub(super) struct Producer<R> {
     slots: Slots,
     /// Where the next request starts. After a long request it may be past the ring's end.
     next: Position,
-    /// The window's end, until the card is closed.
-    end: Bound,
+    /// The window's end.
+    end: Position,
     /// The same for a lone send, but on a pair with BlueFlame it is never open. So other pairs
     /// need no test for that.
-    plain_end: Bound,
+    plain_end: Position,
     /// The counter of the ring's first entry.
     lap: Counter,
     /// A request may start at any counter before this. It lags behind the poll, as the window does.
@@ -42,8 +43,8 @@ impl<R> Producer<R> {
             ring,
             slots: ledger.slots,
             next: Position::FIRST,
-            end: Bound::NONE,
-            plain_end: Bound::NONE,
+            end: Position::FIRST,
+            plain_end: Position::FIRST,
             lap: Counter::ZERO,
             limit: Counter::ZERO,
             allowance: reserved,
@@ -52,7 +53,7 @@ impl<R> Producer<R> {
 
     /// Sends the next post down the slow path, which looks at the pair's state.
     pub(super) fn pause(&mut self) {
-        (self.end, self.plain_end) = (Bound::NONE, Bound::NONE);
+        (self.end, self.plain_end) = (Position::FIRST, Position::FIRST);
     }
 
     #[inline(always)]
@@ -74,24 +75,16 @@ impl<R> Producer<R> {
 
     /// Opens the next window.
     #[inline(always)]
-    fn catch_up(&mut self, ledger: &Ledger, epoch: Epoch, depth: u32) -> Result<(), PostError> {
+    fn catch_up(&mut self, ledger: &Ledger, depth: u32) -> Result<(), PostError> {
         let (head, mask) = (self.head(), self.slots.mask);
         self.limit = ledger.reaped().plus(self.allowance);
         let room = self.limit.since(head);
         reject_if(room <= 0, PostError::Full { depth })?;
         (self.lap, self.next) = (head.lap(mask), head.position(mask));
         let ring_end = Position::FIRST.plus(mask.entries());
-        let end = ring_end.min(self.next.plus(room.cast_unsigned()));
-        self.end = epoch.bound(end.offset());
+        self.end = ring_end.min(self.next.plus(room.cast_unsigned()));
         Ok(())
     }
-}
-
-/// The request at which a batch stopped.
-pub(super) struct Stop<R> {
-    pub(super) cause: PostError,
-    pub(super) posted: u32,
-    pub(super) request: R,
 }
 
 impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
@@ -99,12 +92,12 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
     #[inline(always)]
     fn has_room<R>(&self, producer: &Producer<R>, entries: u32) -> bool {
         let last = producer.next.plus(entries - 1);
-        self.epoch.is_within(last.offset(), producer.end)
+        self.books.gate.admits(last, producer.end)
     }
 
     #[inline(always)]
     fn check_open(&self, state_allows: bool) -> Result<(), PostError> {
-        reject_if(self.epoch.is_over(), PostError::Stale)?;
+        reject_if(!self.books.gate.is_open(), PostError::Stale)?;
         reject_if(!state_allows, PostError::NotReady(self.state))?;
         reject_if(!self.books.is_in(Phase::Live), PostError::Draining)
     }
@@ -131,7 +124,7 @@ pub(super) fn listed<'a, const N: usize>(
     Ok(list)
 }
 
-/// The request of a batch of one. The compiler sees into it only if there is no loop around it.
+/// The request of a batch that says it has one. The compiler sees into it only if there is no loop around it.
 #[inline(always)]
 fn lone<I: Iterator>(batch: &mut I) -> Option<I::Item> {
     if batch.size_hint().1 == Some(1) {
@@ -148,22 +141,24 @@ fn bound(batch: &impl Iterator) -> Option<u32> {
     (most > 0).then_some(most.into())
 }
 
+/// The outcome of a batch, which `stopped` at a request or else fails only if the card was closed
+/// before it had heard of those that were `posted`.
 #[inline(always)]
 pub(super) fn conclude<I: Iterator>(
-    stop: Option<Stop<I::Item>>,
+    stopped: Option<(PostError, I::Item)>,
+    was_open: bool,
+    posted: u32,
     rest: I,
 ) -> Result<(), Rejected<I>> {
-    match stop {
-        None => Ok(()),
-        Some(Stop {
-            cause,
-            posted,
-            request,
-        }) => Err(Rejected {
-            cause,
-            posted,
-            request: Some(request),
-            rest,
-        }),
-    }
+    let (cause, request) = match stopped {
+        None if was_open || posted == 0 => return Ok(()),
+        None => (PostError::Stale, None),
+        Some((cause, request)) => (cause, Some(request)),
+    };
+    Err(Rejected {
+        cause,
+        posted,
+        request,
+        rest,
+    })
 }

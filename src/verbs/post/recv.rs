@@ -1,7 +1,7 @@
 //! Posting to the receive queue.
 
-use super::{Producer, Stop, bound, conclude, listed, lone};
-use crate::locals::Cached;
+use super::{Producer, bound, conclude, listed, lone, reject_if};
+use crate::locals::{Cached, Finally};
 use crate::verbs::backend::{PairSpec, RecvRing, SCATTERED_BYTES};
 use crate::verbs::books::Slots;
 use crate::verbs::counter::Position;
@@ -35,27 +35,28 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
         I: IntoIterator<Item = Recv<'a, N>>,
     {
         let (mut batch, start) = (batch.into_iter(), self.recv.head());
-        let outcome = match lone(&mut batch) {
-            Some(recv) => self.put_recv(recv),
-            None => self.put_recvs(&mut batch),
-        };
-        let head = self.recv.head();
-        if head != start {
-            // SAFETY: the entries were just written.
-            unsafe { self.recv.ring.announce(&self.doorbells, head) };
-        }
-        let posted = head.since(start) as u32;
-        let stop = outcome.err().map(|(cause, request)| Stop {
-            cause,
-            posted,
-            request,
-        });
-        conclude(stop, batch)
+        let mut pair = Finally::new(
+            &mut *self,
+            #[inline(always)]
+            |pair| {
+                let head = pair.recv.head();
+                if head != start {
+                    // SAFETY: the entries were just written.
+                    unsafe { pair.recv.ring.announce(&pair.doorbells, head) };
+                }
+            },
+        );
+        let stopped = pair.put_recvs(&mut batch).err();
+        pair.run();
+        let posted = self.recv.head().since(start) as u32;
+        conclude(stopped, self.books.gate.is_open(), posted, batch)
     }
 
     #[inline(always)]
     fn put_recvs<'a>(&mut self, batch: &mut impl Iterator<Item = Recv<'a, N>>) -> Put<'a, N> {
-        if let Some(count) = bound(batch)
+        if let Some(recv) = lone(batch) {
+            self.put_recv(recv)?;
+        } else if let Some(count) = bound(batch)
             && (self.has_room(&self.recv, count)
                 || self.open_recv_window().is_ok() && self.has_room(&self.recv, count))
         {
@@ -97,8 +98,13 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
     #[inline(never)]
     fn open_recv_window(&mut self) -> Result<(), PostError> {
         self.check_open(self.state != PairState::Reset)?;
+        reject_if(self.spec.srq.is_some(), PostError::SharedReceives)?;
+        reject_if(
+            self.spec.grant.reserved.recv == 0,
+            PostError::NoReceiveQueue,
+        )?;
         self.recv
-            .catch_up(&self.books.recv, self.epoch, self.spec.grant.reserved.recv)
+            .catch_up(&self.books.recv, self.spec.grant.reserved.recv)
     }
 }
 
@@ -129,7 +135,7 @@ unsafe fn put<'a, const N: usize>(
                 Err(cause) => return Err((cause, recv)),
             }
         }
-        slots.fill(at, 1, recv.id, recv.data.into_held());
+        slots.fill_recv(at, recv.id, recv.data);
     }
     Ok(())
 }

@@ -2,12 +2,16 @@
 
 use core::hint::cold_path;
 use core::mem::{self, ManuallyDrop};
-use core::ptr;
 
 use super::writer::{Descriptor, Writer};
-use super::{Stop, bound, conclude, lone};
+use super::{Producer, bound, conclude, lone};
+use crate::locals::Finally;
 use crate::verbs::backend::SendRing;
+use crate::verbs::gate::Gate;
 use crate::{Driver, Pair, PairState, PairType, PostError, Rejected, Work};
+
+/// A request that is refused comes back, with the reason.
+type Put<'a, T, const N: usize> = Result<(), (PostError, Work<'a, T, N>)>;
 
 /// What a post knows when it comes to tell the card.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +27,7 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
     /// comes back from the CQ's poll.
     ///
     /// The last request asks for a CQ entry, which completes those before it too. If the
-    /// iterator panics, the pair needs a reset, which gives back what it had handed over.
+    /// iterator panics, the batch ends there.
     ///
     /// A posted buffer is out of reach until then:
     ///
@@ -66,40 +70,78 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
     where
         I: Iterator<Item = Work<'a, T, N>>,
     {
-        let stop = match lone(&mut batch) {
-            Some(work) => self.post_one(work, signal),
-            None => self.post_many(&mut batch, signal),
-        };
-        conclude(stop, batch)
+        let mut posted = 0;
+        if let Some(work) = lone(&mut batch) {
+            if let Err(stopped) = self.post_one(work, signal) {
+                return conclude(Some(stopped), true, 0, batch);
+            }
+            // Its size was only a hint. Where the compiler sees that it was right, the rest goes.
+            posted = 1;
+        }
+
+        let (start, mut was_open) = (self.send.requests(), true);
+        let mut posting = Finally::new(
+            (&mut *self, None),
+            #[inline(always)]
+            |(pair, last)| {
+                if let Some(last) = *last {
+                    // SAFETY: it is the latest of those just written.
+                    was_open = unsafe { pair.finish_batch(last, signal) };
+                }
+            },
+        );
+        let (pair, last) = &mut *posting;
+        let stopped = pair.put_sends(&mut batch, last).err();
+        posting.run();
+        posted += self.send.requests().since(start) as u32;
+        conclude(stopped, was_open, posted, batch)
+    }
+
+    /// Marks the gate until the result is run, and says what `look` then found there.
+    #[inline(always)]
+    fn begin_ringing(
+        &mut self,
+        look: impl FnOnce(&Gate, &Producer<D::SendRing>) -> bool,
+    ) -> (Finally<&mut Self, impl FnMut(&mut &mut Self)>, bool) {
+        let found = self.books.gate.begin_ringing(|gate| look(gate, &self.send));
+        let end = |pair: &mut &mut Self| pair.books.gate.end_ringing();
+        (Finally::new(self, end), found)
     }
 
     #[inline(always)]
-    fn post_one<'a>(&mut self, work: Work<'a, T, N>, signal: bool) -> Option<Stop<Work<'a, T, N>>> {
-        let stop = |(cause, request)| Stop {
-            cause,
-            posted: 0,
-            request,
-        };
-        if !self
-            .epoch
-            .is_within(self.send.next.offset(), self.send.plain_end)
-        {
+    fn post_one<'a>(&mut self, work: Work<'a, T, N>, signal: bool) -> Put<'a, T, N> {
+        let (mut pair, is_admitted) =
+            self.begin_ringing(|gate, send| gate.admits(send.next, send.plain_end));
+        // SAFETY: the gate is marked, and has just been looked at.
+        let posted = unsafe { pair.put_one(work, signal, is_admitted) };
+        pair.run();
+        posted
+    }
+
+    /// # Safety
+    ///
+    /// The gate is marked, and `is_admitted` only if it then admitted a plain request.
+    #[inline(always)]
+    unsafe fn put_one<'a>(
+        &mut self,
+        work: Work<'a, T, N>,
+        signal: bool,
+        is_admitted: bool,
+    ) -> Put<'a, T, N> {
+        if !is_admitted {
             cold_path();
             if let Err(cause) = self.send_window() {
-                return Some(stop((cause, work)));
+                return Err((cause, work));
             }
             if D::SPECIALISES && self.flame.is_some() {
-                // A copy is passed, since passing the request itself would keep it in memory.
                 let work = ManuallyDrop::new(work);
                 // SAFETY: the window is open, and `work` is kept only if its copy is forgotten.
-                let cause = unsafe { self.post_by_flame(ptr::read(&*work), signal) }.err()?;
-                return Some(stop((cause, ManuallyDrop::into_inner(work))));
+                let posted = unsafe { self.post_by_flame(work.duplicate(), signal) };
+                return posted.map_err(|cause| (cause, ManuallyDrop::into_inner(work)));
             }
         }
         // SAFETY: the window is open.
         unsafe { self.put_and_finish(work, signal, Ending::Plain) }
-            .err()
-            .map(stop)
     }
 
     /// A request that is refused is forgotten.
@@ -129,7 +171,7 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
         work: Work<'a, T, N>,
         signal: bool,
         ending: Ending,
-    ) -> Result<(), (PostError, Work<'a, T, N>)> {
+    ) -> Put<'a, T, N> {
         // SAFETY: the caller's promise, and no other descriptor waits.
         unsafe {
             let (last, _) = Writer::new(self).put(work, signal)?;
@@ -138,23 +180,21 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
         Ok(())
     }
 
+    /// Returns whether the card was still open, and so has been told of the batch.
+    ///
+    /// # Safety
+    ///
+    /// `last` is as for [`Self::finish`].
     #[inline(always)]
-    fn post_many<'a>(
-        &mut self,
-        batch: &mut impl Iterator<Item = Work<'a, T, N>>,
-        signal: bool,
-    ) -> Option<Stop<Work<'a, T, N>>> {
-        let (start, mut last) = (self.send.requests(), None);
-        let stopped = self.put_sends(batch, &mut last).err();
-        if let Some(last) = last {
-            // SAFETY: it is the latest of those just written.
-            unsafe { self.finish(last, signal || self.send.is_full(), Ending::Batch) };
+    unsafe fn finish_batch(&mut self, last: Descriptor<D>, signal: bool) -> bool {
+        let (mut pair, is_open) = self.begin_ringing(|gate, _| gate.is_open());
+        if is_open {
+            let signal = signal || pair.send.is_full();
+            // SAFETY: the caller's promise, and the gate is marked.
+            unsafe { pair.finish(last, signal, Ending::Batch) };
         }
-        stopped.map(|(cause, request)| Stop {
-            cause,
-            posted: self.send.requests().since(start) as u32,
-            request,
-        })
+        pair.run();
+        is_open
     }
 
     /// Writes a batch, and releases all of it but the `last` descriptor.
@@ -163,20 +203,8 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
         &mut self,
         batch: &mut I,
         last: &mut Option<Descriptor<D>>,
-    ) -> Result<(), (PostError, Work<'a, T, N>)> {
-        // The compiler sees into an array only without a loop, and a short one's size gives it away.
-        let inside = const { size_of::<I>() / size_of::<I::Item>() };
-        if D::SPECIALISES && (2..=4).contains(&inside) {
-            macro_rules! unrolled {
-                ($($index:literal)*) => {$(
-                    if $index < inside {
-                        let Some(work) = batch.next() else { return Ok(()) };
-                        self.put_after(last, work)?;
-                    }
-                )*};
-            }
-            unrolled!(0 1 2 3);
-        } else if let Some(count) = bound(batch)
+    ) -> Put<'a, T, N> {
+        if let Some(count) = bound(batch)
             && (self.has_room(&self.send, count)
                 || self.open_send_window().is_ok() && self.has_room(&self.send, count))
         {
@@ -207,7 +235,7 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
         &mut self,
         last: &mut Option<Descriptor<D>>,
         work: Work<'a, T, N>,
-    ) -> Result<(), (PostError, Work<'a, T, N>)> {
+    ) -> Put<'a, T, N> {
         if let Err(cause) = self.send_window() {
             return Err((cause, work));
         }
@@ -224,7 +252,8 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
     ///
     /// # Safety
     ///
-    /// `last` is the last of them, and the only one that is not released.
+    /// `last` is the last of them, and the only one that is not released. The gate is marked,
+    /// and was found open since.
     #[inline(always)]
     unsafe fn finish(&mut self, last: Descriptor<D>, signal: bool, ending: Ending) {
         let ring = &self.send.ring;
@@ -232,6 +261,7 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
         unsafe {
             if signal {
                 ring.signal(last);
+                self.send.slots.signal(ring.position(last));
             }
             ring.release(&self.doorbells, last);
             match &mut self.flame {
@@ -260,7 +290,7 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
             PairState::ReadyToSend | PairState::Error
         ))?;
         self.send
-            .catch_up(&self.books.send, self.epoch, self.spec.grant.reserved.send)?;
+            .catch_up(&self.books.send, self.spec.grant.reserved.send)?;
         self.send.ring.turn(self.send.lap);
         if self.flame.is_none() {
             self.send.plain_end = self.send.end;

@@ -1,11 +1,13 @@
 //! Checking one send, and writing its descriptor and its slot.
 
 use super::{listed, reject_if};
+use crate::dma::Shared;
 use crate::locals::Cached;
 use crate::sizing::{MOST_READ_SGE, SendGeometry, Transport};
-use crate::verbs::backend::{Atomics, Backend, Payload, SendRing};
+use crate::verbs::backend::{Atomics, Backend, Facts, Payload, SendRing};
 use crate::verbs::books::Slots;
 use crate::verbs::counter::{Counter, Position};
+use crate::verbs::cq::CqState;
 use crate::verbs::data::{Data, Form, Held, MOST_BYTES};
 use crate::verbs::work::{Control, Opcode, flag};
 use crate::{Driver, Mtu, Pair, PairType, PostError, Work};
@@ -14,16 +16,40 @@ pub(super) type Descriptor<D> = <<D as Backend>::SendRing as SendRing>::Descript
 /// A request's descriptor and the entries that it takes, or the request and why it has none.
 type Put<'a, D, T, const N: usize> = Result<(Descriptor<D>, u32), (PostError, Work<'a, T, N>)>;
 
+/// Every card takes a message of one packet, so a constant length of no more needs no check.
+const SMALLEST_MESSAGE_LIMIT: usize = Mtu::Bytes4096.bytes() as usize;
+
+/// What a pair's sends are held to, besides its grant.
+pub(in crate::verbs) struct SendRules {
+    atomics: Atomics,
+    most_bytes: u32,
+    /// The tag of a request that does not itself ask for a CQ entry.
+    quiet: usize,
+}
+
+impl SendRules {
+    pub(in crate::verbs) fn new(facts: &Facts, signal_all: bool) -> Self {
+        Self {
+            atomics: facts.atomics,
+            most_bytes: facts.limits.max_msg_sz(),
+            quiet: if signal_all { 0 } else { Held::UNSIGNALLED },
+        }
+    }
+}
+
 /// A pair's send window. What every request needs is copied, so that it stays in registers.
 pub(super) struct Writer<'p, D: Driver> {
     ring: D::SendRing,
     slots: Slots,
+    /// The same, for a request of several entries, which alone needs all of them.
+    all_slots: &'p Slots,
     next: Cached<'p, Position>,
     limit: &'p mut Counter,
     allowance: &'p mut u32,
     doorbells: &'p D::Doorbells,
     shape: &'p SendGeometry,
-    atomics: &'p Atomics,
+    rules: &'p SendRules,
+    cq: &'p Shared<CqState>,
     mtu: &'p Mtu,
 }
 
@@ -33,12 +59,14 @@ impl<'p, D: Driver> Writer<'p, D> {
         Self {
             ring: pair.send.ring,
             slots: pair.send.slots,
+            all_slots: &pair.send.slots,
             next: Cached::new(&mut pair.send.next),
             limit: &mut pair.send.limit,
             allowance: &mut pair.send.allowance,
             doorbells: &pair.doorbells,
             shape: &pair.spec.grant.send,
-            atomics: &pair.atomics,
+            rules: &pair.rules,
+            cq: &pair.cq,
             mtu: &pair.endpoint.mtu,
         }
     }
@@ -95,13 +123,21 @@ impl<'p, D: Driver> Writer<'p, D> {
             Ok(written) => written,
             Err(cause) => return Err((cause, work)),
         };
-        let held = work.data.into_held().with(tags);
+        let (at, mut held) = (*self.next, work.data.into_held().with(tags));
+        if control.flags & flag::SIGNALLED == 0 {
+            held = held.with(self.rules.quiet);
+        }
+        *self.next = at.plus(1);
         // SAFETY: the descriptor's entries are free.
-        unsafe { self.slots.fill(*self.next, entries, work.id, held) };
-        *self.next = self.next.plus(entries);
-        if entries > 1 {
-            *self.limit = self.limit.plus(entries - 1);
-            *self.allowance = self.allowance.wrapping_add(entries - 1);
+        unsafe {
+            if entries > 1 {
+                self.all_slots.fill_long(at, entries, work.id, held);
+                *self.next = self.next.plus(entries - 1);
+                *self.limit = self.limit.plus(entries - 1);
+                *self.allowance = self.allowance.wrapping_add(entries - 1);
+            } else {
+                self.slots.fill(at, work.id, held);
+            }
         }
         Ok((descriptor, entries))
     }
@@ -134,7 +170,7 @@ impl<'p, D: Driver> Writer<'p, D> {
             control.flags & flag::IMMEDIATE != 0,
             PostError::ImmediateNotAllowed,
         )?;
-        match self.atomics {
+        match self.rules.atomics {
             _ if !control.opcode.is_atomic() => Ok(0),
             Atomics::None => Err(PostError::NoAtomics),
             Atomics::BigEndian => Ok(Held::BIG_ENDIAN),
@@ -154,6 +190,12 @@ impl<'p, D: Driver> Writer<'p, D> {
         control: &Control<'_>,
         data: &Data<'_, N>,
     ) -> Result<(Descriptor<D>, u32), PostError> {
+        if let Some(to) = control.destination {
+            reject_if(
+                !self.cq.registry.has_source(&to.route),
+                PostError::StaleRoute,
+            )?;
+        }
         if matches!(transport, Transport::Management | Transport::Ethernet) {
             reject_if(!data.is_one_segment(), PostError::OutOfBounds)?;
             // SAFETY: the caller's promise, and such a pair's requests are made from a buffer.
@@ -166,6 +208,10 @@ impl<'p, D: Driver> Writer<'p, D> {
             let (bytes, most) = (data.len, self.mtu.bytes());
             let too_long = (most as usize + 1..=MOST_BYTES).contains(&bytes);
             reject_if(too_long, PostError::DatagramTooLong { bytes, most })?;
+        } else if data.len > SMALLEST_MESSAGE_LIMIT {
+            let (bytes, most) = (data.len, self.rules.most_bytes);
+            let too_long = (most as usize + 1..=MOST_BYTES).contains(&bytes);
+            reject_if(too_long, PostError::MessageTooLong { bytes, most })?;
         }
 
         // One call for each shape of payload, so that each is compiled for its own.

@@ -8,9 +8,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU16, AtomicU32};
 
 use crate::dma::Shared;
+use crate::sizing::footprint::RECV_SLOT;
 use crate::verbs::books::{Ledger, Slot, Slots};
 use crate::verbs::counter::{Counter, Position};
-use crate::verbs::data::Held;
+use crate::verbs::data::{Data, Held};
 use crate::{Memory, MemoryError};
 
 pub(in crate::verbs) struct SrqBooks {
@@ -21,8 +22,8 @@ pub(in crate::verbs) struct SrqBooks {
     /// The entries, in the order in which they are posted.
     order: NonNull<AtomicU16>,
     reaped: AtomicU32,
-    /// The pairs that the card has on it, or is being given.
-    pub(in crate::verbs) pairs: AtomicU32,
+    /// The pairs that the card has on it, or is being given, and each [`SrqUse`].
+    pub(in crate::verbs) users: AtomicU32,
 }
 
 // SAFETY: `order` stands for a shared slice of atomics.
@@ -38,18 +39,18 @@ impl SrqBooks {
     /// `entries` is a power of two, up to 65536.
     pub(in crate::verbs) fn new(memory: Memory, entries: u32) -> Result<Shared<Self>, MemoryError> {
         let count = entries as usize;
-        let bytes = (count + 1) * size_of::<Slot>() + count * size_of::<AtomicU16>();
-        // SAFETY: the table has room for the slots, the hatch's, and then the order.
+        let bytes = size_of::<Slot>() + count * (RECV_SLOT + size_of::<AtomicU16>());
+        // SAFETY: the table has room for the hatch's slot, the entries', and then the order.
         Shared::with_table(memory, bytes, |table| unsafe {
-            let hatch = table.cast::<Slot>().add(count);
-            let order = hatch.add(1).cast::<AtomicU16>();
+            let (hatch, slots) = (table.cast::<Slot>(), table.cast::<Slot>().add(1));
+            let order = slots.byte_add(count * RECV_SLOT).cast::<AtomicU16>();
             (0..count).for_each(|index| order.add(index).write(AtomicU16::new(index as u16)));
             Self {
-                entries: Ledger::new(Slots::new(table.cast(), entries)),
+                entries: Ledger::new(Slots::new(slots, entries)),
                 hatch: Ledger::new(Slots::new(hatch, 1)),
                 order,
                 reaped: AtomicU32::new(0),
-                pairs: AtomicU32::new(0),
+                users: AtomicU32::new(0),
             }
         })
     }
@@ -76,15 +77,15 @@ impl SrqBooks {
     ///
     /// The caller is the producer, and has `at` from [`Self::next_two`].
     #[inline(always)]
-    pub(super) unsafe fn fill(&self, at: Position, id: u64, held: Held) {
+    pub(super) unsafe fn fill<const N: usize>(&self, at: Position, id: u64, data: Data<'_, N>) {
         // SAFETY: the caller's promise.
-        unsafe { self.entries.slots.fill(at, 1, id, held) }
+        unsafe { self.entries.slots.fill_recv(at, id, data) }
     }
 
-    /// What the receive with this index holds, if it is in flight.
-    pub(in crate::verbs) fn held(&self, index: u16) -> Option<Held> {
-        let held = self.entries.slot(counter(index)).held();
-        (u32::from(index) < self.len() && held != Held::VACANT).then_some(held)
+    /// Where the receive with this index is recorded, if it is in flight.
+    pub(in crate::verbs) fn find(&self, index: u16) -> Option<(&Ledger, Counter)> {
+        let is_filled = self.entries.slot(counter(index)).held() != Held::VACANT;
+        (u32::from(index) < self.len() && is_filled).then_some((&self.entries, counter(index)))
     }
 
     /// For the consumer: any receive that is in flight. Searching on from the last one that was
@@ -95,7 +96,7 @@ impl SrqBooks {
             .load(Relaxed);
         let mut indices =
             (0..self.len()).map(|step| ((u32::from(last) + step) & (self.len() - 1)) as u16);
-        indices.find(|&index| self.held(index).is_some())
+        indices.find(|&index| self.find(index).is_some())
     }
 
     /// Frees an entry, and returns a ledger whose one request is the receive that it had.
@@ -111,11 +112,27 @@ impl SrqBooks {
             let held = slot.held();
             self.hatch
                 .slots
-                .fill(Position::FIRST, 1, self.entries.pass(slot, 0), held);
+                .fill(Position::FIRST, self.entries.pass(slot, 0), held);
         }
         self.order(reaped).store(index, Relaxed);
         self.reaped.store(reaped.wrapping_add(1), Release);
         &self.hatch
+    }
+}
+
+/// Keeps a shared queue from being destroyed under a control operation, which does not borrow it.
+pub(in crate::verbs) struct SrqUse(pub(in crate::verbs) Shared<SrqBooks>);
+
+impl SrqUse {
+    pub(in crate::verbs) fn new(books: &Shared<SrqBooks>) -> Self {
+        books.users.fetch_add(1, Relaxed);
+        Self(books.clone())
+    }
+}
+
+impl Drop for SrqUse {
+    fn drop(&mut self) {
+        self.0.users.fetch_sub(1, Release);
     }
 }
 
@@ -128,10 +145,10 @@ mod tests {
         let memory = Memory::new(std::vec![0; 1 << 14].leak()).unwrap();
         let books = SrqBooks::new(memory, 4).unwrap();
         // SAFETY: we are the producer, and the queue is empty.
-        unsafe { books.fill(Position::FIRST, 7, Held::NOTHING) };
+        unsafe { books.fill(Position::FIRST, 7, Data::<1>::none()) };
         assert_eq!(
-            [0, 1, 4].map(|index| books.held(index)),
-            [Some(Held::NOTHING), None, None]
+            [0, 1, 4].map(|index| books.find(index).is_some()),
+            [true, false, false]
         );
     }
 }

@@ -4,15 +4,16 @@ mod books;
 
 use core::fmt;
 
-pub(super) use books::SrqBooks;
+pub(super) use books::{SrqBooks, SrqUse};
 
 use super::backend::{RecvRing, SrqNumber};
 use super::books::Books;
 use super::counter::{Counter, Position};
 use super::cq::CqState;
-use super::post::{Stop, conclude, listed};
+use super::post::{conclude, listed};
 use super::public::{Domain, Driver, PostError, Recv, Rejected};
 use crate::dma::{Epoch, Lent, Shared};
+use crate::locals::Finally;
 
 /// Receives that many pairs draw on, so that idle ones need no buffers of their own.
 ///
@@ -44,28 +45,21 @@ impl<D: Driver, const N: usize> Srq<D, N> {
         I: IntoIterator<Item = Recv<'a, N>>,
     {
         let (mut batch, start) = (batch.into_iter(), self.posted);
-        let stopped = batch.try_for_each(|recv| self.put(recv)).err();
+        let mut srq = Finally::new(&mut *self, |srq| {
+            if srq.posted != start {
+                // SAFETY: the entries were just written.
+                unsafe { (srq.ring).announce(&srq.doorbells, Counter::ZERO.plus(srq.posted)) };
+            }
+        });
+        let stopped = batch.try_for_each(|recv| srq.put(recv)).err();
+        srq.run();
         let posted = self.posted.wrapping_sub(start);
-        if posted > 0 {
-            // SAFETY: the entries were just written.
-            unsafe {
-                self.ring
-                    .announce(&self.doorbells, Counter::ZERO.plus(self.posted))
-            };
-        }
-        conclude(
-            stopped.map(|(cause, request)| Stop {
-                cause,
-                posted,
-                request,
-            }),
-            batch,
-        )
+        conclude(stopped, self.books.gate.is_open(), posted, batch)
     }
 
     #[inline(always)]
     fn put<'a>(&mut self, recv: Recv<'a, N>) -> Result<(), (PostError, Recv<'a, N>)> {
-        if self.epoch.is_over() {
+        if !self.books.gate.is_open() {
             return Err((PostError::Stale, recv));
         }
         let Some([index, next]) = self.shared.next_two(self.posted, self.depth) else {
@@ -82,7 +76,7 @@ impl<D: Driver, const N: usize> Srq<D, N> {
                     Err(cause) => return Err((cause, recv)),
                 }
             }
-            self.shared.fill(at, recv.id, recv.data.into_held());
+            self.shared.fill(at, recv.id, recv.data);
         }
         self.posted = self.posted.wrapping_add(1);
         Ok(())
