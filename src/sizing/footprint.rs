@@ -29,7 +29,7 @@ pub(crate) const EVENT_RING_PAGES: usize = 4;
 /// The event ring and the events read from it, which come after the firmware's pages.
 const EVENT_PAGES: u64 = EVENT_RING_PAGES as u64 + 1;
 const DOMAIN_PAGES: u64 = 1;
-/// The card's register of its pairs and addresses.
+/// The registry of a card's pairs and addresses, which is made once the card is up.
 const REGISTRY_PAGES: u64 = 1;
 
 const fn pages(bytes: u64) -> u64 {
@@ -120,12 +120,12 @@ pub(crate) const fn link_and_pool(limits: Limits, grant: &Grant, count: u32, siz
 
 /// The least static memory that holds an open card and `extra` pages more.
 const fn card_and(family: Family, firmware_pages: u64, host_pages: u64, extra: u64) -> u64 {
+    let extra = REGISTRY_PAGES + extra;
     // A BlueField's host is served last of all, in a command of its own.
     let host_and_extra = host_pages + max(extra, borrowed_mailboxes(family, 0, host_pages));
     total_for(
         family,
-        REGISTRY_PAGES
-            + command_pages(family)
+        command_pages(family)
             + firmware_pages
             + max(
                 EVENT_PAGES + host_and_extra,

@@ -4,7 +4,8 @@ use core::fmt;
 use core::ptr::NonNull;
 
 use super::backend::Segment;
-use super::data::{Form, Held, MOST_BYTES};
+use super::data::MOST_BYTES;
+use super::held::{Form, Held};
 use super::public::{Data, Returned};
 use crate::dma::{Handle, send_home};
 use crate::{Memory, MemoryError, Pool, Pooled};

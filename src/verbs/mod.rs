@@ -14,6 +14,8 @@ pub(crate) mod error;
 pub(crate) mod event;
 pub(crate) mod flame;
 mod gate;
+mod held;
+mod ledger;
 mod list;
 pub(crate) mod mailroom;
 mod nic;

@@ -299,15 +299,15 @@ fn the_fast_path_reads_an_entry_only_after_its_barrier() {
 }
 
 #[test]
-fn a_pair_takes_its_rings_and_16_bytes_for_each_entry() {
+fn a_pair_takes_its_rings_and_16_bytes_for_each_send_and_20_for_each_receive() {
     let rig = Rig::with(&profile(&[]), 32 * MIB);
     let cq = cq(&rig, CqRequest::new(40_000));
     let [shallow, deep] = [1000, 8000].map(|depth| {
         let before = rig.nic.memory().free_bytes();
         let Grant { send, recv, .. } = rig.pair(&cq, SMALL.depth(depth).recv_depth(depth)).grant();
         let taken = (before - rig.nic.memory().free_bytes()) as u32;
-        let entries = send.ring_entries + recv.ring_entries;
-        taken - send.ring_bytes - recv.ring_bytes - 16 * entries
+        let slots = 16 * send.ring_entries + 20 * recv.ring_entries;
+        taken - send.ring_bytes - recv.ring_bytes - slots
     });
     // A page for the doorbell record, and one for the header of the books.
     assert_eq!((shallow, deep), (8192, 8192));

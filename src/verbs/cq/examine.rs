@@ -8,9 +8,10 @@ use super::{Cq, Record, Run};
 use crate::counters::Incident;
 use crate::platform::{Barrier, Registers};
 use crate::verbs::backend::{Collector, CqEntry, CqFormat, Decoded};
-use crate::verbs::books::{Books, Ledger, Phase};
+use crate::verbs::books::{Books, Phase};
 use crate::verbs::completion::Outcome;
 use crate::verbs::counter::Counter;
+use crate::verbs::ledger::Ledger;
 use crate::{CqError, Driver, Kind, Status};
 
 /// How far the poll is with the pairs that have stopped.

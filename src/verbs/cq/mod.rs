@@ -16,10 +16,11 @@ use state::Table;
 pub(super) use state::{Claim, CqState, CqUse, Stoppage};
 
 use super::backend::{CqEntry, CqFormat};
-use super::books::{Books, Ledger};
+use super::books::Books;
 use super::completion::Outcome;
 use super::counter::Counter;
-use super::data::Held;
+use super::held::Held;
+use super::ledger::Ledger;
 use super::public::{Completion, CqError, Driver, Kind, Status};
 use crate::dma::{Lent, Shared};
 use crate::locals::Finally;

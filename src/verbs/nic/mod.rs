@@ -56,11 +56,10 @@ impl<D: Driver> Nic<D> {
         log!(info, "bring-up: {=str} 15b3:{=u16:04x}", RESET, id);
         let mut host = Host::new(platform, memory, D::resetter(family))
             .map_err(|(board, error): (_, Error)| Refused::new(error, board).at(RESET))?;
-        let brought_up = match Registry::new(memory) {
-            Ok(registry) => (D::bring_up(&host, family).await).map(|card| (card, registry)),
-            Err(error) => Err(error.into()),
-        };
-        match brought_up {
+        // The registry comes last. An earlier life's may still be held, and must not cut short the
+        // long run of pages that an mlx4 card takes again.
+        let brought_up = D::bring_up(&host, family).await;
+        match brought_up.and_then(|card| Ok((card, Registry::new(memory)?))) {
             Ok((card, registry)) => {
                 let nic = Self {
                     driver: D::new(host, card),

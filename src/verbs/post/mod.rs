@@ -9,9 +9,10 @@ use core::hint::cold_path;
 pub(super) use writer::SendRules;
 
 use super::backend::Segment;
-use super::books::{Ledger, Phase, Slots};
+use super::books::Phase;
 use super::counter::{Counter, Position};
 use super::data::MOST_BYTES;
+use super::ledger::{Ledger, Slots};
 use super::public::{Data, Driver, Pair, PairType, PostError, Rejected};
 
 /// The posting side of one ring.

@@ -3,8 +3,8 @@
 use super::{Producer, bound, conclude, listed, lone, reject_if};
 use crate::locals::{Cached, Finally};
 use crate::verbs::backend::{PairSpec, RecvRing, SCATTERED_BYTES};
-use crate::verbs::books::Slots;
 use crate::verbs::counter::Position;
+use crate::verbs::ledger::Slots;
 use crate::{Driver, Pair, PairState, PairType, PostError, Recv, Rejected};
 
 /// A receive that is refused comes back, with the reason.

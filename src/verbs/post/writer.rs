@@ -5,10 +5,11 @@ use crate::dma::Shared;
 use crate::locals::Cached;
 use crate::sizing::{MOST_READ_SGE, SendGeometry, Transport};
 use crate::verbs::backend::{Atomics, Backend, Facts, Payload, SendRing};
-use crate::verbs::books::Slots;
 use crate::verbs::counter::{Counter, Position};
 use crate::verbs::cq::CqState;
-use crate::verbs::data::{Data, Form, Held, MOST_BYTES};
+use crate::verbs::data::{Data, MOST_BYTES};
+use crate::verbs::held::{Form, Held};
+use crate::verbs::ledger::Slots;
 use crate::verbs::work::{Control, Opcode, flag};
 use crate::{Driver, Mtu, Pair, PairType, PostError, Work};
 

@@ -9,9 +9,10 @@ use core::sync::atomic::{AtomicU16, AtomicU32};
 
 use crate::dma::Shared;
 use crate::sizing::footprint::RECV_SLOT;
-use crate::verbs::books::{Ledger, Slot, Slots};
 use crate::verbs::counter::{Counter, Position};
-use crate::verbs::data::{Data, Held};
+use crate::verbs::data::Data;
+use crate::verbs::held::Held;
+use crate::verbs::ledger::{Ledger, Slot, Slots};
 use crate::{Memory, MemoryError};
 
 pub(in crate::verbs) struct SrqBooks {
