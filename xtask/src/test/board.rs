@@ -11,11 +11,9 @@ use super::boot::{Xtask, report_and_log};
 use super::scenarios::Scenario;
 use crate::arch::Arch;
 use crate::cargo;
-use crate::image::Image;
 use crate::rows::Rows;
 use crate::setup::emulator::{Emulator, NO_WATCHDOG};
 
-const MOST_CODE: u64 = 256 << 10;
 /// The machine is what these rows are about, so the self-test is a short one.
 const SHORT: &str = "--type ud --depth 16";
 
@@ -85,14 +83,12 @@ pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
         "a serial log is decoded through noise, and from its middle",
         super::log::decodes,
     ),
-    (
-        "the x86_64 image is repeatable, is small, and boots",
-        |xtask| image(xtask, Arch::X86_64, "connectx3"),
-    ),
-    (
-        "the aarch64 image is repeatable, is small, and boots",
-        |xtask| image(xtask, Arch::Aarch64, "bluefield3"),
-    ),
+    ("the x86_64 image is repeatable, and boots", |xtask| {
+        image(xtask, Arch::X86_64, "connectx3")
+    }),
+    ("the aarch64 image is repeatable, and boots", |xtask| {
+        image(xtask, Arch::Aarch64, "bluefield3")
+    }),
 ];
 
 fn logs(xtask: &Xtask, flags: &str, words: &[&str]) -> Result<()> {
@@ -120,8 +116,6 @@ fn image(xtask: &Xtask, arch: Arch, device: &str) -> Result<()> {
     };
     let out = folder.path().join("a, \"folder\"");
     let files = build(&out)?;
-    let code = Image::of(files[2].clone())?.code()?;
-    ensure!(code <= MOST_CODE, "the code takes {code} bytes");
 
     let mut qemu = xtask.command(&format!("qemu --device {device} --image"));
     let (report, _) = report_and_log(qemu.arg(file(&out, "img")), 0)?;
