@@ -121,6 +121,11 @@ impl<'a, D: Driver> Manager<'a, D> {
         self.interface.nic()
     }
 
+    #[cfg(feature = "srp")]
+    pub(crate) fn mac(&self) -> crate::Mac {
+        self.interface.source().mac()
+    }
+
     /// Polls the interface, answers the messages that have come, and sends again those that are
     /// unanswered. It never waits. After an error, close the manager.
     pub fn poll(&self) -> Result<(), Error> {
