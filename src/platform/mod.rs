@@ -141,6 +141,7 @@ pub unsafe trait Platform {
     /// The time since some fixed moment. It never goes back.
     fn now(&self) -> Duration;
 
-    /// 64 bits that a peer cannot predict, for keys and sequence numbers.
+    /// 64 bits that a peer cannot predict, for keys and sequence numbers. They should differ from boot
+    /// to boot as well, since hosts tell a RAM disk from the one before it by them.
     fn entropy(&self) -> u64;
 }
