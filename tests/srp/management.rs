@@ -79,6 +79,9 @@ fn each_function_reaches_the_channels_that_it_should() {
             for block in 1..=2 + u64::from(reaches_others) {
                 own.assert_silent();
                 world.medium().stalled.remove(&block);
+                if (function, block) == (LUN_RESET, 1) {
+                    expect(own, 1, Ending::Aborted);
+                }
             }
             expect(own, 100, Ending::Managed(0));
             assert_eq!(world.medium().reserved(), usize::from(!reaches_others));
@@ -97,6 +100,32 @@ fn each_function_reaches_the_channels_that_it_should() {
             }
         });
     }
+}
+
+/// Linux ends no command itself when it resets a unit, and reuses a tag once it has aborted it.
+#[test]
+fn a_reset_first_answers_each_command_that_the_initiator_still_waits_for() {
+    on_both(Disk::Staged, SETTINGS, |world| {
+        let mut channel = world.login(1);
+        world.medium().stalled.extend(1..=4);
+        (1..=4).for_each(|block| channel.send(&read_block(world, block)));
+        channel.send(&write_block(5, 0x55));
+        channel.send(&iu::management(100, ABORT_TASK, 2));
+        channel.send(&iu::management(101, LUN_RESET, 0));
+        expect(&mut channel, 5, Ending::Aborted);
+        channel.assert_silent();
+
+        world.medium().stalled.clear();
+        for tag in [1, 3, 4] {
+            expect(&mut channel, tag, Ending::Aborted);
+        }
+        for tag in [100, 101] {
+            expect(&mut channel, tag, Ending::Managed(0));
+        }
+        channel.assert_silent();
+        assert_eq!(world.medium().bytes[5 * 512], 0);
+        assert_eq!((channel.credits, world.medium().reserved()), (65, 0));
+    });
 }
 
 #[test]

@@ -16,7 +16,13 @@ impl<D: Driver> Channel<'_, D> {
                 && task.attribute.is_some()
                 && !matches!(function, Function::AbortTask(tag) if tag != task.tag)
             {
-                (task.abort, slot.is_awaited) = (Some(Abort::Silently), true);
+                task.abort = match function {
+                    // SAM has the initiator end these by itself, but Linux waits for each to time
+                    // out. An answer ahead of the reset's own is one that any initiator must expect.
+                    Function::LunReset => task.abort.or(Some(Abort::WithStatus)),
+                    _ => Some(Abort::Silently),
+                };
+                slot.is_awaited = true;
             }
         }
         self.note_reset(function);

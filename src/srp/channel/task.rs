@@ -36,9 +36,9 @@ pub(super) struct Task {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Abort {
-    /// Its own channel asked, or is closing.
+    /// Its own channel has given it up, or is closing.
     Silently,
-    /// Its channel does not know, and needs the credit back.
+    /// Its initiator is still waiting for it.
     WithStatus,
 }
 
