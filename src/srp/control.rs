@@ -2,6 +2,7 @@
 
 use core::cell::{Cell, RefCell};
 use core::fmt;
+use core::net::IpAddr;
 use core::time::Duration;
 
 use defmt::Display2Format;
@@ -22,7 +23,9 @@ const LOGIN_PATIENCE: Duration = Duration::from_secs(10);
 /// A card that refuses this often to destroy something is taken to have failed.
 const DESTROY_ATTEMPTS: u32 = 3;
 
-/// Serves `device` as LUN 0 to the initiators that log in, until the card or the manager fails.
+/// Serves `device` to the initiators that log in, until the card or the manager fails.
+///
+/// It fails at once if there is no [allow-list](Settings::allow) and the device is not a RAM disk.
 ///
 /// Poll it as often as you can: each poll gives every channel a turn, and polls the manager. The
 /// device's memory belongs to `domain`. If the card fails or the future is dropped, the channels'
@@ -38,7 +41,7 @@ pub async fn serve<D: Driver, B: BlockDevice>(
         nic,
         domain,
         settings,
-        target: match Target::new(nic.memory(), device, &settings) {
+        target: match Target::new(manager, device, &settings) {
             Ok(target) => RefCell::new(target),
             Err(error) => return error,
         },
@@ -117,7 +120,7 @@ impl<'m, D: Driver, B: BlockDevice> Control<'m, D, B> {
         let peer = incoming.peer().ip();
         let prepared = async {
             let login = self.examine(&incoming)?;
-            let (place, older) = self.make_room(&login).await?;
+            let (place, older) = self.make_room(&login, peer).await?;
             let acceptance = login.acceptance(self.settings.credits(), older);
             Ok((place, acceptance, self.open(&login, peer).await?))
         };
@@ -133,7 +136,10 @@ impl<'m, D: Driver, B: BlockDevice> Control<'m, D, B> {
         if let Some(link) = channel.link() {
             let offer = cm::Offer::new(&acceptance).access(Access::LOCAL);
             match incoming.accept(&mut link.pair, offer).await {
-                Ok(session) => channel.begin(session),
+                Ok(session) => {
+                    channel.begin(session);
+                    self.claim(peer);
+                }
                 Err(failure) => {
                     log!(warn, "srp: a login could not be accepted: {}", failure);
                     channel.close("its login failed");
@@ -145,13 +151,30 @@ impl<'m, D: Driver, B: BlockDevice> Control<'m, D, B> {
     }
 
     fn examine(&self, incoming: &cm::Incoming<'m, D>) -> Result<Login, LoginRefusal> {
-        if !self.settings.allows(incoming.peer().ip()) {
-            return Err(LoginRefusal::NotAllowed);
-        }
+        self.settings.admit(incoming.peer().ip(), self.owner())?;
         match Login::parse(incoming.private_data())? {
             login if login.target != self.settings.name => Err(LoginRefusal::OtherTarget),
             _ if incoming.read_depth() == 0 => Err(LoginRefusal::AnswersNoReads),
             login => Ok(login),
+        }
+    }
+
+    fn owner(&self) -> Option<IpAddr> {
+        self.target.borrow_mut().device.incarnation()?.owner
+    }
+
+    fn claim(&self, peer: IpAddr) {
+        if let Some(incarnation) = self.target.borrow_mut().device.incarnation()
+            && incarnation.owner.is_none()
+        {
+            incarnation.owner = Some(peer);
+            if self.settings.allowed.is_none() {
+                log!(
+                    info,
+                    "srp: the disk now belongs to {}, as there is no allow-list (srp.allow)",
+                    peer
+                );
+            }
         }
     }
 
@@ -162,7 +185,10 @@ impl<'m, D: Driver, B: BlockDevice> Control<'m, D, B> {
         if let Err(error) = incoming.reject(&answer) {
             log!(warn, "srp: the rejection was not sent: {}", error);
         }
-        if let LoginRefusal::ConnectionLimit | LoginRefusal::InsufficientResources = refusal {
+        if let LoginRefusal::ConnectionLimit
+        | LoginRefusal::HostLimit
+        | LoginRefusal::InsufficientResources = refusal
+        {
             // An initiator that vanished while idle would otherwise keep its place for good.
             self.target.borrow_mut().channels().for_each(Channel::probe);
         }
@@ -170,7 +196,7 @@ impl<'m, D: Driver, B: BlockDevice> Control<'m, D, B> {
 
     /// Finds a place for a login. The initiator's closing channels end first, so that a write from
     /// before a reconnect cannot land on one from after it.
-    async fn make_room(&self, login: &Login) -> Result<(usize, OlderChannels), Stop> {
+    async fn make_room(&self, login: &Login, peer: IpAddr) -> Result<(usize, OlderChannels), Stop> {
         let is_older = |channel: &Channel<'m, D>| channel.initiator == login.initiator;
         let mut older = OlderChannels::None;
         for channel in self.target.borrow_mut().channels() {
@@ -182,6 +208,13 @@ impl<'m, D: Driver, B: BlockDevice> Control<'m, D, B> {
                 }
                 false => {}
             }
+        }
+        // What a reconnect replaces is closing by now, and so does not count against it.
+        let is_held = |channel: &&mut Channel<'m, D>| channel.peer == peer && channel.is_open();
+        let held = self.target.borrow_mut().channels().filter(is_held).count();
+        let share = self.settings.host_share();
+        if share < self.settings.connections && held >= share as usize {
+            return Err(LoginRefusal::HostLimit.into());
         }
         let deadline = self.now() + LOGIN_PATIENCE;
         loop {
@@ -204,7 +237,7 @@ impl<'m, D: Driver, B: BlockDevice> Control<'m, D, B> {
     }
 
     /// The slots come first, since only the send queue can make do with less memory.
-    async fn open(&self, login: &Login, peer: core::net::IpAddr) -> Result<Channel<'m, D>, Stop> {
+    async fn open(&self, login: &Login, peer: IpAddr) -> Result<Channel<'m, D>, Stop> {
         let (memory, count) = (self.nic.memory(), self.settings.credits() as usize);
         let slots = memory
             .array(count, |_| Slot::default())

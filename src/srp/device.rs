@@ -3,6 +3,7 @@
 use core::fmt;
 use core::task::Poll;
 
+use super::Incarnation;
 use crate::Region;
 
 /// Blocks that the target serves as a disk. No method may wait.
@@ -29,6 +30,18 @@ pub trait BlockDevice {
     /// The most blocks in one request, which an idle device can always reserve. It is asked for once.
     fn most_blocks(&self) -> u32 {
         u32::MAX
+    }
+
+    /// A device that loses its contents with the power returns one, and the same each time. Hosts
+    /// then never take new contents for old ones. A device that wraps another passes the call on.
+    fn incarnation(&mut self) -> Option<&mut Incarnation> {
+        None
+    }
+
+    /// A persistent device's own name, which no other disk has. With one, hosts know the disk
+    /// through any card and port. It is asked for once.
+    fn serial_number(&self) -> Option<u128> {
+        None
     }
 
     /// Sets aside what a request needs, or returns `None` to be asked again later.

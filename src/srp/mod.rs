@@ -16,6 +16,7 @@ mod bytes;
 mod channel;
 mod control;
 mod device;
+mod identity;
 mod ram_disk;
 mod scsi;
 mod settings;
@@ -25,6 +26,7 @@ mod wire;
 
 pub use control::serve;
 pub use device::{BlockDevice, BlockError, BlockRequest, Ticket};
+pub use identity::Incarnation;
 pub use ram_disk::RamDisk;
 pub use settings::{ChannelMemory, Settings, channel_memory};
 pub use subnet::Subnet;

@@ -3,14 +3,17 @@
 use core::task::Poll;
 
 use super::device::check_shape;
-use super::{BlockDevice, BlockError, BlockRequest, Ticket};
+use super::{BlockDevice, BlockError, BlockRequest, Incarnation, Ticket};
 use crate::{Access, Block, Domain, Driver, Error, Nic, Refused, Region};
 
 /// A volatile disk, which the card reads and writes in place. Peers get no right to its memory.
+///
+/// To hosts each one is a new disk, whatever bytes it starts with.
 #[derive(Debug)]
 pub struct RamDisk {
     region: Region,
     block_size: u32,
+    incarnation: Incarnation,
 }
 
 impl RamDisk {
@@ -31,11 +34,15 @@ impl RamDisk {
             return Err(Refused::new(error, Some(block)));
         }
         let region = nic.register(domain, block, Access::LOCAL).await?;
-        Ok(Self { region, block_size })
+        Ok(Self {
+            region,
+            block_size,
+            incarnation: Incarnation::new(),
+        })
     }
 
-    /// Readies the disk, with its contents, for a card that has been closed and opened again. See
-    /// [`Nic::renew`].
+    /// Readies the disk, with its contents, for a card that has been closed and opened again. Its
+    /// hosts carry on with it, and it keeps its owner. See [`Nic::renew`].
     pub async fn renew<D: Driver>(&mut self, nic: &Nic<D>, domain: &Domain) -> Result<(), Error> {
         nic.renew(&mut self.region, domain).await
     }
@@ -44,10 +51,9 @@ impl RamDisk {
     ///
     /// After a card has been closed, `nic` is the one that was opened next on the same memory.
     pub async fn into_block<D: Driver>(self, nic: &Nic<D>) -> Result<Block, Refused<Self>> {
-        let Self { region, block_size } = self;
-        nic.revoke(region).await.map_err(|refused| {
+        nic.revoke(self.region).await.map_err(|refused| {
             let region = refused.value;
-            Refused::new(refused.error, Self { region, block_size })
+            Refused::new(refused.error, Self { region, ..self })
         })
     }
 }
@@ -59,6 +65,10 @@ impl BlockDevice for RamDisk {
 
     fn block_count(&self) -> u64 {
         self.region.len() as u64 / u64::from(self.block_size)
+    }
+
+    fn incarnation(&mut self) -> Option<&mut Incarnation> {
+        Some(&mut self.incarnation)
     }
 
     fn reserve(&mut self, request: BlockRequest) -> Option<Ticket> {

@@ -3,11 +3,14 @@
 use core::net::IpAddr;
 
 use super::channel::{SLOT_BYTES, Slot};
-use super::wire::PortId;
+use super::wire::{LoginRefusal, PortId};
 use super::{MOST_CONNECTIONS, MOST_QUEUE_DEPTH, Subnet};
 use crate::sizing::footprint::{PAGE, link_pages};
 use crate::sizing::{self, Limits, Refusal, Transport};
 use crate::{Error, Ops, Request};
+
+/// By default the connections are shared out among at most this many hosts.
+const MOST_SHARES: u32 = 4;
 
 /// How a target presents itself, and what it gives each login.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,12 +21,14 @@ pub struct Settings<'a> {
     request: Request,
     queue_depth: u32,
     pub(super) connections: u32,
-    allowed: Option<&'a [Subnet]>,
+    connections_per_host: Option<u32>,
+    pub(super) allowed: Option<&'a [Subnet]>,
 }
 
 impl<'a> Settings<'a> {
     /// Port 5555, an `id_ext` and an `ioc_guid` of `000000fffe000001`, [`Request::new`], a queue
-    /// depth of 64, and 16 connections from anyone.
+    /// depth of 64, and 16 connections. With no [allow-list](Self::allow), a RAM disk belongs to the
+    /// first address that logs in, and no other device is served.
     pub const fn new() -> Self {
         Self {
             port: 5555,
@@ -34,6 +39,7 @@ impl<'a> Settings<'a> {
             request: Request::new(),
             queue_depth: 64,
             connections: 16,
+            connections_per_host: None,
             allowed: None,
         }
     }
@@ -43,7 +49,7 @@ impl<'a> Settings<'a> {
         Self { port, ..self }
     }
 
-    /// The first half of the name that a login must give. It is part of the disk's serial number.
+    /// The first half of the name that a login must give.
     pub const fn id_ext(mut self, id_ext: u64) -> Self {
         self.name.extension = id_ext;
         self
@@ -77,8 +83,28 @@ impl<'a> Settings<'a> {
         }
     }
 
-    /// Takes logins from these addresses alone, so an empty list admits nobody. This is not
-    /// authentication: a host on the same network can claim any address.
+    /// The most channels that one address may hold. See [`Self::host_share`] for the default.
+    pub const fn connections_per_host(self, connections: u32) -> Self {
+        Self {
+            connections_per_host: Some(connections),
+            ..self
+        }
+    }
+
+    /// The most channels that one address gets. Unless it is set, the addresses that may log in
+    /// share the connections equally, and more than four get a quarter each.
+    ///
+    /// It never depends on who is logged in, since Linux reconnects with all its channels or none.
+    pub fn host_share(&self) -> u32 {
+        let subnets = self.allowed.unwrap_or_default();
+        let distinct = (subnets.iter().enumerate()).filter(|(at, it)| !subnets[..*at].contains(it));
+        let hosts = distinct.fold(0, |hosts, (_, subnet)| subnet.size().saturating_add(hosts));
+        let equal = self.connections / hosts.clamp(1, MOST_SHARES);
+        (self.connections_per_host.unwrap_or(equal.max(1))).min(self.connections)
+    }
+
+    /// Takes logins from these addresses alone, so an empty list admits nobody, and [`Subnet::ANY`]
+    /// everybody. This is not authentication: a host on the same network can claim any address.
     pub const fn allow(self, subnets: &'a [Subnet]) -> Self {
         Self {
             allowed: Some(subnets),
@@ -96,13 +122,21 @@ impl<'a> Settings<'a> {
             1,
             MOST_CONNECTIONS,
         )?;
+        if let Some(share) = self.connections_per_host {
+            Error::check_range("the connections per host", share, 1, MOST_CONNECTIONS)?;
+        }
         let mut subnets = self.allowed.unwrap_or_default().iter();
         subnets.try_for_each(Subnet::check)
     }
 
-    pub(super) fn allows(&self, address: IpAddr) -> bool {
-        self.allowed
-            .is_none_or(|subnets| subnets.iter().any(|subnet| subnet.contains(address)))
+    /// Whether `peer` may log in to a disk that `owner` was the first to log in to.
+    pub(super) fn admit(&self, peer: IpAddr, owner: Option<IpAddr>) -> Result<(), LoginRefusal> {
+        match self.allowed {
+            Some(subnets) if subnets.iter().any(|subnet| subnet.contains(peer)) => Ok(()),
+            Some(_) => Err(LoginRefusal::NotAllowed),
+            None if owner.is_none_or(|owner| owner == peer) => Ok(()),
+            None => Err(LoginRefusal::NotTheOwner),
+        }
     }
 
     /// Initiators keep one credit back for task management.

@@ -1,6 +1,6 @@
 //! An entry of the allow-list.
 
-use core::net::IpAddr;
+use core::net::{IpAddr, Ipv4Addr};
 
 use crate::Error;
 
@@ -20,6 +20,9 @@ fn bits(address: IpAddr) -> (u128, u8) {
 }
 
 impl Subnet {
+    /// Every IPv4 address: 0.0.0.0/0.
+    pub const ANY: Self = Self::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
+
     /// The addresses whose first `prefix` bits are those of `address`.
     /// [`Settings::check`](super::Settings::check) refuses a prefix that is longer than the address.
     pub const fn new(address: IpAddr, prefix: u8) -> Self {
@@ -28,6 +31,12 @@ impl Subnet {
 
     pub(super) fn check(&self) -> Result<(), Error> {
         Error::check_range("a subnet's prefix", self.prefix, 0, bits(self.address).1)
+    }
+
+    /// How many addresses it has, as far as a `u32` can say.
+    pub(super) fn size(&self) -> u32 {
+        let host_bits = bits(self.address).1.saturating_sub(self.prefix);
+        2u32.saturating_pow(host_bits.into())
     }
 
     pub(super) fn contains(&self, address: IpAddr) -> bool {

@@ -4,7 +4,7 @@ use std::task::Poll;
 
 use bluebell::{Remote, RemoteKey, Status, Work, poll_once};
 
-use crate::iu::{self, Buffer, word};
+use crate::iu::{self, Buffer, CHANNEL_LIMIT, word};
 use crate::world::{Disk, SETTINGS, on_both, pattern};
 
 #[test]
@@ -55,7 +55,6 @@ fn the_targets_pairs_allow_no_access() {
 
 #[test]
 fn a_flood_of_logins_is_refused_while_a_channel_works() {
-    const CHANNEL_LIMIT: u32 = 0x1_0006;
     on_both(Disk::Ram, SETTINGS.connections(1), |world| {
         let (mut live, holdings) = (world.login(1), world.holdings());
         let requests = Vec::from_iter((2..122).map(|guid| iu::login(guid, false)));

@@ -5,14 +5,15 @@ use std::net::SocketAddr;
 
 use bluebell::{Buffer, Kind, Link, Pool, Rc, Recv, Request, Status, Work, block_on, cm};
 
-use crate::iu::{self, Response, word};
-use crate::world::{Host, TARGET_IP, World};
+use crate::iu::{self, Ending, Response, word};
+use crate::world::{Host, Station, TARGET_IP, World};
 
 const N: usize = 8448;
 const DEPTH: usize = 80;
 
 pub struct Channel<'w> {
     world: &'w World,
+    station: &'w Station,
     link: Option<Link<Host, Rc, N>>,
     pool: Pool<Buffer<N>>,
     pub session: Option<cm::Session<'static, Host>>,
@@ -35,8 +36,24 @@ impl World {
         self.run(self.logging_in(request))
     }
 
+    pub fn try_login_from<'w>(
+        &'w self,
+        station: &'w Station,
+        request: &[u8; 56],
+    ) -> Result<Channel<'w>, u32> {
+        self.run(self.logging_in_from(station, request))
+    }
+
     pub async fn logging_in(&self, request: &[u8; 56]) -> Result<Channel<'_>, u32> {
-        self.connecting(request).await.map_err(|failure| {
+        self.logging_in_from(&self.host, request).await
+    }
+
+    async fn logging_in_from<'w>(
+        &'w self,
+        station: &'w Station,
+        request: &[u8; 56],
+    ) -> Result<Channel<'w>, u32> {
+        self.connecting(station, request).await.map_err(|failure| {
             let cm::Failure::Rejected(rejection) = failure else {
                 panic!("{failure}")
             };
@@ -47,18 +64,23 @@ impl World {
         })
     }
 
-    pub async fn connecting(&self, request: &[u8; 56]) -> Result<Channel<'_>, cm::Failure> {
-        let nic = self.manager.nic();
+    pub async fn connecting<'w>(
+        &'w self,
+        station: &'w Station,
+        request: &[u8; 56],
+    ) -> Result<Channel<'w>, cm::Failure> {
+        let nic = station.manager.nic();
         let depths = Request::new().depth(DEPTH as u32).recv_depth(DEPTH as u32);
-        let (mut link, _) = nic.create_link(Rc, self.domain, depths).await.unwrap();
+        let (mut link, _) = nic.create_link(Rc, station.domain, depths).await.unwrap();
         let mut pool = nic.memory().buffers(2 * DEPTH).unwrap();
         let receives = (0..DEPTH).map(|_| Recv::new(pool.get().unwrap()));
         link.pair.post_recv(receives).unwrap();
 
         let (target, offer) = (SocketAddr::from((TARGET_IP, 5555)), cm::Offer::new(request));
-        let connected = self.manager.connect(&mut link.pair, target, offer).await;
+        let connected = station.manager.connect(&mut link.pair, target, offer).await;
         let mut channel = Channel {
             world: self,
+            station,
             link: Some(link),
             pool,
             session: None,
@@ -104,9 +126,47 @@ impl Channel<'_> {
         polled.unwrap();
     }
 
-    /// Sends an IU as soon as there is credit for it.
+    /// Sends an IU. One that names no LUN goes to the disk's.
     #[track_caller]
     pub fn send(&mut self, iu: &[u8]) {
+        let mut iu = iu.to_vec();
+        if let Some(field) = iu.get_mut(iu::LUN).filter(|field| *field == [0; 8]) {
+            let lun = self.world.lun.get().unwrap_or_else(|| self.scan());
+            field.copy_from_slice(&lun.to_be_bytes());
+        }
+        self.send_as_it_is(&iu);
+    }
+
+    /// Finds the disk as Linux does, by asking LUN 0.
+    #[track_caller]
+    pub fn scan(&mut self) -> u64 {
+        let list = self.query(0, &[0xa0, 0, 0, 0, 0, 0, 0, 0, 0, 24]).unwrap();
+        assert_eq!(word(&list, 0), 8);
+        let lun = u64::from_be_bytes(list[8..].try_into().unwrap());
+        self.world.lun.set(Some(lun));
+        lun
+    }
+
+    /// The data that a command to this LUN returns. It leaves the host's memory as it was.
+    #[track_caller]
+    pub fn query(&mut self, lun: u64, cdb: &[u8]) -> Result<Vec<u8>, Ending> {
+        const ROOM: usize = 512;
+        let kept = self.world.get(0, ROOM);
+        let mut iu = iu::data_in(76, iu::cdb(cdb), iu::Buffer::direct(self.world.at(0), ROOM));
+        iu[iu::LUN].copy_from_slice(&lun.to_be_bytes());
+        self.send_as_it_is(&iu);
+        let response = self.response();
+        let data = self.world.get(0, ROOM - response.residuals[1] as usize);
+        self.world.put(0, &kept);
+        match response.ending {
+            Ending::Good => Ok(data),
+            ending => Err(ending),
+        }
+    }
+
+    /// Sends an IU as soon as there is credit for it.
+    #[track_caller]
+    fn send_as_it_is(&mut self, iu: &[u8]) {
         let mut buffer = self.world.until(|| {
             self.poll();
             (self.credits > 0).then(|| self.pool.get())?
@@ -180,7 +240,7 @@ impl Channel<'_> {
 
     /// Stops answering, without a word to the target.
     pub fn vanish(&mut self) {
-        let nic = self.world.manager.nic();
+        let nic = self.station.manager.nic();
         block_on(nic.reset(&mut self.link().pair)).unwrap();
     }
 }
@@ -192,8 +252,8 @@ impl Drop for Channel<'_> {
         }
         // The disconnect leaves first, since the next login may get the same pair number.
         self.session = None;
-        self.world.manager.poll().unwrap();
-        let (nic, link) = (self.world.manager.nic(), self.link.take().unwrap());
+        self.station.manager.poll().unwrap();
+        let (nic, link) = (self.station.manager.nic(), self.link.take().unwrap());
         let destroyed = nic.destroy_link(link, |done| {
             if let Some(buffer) = done.into_buffer() {
                 self.pool.put(buffer).unwrap();

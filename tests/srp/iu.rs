@@ -3,7 +3,13 @@
 use bluebell::Remote;
 
 pub const IMMEDIATE_OFFSET: usize = 68;
+pub const LUN: std::ops::Range<usize> = 20..28;
 pub const TARGET_ID: u64 = 0xff_fe00_0001;
+
+/// Reasons in SRP_LOGIN_REJ.
+pub const UNABLE: u32 = 0x1_0000;
+pub const NO_RESOURCES: u32 = 0x1_0001;
+pub const CHANNEL_LIMIT: u32 = 0x1_0006;
 
 pub const TEST_UNIT_READY: [u8; 16] = [0; 16];
 pub const ABORT_TASK: u8 = 0x01;

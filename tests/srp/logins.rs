@@ -9,12 +9,8 @@ use bluebell::srp::{self, Subnet};
 use bluebell::{Error, Request, poll_once};
 
 use crate::devices::write_block;
-use crate::iu::{self, Response, word};
-use crate::world::{Disk, Family, HOST_IP, SETTINGS, World, on_both, pattern};
-
-const UNABLE: u32 = 0x1_0000;
-const NO_RESOURCES: u32 = 0x1_0001;
-const CHANNEL_LIMIT: u32 = 0x1_0006;
+use crate::iu::{self, CHANNEL_LIMIT, NO_RESOURCES, Response, UNABLE, word};
+use crate::world::{Disk, Family, HOST, HOST_IP, SETTINGS, World, on_both, pattern};
 
 fn refusal(world: &World, guid: u64) -> Option<u32> {
     world.try_login(&iu::login(guid, true)).err()
@@ -51,7 +47,6 @@ fn a_bad_login_is_rejected_with_its_reason_and_ends_no_other() {
 #[test]
 fn the_allow_list_is_enforced() {
     const NEIGHBOUR: Subnet = Subnet::new(std::net::IpAddr::V4(Ipv4Addr::new(192, 0, 2, 4)), 30);
-    const HOST: Subnet = Subnet::new(std::net::IpAddr::V4(HOST_IP), 32);
     for (list, expected) in [
         (&[NEIGHBOUR][..], Some(UNABLE)),
         (&[], Some(UNABLE)),
@@ -74,6 +69,10 @@ fn bad_settings_are_named() {
         (
             SETTINGS.connections(129),
             "the connection limit must be from 1 to 128, not 129",
+        ),
+        (
+            SETTINGS.connections_per_host(0),
+            "the connections per host must be from 1 to 128, not 0",
         ),
         (
             SETTINGS.allow(&too_long),
@@ -129,7 +128,7 @@ fn a_card_that_refuses_gets_a_smaller_pair_or_a_rejected_login() {
         }
         world.inject("fail-command=RTR2RTS_QP:0x03");
         let request = iu::login(1, true);
-        assert!(world.run(world.connecting(&request)).is_err());
+        assert!(world.run(world.connecting(&world.host, &request)).is_err());
         world.until_it_holds(holdings);
 
         world.inject("refuse-over=64");

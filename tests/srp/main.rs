@@ -6,6 +6,8 @@
 mod bad_input;
 mod data;
 mod devices;
+mod hosts;
+mod identity;
 mod initiator;
 mod iu;
 mod logins;

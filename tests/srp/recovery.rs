@@ -72,9 +72,7 @@ fn a_refused_destroy_is_tried_again() {
 fn the_disk_survives_its_cards_death_and_the_channels_memory_comes_back() {
     on_both(Disk::Ram, SETTINGS, |world| {
         let reset = || {
-            world.panel.wants_reset.set(true);
-            world.until(|| (!world.panel.wants_reset.get()).then_some(()));
-            world.until(|| world.panel.limits.get());
+            world.reset_card();
             world.memory.free_bytes()
         };
         let fresh = world.memory.free_bytes();

@@ -30,6 +30,7 @@ pub struct Medium {
     pub stalled: HashSet<u64>,
     pub errors: HashMap<u64, BlockError>,
     pub finished: Vec<BlockRequest>,
+    pub serial_number: Option<u128>,
     stages: [Option<(BlockRequest, Phase)>; STAGES],
 }
 
@@ -62,6 +63,10 @@ impl BlockDevice for StagedDisk {
 
     fn most_blocks(&self) -> u32 {
         STAGE_BYTES as u32 / 512
+    }
+
+    fn serial_number(&self) -> Option<u128> {
+        self.medium.borrow().serial_number
     }
 
     fn reserve(&mut self, request: BlockRequest) -> Option<Ticket> {

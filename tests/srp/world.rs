@@ -1,7 +1,7 @@
 //! A target, the host that logs in to it, and the wire between them.
 
-use std::cell::{Cell, RefCell};
-use std::net::Ipv4Addr;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::net::{IpAddr, Ipv4Addr};
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::Poll;
@@ -19,7 +19,10 @@ use crate::staged_disk::{Medium, STAGE_BYTES, STAGES, StagedDisk};
 pub const TARGET_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 pub const HOST_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
 pub const DISK_BYTES: usize = 34 * MIB;
-pub const SETTINGS: srp::Settings = srp::Settings::new().request(Request::new().depth(128));
+pub const NEIGHBOUR_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 3);
+pub const HOST: srp::Subnet = srp::Subnet::new(IpAddr::V4(HOST_IP), 32);
+pub const NO_ALLOW_LIST: srp::Settings = srp::Settings::new().request(Request::new().depth(128));
+pub const SETTINGS: srp::Settings = NO_ALLOW_LIST.allow(&[HOST]);
 const TURN: Duration = Duration::from_micros(200);
 
 pub type Host = Mlx5<Board>;
@@ -54,6 +57,8 @@ pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
 pub struct Panel {
     /// Set to have the program drop the target, reset the card, and serve again.
     pub wants_reset: Cell<bool>,
+    /// Set as well to have it serve a new, empty RAM disk, as after a power cut.
+    pub loses_the_disk: Cell<bool>,
     pub limits: Cell<Option<Limits>>,
     /// Why `serve` last returned. The program then waits for a reset.
     pub failure: Cell<Option<Error>>,
@@ -81,12 +86,20 @@ async fn program<D: Driver<Platform = Board>>(
             };
             let failed = |error| panel.failure.set(Some(error));
             if disk == Disk::Ram {
-                let block = match old_disk.take() {
-                    Some(old) => old.into_block(&nic).await.unwrap(),
-                    None => memory.block(DISK_BYTES).unwrap(),
+                if let Some(lost) = old_disk.take_if(|_| panel.loses_the_disk.take()) {
+                    lost.into_block(&nic).await.unwrap();
+                }
+                let disk = match &mut old_disk {
+                    Some(disk) => {
+                        disk.renew(&nic, &domain).await.unwrap();
+                        disk
+                    }
+                    place => {
+                        let block = memory.block(DISK_BYTES).unwrap();
+                        let disk = srp::RamDisk::new(&nic, &domain, block, 512).await;
+                        place.insert(disk.unwrap())
+                    }
                 };
-                let disk = srp::RamDisk::new(&nic, &domain, block, 512).await;
-                let disk = old_disk.insert(disk.unwrap());
                 let serve = async { failed(srp::serve(&manager, &domain, disk, settings).await) };
                 race(serve, reset()).await;
             } else {
@@ -106,6 +119,30 @@ async fn program<D: Driver<Platform = Board>>(
     }
 }
 
+/// A machine that logs in.
+pub struct Station {
+    sim: Sim,
+    pub manager: &'static cm::Manager<'static, Host>,
+    pub domain: &'static Domain,
+}
+
+impl Station {
+    fn new(ip: Ipv4Addr) -> Self {
+        let (sim, board) = power_on("connectx5", "init_pages", ip.octets()[3]);
+        let memory = bluebell_sim::memory(64 * MIB).unwrap();
+        let nic = keep(block_on(Host::open(board, memory)).unwrap());
+        let domain = keep(block_on(nic.create_domain()).unwrap());
+        let interface = net::Interface::open(nic, domain, net::Settings::new(ip, 24));
+        let interface = keep(block_on(interface).unwrap());
+        let manager = keep(block_on(cm::Manager::open(interface, domain)).unwrap());
+        Self {
+            sim,
+            manager,
+            domain,
+        }
+    }
+}
+
 pub struct World {
     pub family: Family,
     /// The target's card, and its memory.
@@ -113,9 +150,10 @@ pub struct World {
     pub memory: Memory,
     pub panel: Rc<Panel>,
     program: RefCell<Pin<Box<dyn Future<Output = ()>>>>,
-    pub host_sim: Sim,
-    pub manager: &'static cm::Manager<'static, Host>,
-    pub domain: &'static Domain,
+    pub host: Station,
+    neighbour: OnceCell<Station>,
+    /// Where the hosts have found the disk. Like Linux, they do not look again when they reconnect.
+    pub lun: Cell<Option<u64>>,
     /// The host's memory, which the target may read and write.
     exposed: RefCell<Region>,
 }
@@ -145,17 +183,19 @@ fn is_rnr_nak(frame: &[u8]) -> bool {
 
 impl World {
     pub fn new(family: Family, disk: Disk, settings: srp::Settings<'static>) -> Self {
-        let (host_sim, board) = power_on("connectx5", "init_pages", 2);
-        let memory = bluebell_sim::memory(64 * MIB).unwrap();
-        let nic = keep(block_on(Host::open(board, memory)).unwrap());
-        let domain = keep(block_on(nic.create_domain()).unwrap());
-        let interface = net::Interface::open(nic, domain, net::Settings::new(HOST_IP, 24));
-        let interface = keep(block_on(interface).unwrap());
-        let exposed = nic.register(domain, memory.block(DISK_BYTES).unwrap(), Access::ALL);
+        Self::on_card(1, family, disk, settings)
+    }
+
+    /// `mac` ends the address of the target's card.
+    pub fn on_card(mac: u8, family: Family, disk: Disk, settings: srp::Settings<'static>) -> Self {
+        let host = Station::new(HOST_IP);
+        let nic = host.manager.nic();
+        let block = nic.memory().block(DISK_BYTES).unwrap();
+        let exposed = nic.register(host.domain, block, Access::ALL);
 
         let (sim, board) = match family {
-            Family::Mlx5 => power_on("connectx5", "init_pages", 1),
-            Family::Mlx4 => power_on("connectx3-pro", "fw_pages", 1),
+            Family::Mlx5 => power_on("connectx5", "init_pages", mac),
+            Family::Mlx4 => power_on("connectx3-pro", "fw_pages", mac),
         };
         let panel = Rc::<Panel>::default();
         *panel.medium.borrow_mut() = Medium::new();
@@ -170,28 +210,59 @@ impl World {
                 Family::Mlx5 => Box::pin(program::<Mlx5<Board>>(card, target, shared)),
                 Family::Mlx4 => Box::pin(program::<Mlx4<Board>>(card, target, shared)),
             }),
-            host_sim,
-            manager: keep(block_on(cm::Manager::open(interface, domain)).unwrap()),
-            domain,
+            host,
+            neighbour: OnceCell::new(),
+            lun: Cell::new((disk == Disk::Staged).then_some(0)),
             exposed: RefCell::new(block_on(exposed).unwrap()),
         };
         world.until(|| world.panel.limits.get());
         world
     }
 
+    /// A second host, which has no memory for data.
+    pub fn neighbour(&self) -> &Station {
+        self.neighbour.get_or_init(|| Station::new(NEIGHBOUR_IP))
+    }
+
+    fn stations(&self) -> impl Iterator<Item = &Station> {
+        [&self.host].into_iter().chain(self.neighbour.get())
+    }
+
+    fn sims(&self) -> impl Iterator<Item = &Sim> {
+        [&self.sim]
+            .into_iter()
+            .chain(self.stations().map(|station| &station.sim))
+    }
+
+    /// Has the target's program reset its card, and returns once it serves again.
+    pub fn reset_card(&self) {
+        self.panel.wants_reset.set(true);
+        self.until(|| (!self.panel.wants_reset.get()).then_some(()));
+        self.until(|| self.panel.limits.get());
+    }
+
+    pub fn cut_power(&self) {
+        self.panel.loses_the_disk.set(true);
+        self.reset_card();
+    }
+
     pub fn poll_target(&self) {
         assert!(poll_once(self.program.borrow_mut().as_mut()).is_pending());
     }
 
-    /// Polls both sides, carries each one's frames to the other, and lets a little time pass.
+    /// Polls every machine, carries each one's frames to the others, and lets a little time pass.
     pub fn turn(&self) {
         self.poll_target();
-        self.manager.poll().unwrap();
-        for (from, to) in [(&self.sim, &self.host_sim), (&self.host_sim, &self.sim)] {
+        for station in self.stations() {
+            station.manager.poll().unwrap();
+        }
+        for from in self.sims() {
             let frames = from.card().take_outgoing();
             for frame in frames {
                 assert!(!is_rnr_nak(&frame), "a receive ring ran dry");
-                to.card().receive(&frame);
+                for to in self.sims().filter(|&to| !std::ptr::eq(to, from)) {
+                    to.card().receive(&frame);
+                }
             }
             from.advance(TURN);
         }
@@ -208,12 +279,12 @@ impl World {
 
     #[track_caller]
     pub fn until<T>(&self, mut check: impl FnMut() -> Option<T>) -> T {
-        let deadline = self.host_sim.card().now() + Duration::from_secs(120);
+        let deadline = self.host.sim.card().now() + Duration::from_secs(120);
         loop {
             if let Some(found) = check() {
                 return found;
             }
-            assert!(self.host_sim.card().now() < deadline, "it never happened");
+            assert!(self.host.sim.card().now() < deadline, "it never happened");
             self.turn();
         }
     }
@@ -266,7 +337,7 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
-        for sim in [&self.sim, &self.host_sim] {
+        for sim in self.sims() {
             let found = Vec::from_iter(sim.card().violations().iter().map(ToString::to_string));
             if std::thread::panicking() {
                 eprintln!("violations: {found:#?}");

@@ -10,7 +10,7 @@ use bluebell::FlowControl;
 use crate::{Disk, MOST_ALLOWED, Network, Rping, Settings, Srp, Subnet};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"bbappl01");
-const WORDS: usize = 24 + MOST_ALLOWED;
+const WORDS: usize = 25 + MOST_ALLOWED;
 /// Marks a word that holds something, where nothing is a choice too.
 const PRESENT: u64 = 1 << 63;
 
@@ -50,6 +50,7 @@ pub fn encode(settings: &Settings) -> Block {
         srp.send_sge.into(),
         srp.queue_depth.into(),
         srp.connections.into(),
+        (srp.connections_per_host).map_or(0, |most| PRESENT | u64::from(most)),
         rping.serve.into(),
         rping.port.into(),
         rping.messages.into(),
@@ -102,6 +103,7 @@ fn read(block: &Block) -> Option<Settings> {
             send_sge: words.next()? as u32,
             queue_depth: words.next()? as u32,
             connections: words.next()? as u32,
+            connections_per_host: present(words.next()?).map(|most| most as u32),
             allow: allowed.map_while(subnet).collect(),
         },
         rping: Rping {
@@ -182,6 +184,7 @@ mod tests {
                 send_sge: 12,
                 queue_depth: 13,
                 connections: 14,
+                connections_per_host: Some(19),
                 allow: (0..MOST_ALLOWED as u8).map(|n| subnet(n, n)).collect(),
             },
             rping: Rping {

@@ -47,7 +47,8 @@ impl Budget {
         settings: &Settings,
         depth: fn(srp::ChannelMemory) -> u64,
     ) -> Result<Self, (Service, Refusal)> {
-        let channel = srp::channel_memory(limits, &settings.srp.target());
+        let subnets = settings.srp.subnets();
+        let channel = srp::channel_memory(limits, &settings.srp.target(&subnets));
         let channel = depth(channel.map_err(|refusal| (Service::Srp, refusal))?);
         let pings = settings.rping;
         let pingers = u32::from(pings.serve) * rping::CLIENTS + u32::from(pings.connect.is_some());

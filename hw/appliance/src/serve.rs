@@ -7,12 +7,11 @@ use core::pin::pin;
 use core::time::Duration;
 
 use bluebell::{Block, Counters, Driver, Event, Memory, Nic, cm, net, race, srp, yield_now};
-use heapless::Vec;
 
 use crate::clock::timer;
 use crate::failure::During;
 use crate::selftest::{self, Checked};
-use crate::{Failure, MOST_ALLOWED, Settings, rping};
+use crate::{Failure, Settings, rping};
 
 /// The log line, at every log level, after which connections are taken.
 pub const READY: &str = "the appliance is ready";
@@ -72,13 +71,8 @@ pub(crate) async fn serve<D: Driver>(
         }
         (None, None) => unreachable!("a first life that fails is the last"),
     };
-    let allowed: Vec<_, MOST_ALLOWED> = (settings.srp.allow.iter())
-        .map(|subnet| srp::Subnet::new(subnet.address.into(), subnet.prefix))
-        .collect();
-    let target = match allowed.is_empty() {
-        true => settings.srp.target(),
-        false => settings.srp.target().allow(&allowed),
-    };
+    let subnets = settings.srp.subnets();
+    let target = settings.srp.target(&subnets);
 
     // Each is pinned here, since `race` would keep room for a second copy of what it is given.
     let srp =
@@ -179,6 +173,20 @@ fn log_services(settings: &Settings, memory: Memory) {
         srp.ioc_guid,
         disk.bytes,
     );
+    if srp.allow.is_empty() {
+        log!(
+            info,
+            "srp.allow is not set, so the disk belongs to the first address that logs in"
+        );
+    }
+    for subnet in &srp.allow {
+        log!(
+            info,
+            "srp.allow admits {}/{=u8}",
+            subnet.address,
+            subnet.prefix
+        );
+    }
     if settings.rping.serve {
         log!(info, "rping is on port {=u16}", settings.rping.port);
     }

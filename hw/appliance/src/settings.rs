@@ -24,7 +24,7 @@ impl Subnet {
     }
 }
 
-/// Everything that can be set. Users' files rely on the defaults, so they never change.
+/// Everything that can be set. Users' files rely on the defaults, so these values never change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// How the appliance is reached.
@@ -84,7 +84,9 @@ pub struct Srp {
     pub queue_depth: u32,
     /// The most connections at once.
     pub connections: u32,
-    /// Who may log in. If it is empty, anyone may.
+    /// The most that one address may hold, if not the library's default.
+    pub connections_per_host: Option<u32>,
+    /// Who may log in. If it is empty, the first address that does.
     pub allow: Vec<Subnet, MOST_ALLOWED>,
 }
 
@@ -133,6 +135,7 @@ impl Default for Settings {
                 send_sge: 1,
                 queue_depth: 64,
                 connections: 16,
+                connections_per_host: None,
                 allow: Vec::new(),
             },
             rping: Rping {
@@ -162,9 +165,16 @@ impl Network {
 }
 
 impl Srp {
-    /// The same but for the allow-list, as the library takes it.
-    pub fn target(&self) -> srp::Settings<'static> {
-        srp::Settings::new()
+    /// The allow-list, as the library takes it.
+    pub fn subnets(&self) -> Vec<srp::Subnet, MOST_ALLOWED> {
+        (self.allow.iter())
+            .map(|subnet| srp::Subnet::new(subnet.address.into(), subnet.prefix))
+            .collect()
+    }
+
+    /// The same, as the library takes it. It borrows what [`Self::subnets`] returned.
+    pub fn target<'a>(&self, subnets: &'a [srp::Subnet]) -> srp::Settings<'a> {
+        let target = srp::Settings::new()
             .port(self.port)
             .id_ext(self.id_ext)
             .ioc_guid(self.ioc_guid)
@@ -174,6 +184,11 @@ impl Srp {
                     .send_sge(self.send_sge),
             )
             .queue_depth(self.queue_depth)
-            .connections(self.connections)
+            .connections(self.connections);
+        let target = (self.connections_per_host).map_or(target, |n| target.connections_per_host(n));
+        match subnets {
+            [] => target,
+            _ => target.allow(subnets),
+        }
     }
 }

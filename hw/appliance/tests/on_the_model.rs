@@ -1,5 +1,6 @@
 //! The appliance on one modelled card, and its clients on another.
 
+use std::cell::Cell;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::pin::pin;
 use std::task::Poll;
@@ -16,6 +17,8 @@ use bluebell_sim::{Board, Fault, Profile, Sim};
 const APPLIANCE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const RPING: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(APPLIANCE), 7174);
 const SRP: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(APPLIANCE), 5555);
+const READ: u8 = 0x28;
+const WRITE: u8 = 0x2a;
 
 /// Runs each test on both families.
 macro_rules! on_both {
@@ -70,6 +73,8 @@ struct Served {
 struct Client<'a, D: Driver> {
     manager: &'a cm::Manager<'a, D>,
     domain: &'a bluebell::Domain,
+    /// Like Linux, it scans once, and not after a reconnect.
+    known_lun: Cell<Option<[u8; 8]>>,
 }
 
 impl<'a, D: Driver> Client<'a, D> {
@@ -121,8 +126,12 @@ fn beside<D: Driver<Platform = Board>>(
     let mut test = pin!(async {
         interface.resolve(APPLIANCE).await.unwrap();
         settle().await;
-        let (manager, domain) = (&manager, &domain);
-        test(Client { manager, domain }, &served).await;
+        let client = Client {
+            manager: &manager,
+            domain: &domain,
+            known_lun: Cell::new(None),
+        };
+        test(client, &served).await;
     });
     let failure = (0..20_000_000).find_map(|_| {
         if let Poll::Ready(Err(failure)) = poll_once(appliance.as_mut()) {
@@ -276,8 +285,33 @@ fn rping_is_off_by_default<D: Driver<Platform = Board>>(device: &str) {
 }
 
 impl<D: Driver> Client<'_, D> {
-    /// Logs in, and moves the disk's first block with SCSI's READ (10) or WRITE (10).
+    /// The disk's LUN, from REPORT LUNS.
+    async fn lun(&self, settings: &Settings) -> [u8; 8] {
+        let report = [0xa0, 0, 0, 0, 0, 0, 0, 0, 0, 16];
+        let list = self.command(settings, [0; 8], report, [0; 512]).await;
+        list[8..16].try_into().unwrap()
+    }
+
+    /// Moves the disk's first block with READ (10) or WRITE (10).
     async fn transfer(&self, settings: &Settings, is_write: bool, block: [u8; 512]) -> [u8; 512] {
+        let lun = match self.known_lun.get() {
+            Some(lun) => lun,
+            None => self.lun(settings).await,
+        };
+        self.known_lun.set(Some(lun));
+        let opcode = if is_write { WRITE } else { READ };
+        let cdb = [opcode, 0, 0, 0, 0, 0, 0, 0, 1, 0];
+        self.command(settings, lun, cdb, block).await
+    }
+
+    /// Logs in, and sends a command that must succeed, with `block` as its buffer.
+    async fn command(
+        &self,
+        settings: &Settings,
+        lun: [u8; 8],
+        cdb: [u8; 10],
+        block: [u8; 512],
+    ) -> [u8; 512] {
         let nic = self.manager.nic();
         let memory = nic.memory().block(1024).unwrap();
         let mut region = nic
@@ -287,8 +321,9 @@ impl<D: Driver> Client<'_, D> {
         region.write(0, &block).unwrap();
         let (mut link, _session) = self.connect(SRP, &login(settings, 1)).await.unwrap();
         let mut command = [0; 64];
-        (command[0], command[5]) = (2, if is_write { 0x10 } else { 1 });
-        (command[32], command[40]) = (if is_write { 0x2a } else { 0x28 }, 1);
+        (command[0], command[5]) = (2, if cdb[0] == WRITE { 0x10 } else { 1 });
+        command[20..28].copy_from_slice(&lun);
+        command[32..42].copy_from_slice(&cdb);
         command[48..60].copy_from_slice(&region.remote().to_be_bytes());
         command[60..].copy_from_slice(&512u32.to_be_bytes());
         link.pair

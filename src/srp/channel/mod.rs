@@ -30,7 +30,7 @@ const COMPLETIONS_A_TURN: usize = 64;
 
 pub(super) struct Channel<'m, D: Driver> {
     pub(super) initiator: PortId,
-    peer: IpAddr,
+    pub(super) peer: IpAddr,
     immediate_offset: Option<u16>,
     session: Option<cm::Session<'m, D>>,
     port: Port<D>,

@@ -215,7 +215,7 @@ impl Slot {
                     ready!(at_rest(in_flight));
                     match function {
                         None => Step::Answer(Outcome::Managed(ManagementCode::NotSupported)),
-                        Some(_) if !lun.exists() => {
+                        Some(_) if !turn.disk.is_at(lun) => {
                             Step::Answer(Outcome::Managed(ManagementCode::Failed))
                         }
                         Some(function) => {

@@ -1,4 +1,4 @@
-//! A SCSI disk at LUN 0: what each command asks for. Nothing here touches a card or a device.
+//! A SCSI disk: what each command asks for. Nothing here touches a card or a device.
 
 mod opcodes;
 mod pages;
@@ -13,6 +13,7 @@ pub(super) use sense::Sense;
 
 use super::BlockRequest;
 use super::bytes::get;
+use super::identity::Identity;
 
 /// A command descriptor block. A shorter one is followed by bytes that mean nothing.
 pub(super) type Cdb = [u8; 16];
@@ -22,8 +23,9 @@ pub(super) type Cdb = [u8; 16];
 pub(super) struct Lun(pub(super) u64);
 
 impl Lun {
-    pub(super) fn exists(self) -> bool {
-        self.0 == 0
+    /// The low 40 bits of `number`, in SAM-5's long extended flat space addressing.
+    pub(super) const fn long_flat(number: u64) -> Self {
+        Self(0xe2 << 56 | (number & ((1 << 40) - 1)) << 16)
     }
 }
 
@@ -34,8 +36,7 @@ pub(super) struct Disk {
     pub(super) blocks: u64,
     /// In one command. They have fewer than 2^32 bytes.
     pub(super) most_blocks: u32,
-    /// The target's `id_ext` and `ioc_guid`.
-    pub(super) name: [u64; 2],
+    pub(super) identity: Identity,
 }
 
 /// What a command asks of the device.
@@ -54,6 +55,10 @@ impl Job {
 }
 
 impl Disk {
+    pub(super) fn is_at(&self, lun: Lun) -> bool {
+        lun == self.identity.lun
+    }
+
     /// What the device must do for a command, if anything. Data that the target answers with itself
     /// is left in `reply`. `attention` is taken when the command reports it.
     pub(super) fn interpret(
@@ -63,7 +68,7 @@ impl Disk {
         attention: &mut Option<Sense>,
         reply: &mut Reply,
     ) -> Result<Option<Job>, Sense> {
-        let mut condition = || match lun.exists() {
+        let mut condition = || match self.is_at(lun) {
             true => attention.take(),
             false => Some(Sense::LUN_NOT_SUPPORTED),
         };
@@ -90,7 +95,7 @@ impl Disk {
                 4..5
             }
             Operation::Inquiry => {
-                self.inquiry(cdb, lun.exists(), reply)?;
+                self.inquiry(cdb, self.is_at(lun), reply)?;
                 3..5
             }
             Operation::ModeSense => {
@@ -110,10 +115,11 @@ impl Disk {
                 10..14
             }
             Operation::ReportLuns => {
+                reply.resize(8);
                 match cdb[2] {
-                    0x00 | 0x02 => reply.resize(16),
+                    0x00 | 0x02 => reply.push(&self.identity.lun.0.to_be_bytes()),
                     // Only the well-known logical units, and there are none.
-                    0x01 => reply.resize(8),
+                    0x01 => {}
                     _ => return Err(Sense::invalid_field(2)),
                 }
                 let listed = reply.len() - 8;

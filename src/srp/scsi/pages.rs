@@ -49,11 +49,9 @@ impl Disk {
             0x00 => reply.push(&VITAL_PAGES),
             0x80 => self.serial_number(reply),
             0x83 => {
-                // A locally assigned NAA name, which has 60 bits, and a T10 vendor's name.
-                let [extension, guid] = self.name;
-                let mixed = guid ^ extension.rotate_left(28);
+                // An NAA name, and a T10 vendor's name.
                 reply.push(&[0x01, 0x03, 0, 8]);
-                reply.push(&(3 << 60 | (mixed ^ mixed >> 60) & u64::MAX >> 4).to_be_bytes());
+                reply.push(&self.identity.wwn().to_be_bytes());
                 reply.push(&[0x02, 0x01, 0, VENDOR.len() as u8 + SERIAL_BYTES]);
                 reply.push(VENDOR);
                 self.serial_number(reply);
@@ -76,7 +74,7 @@ impl Disk {
     }
 
     fn serial_number(&self, reply: &mut Reply) {
-        for byte in self.name.into_iter().flat_map(u64::to_be_bytes) {
+        for byte in self.identity.serial.into_iter().flat_map(u64::to_be_bytes) {
             reply.push(&[byte >> 4, byte & 0xf].map(|digit| b"0123456789abcdef"[digit as usize]));
         }
     }

@@ -10,7 +10,7 @@ const DISK: Disk = Disk {
     block_size: 512,
     blocks: 0x2_0000,
     most_blocks: 2048,
-    name: [0xff_fe00_0001, 0xff_fe00_0002],
+    identity: Identity::numbered(0xff_fe00_0001 << 64 | 0xff_fe00_0002),
 };
 
 type Answer = Result<(Option<Job>, Vec<u8>), Sense>;
@@ -43,7 +43,7 @@ fn the_disk_describes_itself() {
         data("12 01 80 00ff 00"),
         [&hex("00800020"), &serial[..]].concat()
     );
-    let names = hex("00830038 01030008 3fe000ffee000002 02010028");
+    let names = hex("00830038 01030008 3a8823a61ed898df 02010028");
     assert_eq!(
         data("12 01 83 00ff 00"),
         [&names, &b"BLUEBELL"[..], serial].concat()

@@ -51,12 +51,14 @@ pub(in crate::srp) enum OlderChannels {
 pub(in crate::srp) enum LoginRefusal {
     Malformed,
     NotAllowed,
+    NotTheOwner,
     AnswersNoReads,
     InsufficientResources,
     IuTooLarge,
     OtherTarget,
     UnsupportedFormat,
     ConnectionLimit,
+    HostLimit,
 }
 
 impl Login {
@@ -99,12 +101,14 @@ impl LoginRefusal {
     /// SRP_LOGIN_REJ, for a request that need not have parsed.
     pub(in crate::srp) fn answer_to(self, request: &[u8; 56]) -> [u8; 32] {
         let reason = match self {
-            Self::Malformed | Self::NotAllowed | Self::AnswersNoReads => 0x1_0000,
+            Self::Malformed | Self::NotAllowed | Self::NotTheOwner | Self::AnswersNoReads => {
+                0x1_0000
+            }
             Self::InsufficientResources => 0x1_0001,
             Self::IuTooLarge => 0x1_0002,
             Self::OtherTarget => 0x1_0003,
             Self::UnsupportedFormat => 0x1_0004,
-            Self::ConnectionLimit => 0x1_0006,
+            Self::ConnectionLimit | Self::HostLimit => 0x1_0006,
         };
         let mut iu = [0; 32];
         iu[0] = opcode::LOGIN_REJ;
@@ -118,13 +122,18 @@ impl LoginRefusal {
     pub(in crate::srp) fn cause(self) -> &'static str {
         match self {
             Self::Malformed => "the request is malformed",
-            Self::NotAllowed => "the address is not on the allow-list",
+            Self::NotAllowed => "the address is not on the allow-list (srp.allow)",
+            Self::NotTheOwner => {
+                "the disk belongs to the first address that logged in. To share it, set an \
+                 allow-list (srp.allow)"
+            }
             Self::AnswersNoReads => "the initiator answers no RDMA READ",
             Self::InsufficientResources => "no channel could be fitted",
             Self::IuTooLarge => "it asks for longer IUs than the target takes",
             Self::OtherTarget => "it names another id_ext or ioc_guid",
             Self::UnsupportedFormat => "it needs an unknown descriptor format",
-            Self::ConnectionLimit => "the connection limit is reached",
+            Self::ConnectionLimit => "the connection limit is reached (srp.connections)",
+            Self::HostLimit => "the host has its share of channels (srp.connections_per_host)",
         }
     }
 }

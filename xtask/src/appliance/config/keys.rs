@@ -48,6 +48,8 @@ pub(super) const KEYS: &[(&str, Set)] = keys! {
     "srp.send_sge" => settings.srp.send_sge = |v| v.number(1..=255)?;
     "srp.queue_depth" => settings.srp.queue_depth = |v| v.number(1..=srp::MOST_QUEUE_DEPTH)?;
     "srp.connections" => settings.srp.connections = |v| v.number(1..=srp::MOST_CONNECTIONS)?;
+    "srp.connections_per_host" => settings.srp.connections_per_host =
+        |v| Some(v.number(1..=srp::MOST_CONNECTIONS)?);
     "srp.allow" => settings.srp.allow = |v| allow_list(v)?.into_iter().collect();
 
     "rping.serve" => settings.rping.serve = |v| v.switch()?;
@@ -122,7 +124,11 @@ fn block_size(value: Value) -> Result<u32, String> {
 fn allow_list(value: Value) -> Result<Vec<bluebell_appliance::Subnet>, String> {
     let list: Vec<_> = value.items().map(Value::subnet).collect::<Result<_, _>>()?;
     match list.len() {
-        0 => Err("an empty list would let nobody in: leave it out to let anyone in".into()),
+        0 => Err(
+            "an empty list would let nobody in. Leave it out to give the disk to the first \
+                  address that logs in, or write \"0.0.0.0/0\" to let anyone in"
+                .into(),
+        ),
         1..=MOST_ALLOWED => Ok(list),
         len => Err(format!(
             "it has {len} entries, and {MOST_ALLOWED} is the most"
