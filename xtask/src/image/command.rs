@@ -1,7 +1,7 @@
 //! `cargo xtask image`: writes the appliance as files to flash.
 
 use std::fs;
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -21,7 +21,7 @@ pub(crate) struct Flags {
     /// The processor's architecture. A BlueField's is aarch64
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     arch: Arch,
-    /// The appliance's settings [default: those that appliance.toml shows]
+    /// The appliance's settings [default: ./appliance.toml, if it is there]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The folder to write to. It is made if it is missing
@@ -32,8 +32,8 @@ pub(crate) struct Flags {
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
-    let config = flags.config.as_deref().map(Config::load).transpose()?;
-    let (config, profile) = (config.unwrap_or_default(), flags.card.profile()?);
+    let config = Config::find(flags.config.as_deref())?;
+    let profile = flags.card.profile()?;
 
     let image = appliance::image(&config, &profile, flags.arch)?;
     fs::create_dir_all(&flags.out)
@@ -62,11 +62,13 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
         )?;
     }
     write_memory(out, &image, &config, &profile)?;
+    writeln!(out)?;
+    config.summarise(out)?;
     Ok(Verdict::Passed)
 }
 
 fn write_memory(
-    out: &mut dyn io::Write,
+    out: &mut dyn Write,
     image: &Image,
     config: &Config,
     profile: &Profile,

@@ -38,7 +38,7 @@ pub(crate) struct Flags {
     /// Put the card in the appliance, and give the guest Soft-RoCE
     #[arg(long, conflicts_with = "peer_run")]
     appliance: bool,
-    /// The appliance's settings [default: the defaults, with rping on]
+    /// The appliance's settings [default: ./appliance.toml, if it is there]
     #[arg(long, value_name = "FILE", requires = "appliance")]
     config: Option<PathBuf>,
     /// The appliance's architecture [default: x86_64]
@@ -135,7 +135,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
 }
 
 fn appliance<'a>(flags: &'a Flags, profile: &'a Profile) -> Result<Blueprint<'a>> {
-    let config = flags.config.as_deref().map(Config::load).transpose()?;
+    let config = Config::find(flags.config.as_deref())?;
     if !speaks_v2(profile) {
         let name = profile.name();
         return Err(BadFlags(format!(
@@ -143,11 +143,8 @@ fn appliance<'a>(flags: &'a Flags, profile: &'a Profile) -> Result<Blueprint<'a>
         ))
         .into());
     }
-    let mut appliance = Blueprint::new(
-        config.unwrap_or_default(),
-        profile,
-        flags.arch.unwrap_or_default(),
-    )?;
+    config.summarise(&mut io::stderr())?;
+    let mut appliance = Blueprint::new(config, profile, flags.arch.unwrap_or_default())?;
     (appliance.faults, appliance.pcap) = (&flags.faults, flags.pcap.as_deref());
     appliance.shows_log = true;
     Ok(appliance)

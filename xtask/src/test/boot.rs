@@ -15,6 +15,8 @@ impl Xtask {
     pub(super) fn command(&self, args: &str) -> Command {
         let mut xtask = command(&self.0);
         xtask.args(args.split_whitespace());
+        // Away from the repository's `appliance.toml`, which is the user's to edit.
+        xtask.current_dir(env!("CARGO_MANIFEST_DIR"));
         xtask
     }
 

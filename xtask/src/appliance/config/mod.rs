@@ -1,12 +1,13 @@
 //! `appliance.toml`. Users keep these files, so whatever is accepted here stays accepted.
 
 mod keys;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod value;
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
@@ -22,6 +23,8 @@ use self::value::Value;
 use crate::flags::BadFlags;
 use crate::size::limits;
 
+/// What is read when no file is named.
+const USUAL_FILE: &str = "./appliance.toml";
 const MOST_FILE_BYTES: u64 = MIB as u64;
 /// The firmware's page tables have room for this.
 const MOST_MEMORY: u64 = 32 << 30;
@@ -33,13 +36,25 @@ pub(crate) struct Config {
     pub(crate) settings: Settings,
     pub(crate) board: BoardSettings,
     budget: Option<u64>,
+    /// Empty if none was read.
     file: String,
     /// The line of each key and section that the file has.
     lines: BTreeMap<String, usize>,
 }
 
 impl Config {
-    pub(crate) fn load(path: &Path) -> Result<Self, BadFlags> {
+    /// The file that the user named, or else the usual one if it is there, or else the defaults.
+    pub(crate) fn find(named: Option<&Path>) -> Result<Self, BadFlags> {
+        // One that cannot be read, such as a dangling link, is an error: it may hold an allow-list.
+        let is_absent = |error: io::Error| error.kind() == io::ErrorKind::NotFound;
+        match named {
+            Some(path) => Self::load(path),
+            None if fs::symlink_metadata(USUAL_FILE).is_err_and(is_absent) => Ok(Self::default()),
+            None => Self::load(USUAL_FILE.as_ref()),
+        }
+    }
+
+    fn load(path: &Path) -> Result<Self, BadFlags> {
         let name = path.display().to_string();
         let read = || {
             let mut file = File::open(path)?.take(MOST_FILE_BYTES + 1);

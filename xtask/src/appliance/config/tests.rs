@@ -33,6 +33,7 @@ send_depth = 16_384
 send_sge = 16
 queue_depth = 128
 connections = 3
+connections_per_host = 2
 allow = ["198.51.100.9", "203.0.113.0/24"]
 [rping]
 serve = false
@@ -83,6 +84,7 @@ fn every_key_sets_its_setting_however_the_file_is_saved() {
             send_sge: 16,
             queue_depth: 128,
             connections: 3,
+            connections_per_host: Some(2),
             allow: allow.into_iter().collect(),
         },
         rping: Rping {
@@ -143,9 +145,30 @@ fn the_defaults_never_change() {
 }
 
 #[test]
-fn the_example_has_the_defaults_and_the_manual_every_key() {
-    let example = Config::load(&cargo::root().join("appliance.toml")).unwrap();
+fn the_first_releases_example_still_gives_the_defaults() {
+    let example = parse(include_str!("format-1.toml"));
     assert_eq!(example.settings, Settings::default());
+}
+
+#[test]
+fn the_summary_says_who_may_log_in() {
+    for (text, hosts, share) in [
+        ("", "only the first address", "16 of 16"),
+        ("srp.allow = '192.0.2.9'", " 192.0.2.9/32\n", "16 of 16"),
+        ("srp.allow = ['0.0.0.0/0']", " anyone", "4 of 16"),
+        (EVERYTHING, " 198.51.100.9/32, 203.0.113.0/24\n", "2 of 3"),
+    ] {
+        let mut summary = Vec::new();
+        parse(text).summarise(&mut summary).unwrap();
+        let summary = String::from_utf8(summary).unwrap();
+        for words in ["read from a.toml", hosts, share] {
+            assert!(summary.contains(words), "{words:?} is not in {summary}");
+        }
+    }
+}
+
+#[test]
+fn the_manual_has_every_key() {
     let manual = fs::read_to_string(cargo::root().join("docs/appliance.md")).unwrap();
     for (key, _) in KEYS {
         assert!(manual.contains(&format!("| `{key}` |")), "{key}");
@@ -186,6 +209,7 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
         ("srp.port = -1", 1, "from 1 to 65535, not `-1`"),
         ("srp.id_ext = 10", 1, "hexadecimal digits in quotes"),
         ("srp.id_ext = '1ffffffffffffffff'", 1, "up to 16"),
+        ("srp.connections_per_host = 0", 1, "from 1 to 128"),
         ("srp.allow = []", 1, "nobody"),
         ("srp.allow = ['192.0.2.0/33']", 1, "not `192.0.2.0/33`"),
         ("srp.allow = '2001:db8::1'", 1, "IPv4"),
