@@ -40,13 +40,18 @@ impl Card {
 
     /// Plugs a cable into its port, and returns the other end.
     pub(crate) fn plug(&mut self) -> Result<UnixDatagram> {
+        let end = FarEnd::new()?;
+        self.lead_to(&end)?;
+        Ok(end.socket)
+    }
+
+    /// Cables its port to `end`, which may have led to another card before.
+    pub(crate) fn lead_to(&mut self, end: &FarEnd) -> Result<()> {
         let (_folder, path) = short_lived_folder(&mut self.held)?;
-        let (near, far) = (path.join("near"), path.join("far"));
-        let (end, way_there) = (UnixDatagram::bind(&far)?, hold(&far)?);
+        let (near, way_there) = (path.join("near"), end.way_there.try_clone()?);
         self.server.plug(&near, path_of(&way_there).as_ref())?;
         self.held.push(way_there);
-        end.connect(near)?;
-        Ok(end)
+        Ok(end.socket.connect(near)?)
     }
 
     /// Closes the capture, and fails if the driver broke a rule. End QEMU first.
@@ -56,6 +61,24 @@ impl Card {
             [only] => bail!("model violation: {only}"),
             [first, rest @ ..] => bail!("model violation: {first} (and {} more)", rest.len()),
         }
+    }
+}
+
+/// The end of a cable that is away from the card.
+pub(crate) struct FarEnd {
+    pub(crate) socket: UnixDatagram,
+    way_there: OwnedFd,
+}
+
+impl FarEnd {
+    pub(crate) fn new() -> Result<Self> {
+        let mut held = Vec::new();
+        let (_folder, path) = short_lived_folder(&mut held)?;
+        let path = path.join("far");
+        Ok(Self {
+            socket: UnixDatagram::bind(&path)?,
+            way_there: hold(&path)?,
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod config;
 pub(crate) mod guest;
+mod hardware;
 
 use std::net::Shutdown;
 use std::os::unix::net::UnixDatagram;
@@ -17,16 +18,12 @@ use bluebell_model::{Fault, Profile};
 use defmt_decoder::Table;
 
 use self::config::Config;
+use self::hardware::Hardware;
 use crate::arch::Arch;
 use crate::card::Card;
 use crate::image::Image;
-use crate::qemu::layout::Layout;
 use crate::qemu::machine::Machine;
 use crate::qemu::serial::{Decoder, Line};
-use crate::setup::emulator::Emulator;
-
-/// A guest that has a modelled card too keeps the model's usual address.
-const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 
 /// Builds the appliance with these settings, and the memory that they take on this card.
 pub(crate) fn image(config: &Config, profile: &Profile, arch: Arch) -> Result<Image> {
@@ -71,44 +68,70 @@ pub(crate) struct Appliance {
     // Declared first, so that QEMU ends before its card does.
     machine: Machine,
     pub(crate) card: Card,
+    hardware: Hardware,
+    table: &'static Table,
     decoder: Decoder<'static>,
     shows_log: bool,
     /// Each message so far, with no time or level.
     pub(crate) log: Vec<String>,
+    /// Whether it has said so since it was last powered on.
+    is_ready: bool,
     cables: Vec<Cable>,
 }
 
 impl Appliance {
-    /// Starts it, with nothing plugged into its card yet.
+    /// Starts it, with nothing at the other end of its cable yet.
     pub(crate) fn start(plan: &Blueprint) -> Result<Self> {
         let table = Table::parse(&plan.image.elf)?.context("the firmware has no defmt table")?;
-        let card = Card::serve(plan.profile, plan.faults, plan.pcap)?;
-        card.server.set_mac(MAC);
-        let (emulator, disk) = (Emulator::provide(plan.image.arch)?, plan.image.disk()?);
-        let layout = Layout {
-            watchdog: plan.watchdog,
-            ..Layout::around(&plan.image, vec![card.socket()])?
-        };
+        // The decoder borrows its table, and a run has only a few.
+        let table = Box::leak(Box::new(table));
+        let mut hardware = Hardware::new(plan)?;
+        let (machine, card) = hardware.power_on()?;
         Ok(Self {
-            machine: Machine::boot(emulator, &disk, &layout)?,
+            machine,
             card,
-            // The decoder borrows its table, and a run has only a few.
-            decoder: Decoder::new(Box::leak(Box::new(table))),
+            hardware,
+            table,
+            decoder: Decoder::new(table),
             shows_log: plan.shows_log,
             log: Vec::new(),
+            is_ready: false,
             cables: Vec::new(),
         })
     }
 
+    /// Cuts its power, and powers it on again. Fails as [`Self::stop`] does.
+    pub(crate) fn restart(mut self) -> Result<Self> {
+        let followed = self.follow();
+        drop(self.machine);
+        self.card.stop().and(followed)?;
+        if self.shows_log {
+            eprintln!("The appliance's power was cut");
+        }
+        let (machine, card) = self.hardware.power_on()?;
+        Ok(Self {
+            machine,
+            card,
+            decoder: Decoder::new(self.table),
+            is_ready: false,
+            ..self
+        })
+    }
+
+    /// The free end of its cable.
+    pub(crate) fn cable(&self) -> Result<UnixDatagram> {
+        self.hardware.cable()
+    }
+
     /// Plugs in the free end of another card's cable.
     pub(crate) fn join(&mut self, end: UnixDatagram) -> Result<()> {
-        let [near, far] = [self.card.plug()?, end].map(Arc::new);
+        let [near, far] = [self.cable()?, end].map(Arc::new);
         self.cables = vec![Cable::new(near.clone(), far.clone()), Cable::new(far, near)];
         Ok(())
     }
 
     pub(crate) fn is_ready(&self) -> bool {
-        self.log.iter().any(|message| message == READY)
+        self.is_ready
     }
 
     /// Takes in what it has logged, without waiting. Fails if it has stopped.
@@ -142,6 +165,7 @@ impl Appliance {
         if self.shows_log {
             eprintln!("appliance: {shown}");
         }
+        self.is_ready |= message == READY;
         self.log.push(message);
         Ok(())
     }
@@ -168,9 +192,10 @@ impl Cable {
         let cable = Self(from.clone());
         thread::spawn(move || {
             let mut frame = vec![0; 1 << 16];
-            while let Ok(len @ 1..) = from.recv(&mut frame)
-                && to.send(&frame[..len]).is_ok()
-            {}
+            while let Ok(len @ 1..) = from.recv(&mut frame) {
+                // A card that has no power loses the frame.
+                let _ = to.send(&frame[..len]);
+            }
         });
         cable
     }

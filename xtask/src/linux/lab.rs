@@ -113,6 +113,8 @@ struct Guest {
     statuses: String,
     scripts: usize,
     waits_to_meet: bool,
+    /// When it asked for a restart of the appliance, if it still waits for that.
+    restart_began: Option<Instant>,
 }
 
 pub(crate) struct Lab {
@@ -150,7 +152,7 @@ impl Lab {
                 }
                 (Some(card), near, far)
             }
-            (None, Some(appliance)) => (None, ethernet(Side::Guest, appliance.card.plug()?), None),
+            (None, Some(appliance)) => (None, ethernet(Side::Guest, appliance.cable()?), None),
             (None, None) => {
                 let (near, far) = UnixDatagram::pair()?;
                 (None, ethernet(Side::Guest, near), Some(far))
@@ -175,6 +177,7 @@ impl Lab {
                 statuses: String::new(),
                 scripts: 0,
                 waits_to_meet: false,
+                restart_began: None,
             });
             let (name, here, there) = (side.name(), side.host(), side.other().host());
             let Driver {
@@ -219,13 +222,9 @@ impl Lab {
                 self.log_end(side, LOG_LINES)?
             );
         }
-        while let Some(appliance) = self.appliance.as_ref().filter(|it| !it.is_ready()) {
-            ensure!(
-                start.elapsed() < BOOT_TIME,
-                "the appliance was not ready after {} s\n{}",
-                BOOT_TIME.as_secs(),
-                appliance.log_end(LOG_LINES)
-            );
+        while let Some(appliance) = &self.appliance
+            && !has_booted(appliance, start)?
+        {
             self.next()?;
         }
         Ok(())
@@ -254,6 +253,7 @@ impl Lab {
     pub(crate) fn next(&mut self) -> Result<Option<Event>> {
         self.appliance.iter_mut().try_for_each(Appliance::follow)?;
         self.answer_meetings()?;
+        self.answer_restarts()?;
         let Ok((index, channel, bytes)) = self.messages.recv_timeout(TICK) else {
             return Ok(None);
         };
@@ -271,6 +271,10 @@ impl Lab {
             Channel::Terminal => return Ok(Some(Event::Terminal(bytes))),
             Channel::Control => guest.statuses += str::from_utf8(&bytes)?,
             Channel::Meet => guest.waits_to_meet = true,
+            Channel::Power => {
+                guest.restart_began = Some(Instant::now());
+                self.appliance = self.appliance.take().map(Appliance::restart).transpose()?;
+            }
         }
         Ok(None)
     }
@@ -284,6 +288,19 @@ impl Lab {
                 let answer = if met { "met\n" } else { "alone\n" };
                 guest.machine.meet.write_all(answer.as_bytes())?;
             }
+        }
+        Ok(())
+    }
+
+    fn answer_restarts(&mut self) -> Result<()> {
+        for guest in &mut self.guests {
+            let answer = match (guest.restart_began, &self.appliance) {
+                (Some(start), Some(appliance)) if has_booted(appliance, start)? => "ready\n",
+                (Some(_), None) => "absent\n",
+                _ => continue,
+            };
+            guest.restart_began = None;
+            guest.machine.power.write_all(answer.as_bytes())?;
         }
         Ok(())
     }
@@ -327,4 +344,15 @@ impl Lab {
         let appliance = self.appliance.take().map_or(Ok(()), Appliance::stop);
         self.card.take().map_or(Ok(()), Card::stop).and(appliance)
     }
+}
+
+/// Fails if an appliance that was powered on at `start` should have been ready by now.
+fn has_booted(appliance: &Appliance, start: Instant) -> Result<bool> {
+    ensure!(
+        appliance.is_ready() || start.elapsed() < BOOT_TIME,
+        "the appliance was not ready after {} s\n{}",
+        BOOT_TIME.as_secs(),
+        appliance.log_end(LOG_LINES)
+    );
+    Ok(appliance.is_ready())
 }

@@ -48,6 +48,7 @@ pub(super) enum Channel {
     Stdout,
     Stderr,
     Meet,
+    Power,
     Terminal,
 }
 
@@ -94,6 +95,7 @@ pub(super) struct Machine {
     _qemu: Running,
     control: UnixStream,
     pub(super) meet: UnixStream,
+    pub(super) power: UnixStream,
     pub(super) terminal: UnixStream,
     /// The kernel's console, and QEMU's own complaints.
     log: File,
@@ -135,6 +137,7 @@ impl Machine {
         let terminal = open("terminal", Channel::Terminal)?;
         let control = open("control", Channel::Control)?;
         let meet = open("meet", Channel::Meet)?;
+        let power = open("power", Channel::Power)?;
         open("stdout", Channel::Stdout)?;
         open("stderr", Channel::Stderr)?;
 
@@ -144,6 +147,7 @@ impl Machine {
             _qemu: qemu.start()?,
             control,
             meet,
+            power,
             terminal,
             log,
         })

@@ -20,8 +20,13 @@ pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
         "linux fails with a peer that fails, and meet does not wait for it",
         |xtask| {
             let mut linux = xtask.command("linux --no-driver --peer-run");
-            linux.args(["exit 5", "--run", "! meet"]);
-            ends(&mut linux, 5, &["meet: no script", "failed with status 5"]).map(drop)
+            linux.args(["exit 5", "--run", "! meet && ! appliance-restart"]);
+            let words = [
+                "meet: no script",
+                "there is no appliance",
+                "failed with status 5",
+            ];
+            ends(&mut linux, 5, &words).map(drop)
         },
     ),
     (
@@ -48,7 +53,15 @@ pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
         let mut typed = tempfile::tempfile()?;
         typed.write_all(b"[ -b $DISK ] && blockdev --getsize64 $DISK; exit 3")?;
         typed.rewind()?;
-        let stdout = ends(linux.stdin(typed), 3, &["appliance: ", "depths tried 4096"])?;
+        let stdout = ends(
+            linux.stdin(typed),
+            3,
+            &[
+                "there is no ./appliance.toml",
+                "appliance: ",
+                "depths tried 4096",
+            ],
+        )?;
         ensure!(
             stdout == b"67108864\n",
             "stdout is {}",
@@ -56,6 +69,10 @@ pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
         );
         Ok(())
     }),
+    (
+        "linux --appliance and image read ./appliance.toml",
+        reads_the_usual_file,
+    ),
     ("linux --appliance fails with a failed self-test", |xtask| {
         let mut linux = xtask.command("linux --appliance --fault corrupt-payload --run true");
         ends(
@@ -100,6 +117,54 @@ fn runs_scripts(xtask: &Xtask) -> Result<()> {
         "the capture lacks the ping"
     );
     Ok(())
+}
+
+fn reads_the_usual_file(xtask: &Xtask) -> Result<()> {
+    const SAID: [&str; 3] = [
+        "read from ./appliance.toml",
+        "198.51.100.7/24",
+        "198.51.100.9/32",
+    ];
+    let folder = tempfile::tempdir()?;
+    let file = folder.path().join("appliance.toml");
+    fs::write(
+        &file,
+        "network.address = '198.51.100.7/24'\nsrp.allow = '198.51.100.9'",
+    )?;
+    let there = |args| {
+        let mut command = xtask.command(args);
+        command.current_dir(&folder);
+        command
+    };
+    // The guest is not on the list.
+    let words = [&SAID[..], &["198.51.100.2 rejected"]].concat();
+    ends(
+        there("linux --appliance --run").arg("srp-login || { sleep 1; exit 4; }"),
+        4,
+        &words,
+    )?;
+
+    let image = |args| {
+        let said = String::from_utf8(ends(&mut there(args), 0, &[])?)?;
+        anyhow::Ok((said, fs::read(folder.path().join("bluebell-x86_64.efi"))?))
+    };
+    let (said, found) = image("image --out .")?;
+    ensure!(SAID.iter().all(|words| said.contains(words)), "{said}");
+    let (_, named) = image("image --out . --config appliance.toml")?;
+    let (_, overridden) = image("image --out . --config /dev/null")?;
+    ensure!(
+        found == named && found != overridden,
+        "the image has other settings"
+    );
+
+    fs::remove_file(&file)?;
+    std::os::unix::fs::symlink("moved.toml", &file)?;
+    ends(
+        &mut there("image --out ."),
+        2,
+        &["cannot read ./appliance.toml"],
+    )
+    .map(drop)
 }
 
 /// Runs a command that must end with `status` and all of `words` on stderr, and returns its stdout.

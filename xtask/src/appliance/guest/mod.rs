@@ -8,7 +8,11 @@ use bluebell_appliance::{Network, Settings, Subnet};
 /// ext4 asks for its checksum by the algorithm's name, so modprobe does not count it as needed.
 pub(crate) const MODULES: [&str; 5] = ["crc32c_generic", "ext4", "ib_srp", "sd_mod", "sg"];
 
-pub(crate) const PROGRAMS: [(&str, &str); 2] = [
+pub(crate) const PROGRAMS: [(&str, &str); 3] = [
+    (
+        "usr/bin/appliance-restart",
+        include_str!("appliance-restart"),
+    ),
     ("usr/bin/srp-login", include_str!("srp-login")),
     ("usr/bin/srp-logout", include_str!("srp-logout")),
 ];

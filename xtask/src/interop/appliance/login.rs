@@ -2,6 +2,9 @@
 
 use anyhow::{Result, ensure};
 
+use bluebell_model::Fault;
+
+use super::recovery::{UNEXPLAINED, expecting_trouble};
 use crate::interop::pair::Pair;
 
 pub(super) fn halves(pair: &mut Pair) -> Result<()> {
@@ -15,4 +18,19 @@ pub(super) fn halves(pair: &mut Pair) -> Result<()> {
 
 pub(super) fn rejects(pair: &mut Pair) -> Result<()> {
     pair.sh(include_str!("rejects.sh")).map(drop)
+}
+
+pub(super) fn keeps_to_its_owner(pair: &mut Pair) -> Result<()> {
+    let mark = pair.mark()?;
+    pair.sh(include_str!("owner.sh"))?;
+    let line = pair.logged(mark, "login from 192.0.2.3 rejected", 1)?;
+    ensure!(line[0].contains("srp.allow"), "{}", line[0]);
+    Ok(())
+}
+
+pub(super) fn leaves_room(pair: &mut Pair) -> Result<()> {
+    pair.inject(Fault::LinkUp)?;
+    expecting_trouble(pair, UNEXPLAINED, |pair| {
+        pair.sh(include_str!("share.sh")).map(drop)
+    })
 }

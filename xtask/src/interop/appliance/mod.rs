@@ -32,6 +32,8 @@ const TROUBLE: [&str; 6] = [
     "Call Trace",
 ];
 
+const TOOLS: &[&str] = &["e2fsprogs", "fio", "sg3-utils"];
+
 type Row = (&'static str, fn(&mut Pair) -> Result<()>);
 
 /// An appliance and a guest, and the rows that share them until one fails.
@@ -50,7 +52,7 @@ const BOOTS: [Boot; 3] = [
         config: include_str!("usual.toml"),
         faults: &[],
         guest_card: None,
-        packages: &["e2fsprogs", "fio", "sg3-utils"],
+        packages: TOOLS,
         second_processor: false,
         rows: &[
             ("answers ping", network::answers_ping),
@@ -70,7 +72,15 @@ const BOOTS: [Boot; 3] = [
                 "serves an idle login again after a link flap",
                 recovery::keeps_idle_data,
             ),
+            (
+                "passes fio across resets of the disk",
+                recovery::passes_fio_with_resets,
+            ),
             ("has used under half of its stack", has_stack_to_spare),
+            (
+                "fails its hosts' I/O after a restart",
+                recovery::fails_a_lost_disk,
+            ),
         ],
     },
     Boot {
@@ -79,13 +89,19 @@ const BOOTS: [Boot; 3] = [
         guest_card: Some("connectx5"),
         packages: &[],
         second_processor: false,
-        rows: &[("serves Linux's mlx5 driver", disk::keeps_data)],
+        rows: &[
+            ("serves Linux's mlx5 driver", disk::keeps_data),
+            (
+                "keeps the disk for the first address",
+                login::keeps_to_its_owner,
+            ),
+        ],
     },
     Boot {
         config: include_str!("unusual.toml"),
         faults: &[Fault::LinkDown],
         guest_card: None,
-        packages: &[],
+        packages: TOOLS,
         second_processor: true,
         rows: &[
             ("boots with the link down", network::waits_for_the_link),
@@ -97,6 +113,7 @@ const BOOTS: [Boot; 3] = [
                 "takes immediate data on two channels",
                 disk::takes_immediate,
             ),
+            ("leaves room for a second host", login::leaves_room),
         ],
     },
 ];

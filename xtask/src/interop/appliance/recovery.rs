@@ -1,4 +1,4 @@
-//! The appliance's disk, while its link and its card fail.
+//! The appliance's disk, while its link, its card and its power fail, and while Linux resets it.
 
 use anyhow::Result;
 use bluebell_appliance::READY;
@@ -11,8 +11,8 @@ use crate::linux::lab::Side;
 const MIB: u64 = 32;
 /// Small, so that fio takes long enough.
 const SIZES: &str = "512/20:4k/40:12800/30:64k/10";
-/// What a reconnect does not explain. An abort means that Linux waited for a request to time out.
-const UNEXPLAINED: [&str; 3] = ["I/O error", "SRP abort", "Call Trace"];
+/// What no reconnect or reset explains. An abort means that Linux waited for a request to time out.
+pub(super) const UNEXPLAINED: &[&str] = &["I/O error", "SRP abort"];
 
 /// fio reads every write back at its end, so it checks those from before each fault.
 pub(super) fn passes_fio(pair: &mut Pair) -> Result<()> {
@@ -41,15 +41,51 @@ pub(super) fn keeps_idle_data(pair: &mut Pair) -> Result<()> {
     })
 }
 
+/// Linux does not end the commands that a reset aborts: one with no answer waits to time out.
+pub(super) fn passes_fio_with_resets(pair: &mut Pair) -> Result<()> {
+    expecting_trouble(pair, UNEXPLAINED, |pair| {
+        // Long writes spend most of their time waiting for their data, where a reset finds them.
+        let fio = fio_command(MIB, "4k/50:260k/50");
+        pair.sh(&format!(
+            "log_in
+            echo $disk >/tmp/disk
+            start {fio}
+            for reset in 1 2 3; do writes_more; sg_reset --device --no-esc $disk; done
+            job_passes
+            srp-logout"
+        ))?;
+        judge_fio(pair, MIB)
+    })
+}
+
+pub(super) fn fails_a_lost_disk(pair: &mut Pair) -> Result<()> {
+    expecting_trouble(pair, &[], |pair| {
+        pair.sh("log_in_patiently")?;
+        pair.sh(include_str!("restart.sh"))?;
+        pair.sh("srp-logout").map(drop)
+    })
+}
+
 /// Runs `check` on a login that Linux may give up and make again.
 fn with_reconnects(pair: &mut Pair, check: fn(&mut Pair) -> Result<()>) -> Result<()> {
-    let earlier = pair.lab.log(Side::Guest)?.lines().count();
-    pair.sh("log_in_patiently")?;
-    check(pair)?;
-    pair.sh("srp-logout")?;
+    expecting_trouble(pair, UNEXPLAINED, |pair| {
+        pair.sh("log_in_patiently")?;
+        check(pair)?;
+        pair.sh("srp-logout").map(drop)
+    })
+}
 
+/// Excuses what Linux logs during `check`, but for a call trace and lines with `unexpected` words.
+pub(super) fn expecting_trouble(
+    pair: &mut Pair,
+    unexpected: &[&str],
+    check: impl FnOnce(&mut Pair) -> Result<()>,
+) -> Result<()> {
+    let earlier = pair.lab.log(Side::Guest)?.lines().count();
+    check(pair)?;
     let log = pair.lab.log(Side::Guest)?;
-    let is_expected = |line: &&str| !UNEXPLAINED.iter().any(|words| line.contains(words));
+    let is_expected =
+        |line: &&str| !(unexpected.iter().chain(&["Call Trace"])).any(|words| line.contains(words));
     let lines = log.lines().skip(earlier).filter(is_expected);
     pair.expected_warnings.extend(lines.map(String::from));
     Ok(())
