@@ -15,6 +15,9 @@ log_in() {
     has BLUEBELL cat "/sys/block/${disk#/dev/}/device/vendor"
 }
 
+# Debian 13's sg_turs sends nothing, and succeeds.
+test_unit_ready() { sg_raw "$1" 00 00 00 00 00 00; }
+
 # round_trip BLOCK COUNT: random blocks are written past the page cache, and read back.
 round_trip() {
     head -c $(($1 * $2)) /dev/urandom >/tmp/written

@@ -1,6 +1,6 @@
 # What sg3_utils asks a disk, and a command that this one lacks.
 log_in
-sg_turs "$disk"
+has "Good" test_unit_ready "$disk"
 has "Peripheral device type: disk" sg_inq "$disk"
 has "Unit serial number" sg_vpd --page=sv "$disk"
 has "NAA" sg_vpd --page=di "$disk"

@@ -26,7 +26,8 @@ is_gone() {
     sg_inq "$1" >/dev/null
     sg_luns "$1" >/dev/null
     sg_requests "$1" >/dev/null 2>&1 || true
-    refused sg_turs "$1"
+    refused test_unit_ready "$1"
+    has "Logical unit not supported" cat /tmp/complaint
     refused dd if="$1" of=/dev/null bs=4k count=1 iflag=direct
     has "Input/output error" cat /tmp/complaint
     refused dd if=/tmp/random of="$1" bs=4k count=1 oflag=direct conv=nocreat
