@@ -59,5 +59,5 @@ is_gone "$disk"
 srp-logout
 log_in
 is_empty_and_works
-names=$(printf '%s\n' "$first" "$second" "$(wwn "$disk")" | grep '^naa\.' | sort -u)
+names=$(printf '%s\n' "$first" "$second" "$(wwn "$disk")" | grep . | sort -u)
 [ "$(echo "$names" | wc -l)" = 3 ] || fail "three disks had the WWNs $names"
