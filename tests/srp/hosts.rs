@@ -31,7 +31,7 @@ fn channels<'w>(
 }
 
 #[test]
-fn with_no_allow_list_a_ram_disk_is_the_first_addresss_for_as_long_as_it_lasts() {
+fn with_no_allow_list_a_ram_disk_belongs_to_the_first_address_for_as_long_as_it_lasts() {
     on_both(Disk::Ram, NO_ALLOW_LIST, |world| {
         let (host, neighbour) = (&world.host, world.neighbour());
         let holdings = world.holdings();
