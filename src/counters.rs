@@ -23,6 +23,9 @@ pub struct Counters {
     pub lost_peers: u32,
     /// The times that a link went down, as it also does on mlx5 when its flow control is changed.
     pub link_losses: u32,
+    /// The times that another host was found to have an [`Interface`](crate::net::Interface)'s
+    /// address. While that lasts, it is counted once a minute at most.
+    pub address_conflicts: u32,
     /// The times that the running card asked for pages, or offered some back.
     pub page_requests: u32,
     /// Those of them that could not be met.
@@ -39,6 +42,7 @@ pub(crate) enum Incident {
     PairFailure,
     LostPeer,
     LinkLoss,
+    AddressConflict,
     PageRequest,
     PageRefusal,
     LostEvent,
@@ -61,6 +65,7 @@ impl Tally {
             pair_failures: of(Incident::PairFailure),
             lost_peers: of(Incident::LostPeer),
             link_losses: of(Incident::LinkLoss),
+            address_conflicts: of(Incident::AddressConflict),
             page_requests: of(Incident::PageRequest),
             page_refusals: of(Incident::PageRefusal),
             lost_events: of(Incident::LostEvent),

@@ -9,6 +9,9 @@ use super::wire::{Body, REPLY_DATA, REQUEST_DATA, Reject, Request, Subject, Term
 use super::{Failure, Manager, Offer, Session};
 use crate::{Driver, Error, Mtu, Pair, Rc};
 
+/// A request has four bits for it, and a VLAN tag three.
+const PRIORITY_BITS: u8 = 7;
+
 /// A port that takes requests. Dropping it rejects those that wait, and leaves its sessions alone.
 pub struct Listener<'a, D: Driver> {
     manager: &'a Manager<'a, D>,
@@ -118,7 +121,10 @@ impl<'a, D: Driver> Incoming<'a, D> {
         let (manager, theirs) = (session.manager, request.terms);
         let private_data = offer.check()?;
         let mut route = manager.interface.resolve(session.peer().ip()).await?;
-        // The caller chose a class that its network does not drop.
+        // The caller chose a class and a priority that its network does not drop.
+        if route.local.priority == 0 {
+            route.local.priority = request.priority & PRIORITY_BITS;
+        }
         if route.local.traffic_class == 0 {
             route.local.traffic_class = request.traffic_class;
         }

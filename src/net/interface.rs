@@ -7,12 +7,14 @@ use core::time::Duration;
 use super::Settings;
 use super::neighbours::Neighbours;
 use super::wire::{self, Host, Packet, Writer};
+use crate::counters::Incident;
+use crate::log::log;
 use crate::platform::Platform;
 use crate::sizing::{self, Limits, Refusal, Request, Transport, footprint};
 use crate::verbs::mailroom::Mailroom;
 use crate::verbs::pair::Ethernet;
 use crate::verbs::wait::until;
-use crate::{Domain, Driver, Error, Mtu, Nic, Route, Source, Work};
+use crate::{Domain, Driver, Error, Mac, Mtu, Nic, Route, Source, Work};
 
 /// Any frame that the port lets in fits, since a longer one would stop the queue.
 const FRAME: usize = Settings::MOST_MTU as usize + 64;
@@ -21,6 +23,7 @@ const REQUEST: Request = Request::new().depth(32).recv_depth(256).exact();
 const RECEIVES: u32 = 48;
 const BUFFERS: u32 = RECEIVES + 16;
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(5);
+const REPORT_CONFLICT_EVERY: Duration = Duration::from_secs(60);
 
 /// The static memory, in bytes, that an [`Interface`] takes, or why such a card cannot have one.
 pub const fn static_memory(limits: Limits) -> Result<u64, Refusal> {
@@ -41,6 +44,8 @@ pub struct Interface<'a, D: Driver> {
     writer: Writer,
     frames: RefCell<Mailroom<D, Ethernet, FRAME>>,
     neighbours: RefCell<Neighbours>,
+    /// No conflict over the address is reported before this.
+    next_conflict: Cell<Duration>,
     /// The port has one QP1.
     pub(crate) has_manager: Cell<bool>,
 }
@@ -76,6 +81,7 @@ impl<'a, D: Driver> Interface<'a, D> {
             source,
             frames: RefCell::new(Mailroom::new(link, pool, RECEIVES)),
             neighbours: RefCell::default(),
+            next_conflict: Cell::default(),
             has_manager: Cell::new(false),
         };
         match interface.start().await {
@@ -114,9 +120,13 @@ impl<'a, D: Driver> Interface<'a, D> {
         Ok(self.nic.port(self.settings.address.port).await?.is_up)
     }
 
-    /// Tells the link's hosts where the address is. Do so when the link comes up.
+    /// Tells the link's hosts where the address is, and asks whether another has it too. Do so when
+    /// the link comes up.
     pub fn announce(&self) {
-        self.ask_for(self.settings.ip);
+        // Linux answers for its own address only if the asker gives none, as RFC 5227's probe does.
+        let ip = self.settings.ip;
+        self.ask_for(ip, Ipv4Addr::UNSPECIFIED);
+        self.ask_for(ip, ip);
     }
 
     /// Answers the frames that have come. It never waits. After an error, close the interface.
@@ -125,7 +135,11 @@ impl<'a, D: Driver> Interface<'a, D> {
         self.frames.borrow_mut().poll(|outbox, mut frame, len| {
             let reply = match wire::parse(&frame[..len], settings.address.vlan) {
                 // Our own broadcasts may come back.
-                Some(Packet::Arp { sender, .. }) if sender.ip == settings.ip => None,
+                Some(Packet::Arp { sender, .. }) if sender.mac == writer.own.mac => None,
+                Some(Packet::Arp { sender, .. }) if sender.ip == settings.ip => {
+                    self.report_conflict(sender.mac);
+                    None
+                }
                 Some(Packet::Arp {
                     is_request,
                     sender,
@@ -157,6 +171,20 @@ impl<'a, D: Driver> Interface<'a, D> {
         })
     }
 
+    fn report_conflict(&self, Mac(rival): Mac) {
+        let now = self.now();
+        if now >= self.next_conflict.get() {
+            self.next_conflict.set(now + REPORT_CONFLICT_EVERY);
+            self.source.epoch.tally().count(Incident::AddressConflict);
+            log!(
+                warn,
+                "another host has our address {}: its MAC is {:02x}",
+                self.settings.ip,
+                rival
+            );
+        }
+    }
+
     /// The way to a peer, by ARP for it or for the gateway. It polls while it waits, for up to 5 s.
     pub async fn resolve(&self, peer: impl Into<IpAddr>) -> Result<Route, Error> {
         let peer = ipv4(peer.into())?;
@@ -179,16 +207,18 @@ impl<'a, D: Driver> Interface<'a, D> {
             false => self.neighbours.borrow_mut().look_up(next_hop, self.now()),
         };
         if should_ask {
-            self.ask_for(next_hop);
+            self.ask_for(next_hop, self.settings.ip);
         }
         mac.map(|mac| self.source.route(peer, mac)).transpose()
     }
 
-    fn ask_for(&self, ip: Ipv4Addr) {
+    fn ask_for(&self, ip: Ipv4Addr, asker: Ipv4Addr) {
         let mut frames = self.frames.borrow_mut();
         let mut outbox = frames.outbox();
         if let Some(mut frame) = outbox.buffer() {
-            let len = self.writer.arp_request(&mut frame[..], ip);
+            let mut writer = self.writer;
+            writer.own.ip = asker;
+            let len = writer.arp_request(&mut frame[..], ip);
             outbox.send(Work::frame(frame, len));
         }
     }

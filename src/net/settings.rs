@@ -58,7 +58,7 @@ impl Settings {
         }
     }
 
-    /// As [`Address::priority`].
+    /// As [`Address::priority`]. With 0, a connection that is accepted takes its caller's.
     pub const fn priority(self, priority: u8) -> Self {
         Self {
             address: self.address.priority(priority),

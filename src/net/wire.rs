@@ -111,6 +111,7 @@ fn parse_echo(frame: &[u8], start: usize, mac: Mac) -> Option<Packet> {
 }
 
 /// Writes frames from one address. Each method returns the frame's length.
+#[derive(Clone, Copy)]
 pub(super) struct Writer {
     pub(super) own: Host,
     pub(super) address: Address,

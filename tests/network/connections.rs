@@ -11,6 +11,7 @@ use crate::lan::*;
 
 crate::on_both_families![
     an_accepted_connection_takes_the_callers_traffic_class,
+    an_accepted_connection_takes_the_callers_priority,
     private_data_goes_both_ways_and_then_messages_do,
     a_rejection_gives_its_reason_and_leaves_the_pair_usable,
     either_end_disconnects,
@@ -328,6 +329,21 @@ fn an_accepted_connection_takes_the_callers_traffic_class<D: Card>() {
             let frame = &lan.server.sim.card().take_outgoing()[0];
             // The low two bits are for congestion notices.
             assert_eq!(frame[15] & !3, expected);
+        });
+    }
+}
+
+fn an_accepted_connection_takes_the_callers_priority<D: Card>() {
+    for (own, expected) in [(0, 3), (5, 5)] {
+        let settings = [(CLIENT, 3), (SERVER, own)]
+            .map(|(ip, priority)| Settings::new(ip, 24).vlan(7).priority(priority));
+        on_this_lan::<D>(&D::profile(), settings, |lan| {
+            let mut connected = lan.connect(&lan.callee.listen(7000).unwrap());
+            lan.settle();
+            let accepted = &mut connected.links[1].pair;
+            accepted.post([Work::send_inline(b"x")]).unwrap();
+            let frame = &lan.server.sim.card().take_outgoing()[0];
+            assert_eq!(frame[12..16], [0x81, 0, expected << 5, 7]);
         });
     }
 }

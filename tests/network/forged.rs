@@ -16,28 +16,6 @@ crate::on_both_families![
     the_seventeenth_listener_is_refused,
 ];
 
-/// Where things are in an untagged frame of RoCE v2 over IPv4.
-const IP: usize = 14;
-const MAD: usize = IP + 20 + 8 + 20;
-const BODY: usize = MAD + 24;
-
-fn first_sent<D: Card>(lan: &Lan<'_, D>, kind: u8) -> Vec<u8> {
-    let mut sent = lan.sent.take().into_iter();
-    sent.find(|message| message.0 == kind).unwrap().1
-}
-
-/// Puts both checksums right.
-fn seal(frame: &mut [u8]) {
-    let header = etherparse::Ipv4Header::from_slice(&frame[IP..]).unwrap().0;
-    frame[IP + 10..][..2].copy_from_slice(&header.calc_header_checksum().to_be_bytes());
-    let (packet, icrc) = frame[IP..].split_last_chunk_mut().unwrap();
-    let mut covered = [&[0xff; 8], &*packet].concat();
-    for variant in [1, 8, 10, 11, 26, 27, 32] {
-        covered[8 + variant] = 0xff;
-    }
-    *icrc = crc32fast::hash(&covered).to_le_bytes();
-}
-
 fn many_silent_callers_cause_no_storm_of_arp<D: Card>() {
     const CALLERS: u8 = 140;
     on_a_lan::<D>(|lan| {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::ops::Deref;
 use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
@@ -13,7 +14,9 @@ use bluebell::{
     yield_now,
 };
 use bluebell_sim::{Board, Profile, Sim};
-use etherparse::{SlicedPacket, TransportSlice};
+use etherparse::{
+    ArpHardwareId, ArpOperation, ArpPacket, EtherType, PacketBuilder, SlicedPacket, TransportSlice,
+};
 
 pub const N: usize = 64;
 pub const CLIENT: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
@@ -47,11 +50,11 @@ impl Card for Mlx5<Board> {
     }
 }
 
-/// An open card. When the test ends, its model must have no complaint.
+/// An open card.
 pub struct Host<D: Card> {
     pub nic: Nic<D>,
     pub domain: Domain,
-    pub sim: Sim,
+    pub sim: Judge,
 }
 
 impl<D: Card> Host<D> {
@@ -65,6 +68,7 @@ impl<D: Card> Host<D> {
         sim.card().set_weak_ordering(true);
         let nic = block_on(Nic::open(board, bluebell_sim::memory(40 * MIB).unwrap())).unwrap();
         let domain = block_on(nic.create_domain()).unwrap();
+        let sim = Judge(sim);
         Self { nic, domain, sim }
     }
 
@@ -84,10 +88,20 @@ impl<D: Card> Host<D> {
     }
 }
 
-impl<D: Card> Drop for Host<D> {
+/// A model, which must have no complaint when the test ends.
+pub struct Judge(Sim);
+
+impl Deref for Judge {
+    type Target = Sim;
+
+    fn deref(&self) -> &Sim {
+        &self.0
+    }
+}
+
+impl Drop for Judge {
     fn drop(&mut self) {
-        let violations =
-            Vec::from_iter(self.sim.card().violations().iter().map(ToString::to_string));
+        let violations = Vec::from_iter(self.card().violations().iter().map(ToString::to_string));
         if std::thread::panicking() {
             eprintln!("violations: {violations:#?}");
         } else {
@@ -105,8 +119,66 @@ pub fn message_in(frame: &[u8]) -> Option<Vec<u8>> {
     is_for_qp1.then(|| udp.payload()[20..][..256].to_vec())
 }
 
+/// Where things are in an untagged frame of RoCE v2 over IPv4.
+pub const IP: usize = 14;
+pub const MAD: usize = IP + 20 + 8 + 20;
+pub const BODY: usize = MAD + 24;
+
+pub fn first_sent<D: Card>(lan: &Lan<'_, D>, kind: u8) -> Vec<u8> {
+    let mut sent = lan.sent.take().into_iter();
+    sent.find(|message| message.0 == kind).unwrap().1
+}
+
+/// Puts both checksums right.
+pub fn seal(frame: &mut [u8]) {
+    let header = etherparse::Ipv4Header::from_slice(&frame[IP..]).unwrap().0;
+    frame[IP + 10..][..2].copy_from_slice(&header.calc_header_checksum().to_be_bytes());
+    let (packet, icrc) = frame[IP..].split_last_chunk_mut().unwrap();
+    let mut covered = [&[0xff; 8], &*packet].concat();
+    for variant in [1, 8, 10, 11, 26, 27, 32] {
+        covered[8 + variant] = 0xff;
+    }
+    *icrc = crc32fast::hash(&covered).to_le_bytes();
+}
+
+/// Why a message that was sent rejects, if it does.
+pub fn reason_in((kind, frame): &(u8, Vec<u8>)) -> Option<u8> {
+    (*kind == REJ).then(|| message_in(frame).unwrap()[24 + 11])
+}
+
+/// A broadcast ARP packet.
+pub fn arp_from(
+    operation: ArpOperation,
+    (mac, ip): ([u8; 6], Ipv4Addr),
+    target: Ipv4Addr,
+) -> Vec<u8> {
+    let arp = ArpPacket::new(
+        ArpHardwareId::ETHERNET,
+        EtherType::IPV4,
+        operation,
+        &mac,
+        &ip.octets(),
+        &[0; 6],
+        &target.octets(),
+    );
+    let mut frame = Vec::new();
+    PacketBuilder::ethernet2(mac, [0xff; 6])
+        .arp(arp.unwrap())
+        .write(&mut frame)
+        .unwrap();
+    frame
+}
+
+/// The address that an untagged ARP request asks for.
+pub fn asked_for(frame: &[u8]) -> Option<Ipv4Addr> {
+    let target = *frame.get(38..)?.first_chunk::<4>()?;
+    (frame[12..14] == [8, 6] && frame[21] == 1).then_some(target.into())
+}
+
 /// How many copies of a message of this kind arrive.
 type Tamper = Box<dyn FnMut(u8) -> usize>;
+/// Whether a frame from the client (0) or the server (1) arrives. It may change it.
+type Filter = Box<dyn FnMut(usize, &mut Vec<u8>) -> bool>;
 
 pub struct Lan<'a, D: Card> {
     pub client: &'a Host<D>,
@@ -116,6 +188,7 @@ pub struct Lan<'a, D: Card> {
     /// Each message sent, by its kind, with its frame.
     pub sent: RefCell<Vec<(u8, Vec<u8>)>>,
     tamper: RefCell<Tamper>,
+    filter: RefCell<Filter>,
 }
 
 pub fn on_a_lan<D: Card>(test: impl FnOnce(&Lan<'_, D>)) {
@@ -137,15 +210,7 @@ pub fn on_this_lan<D: Card>(
         &client.manager(&interfaces[0]),
         &server.manager(&interfaces[1]),
     );
-    let tamper = RefCell::new(Box::new(|_| 1usize) as Tamper);
-    test(&Lan {
-        client,
-        server,
-        caller,
-        callee,
-        sent: RefCell::default(),
-        tamper,
-    });
+    test(&Lan::new([(client, caller), (server, callee)]));
 }
 
 /// Both ends of a connection.
@@ -184,18 +249,43 @@ pub async fn next<'a, D: Card>(listener: &Listener<'a, D>) -> Incoming<'a, D> {
 }
 
 impl<'a, D: Card> Lan<'a, D> {
+    pub fn new(
+        [(client, caller), (server, callee)]: [(&'a Host<D>, &'a Manager<'a, D>); 2],
+    ) -> Self {
+        Self {
+            client,
+            server,
+            caller,
+            callee,
+            sent: RefCell::default(),
+            tamper: RefCell::new(Box::new(|_| 1)),
+            filter: RefCell::new(Box::new(|_, _| true)),
+        }
+    }
+
+    pub fn hosts(&self) -> [&'a Host<D>; 2] {
+        [self.client, self.server]
+    }
+
+    pub fn filter(&self, arrives: impl FnMut(usize, &mut Vec<u8>) -> bool + 'static) {
+        *self.filter.borrow_mut() = Box::new(arrives);
+    }
+
     pub fn tamper(&self, copies: impl FnMut(u8) -> usize + 'static) {
         *self.tamper.borrow_mut() = Box::new(copies);
     }
 
     /// Carries the frames that wait, and lets 10 ms pass.
     pub fn step(&self) {
-        for (from, to) in [(self.client, self.server), (self.server, self.client)] {
+        for side in 0..2 {
+            let (from, to) = (self.hosts()[side], self.hosts()[1 - side]);
             let frames = from.sim.card().take_outgoing();
-            for frame in frames {
+            for mut frame in frames {
                 let kind = message_in(&frame).map(|mad| mad[17]);
                 let copies = kind.map_or(1, |kind| self.tamper.borrow_mut()(kind));
-                (0..copies).for_each(|_| to.sim.card().receive(&frame));
+                if self.filter.borrow_mut()(side, &mut frame) {
+                    (0..copies).for_each(|_| to.sim.card().receive(&frame));
+                }
                 self.sent
                     .borrow_mut()
                     .extend(kind.map(|kind| (kind, frame)));
@@ -231,7 +321,14 @@ impl<'a, D: Card> Lan<'a, D> {
     }
 
     pub fn connect(&self, listener: &Listener<'a, D>) -> Connected<'a, D> {
-        let (mut near, mut far) = (self.client.link(), self.server.link());
+        self.connect_on(listener, self.hosts().map(Host::link))
+    }
+
+    pub fn connect_on(
+        &self,
+        listener: &Listener<'a, D>,
+        [mut near, mut far]: [Link<D, Rc, N>; 2],
+    ) -> Connected<'a, D> {
         let accept = async {
             next(listener)
                 .await

@@ -8,20 +8,20 @@ use std::time::Duration;
 use bluebell::net::{Interface, Settings};
 use bluebell::{Error, FlowControl, Nic, block_on, poll_once};
 use bluebell_sim::Fault;
-use etherparse::{
-    ArpHardwareId, ArpOperation, ArpPacket, EtherType, Icmpv4Type, NetSlice, PacketBuilder,
-    SlicedPacket, TransportSlice,
-};
+use etherparse::{ArpOperation, Icmpv4Type, NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
-use crate::lan::{CLIENT, Card, Host, SERVER};
+use crate::lan::{CLIENT, Card, Host, SERVER, arp_from};
 
 crate::on_both_families![
     the_mtu_is_the_interfaces_until_it_closes,
     flow_control_reaches_the_port,
     a_dropped_interface_is_freed_by_the_reset,
     arp_is_answered_for_our_address_alone,
+    another_host_with_our_address_is_counted_once_a_minute,
+    our_own_frames_are_no_conflict,
+    a_quiet_host_with_our_address_is_found_out,
     echoes_of_every_size_come_back,
     a_peer_outside_the_subnet_is_reached_through_the_gateway,
     it_opens_with_the_link_down_and_answers_once_it_is_up,
@@ -33,22 +33,7 @@ const THEIRS: [u8; 6] = [2, 0, 0, 0, 0, 2];
 const SETTINGS: Settings = Settings::new(SERVER, 24);
 
 fn arp(operation: ArpOperation, from: Ipv4Addr, to: Ipv4Addr) -> Vec<u8> {
-    let (from, to) = (from.octets(), to.octets());
-    let arp = ArpPacket::new(
-        ArpHardwareId::ETHERNET,
-        EtherType::IPV4,
-        operation,
-        &THEIRS,
-        &from,
-        &[0; 6],
-        &to,
-    );
-    let mut frame = Vec::new();
-    PacketBuilder::ethernet2(THEIRS, [0xff; 6])
-        .arp(arp.unwrap())
-        .write(&mut frame)
-        .unwrap();
-    frame
+    arp_from(operation, (THEIRS, from), to)
 }
 
 fn ping(payload: &[u8]) -> Vec<u8> {
@@ -94,9 +79,14 @@ fn arp_is_answered_for_our_address_alone<D: Card>() {
             .iter()
             .map(|frame| arp_in(frame)),
     );
+    let probing = [&OURS[..], &[0; 4]].concat();
     assert_eq!(
         announced,
-        [(ArpOperation::REQUEST, us.clone(), SERVER.octets().to_vec())]
+        [probing, us.clone()].map(|sender| (
+            ArpOperation::REQUEST,
+            sender,
+            SERVER.octets().to_vec()
+        ))
     );
 
     let other = Ipv4Addr::new(192, 0, 2, 3);
@@ -123,6 +113,50 @@ fn arp_is_answered_for_our_address_alone<D: Card>() {
     // It learnt the asker's address.
     block_on(interface.resolve(CLIENT)).unwrap();
     assert!(host.sim.card().take_outgoing().is_empty());
+}
+
+fn another_host_with_our_address_is_counted_once_a_minute<D: Card>() {
+    let host = Host::<D>::new(1);
+    let interface = host.interface(SETTINGS);
+    let claims = [
+        arp(ArpOperation::REQUEST, SERVER, SERVER),
+        arp(ArpOperation::REQUEST, SERVER, CLIENT),
+        arp(ArpOperation::REPLY, SERVER, CLIENT),
+    ];
+    for (count, claim) in (1..).zip(claims) {
+        for _ in 0..50 {
+            assert!(answers(&host, &interface, &claim).is_empty());
+            assert_eq!(host.nic.counters().address_conflicts, count);
+            host.sim.advance(Duration::from_secs(1));
+        }
+        host.sim.advance(Duration::from_secs(10));
+    }
+    assert_eq!(answers(&host, &interface, &ping(b"a")).len(), 1);
+}
+
+fn our_own_frames_are_no_conflict<D: Card>() {
+    let host = Host::<D>::new(1);
+    let interface = host.interface(SETTINGS);
+    assert!(poll_once(pin!(interface.resolve(CLIENT))).is_pending());
+    let sent = host.sim.card().take_outgoing();
+    assert_eq!(sent.len(), 3);
+    for frame in sent {
+        assert!(answers(&host, &interface, &frame).is_empty());
+    }
+    assert_eq!(host.nic.counters().address_conflicts, 0);
+}
+
+fn a_quiet_host_with_our_address_is_found_out<D: Card>() {
+    let hosts = [1, 2].map(Host::<D>::new);
+    let first = hosts[0].interface(SETTINGS);
+    hosts[0].sim.card().take_outgoing();
+    let second = hosts[1].interface(SETTINGS);
+    for interface in [first, second] {
+        hosts[0].sim.exchange(&hosts[1].sim);
+        interface.poll().unwrap();
+    }
+    let conflicts = |host: &Host<D>| host.nic.counters().address_conflicts;
+    assert_eq!(hosts.each_ref().map(conflicts), [1, 1]);
 }
 
 fn echoes_of_every_size_come_back<D: Card>() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bluebell::cm::{Failure, Offer, State};
-use bluebell::{block_on, poll_once, race};
+use bluebell::race;
 
 use crate::lan::*;
 
@@ -15,15 +15,9 @@ crate::on_both_families![
     an_unconfirmed_reply_closes_its_session,
     a_withdrawn_request_cannot_be_accepted,
     a_replayed_request_is_refused_in_time_wait,
-    a_reused_pair_ends_its_stale_connection,
-    a_flood_is_refused_and_disturbs_nothing,
 ];
 
 const SECOND: Duration = Duration::from_secs(1);
-
-fn reason_in((kind, frame): &(u8, Vec<u8>)) -> Option<u8> {
-    (*kind == REJ).then(|| message_in(frame).unwrap()[24 + 11])
-}
 
 fn the_loss_of_any_one_message_is_made_good<D: Card>() {
     on_a_lan::<D>(|lan| {
@@ -174,66 +168,4 @@ fn a_replayed_request_is_refused_in_time_wait<D: Card>() {
             (State::Closed, vec![REP, REJ])
         );
     });
-}
-
-fn a_reused_pair_ends_its_stale_connection<D: Card>() {
-    on_a_lan::<D>(|lan| {
-        let listener = lan.callee.listen(7000).unwrap();
-        let Connected {
-            links: [mut near, _],
-            sessions: [called, accepted],
-        } = lan.connect(&listener);
-        lan.settle();
-        // As if the caller had restarted without a word.
-        block_on(lan.client.nic.reset(&mut near.pair)).unwrap();
-        let Err(Failure::Rejected(rejection)) =
-            lan.run(lan.caller.connect(&mut near.pair, SERVICE, Offer::new(&[])))
-        else {
-            panic!("it was not refused");
-        };
-        lan.settle();
-        assert_eq!(
-            (rejection.reason(), called.state(), accepted.state()),
-            (10, State::Closed, State::Closed)
-        );
-    });
-}
-
-fn a_flood_is_refused_and_disturbs_nothing<D: Card>() {
-    on_a_lan::<D>(|lan| {
-        let listener = lan.callee.listen(7000).unwrap();
-        let mut live = lan.connect(&listener);
-        let mut links = Vec::from_iter((0..100).map(|_| lan.client.link()));
-        let call = |link| Box::pin(call(lan, link));
-        let mut calls = Vec::from_iter(links.iter_mut().map(call));
-        calls
-            .iter_mut()
-            .for_each(|call| assert!(poll_once(call.as_mut()).is_pending()));
-        lan.settle();
-        let refused = lan
-            .sent
-            .take()
-            .iter()
-            .filter_map(reason_in)
-            .filter(|&reason| reason == 3)
-            .count();
-        assert_eq!(refused, 100 - 32);
-
-        lan.talk(&mut live.links);
-        assert_eq!(
-            live.sessions.each_ref().map(|session| session.state()),
-            [State::Established; 2]
-        );
-        drop(calls);
-        lan.settle();
-        assert!(listener.incoming().is_none());
-        lan.talk(&mut lan.connect(&listener).links);
-    });
-}
-
-async fn call<D: Card>(lan: &Lan<'_, D>, link: &mut bluebell::Link<D, bluebell::Rc, N>) -> bool {
-    lan.caller
-        .connect(&mut link.pair, SERVICE, Offer::new(&[]))
-        .await
-        .is_ok()
 }
