@@ -117,7 +117,7 @@ impl<D: Driver> Manager<'_, D> {
         let mut table = self.table();
         let full = Error::exhausted("the number of connections", MOST_CONNECTIONS);
         let key = table
-            .claim(peer, self.nic().platform().entropy())
+            .claim(peer, None, self.nic().platform().entropy())
             .ok_or(full)?;
         request.sockets = Some([
             SocketAddrV4::new(table.own.ip, FIRST_DYNAMIC_PORT + key.0 as u16),

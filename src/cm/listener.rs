@@ -19,7 +19,8 @@ pub struct Listener<'a, D: Driver> {
 }
 
 impl<D: Driver> Manager<'_, D> {
-    /// Starts taking requests for `port`. Up to 32 wait for each of up to 16 listeners.
+    /// Starts taking requests for `port`. There can be 16 listeners, and as many requests can wait
+    /// as the manager has room for connections.
     pub fn listen(&self, port: u16) -> Result<Listener<'_, D>, Error> {
         Error::check_range("the port number", port, 1, u16::MAX)?;
         let listening = &mut self.table().listening;

@@ -8,8 +8,6 @@ use super::table::{End, Entry, Key, Phase, Table};
 use super::wire::{Body, CommId, Message, Reject, Request, Subject, Timeout, reason};
 use crate::Gid;
 
-/// The requests that wait for one listener. A flood beyond it is refused at once.
-const BACKLOG: usize = 32;
 /// How long a request may wait for its listener, and the most that we wait for a slow peer's.
 const DECISION_TIME: Timeout = Timeout(24);
 /// Bounds on how long we wait for a peer, whatever it says of itself: 17 ms and 8.6 s.
@@ -123,19 +121,10 @@ impl Table {
         }
 
         let port = Some(own.port());
-        let has_room = self
-            .backlog
-            .iter()
-            .filter(|&&key| self[key].port == port)
-            .count()
-            < BACKLOG;
-        let key = has_room
-            .then(|| self.claim(peer, arrival.entropy))
-            .flatten();
+        let key = self.claim(peer, port, arrival.entropy);
         let key = key.ok_or(reason::NO_RESOURCES)?;
         let entry = &mut self[key];
-        (entry.port, entry.peer_id, entry.transaction) =
-            (port, arrival.message.from, arrival.message.transaction);
+        (entry.peer_id, entry.transaction) = (arrival.message.from, arrival.message.transaction);
         (entry.peer_guid, entry.peer_pair) = (terms.guid, terms.pair);
         let [least, most] = RESPONSE_TIMES;
         entry.patience = (

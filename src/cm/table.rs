@@ -14,6 +14,8 @@ use crate::{Block, Mtu, PairNumber};
 
 pub(super) const MOST_LISTENERS: usize = 16;
 pub(super) const MESSAGE_BYTES: usize = 2 * MAD_BYTES * MOST_CONNECTIONS;
+/// When the table is full, only so many of the requests that wait for one listener keep their places.
+const FAIR_BACKLOG: usize = 32;
 /// How long a closed connection is remembered, so that its late messages are not taken for new.
 const TIME_WAIT: Duration = Duration::from_secs(10);
 
@@ -137,25 +139,48 @@ impl Table {
     }
 
     /// A free place, or else that of the connection that closed longest ago.
-    pub(super) fn claim(&mut self, peer: SocketAddrV4, entropy: u64) -> Option<Key> {
-        let unused = |entry: &Entry| {
+    fn unused(&self) -> Option<Key> {
+        let places = self.entries.iter().enumerate().filter(|(_, entry)| {
             !entry.is_held && matches!(entry.phase, Phase::Free | Phase::TimeWait(_))
+        });
+        let (index, _) = places.min_by_key(|(_, entry)| entry.deadline)?;
+        Some(Key(index))
+    }
+
+    /// The newest request of a listener that has let too many wait, unless `port`'s has too. Its
+    /// caller will ask again.
+    fn surplus(&self, port: Option<u16>) -> Option<Key> {
+        let waiting = |port| {
+            self.backlog
+                .iter()
+                .filter(move |&&key| self[key].port == port)
         };
-        let places = self
-            .entries
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, entry)| unused(entry));
-        let (index, entry) = places.min_by_key(|(_, entry)| entry.deadline)?;
+        if waiting(port).count() >= FAIR_BACKLOG {
+            return None;
+        }
+        let beyond_share = |&port| waiting(Some(port)).skip(FAIR_BACKLOG).last();
+        self.listening.iter().find_map(beyond_share).copied()
+    }
+
+    /// A place for a connection to `peer`, or from it to the listener on `port`.
+    pub(super) fn claim(
+        &mut self,
+        peer: SocketAddrV4,
+        port: Option<u16>,
+        entropy: u64,
+    ) -> Option<Key> {
+        let key = self.unused().or_else(|| self.surplus(port))?;
+        self.enter(key, Phase::Free, None);
         // Hard to guess, and never zero.
         let id = (entropy as u32 | 1 << 31) / MOST_CONNECTIONS as u32 * MOST_CONNECTIONS as u32;
-        *entry = Entry {
+        self[key] = Entry {
             peer,
-            own_id: CommId(id + index as u32),
+            port,
+            own_id: CommId(id + key.0 as u32),
             transaction: entropy,
             ..Entry::FREE
         };
-        Some(Key(index))
+        Some(key)
     }
 
     pub(super) fn enter(&mut self, key: Key, phase: Phase, deadline: Option<Duration>) {

@@ -9,6 +9,8 @@ use super::wire::Host;
 use crate::Mac;
 
 const MOST: usize = 128;
+/// With this many unanswered, a question takes the place of no address that is fresh.
+const MOST_UNANSWERED: usize = MOST / 2;
 /// After this an address is still used, and is asked for again.
 const FRESH_FOR: Duration = Duration::from_secs(30);
 const ASK_EVERY: Duration = Duration::from_millis(500);
@@ -64,8 +66,12 @@ impl Neighbours {
 
     /// Its address if that is known, and whether to ask for it now.
     pub(super) fn look_up(&mut self, ip: Ipv4Addr, now: Duration) -> (Option<Mac>, bool) {
-        // An entry stays until it is due, or many silent hosts would each be asked for at every poll.
-        let Some(neighbour) = self.entry(ip, now, |other| now >= other.next_ask) else {
+        // A question stays until it is due, or many silent hosts would each be asked for at every poll.
+        let unanswered = self.0.iter().filter(|other| other.mac.is_none()).count();
+        let may_go = |other: &Neighbour| {
+            now >= other.next_ask || (other.mac.is_some() && unanswered < MOST_UNANSWERED)
+        };
+        let Some(neighbour) = self.entry(ip, now, may_go) else {
             return (None, false);
         };
         let should_ask = now >= neighbour.next_ask;

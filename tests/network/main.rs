@@ -2,6 +2,7 @@
 
 mod bluefield;
 mod connections;
+mod crowds;
 mod forged;
 mod lan;
 mod management;

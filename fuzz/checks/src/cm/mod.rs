@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use std::pin::Pin;
 use std::time::Duration;
 
-use bluebell::cm::{Listener, Manager, Offer, Session, State};
+use bluebell::cm::{Listener, MOST_CONNECTIONS, Manager, Offer, Session, State};
 use bluebell::net::Settings;
 use bluebell::{Link, Rc, Request, RoceVersion, block_on, poll_once, yield_now};
 use messages::{Call, DREP, DREQ, MRA, PACKET_BYTES, PORT, REJ, REP, REQ, RTU};
@@ -222,11 +222,15 @@ impl Server {
         self.deliver(call, &packet);
     }
 
-    /// More requests than may wait, each from a new caller.
+    /// Many requests, or more than the table holds, each from a new caller.
     fn flood(&self, input: &mut Input<'_>) {
         let (peer, first) = (input.pick(&PEERS), u32::from(input.byte()) << 8);
-        for call in (first..first + 40).map(|id| Call::new(peer, id)) {
+        let count = input.pick(&[40, MOST_CONNECTIONS as u32 + 8]);
+        for call in (first..first + count).map(|id| Call::new(peer, id)) {
             self.deliver(call, &call.packet(REQ, 0));
+            if call.peer_id % 32 == 0 {
+                self.manager.poll().unwrap();
+            }
         }
     }
 
