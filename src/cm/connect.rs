@@ -4,7 +4,7 @@ use core::net::{SocketAddr, SocketAddrV4};
 
 use super::offer::Agreement;
 use super::table::Phase;
-use super::wire::{Body, REPLY_DATA, Request, Timeout};
+use super::wire::{Body, REPLY_DATA, Request, Timeout, reason};
 use super::{Failure, MOST_CONNECTIONS, Manager, Offer, Session};
 use crate::net::ipv4;
 use crate::platform::Platform;
@@ -13,6 +13,9 @@ use crate::{Driver, Error, Pair, PairState, Rc};
 /// About a second, and 16 in all. A slow listener asks for more.
 const RESPONSE_TIME: Timeout = Timeout(18);
 const REPEATS: u8 = 15;
+/// The pause before a request that was rejected as stale is made again. It doubles from 17 ms to
+/// the response time, for 10 s in all.
+const FIRST_STALE_PAUSE: Timeout = Timeout(12);
 /// About half a second, which is what Linux asks for on Ethernet.
 const ACK_TIMEOUT: Timeout = Timeout(17);
 const FIRST_DYNAMIC_PORT: u16 = 0xc000;
@@ -21,8 +24,9 @@ impl<D: Driver> Manager<'_, D> {
     /// Connects a new or reset pair to a listener, and returns its private data. Post the pair's
     /// receives first. It polls the manager while it waits, and dropping it withdraws the request.
     ///
-    /// If the peer's link has a smaller MTU, it asks again with that one. After a rejection or a
-    /// timeout the pair is as it was.
+    /// If the peer's link has a smaller MTU, it asks again with that one. It also asks again while
+    /// the peer ends an older connection to the pair's number, as it must after our card is reset.
+    /// After a rejection or a timeout the pair is as it was.
     pub async fn connect<const N: usize>(
         &self,
         pair: &mut Pair<D, Rc, N>,
@@ -52,7 +56,7 @@ impl<D: Driver> Manager<'_, D> {
             private_data,
         };
 
-        let mut mtu = identity.mtu;
+        let (mut mtu, mut stale_tries) = (identity.mtu, 0);
         let (session, theirs, reply) = loop {
             request.mtu = Some(mtu);
             let session = self.request(peer, request)?;
@@ -65,17 +69,25 @@ impl<D: Driver> Manager<'_, D> {
                         _ => session.expect(table, Phase::RequestSent).map(Err),
                     },
                 );
-            match answer.await? {
+            let rejection = match answer.await? {
                 Ok((terms, data)) => break (session, terms, data),
-                Err(failure @ Failure::Rejected(rejection)) => {
-                    mtu = rejection
-                        .0
-                        .wanted_mtu()
-                        .filter(|&wanted| wanted < mtu)
-                        .ok_or(failure)?;
-                }
+                Err(Failure::Rejected(rejection)) => rejection,
                 Err(failure) => return Err(failure),
-            }
+            };
+            let pause = match rejection.0.wanted_mtu() {
+                Some(wanted) if wanted < mtu => {
+                    mtu = wanted;
+                    continue;
+                }
+                _ if rejection.reason() == reason::STALE_CONNECTION && stale_tries < REPEATS => {
+                    Timeout(FIRST_STALE_PAUSE.0 + stale_tries).min(RESPONSE_TIME)
+                }
+                _ => return Err(Failure::Rejected(rejection)),
+            };
+            stale_tries += 1;
+            let end = self.interface.now() + pause.duration();
+            self.wait(|_| (self.interface.now() >= end).then_some(()))
+                .await?;
         };
 
         let agreed = Agreement {

@@ -5,13 +5,15 @@ use core::time::Duration;
 
 use super::MOST_CONNECTIONS;
 use super::table::{End, Entry, Key, Phase, Table};
-use super::wire::{Body, CommId, Message, Reject, Request, Subject, Timeout, reason};
+use super::wire::{Body, CommId, Message, Reject, Request, Subject, Terms, Timeout, reason};
 use crate::Gid;
 
 /// How long a request may wait for its listener, and the most that we wait for a slow peer's.
 const DECISION_TIME: Timeout = Timeout(24);
 /// Bounds on how long we wait for a peer, whatever it says of itself: 17 ms and 8.6 s.
 const RESPONSE_TIMES: [Timeout; 2] = [Timeout(12), Timeout(21)];
+/// How long a peer gets to end an older connection, before our reply is sent again: 67 ms.
+const STALE_PAUSE: Timeout = Timeout(14);
 
 /// A message, and how it came.
 pub(super) struct Arrival {
@@ -73,11 +75,14 @@ impl Table {
     ) -> Option<Key> {
         let is_caller = |entry: &Entry| entry.port.is_some() && entry.peer_id == message.from;
         match message.body {
-            Body::Request(request) => self.find(*source, |entry| {
-                is_caller(entry) && entry.peer_guid == request.terms.guid
+            Body::Request(Request { terms, .. }) => self.find(*source, |entry| {
+                let known = (entry.peer_guid, entry.peer_pair, entry.peer_psn);
+                is_caller(entry) && known == (terms.guid, terms.pair, terms.psn)
             }),
             // A caller that gives up may not have heard our id.
-            Body::Reject(_) if message.to == CommId(0) => self.find(*source, is_caller),
+            Body::Reject(_) if message.to == CommId(0) => {
+                self.find(*source, |entry| is_caller(entry) && !entry.has_ended())
+            }
             _ => {
                 let key = Key(message.to.0 as usize % MOST_CONNECTIONS);
                 let entry = &self[key];
@@ -110,22 +115,17 @@ impl Table {
             return Err(reason::INVALID_MTU);
         }
 
-        // The peer has reused a pair that we think is connected, so it has lost that connection.
-        let is_stale = |entry: &Entry| {
-            matches!(entry.phase, Phase::ReplySent | Phase::Established)
-                && (entry.peer_guid, entry.peer_pair) == (terms.guid, terms.pair)
-        };
-        if let Some(old) = self.find(source, is_stale) {
-            self.close(old, arrival.now);
-            return Err(reason::STALE_CONNECTION);
-        }
-
+        let had_stale = self.end_stale(arrival, &terms);
         let port = Some(own.port());
         let key = self.claim(peer, port, arrival.entropy);
-        let key = key.ok_or(reason::NO_RESOURCES)?;
+        let key = key.ok_or(match had_stale {
+            // That one's place will soon be free, and this reason invites another try.
+            true => reason::STALE_CONNECTION,
+            false => reason::NO_RESOURCES,
+        })?;
         let entry = &mut self[key];
         (entry.peer_id, entry.transaction) = (arrival.message.from, arrival.message.transaction);
-        (entry.peer_guid, entry.peer_pair) = (terms.guid, terms.pair);
+        (entry.peer_guid, entry.peer_pair, entry.peer_psn) = (terms.guid, terms.pair, terms.psn);
         let [least, most] = RESPONSE_TIMES;
         entry.patience = (
             request.response_timeouts[0].clamp(least, most),
@@ -140,8 +140,32 @@ impl Table {
         self.backlog.push(key).map_err(|_| reason::NO_RESOURCES)
     }
 
-    fn advance(&mut self, key: Key, Arrival { message, now, .. }: &Arrival) -> Option<Body> {
-        let is_caller = self[key].port.is_none();
+    /// A peer that uses an id or a pair again has lost the connection that had it, as after a reset.
+    /// Returns whether there was one.
+    fn end_stale(&mut self, arrival: &Arrival, terms: &Terms) -> bool {
+        let find = |table: &Self, is_it: &dyn Fn(&Entry) -> bool| {
+            table.find(arrival.source, |entry| {
+                entry.peer_guid == terms.guid && is_it(entry)
+            })
+        };
+        let same_id = find(self, &|entry| {
+            entry.peer_id == arrival.message.from && !entry.has_ended()
+        });
+        if let Some(old) = same_id {
+            // In silence, since a rejection would now be taken for the new connection's.
+            self.end(old, End::Disconnected, arrival.now);
+        }
+        let same_pair = find(self, &|entry| {
+            entry.peer_pair == terms.pair && entry.is_connected()
+        });
+        if let Some(old) = same_pair {
+            self.close(old, arrival.now);
+        }
+        same_id.or(same_pair).is_some()
+    }
+
+    fn advance(&mut self, key: Key, arrival: &Arrival) -> Option<Body> {
+        let (Arrival { message, now, .. }, is_caller) = (arrival, self[key].port.is_none());
         match (message.body, self[key].phase) {
             // The peer has not heard our last message.
             (Body::Request(_), Phase::ReplySent) => self.repeat(key),
@@ -163,6 +187,7 @@ impl Table {
             }
 
             (Body::Reply(terms, _), Phase::RequestSent) => {
+                self.end_stale(arrival, &terms);
                 let entry = &mut self[key];
                 (entry.peer_id, entry.peer_guid, entry.peer_pair) =
                     (message.from, terms.guid, terms.pair);
@@ -193,6 +218,13 @@ impl Table {
             }
             (Body::Disconnected, Phase::DisconnectSent) => self.end(key, End::Disconnected, *now),
             (Body::Reject(_), Phase::TimeWait(_)) => {}
+            // Linux now ends its older connection to our pair's number, and waits on for a reply.
+            (Body::Reject(reject), Phase::ReplySent)
+                if (reject.subject, reject.reason)
+                    == (Subject::Reply, reason::STALE_CONNECTION) =>
+            {
+                self.hasten(key, *now + STALE_PAUSE.duration())
+            }
             (Body::Reject(_), _) => {
                 self.keep(key, message);
                 self.end(key, End::RejectedByPeer, *now);

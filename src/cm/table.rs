@@ -10,7 +10,7 @@ use heapless::Vec;
 
 use super::MOST_CONNECTIONS;
 use super::wire::{Body, CommId, MAD_BYTES, Mad, Message, Reject, Subject, Timeout, reason};
-use crate::{Block, Mtu, PairNumber};
+use crate::{Block, Mtu, PairNumber, Psn};
 
 pub(super) const MOST_LISTENERS: usize = 16;
 pub(super) const MESSAGE_BYTES: usize = 2 * MAD_BYTES * MOST_CONNECTIONS;
@@ -60,6 +60,8 @@ pub(super) struct Entry {
     pub(super) peer_guid: u64,
     pub(super) own_pair: PairNumber,
     pub(super) peer_pair: PairNumber,
+    /// Of a caller's request. It tells a repeat from a new request with the same id.
+    pub(super) peer_psn: Psn,
     pub(super) transaction: u64,
     /// How long the peer takes to answer, and how often a message is sent again.
     pub(super) patience: (Timeout, u8),
@@ -83,6 +85,7 @@ impl Entry {
         peer_guid: 0,
         own_pair: PairNumber::new(0),
         peer_pair: PairNumber::new(0),
+        peer_psn: Psn::new(0),
         transaction: 0,
         patience: (Timeout(0), 0),
         deadline: None,
@@ -91,6 +94,15 @@ impl Entry {
         repeats_left: 0,
         must_send: false,
     };
+
+    /// Our pair has been connected to the peer's, and neither end has left.
+    pub(super) fn is_connected(&self) -> bool {
+        matches!(self.phase, Phase::ReplySent | Phase::Established)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Free | Phase::TimeWait(_))
+    }
 }
 
 /// Who we are.
@@ -140,9 +152,11 @@ impl Table {
 
     /// A free place, or else that of the connection that closed longest ago.
     fn unused(&self) -> Option<Key> {
-        let places = self.entries.iter().enumerate().filter(|(_, entry)| {
-            !entry.is_held && matches!(entry.phase, Phase::Free | Phase::TimeWait(_))
-        });
+        let places = self
+            .entries
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| !entry.is_held && entry.has_ended());
         let (index, _) = places.min_by_key(|(_, entry)| entry.deadline)?;
         Some(Key(index))
     }
@@ -223,6 +237,12 @@ impl Table {
         self.enter(key, phase, Some(now + timeout.duration()));
         self[key].repeats_left = repeats;
         self.send(key, body);
+    }
+
+    /// Brings the next repeat forward.
+    pub(super) fn hasten(&mut self, key: Key, due: Duration) {
+        self[key].deadline = self[key].deadline.min(Some(due));
+        self.next_duty = self.next_duty.min(due);
     }
 
     pub(super) fn reject(&mut self, key: Key, reject: Reject, now: Duration) {

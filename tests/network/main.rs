@@ -7,6 +7,7 @@ mod forged;
 mod lan;
 mod management;
 mod reachable;
+mod resets;
 mod unreliable;
 
 /// Makes a test of each generic function for each family.
