@@ -91,6 +91,8 @@ impl<D: Driver> Manager<'_, D> {
         };
 
         let agreed = Agreement {
+            // The peer may have moved since the request.
+            route: self.interface.resolve(to.ip()).await?,
             ours: request.terms,
             theirs,
             mtu,
@@ -98,7 +100,7 @@ impl<D: Driver> Manager<'_, D> {
             ack_timeout: ACK_TIMEOUT,
         };
         self.nic()
-            .connect(pair, offer.connection(route, own, &agreed))
+            .connect(pair, offer.connection(own, &agreed))
             .await?;
         self.confirm(session, &agreed, &reply)
     }
@@ -118,11 +120,11 @@ impl<D: Driver> Manager<'_, D> {
                 .expect(&mut table, Phase::ReplyReceived)
                 .map_or(Ok(()), Err)?;
             table[session.key].read_depth = agreed.ours.outstanding(&agreed.theirs);
+            table[session.key].next_hop = Some(agreed.route.next_hop);
             table.enter(session.key, Phase::Established, None);
             table.send(session.key, Body::Ready);
         }
-        self.poll()?;
-        Ok((session, *reply))
+        Ok((session.dispatch()?, *reply))
     }
 
     fn request(&self, peer: SocketAddrV4, mut request: Request) -> Result<Session<'_, D>, Error> {

@@ -33,6 +33,9 @@ pub enum Failure {
     TimedOut,
     /// The peer left before it was complete.
     Disconnected,
+    /// The peer's address, or the gateway's, moved to another Ethernet address just as the pair was
+    /// given the old one. Reset the pair, and try again.
+    Moved,
     /// Our own end failed.
     Local(Error),
 }
@@ -50,6 +53,7 @@ impl fmt::Display for Failure {
             Self::Rejected(rejection) => rejection.reason(),
             Self::TimedOut => return f.write_str("the connection timed out"),
             Self::Disconnected => return f.write_str("the peer disconnected"),
+            Self::Moved => return f.write_str("the way to the peer moved to another MAC address"),
             Self::Local(error) => return error.fmt(f),
         };
         let meaning = match rejection {

@@ -137,6 +137,7 @@ impl<'a, D: Driver> Incoming<'a, D> {
             ..offer.terms(guid, own)
         };
         let agreed = Agreement {
+            route,
             ours,
             theirs,
             mtu,
@@ -145,7 +146,7 @@ impl<'a, D: Driver> Incoming<'a, D> {
         };
         manager
             .nic()
-            .connect(pair, offer.connection(route, own, &agreed))
+            .connect(pair, offer.connection(own, &agreed))
             .await?;
         session.reply(&agreed, &private_data)
     }
@@ -162,6 +163,7 @@ impl<D: Driver> Session<'_, D> {
             self.expect(&mut table, Phase::RequestReceived)
                 .map_or(Ok(()), Err)?;
             (table[key].own_pair, table[key].read_depth) = (ours.pair, ours.outstanding(theirs));
+            table[key].next_hop = Some(agreed.route.next_hop);
             table.ask(
                 key,
                 Phase::ReplySent,
@@ -169,8 +171,7 @@ impl<D: Driver> Session<'_, D> {
                 manager.interface.now(),
             );
         }
-        manager.poll()?;
-        Ok(self)
+        self.dispatch()
     }
 }
 

@@ -5,8 +5,8 @@ use core::fmt;
 use core::net::{IpAddr, Ipv4Addr};
 
 use super::receive::Arrival;
-use super::table::{Identity, MESSAGE_BYTES, Table};
-use super::wire::{MAD_BYTES, Mad, Message};
+use super::table::{Dispatch, Identity, MESSAGE_BYTES, Outgoing, Table};
+use super::wire::{MAD_BYTES, Message};
 use crate::net::Interface;
 use crate::platform::Platform;
 use crate::sizing::{self, Limits, Management, Refusal, Request, Transport, footprint};
@@ -137,19 +137,26 @@ impl<'a, D: Driver> Manager<'a, D> {
                 let arrival = Arrival {
                     message,
                     source,
+                    next_hop: self.interface.known_next_hop(source),
                     now,
                     entropy: self.nic().platform().entropy(),
                 };
                 if let Some(answer) = table.receive(&arrival) {
+                    let mut mad = [0; MAD_BYTES];
+                    answer.emit(&mut mad);
+                    let outgoing = Outgoing {
+                        peer: source,
+                        only_via: None,
+                        is_repeated: false,
+                        mad: &mad,
+                    };
                     // If it cannot go now, the peer will ask again.
-                    self.send(outbox, source, |mad| answer.emit(mad));
+                    self.send(outbox, outgoing);
                 }
             }
             Some(datagram)
         })?;
-        table.run(now, |peer, mad| {
-            self.send(&mut datagrams.outbox(), peer, |into| *into = *mad)
-        });
+        table.run(now, |outgoing| self.send(&mut datagrams.outbox(), outgoing));
         Ok(())
     }
 
@@ -171,27 +178,27 @@ impl<'a, D: Driver> Manager<'a, D> {
         (target == self.interface.ip()).then_some((source, message))
     }
 
-    /// Returns false if it should be tried again soon.
-    fn send(
-        &self,
-        outbox: &mut Outbox<'_, D, Qp1, DATAGRAM>,
-        peer: Ipv4Addr,
-        write: impl FnOnce(&mut Mad),
-    ) -> bool {
-        let route = match self.interface.look_up(peer) {
+    fn send(&self, outbox: &mut Outbox<'_, D, Qp1, DATAGRAM>, outgoing: Outgoing<'_>) -> Dispatch {
+        if outgoing.is_repeated {
+            self.interface.doubt(outgoing.peer);
+        }
+        let route = match self.interface.look_up(outgoing.peer) {
             Ok(Some(route)) => route,
-            Ok(None) => return false,
-            Err(_) => return true,
+            Ok(None) => return Dispatch::Later,
+            Err(_) => return Dispatch::Done,
         };
+        if outgoing.only_via.is_some_and(|mac| mac != route.next_hop) {
+            return Dispatch::Moved;
+        }
         let Some(mut buffer) = outbox.buffer() else {
-            return false;
+            return Dispatch::Later;
         };
-        buffer.first_chunk_mut().map(write);
-        outbox.send(Work::datagram(
-            buffer,
-            MAD_BYTES,
-            &Destination::new(route, QP1, QKey::MANAGEMENT),
-        ))
+        buffer[..MAD_BYTES].copy_from_slice(outgoing.mad);
+        let to = Destination::new(route, QP1, QKey::MANAGEMENT);
+        match outbox.send(Work::datagram(buffer, MAD_BYTES, &to)) {
+            true => Dispatch::Done,
+            false => Dispatch::Later,
+        }
     }
 
     pub(super) fn table(&self) -> RefMut<'_, Table> {

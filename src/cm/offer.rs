@@ -15,6 +15,7 @@ pub struct Offer<'a> {
 
 /// What the two ends have said to each other.
 pub(super) struct Agreement {
+    pub(super) route: Route,
     pub(super) ours: Terms,
     pub(super) theirs: Terms,
     pub(super) mtu: Mtu,
@@ -74,9 +75,9 @@ impl<'a> Offer<'a> {
         }
     }
 
-    pub(super) fn connection(&self, route: Route, own: Endpoint, agreed: &Agreement) -> Connection {
+    pub(super) fn connection(&self, own: Endpoint, agreed: &Agreement) -> Connection {
         let [local, peer] = agreed.ours.ends(&agreed.theirs, agreed.mtu, own.read_depth);
-        let mut connection = Connection::new(route, peer)
+        let mut connection = Connection::new(agreed.route, peer)
             .access(self.access)
             .retries(agreed.retries)
             .rnr_retries(agreed.theirs.rnr_retries);

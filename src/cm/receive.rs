@@ -6,7 +6,7 @@ use core::time::Duration;
 use super::MOST_CONNECTIONS;
 use super::table::{End, Entry, Key, Phase, Table};
 use super::wire::{Body, CommId, Message, Reject, Request, Subject, Terms, Timeout, reason};
-use crate::Gid;
+use crate::{Gid, Mac};
 
 /// How long a request may wait for its listener, and the most that we wait for a slow peer's.
 const DECISION_TIME: Timeout = Timeout(24);
@@ -20,6 +20,8 @@ pub(super) struct Arrival {
     pub(super) message: Message,
     /// The packet's own source address.
     pub(super) source: Ipv4Addr,
+    /// The way back to it, if that is known.
+    pub(super) next_hop: Option<Mac>,
     pub(super) now: Duration,
     pub(super) entropy: u64,
 }
@@ -179,7 +181,7 @@ impl Table {
             (Body::Reply(..), Phase::ReplyReceived) => {
                 return Some(Body::Wait(Subject::Reply, DECISION_TIME));
             }
-            (Body::Request(_), Phase::TimeWait(_)) => {
+            (Body::Request(_), Phase::DisconnectSent | Phase::TimeWait(_)) => {
                 return Some(Body::Reject(Reject::new(
                     Subject::Request,
                     reason::STALE_CONNECTION,
@@ -194,7 +196,10 @@ impl Table {
                 self.keep(key, message);
                 self.enter(key, Phase::ReplyReceived, None);
             }
-            (Body::Ready, Phase::ReplySent) => self.enter(key, Phase::Established, None),
+            (Body::Ready, Phase::ReplySent) => match arrival.next_hop.zip(self[key].next_hop) {
+                Some((current, given)) if current != given => self.close_moved(key, *now),
+                _ => self.enter(key, Phase::Established, None),
+            },
             (Body::Wait(Subject::Request, time), phase @ Phase::RequestSent)
             | (Body::Wait(Subject::Reply, time), phase @ Phase::ReplySent)
                 if !self[key].is_extended =>

@@ -16,7 +16,8 @@ pub enum State {
     Connecting,
     /// Both ends are ready.
     Established,
-    /// The peer has left, has rejected our reply, or never confirmed it. Destroy or reset the pair.
+    /// The peer has left, has rejected our reply or never confirmed it, or moved to another MAC
+    /// address before the handshake was over. Destroy or reset the pair.
     Closed,
 }
 
@@ -62,6 +63,18 @@ impl<'a, D: Driver> Session<'a, D> {
         self.manager
             .wait(|table| is_over(table).then_some(()))
             .await
+    }
+
+    /// Sends our last message of the handshake, now that the pair is connected.
+    #[expect(clippy::result_large_err, reason = "there is no heap to box it in")]
+    pub(super) fn dispatch(self) -> Result<Self, Failure> {
+        self.manager.poll()?;
+        let has_moved = self.manager.table()[self.key].has_moved;
+        if has_moved {
+            Err(Failure::Moved)
+        } else {
+            Ok(self)
+        }
     }
 
     /// Why it is not in `phase` any more, if it is not.

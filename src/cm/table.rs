@@ -10,7 +10,7 @@ use heapless::Vec;
 
 use super::MOST_CONNECTIONS;
 use super::wire::{Body, CommId, MAD_BYTES, Mad, Message, Reject, Subject, Timeout, reason};
-use crate::{Block, Mtu, PairNumber, Psn};
+use crate::{Block, Mac, Mtu, PairNumber, Psn};
 
 pub(super) const MOST_LISTENERS: usize = 16;
 pub(super) const MESSAGE_BYTES: usize = 2 * MAD_BYTES * MOST_CONNECTIONS;
@@ -70,6 +70,12 @@ pub(super) struct Entry {
     pub(super) read_depth: u8,
     /// The peer has asked for more time in this phase. It is given that once, as in Linux.
     pub(super) is_extended: bool,
+    /// Where our pair sends, once it is connected. A card cannot change that.
+    pub(super) next_hop: Option<Mac>,
+    /// It was closed because the peer is no longer there.
+    pub(super) has_moved: bool,
+    /// The last message has been sent before.
+    is_repeated: bool,
     repeats_left: u8,
     must_send: bool,
 }
@@ -91,6 +97,9 @@ impl Entry {
         deadline: None,
         read_depth: 0,
         is_extended: false,
+        next_hop: None,
+        has_moved: false,
+        is_repeated: false,
         repeats_left: 0,
         must_send: false,
     };
@@ -103,6 +112,23 @@ impl Entry {
     pub(super) fn has_ended(&self) -> bool {
         matches!(self.phase, Phase::Free | Phase::TimeWait(_))
     }
+}
+
+/// A message that is due.
+pub(super) struct Outgoing<'a> {
+    pub(super) peer: Ipv4Addr,
+    /// A message that completes a connection may go only where that connection's data will.
+    pub(super) only_via: Option<Mac>,
+    pub(super) is_repeated: bool,
+    pub(super) mad: &'a Mad,
+}
+
+/// What became of an [`Outgoing`].
+pub(super) enum Dispatch {
+    Done,
+    Later,
+    /// The way to the peer is not the one that it must take.
+    Moved,
 }
 
 /// Who we are.
@@ -225,10 +251,12 @@ impl Table {
         }
         .emit(&mut self.messages(key)[0]);
         self.repeat(key);
+        self[key].is_repeated = false;
     }
 
     pub(super) fn repeat(&mut self, key: Key) {
-        (self[key].must_send, self.next_duty) = (true, Duration::ZERO);
+        (self[key].must_send, self[key].is_repeated) = (true, true);
+        self.next_duty = Duration::ZERO;
     }
 
     /// Sends a message until the phase changes, or patience runs out.
@@ -287,8 +315,14 @@ impl Table {
         }
     }
 
-    /// Runs the timers, and gives `send` each message that is due. It says whether it took it.
-    pub(super) fn run(&mut self, now: Duration, mut send: impl FnMut(Ipv4Addr, &Mad) -> bool) {
+    /// Closes a connection whose pair sends to where the peer no longer is.
+    pub(super) fn close_moved(&mut self, key: Key, now: Duration) {
+        self[key].has_moved = true;
+        self.close(key, now);
+    }
+
+    /// Runs the timers, and gives `send` each message that is due.
+    pub(super) fn run(&mut self, now: Duration, mut send: impl FnMut(Outgoing<'_>) -> Dispatch) {
         if now < self.next_duty {
             return;
         }
@@ -297,17 +331,22 @@ impl Table {
             if self[key].deadline.is_some_and(|deadline| deadline <= now) {
                 self.expire(key, now);
             }
-            let Entry {
-                must_send,
-                peer,
-                deadline,
-                ..
-            } = self[key];
-            self[key].must_send = must_send && !send(*peer.ip(), &self.messages(key)[0]);
-            let due = if self[key].must_send {
-                Some(now)
-            } else {
-                deadline
+            if self[key].must_send {
+                let entry = &self[key];
+                match send(Outgoing {
+                    peer: *entry.peer.ip(),
+                    only_via: entry.next_hop.filter(|_| entry.is_connected()),
+                    is_repeated: entry.is_repeated,
+                    mad: &self.messages(key)[0],
+                }) {
+                    Dispatch::Done => self[key].must_send = false,
+                    Dispatch::Later => {}
+                    Dispatch::Moved => self.close_moved(key, now),
+                }
+            }
+            let due = match self[key].must_send {
+                true => Some(now),
+                false => self[key].deadline,
             };
             next_duty = next_duty.min(due.unwrap_or(Duration::MAX));
         }
@@ -321,7 +360,8 @@ impl Table {
                 if entry.repeats_left > 0 =>
             {
                 entry.repeats_left -= 1;
-                (entry.deadline, entry.must_send) = (Some(now + entry.patience.0.duration()), true);
+                entry.deadline = Some(now + entry.patience.0.duration());
+                self.repeat(key);
             }
             Phase::DisconnectSent => self.end(key, End::TimedOut, now),
             // Its owner may still ask how it ended.

@@ -212,6 +212,19 @@ impl<'a, D: Driver> Interface<'a, D> {
         mac.map(|mac| self.source.route(peer, mac)).transpose()
     }
 
+    /// Where frames for a neighbour, or for a peer behind the gateway, were last said to go.
+    pub(crate) fn known_next_hop(&self, peer: Ipv4Addr) -> Option<Mac> {
+        let next_hop = self.settings.next_hop(peer).ok()?;
+        self.neighbours.borrow().known(next_hop)
+    }
+
+    /// A message to the peer went unheard, so its next hop may have moved without a word.
+    pub(crate) fn doubt(&self, peer: Ipv4Addr) {
+        if let Ok(next_hop) = self.settings.next_hop(peer) {
+            self.neighbours.borrow_mut().doubt(next_hop, self.now());
+        }
+    }
+
     fn ask_for(&self, ip: Ipv4Addr, asker: Ipv4Addr) {
         let mut frames = self.frames.borrow_mut();
         let mut outbox = frames.outbox();

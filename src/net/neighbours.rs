@@ -9,7 +9,7 @@ use super::wire::Host;
 use crate::Mac;
 
 const MOST: usize = 128;
-/// With this many unanswered, a question takes the place of no address that is fresh.
+/// With this many unanswered, a question takes the place of no address that is known.
 const MOST_UNANSWERED: usize = MOST / 2;
 /// After this an address is still used, and is asked for again.
 const FRESH_FOR: Duration = Duration::from_secs(30);
@@ -64,12 +64,26 @@ impl Neighbours {
         }
     }
 
+    pub(super) fn known(&self, ip: Ipv4Addr) -> Option<Mac> {
+        self.0[self.position(ip)?].mac
+    }
+
+    /// Has the next look-up ask for it, unless a question has just been asked.
+    pub(super) fn doubt(&mut self, ip: Ipv4Addr, now: Duration) {
+        if let Some(at) = self.position(ip)
+            && self.0[at].next_ask > now + ASK_EVERY
+        {
+            self.0[at].next_ask = now;
+        }
+    }
+
     /// Its address if that is known, and whether to ask for it now.
     pub(super) fn look_up(&mut self, ip: Ipv4Addr, now: Duration) -> (Option<Mac>, bool) {
         // A question stays until it is due, or many silent hosts would each be asked for at every poll.
         let unanswered = self.0.iter().filter(|other| other.mac.is_none()).count();
-        let may_go = |other: &Neighbour| {
-            now >= other.next_ask || (other.mac.is_some() && unanswered < MOST_UNANSWERED)
+        let may_go = |other: &Neighbour| match other.mac {
+            Some(_) => unanswered < MOST_UNANSWERED,
+            None => now >= other.next_ask,
         };
         let Some(neighbour) = self.entry(ip, now, may_go) else {
             return (None, false);

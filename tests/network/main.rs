@@ -6,6 +6,7 @@ mod crowds;
 mod forged;
 mod lan;
 mod management;
+mod moves;
 mod reachable;
 mod resets;
 mod unreliable;
