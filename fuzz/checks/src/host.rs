@@ -8,6 +8,8 @@ use bluebell_sim::{Board, Profile, Sim};
 
 pub(crate) type Card = ConnectX<Board>;
 
+/// Of every board, so that a check depends on its inputs alone.
+pub(crate) const SEED: u64 = 0;
 /// The bytes in a buffer.
 pub(crate) const N: usize = 1024;
 pub(crate) const OWN_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
@@ -46,7 +48,7 @@ impl Host {
         let (sim, board) = Sim::new(&profile(device)).unwrap();
         sim.card().set_mac(OWN_MAC);
         let memory = bluebell_sim::memory(24 * MIB).unwrap();
-        let nic = block_on(Nic::open(board, memory)).unwrap();
+        let nic = block_on(Nic::open(board.with_seed(SEED), memory)).unwrap();
         let domain = block_on(nic.create_domain()).unwrap();
         keep(Self { nic, domain, sim })
     }

@@ -1,7 +1,10 @@
 //! The library's platform, with the model in the card's place.
 
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::thread;
 use std::time::Duration;
 
 use bluebell::platform::{
@@ -20,7 +23,10 @@ const TICK: Duration = Duration::from_micros(50);
 
 const CHIP_RESET: Duration = Duration::from_secs(1);
 
-/// A board with one modelled card. Its entropy is seeded, so that a test repeats.
+/// A board with one modelled card.
+///
+/// No two boards have the same entropy. It is seeded by the name of the thread that makes the board,
+/// and by how many were made under that name before. So a test repeats, whatever runs beside it.
 pub struct Board {
     sim: Sim,
     bus: Bus,
@@ -30,7 +36,7 @@ pub struct Board {
 
 impl Board {
     pub(crate) fn new(sim: Sim, bus: Bus, profile: &Profile) -> Self {
-        let entropy = Mutex::new(StdRng::seed_from_u64(0));
+        let entropy = Mutex::new(StdRng::seed_from_u64(next_seed()));
         Self {
             sim,
             bus,
@@ -38,6 +44,28 @@ impl Board {
             entropy,
         }
     }
+
+    /// Makes its entropy depend on `seed` alone, for a run that must repeat wherever it is made.
+    /// Boards with one seed give the same keys, so show them to no common peer.
+    #[must_use]
+    pub fn with_seed(self, seed: u64) -> Self {
+        *self.entropy.lock() = StdRng::seed_from_u64(seed);
+        self
+    }
+}
+
+fn next_seed() -> u64 {
+    static BOARDS_MADE: Mutex<BTreeMap<Option<String>, u64>> = Mutex::new(BTreeMap::new());
+    let (name, mut hasher) = (
+        thread::current().name().map(String::from),
+        DefaultHasher::new(),
+    );
+    name.hash(&mut hasher);
+    let mut made = BOARDS_MADE.lock();
+    let count = made.entry(name).or_default();
+    *count += 1;
+    count.hash(&mut hasher);
+    hasher.finish()
 }
 
 // SAFETY: `Sim::new` makes one board for each card, whose only way to memory is `bus`. The model

@@ -51,7 +51,7 @@ pub(crate) fn insist<V, T>(
 }
 
 impl<D: Card> Host<D> {
-    pub(crate) fn new(profile: &Profile, number: u8) -> Result<Self> {
+    pub(crate) fn new(profile: &Profile, number: u8, seed: u64) -> Result<Self> {
         let (sim, board) = Sim::new(profile)?;
         sim.card().set_mac([2, 0, 0, 0, 0, number]);
         sim.card().set_weak_ordering(true);
@@ -67,7 +67,7 @@ impl<D: Card> Host<D> {
             memory,
             free_when_closed,
         };
-        host.start(board)?;
+        host.start(board.with_seed(seed))?;
         Ok(host)
     }
 

@@ -70,13 +70,15 @@ impl<D: Card> World<D> {
         let mut profile = profile.clone();
         // Fewer pages than a real card's make a reset quick.
         profile.set(if is_mlx5 { "init_pages" } else { "fw_pages" }, "100")?;
+        let mut rng = Rng::with_seed(seed);
+        let mut host = |number| Host::new(&profile, number, rng.u64(..));
         Ok(Self {
-            hosts: [Host::new(&profile, 1)?, Host::new(&profile, 2)?],
+            hosts: [host(1)?, host(2)?],
             cables: Default::default(),
             connections: Vec::new(),
             link_down_for: 0,
             is_mlx5,
-            rng: Rng::with_seed(seed),
+            rng,
             tally: Tally::default(),
         })
     }

@@ -14,7 +14,7 @@ use bluebell_sim::{Profile, Sim};
 use life::Life;
 
 use crate::Seen;
-use crate::host::{Card, N, profile};
+use crate::host::{Card, N, SEED, profile};
 use crate::input::{Edit, Input};
 
 const DEVICES: [&str; 4] = ["connectx5", "connectx3-pro", "bluefield2", "connectx3"];
@@ -112,7 +112,7 @@ fn live(profile: &Profile, lies: Vec<(usize, Edit)>) -> (Seen, Vec<usize>, Range
     let mark = |edge: usize| traffic[edge].set(liar.lock().unwrap().said.len());
 
     let (outcome, error) = run(&sim, async {
-        let nic = match Nic::<Card>::open(board, memory).await {
+        let nic = match Nic::<Card>::open(board.with_seed(SEED), memory).await {
             Ok(nic) => nic,
             Err(refused) => return ("the card was refused", refused.to_string()),
         };
