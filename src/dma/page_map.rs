@@ -1,147 +1,130 @@
 //! Which pages are free, and which the card may still write to.
 
+mod runs;
+
 use core::ops::Range;
 
-use bitvec::slice::BitSlice;
+use bitvec::order::Lsb0;
+use bitvec::view::BitView;
+use runs::{Free, Runs, WORD};
 
 use crate::sizing::footprint::BITMAPS;
 
+/// Two bits a page. One with neither is free, and one with both was dropped while the card still
+/// knew of it.
+struct Owners {
+    /// Handed out in a run, or beyond the last page.
+    claimed: &'static mut [u64],
+    /// The card's until it is reset. If not claimed, it was given to the card's firmware.
+    cards: &'static mut [u64],
+}
+
+impl Free for Owners {
+    fn word(&self, index: usize) -> u64 {
+        #[cfg(test)]
+        tests::count_step();
+        let both = self.claimed.get(index).zip(self.cards.get(index));
+        both.map_or(0, |(claimed, cards)| !(claimed | cards))
+    }
+}
+
+fn fill(words: &mut [u64], pages: Range<usize>, value: bool) {
+    words.view_bits_mut::<Lsb0>()[pages].fill(value);
+}
+
 pub(super) struct PageMap {
-    used: &'static mut BitSlice<u64>,
-    /// Given to the card's firmware.
-    given: &'static mut BitSlice<u64>,
-    /// Dropped while the card still knew of them.
-    orphaned: &'static mut BitSlice<u64>,
+    owners: Owners,
+    runs: Runs,
+    free_pages: usize,
 }
 
 impl PageMap {
     /// A map of `pages` free pages, in zeroed `words` enough for every bitmap.
     pub(super) fn new(words: &'static mut [u64], pages: usize) -> Self {
+        assert!(u32::try_from(pages).is_ok(), "a run's length has 32 bits");
         let each = words.len() / BITMAPS;
-        let (used, rest) = words.split_at_mut(each);
-        let (given, orphaned) = rest.split_at_mut(each);
-        let [used, given, orphaned] = [used, given, orphaned].map(|words| {
-            let bits = BitSlice::try_from_slice_mut(words).ok();
-            bits.and_then(|bits| bits.get_mut(..pages))
-                .expect("there is a bit for each page")
-        });
-        Self {
-            used,
-            given,
-            orphaned,
-        }
+        let (claimed, rest) = words.split_at_mut(each);
+        let (cards, index) = rest.split_at_mut(each);
+        claimed.fill(u64::MAX);
+        let mut map = Self {
+            owners: Owners { claimed, cards },
+            runs: Runs::new(index),
+            free_pages: 0,
+        };
+        map.free(0..pages);
+        map
     }
 
     pub(super) fn free_pages(&self) -> usize {
-        self.used.count_zeros()
+        self.free_pages
     }
 
     /// Claims the lowest run of `count` free pages, or fails with the length of the longest.
     pub(super) fn claim(&mut self, count: usize) -> Result<usize, usize> {
-        let (mut start, mut longest) = (0, 0);
-        while let Some(skipped) = self.used[start..].first_zero() {
-            start += skipped;
-            let window = &self.used[start..self.used.len().min(start.saturating_add(count))];
-            let run = window.first_one().unwrap_or(window.len());
-            if run == count {
-                self.used[start..][..count].fill(true);
-                return Ok(start);
-            }
-            longest = longest.max(run);
-            start += run;
-        }
-        Err(longest)
+        let start = self.runs.lowest(&self.owners, count);
+        let start = start.ok_or(self.runs.longest())?;
+        fill(self.owners.claimed, start..start + count, true);
+        self.free_pages -= count;
+        self.runs.refresh(&self.owners, start..start + count);
+        Ok(start)
     }
 
+    /// They were claimed, and not orphaned.
     pub(super) fn free(&mut self, pages: Range<usize>) {
-        self.used[pages].fill(false);
+        fill(self.owners.claimed, pages.clone(), false);
+        self.free_pages += pages.len();
+        self.runs.refresh(&self.owners, pages);
     }
 
     pub(super) fn orphan(&mut self, pages: Range<usize>) {
-        self.orphaned[pages].fill(true);
+        fill(self.owners.cards, pages, true);
     }
 
     /// Gives the firmware all of `count` pages, or none. They need not be adjacent, and come from
     /// the top so that the free runs stay long.
     pub(super) fn give(&mut self, count: usize, mut each: impl FnMut(usize)) -> bool {
-        if self.free_pages() < count {
+        let Some(to_leave) = self.free_pages.checked_sub(count) else {
             return false;
-        }
-        let (mut page, mut left) = (self.used.len(), count);
-        while left > 0 {
-            page -= 1;
-            if !self.used.replace(page, true) {
-                self.given.set(page, true);
-                each(page);
-                left -= 1;
+        };
+        while self.free_pages > to_leave
+            && let Some(index) = self.runs.highest_word(&self.owners)
+        {
+            while self.free_pages > to_leave
+                && let Some(bit) = self.owners.word(index).checked_ilog2()
+            {
+                self.owners.cards[index] |= 1 << bit;
+                self.free_pages -= 1;
+                each(index * WORD + bit as usize);
             }
+            self.runs
+                .refresh(&self.owners, index * WORD..(index + 1) * WORD);
         }
         true
     }
 
     /// Frees a page that the firmware hands back, provided that it really had it.
     pub(super) fn take_back(&mut self, page: usize) -> bool {
-        let had_it = page < self.given.len() && self.given.replace(page, false);
+        let (Owners { claimed, cards }, index, bit) =
+            (&mut self.owners, page / WORD, 1 << (page % WORD));
+        let had_it = index < cards.len() && cards[index] & !claimed[index] & bit != 0;
         if had_it {
-            self.used.set(page, false);
+            cards[index] &= !bit;
+            self.free(page..page + 1);
         }
         had_it
     }
 
     /// Frees all that only the card was still holding.
     pub(super) fn card_was_reset(&mut self) {
-        for held in [&mut *self.given, &mut *self.orphaned] {
-            held.iter_ones().for_each(|page| self.used.set(page, false));
-            held.fill(false);
+        let Owners { claimed, cards } = &mut self.owners;
+        for (claimed, cards) in claimed.iter_mut().zip(cards.iter_mut()) {
+            self.free_pages += cards.count_ones() as usize;
+            (*claimed, *cards) = (*claimed & !*cards, 0);
         }
+        let all = 0..cards.len() * WORD;
+        self.runs.refresh(&self.owners, all);
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use std::vec;
-    use std::vec::Vec;
-
-    use super::*;
-
-    fn map(pages: usize) -> PageMap {
-        PageMap::new(vec![0; BITMAPS * pages.div_ceil(64)].leak(), pages)
-    }
-
-    #[test]
-    fn a_claim_takes_the_lowest_run_that_fits() {
-        let mut map = map(100);
-        assert_eq!(
-            [map.claim(10), map.claim(60), map.claim(20)],
-            [Ok(0), Ok(10), Ok(70)]
-        );
-        map.free(0..4);
-        assert_eq!([map.claim(11), map.claim(usize::MAX)], [Err(10), Err(10)]);
-        assert_eq!([map.claim(5), map.claim(4)], [Ok(90), Ok(0)]);
-    }
-
-    #[test]
-    fn the_firmware_can_return_only_what_it_was_given_and_only_once() {
-        let (mut map, mut given) = (map(8), Vec::new());
-        map.claim(2).unwrap();
-        assert!(!map.give(7, |page| given.push(page)));
-        assert!(map.give(3, |page| given.push(page)));
-        assert_eq!(given, [7, 6, 5]);
-        assert_eq!(
-            [0, 4, 8, 6, 6].map(|page| map.take_back(page)),
-            [false, false, false, true, false]
-        );
-        assert_eq!(map.free_pages(), 4);
-    }
-
-    #[test]
-    fn a_reset_frees_what_the_card_held_and_nothing_else() {
-        let mut map = map(8);
-        map.claim(4).unwrap();
-        map.orphan(1..3);
-        map.give(2, drop);
-        assert_eq!(map.free_pages(), 2);
-        map.card_was_reset();
-        assert_eq!(map.free_pages(), 6);
-    }
-}
+mod tests;

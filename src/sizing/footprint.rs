@@ -14,7 +14,7 @@ pub(crate) const RECV_SLOT: usize = SLOT + size_of::<u32>();
 pub(crate) const RECORD: usize = 64;
 /// What a pool keeps beside its items and their addresses.
 pub(crate) const POOL_HEADER: usize = 80;
-/// The maps that the allocator keeps, each of one bit a page.
+/// The allocator's room, in maps of one bit a page: two say who has it, and one holds an index.
 pub(crate) const BITMAPS: usize = 3;
 
 /// Commands in flight at once: the caller's, and one that gives the card pages meanwhile.

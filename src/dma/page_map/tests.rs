@@ -1,0 +1,170 @@
+use std::cell::Cell;
+use std::vec;
+use std::vec::Vec;
+
+use proptest::prelude::*;
+
+use super::*;
+
+std::thread_local! {
+    static STEPS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// A word of the bitmaps, or a node of the index, has been read.
+pub(super) fn count_step() {
+    STEPS.set(STEPS.get() + 1);
+}
+
+fn map(pages: usize) -> PageMap {
+    PageMap::new(vec![0; BITMAPS * pages.div_ceil(64)].leak(), pages)
+}
+
+#[test]
+fn a_claim_takes_the_lowest_run_that_fits() {
+    let mut map = map(100);
+    assert_eq!(
+        [map.claim(10), map.claim(60), map.claim(20)],
+        [Ok(0), Ok(10), Ok(70)]
+    );
+    map.free(0..4);
+    assert_eq!([map.claim(11), map.claim(usize::MAX)], [Err(10), Err(10)]);
+    assert_eq!([map.claim(5), map.claim(4)], [Ok(90), Ok(0)]);
+}
+
+#[test]
+fn the_firmware_can_return_only_what_it_was_given_and_only_once() {
+    let (mut map, mut given) = (map(8), Vec::new());
+    map.claim(2).unwrap();
+    assert!(!map.give(7, |page| given.push(page)));
+    assert!(map.give(3, |page| given.push(page)));
+    assert_eq!(given, [7, 6, 5]);
+    assert_eq!(
+        [0, 4, 8, 6, 6].map(|page| map.take_back(page)),
+        [false, false, false, true, false]
+    );
+    assert_eq!(map.free_pages(), 4);
+}
+
+#[test]
+fn a_reset_frees_what_the_card_held_and_nothing_else() {
+    let mut map = map(8);
+    map.claim(4).unwrap();
+    map.orphan(1..3);
+    map.give(2, drop);
+    assert_eq!(map.free_pages(), 2);
+    map.card_was_reset();
+    assert_eq!(map.free_pages(), 6);
+}
+
+#[test]
+fn ten_times_the_holes_take_less_than_twice_the_steps() {
+    for widest in [1, 3, 40] {
+        let [few, many] = [1000, 10_000].map(|holes| {
+            let mut map = map(holes * (widest + 1) + 1000);
+            let lengths = (1..=widest).cycle().take(holes);
+            let runs = Vec::from_iter(lengths.map(|len| (map.claim(len + 1).unwrap(), len)));
+            for (start, len) in runs {
+                map.free(start..start + len);
+            }
+            let mut steps = Vec::new();
+            let mut measure = |map: &mut PageMap, action: &dyn Fn(&mut PageMap)| {
+                STEPS.set(0);
+                action(map);
+                steps.push(STEPS.get());
+            };
+            for len in [1, widest, widest + 1, 300] {
+                measure(&mut map, &|map| {
+                    let start = map.claim(len).unwrap();
+                    map.free(start..start + len);
+                });
+            }
+            measure(&mut map, &|map| assert!(map.claim(usize::MAX).is_err()));
+            // What is left then lies at the bottom.
+            assert!(map.give(map.free_pages() - 1, drop));
+            measure(&mut map, &|map| assert!(map.give(1, drop)));
+            steps
+        });
+        let is_flat = few.iter().zip(&many).all(|(few, many)| *many <= 2 * few);
+        assert!(is_flat && few[0] > 0, "{few:?} and then {many:?}");
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Page {
+    Free,
+    Claimed,
+    Orphaned,
+    Given,
+}
+
+/// What a claim must answer, by looking at every page.
+fn lowest_run(pages: &[Page], count: usize) -> Result<usize, usize> {
+    let (mut run, mut longest) = (0, 0);
+    for (at, &page) in pages.iter().enumerate() {
+        run = if page == Page::Free { run + 1 } else { 0 };
+        longest = longest.max(run);
+        if run == count {
+            return Ok(at + 1 - count);
+        }
+    }
+    Err(longest)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn it_agrees_with_a_scan_of_every_page(
+        total in 1..3000usize,
+        steps in prop::collection::vec((0..20, prop_oneof![1..5usize, 1..70usize, 1..700usize]), 0..300),
+    ) {
+        let (mut map, mut pages, mut held) = (map(total), vec![Page::Free; total], Vec::new());
+        for (action, count) in steps {
+            match action {
+                0..10 => {
+                    let claimed = map.claim(count);
+                    prop_assert_eq!(claimed, lowest_run(&pages, count));
+                    if let Ok(start) = claimed {
+                        pages[start..][..count].fill(Page::Claimed);
+                        held.push(start..start + count);
+                    }
+                }
+                10..15 if !held.is_empty() => {
+                    let run = held.swap_remove(count % held.len());
+                    pages[run.clone()].fill(Page::Free);
+                    map.free(run);
+                }
+                15 if !held.is_empty() => {
+                    let run = held.swap_remove(count % held.len());
+                    pages[run.clone()].fill(Page::Orphaned);
+                    map.orphan(run);
+                }
+                16 => {
+                    let free = (0..total).rev().filter(|&at| pages[at] == Page::Free);
+                    let (expected, mut given) = (Vec::from_iter(free.take(count)), Vec::new());
+                    let has_enough = map.give(count, |page| given.push(page));
+                    prop_assert_eq!(has_enough, expected.len() == count);
+                    prop_assert_eq!(&given[..], if has_enough { &expected[..] } else { &[] });
+                    given.into_iter().for_each(|at| pages[at] = Page::Given);
+                }
+                17 | 18 => {
+                    let at = (total + 2).saturating_sub(count);
+                    let given = pages.get_mut(at).filter(|page| **page == Page::Given);
+                    prop_assert_eq!(map.take_back(at), given.is_some());
+                    given.into_iter().for_each(|page| *page = Page::Free);
+                }
+                19 => {
+                    map.card_was_reset();
+                    let cards = pages.iter_mut().filter(|page| **page != Page::Claimed);
+                    cards.for_each(|page| *page = Page::Free);
+                }
+                _ => {}
+            }
+            let free = pages.iter().filter(|&&page| page == Page::Free).count();
+            prop_assert_eq!(map.free_pages(), free);
+        }
+    }
+}
