@@ -69,6 +69,9 @@ pub struct Counts {
     pub doorbells: u64,
     /// Completion entries written.
     pub cqes: u64,
+    /// The times that the model has looked at a queue pair since the last reset: a measure of its
+    /// own work, and of no card's.
+    pub qp_visits: u64,
 }
 
 /// What a BlueField's Arm side has made of the host's physical function.
@@ -191,7 +194,8 @@ impl Card {
     pub fn advance(&mut self, by: Duration) {
         let end = self.now().saturating_add(by);
         loop {
-            let due = each!(&self.device, card => card.next_deadline()).filter(|&due| due < end);
+            let due =
+                each!(&mut self.device, card => card.next_deadline()).filter(|&due| due < end);
             self.machine().now = due.unwrap_or(end).max(self.now());
             each!(&mut self.device, card => card.run_timers());
             self.settle();

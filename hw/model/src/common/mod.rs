@@ -7,6 +7,7 @@ pub(crate) mod eq;
 pub(crate) mod field;
 pub(crate) mod held;
 pub(crate) mod objects;
+pub(crate) mod pairs;
 pub(crate) mod refusal;
 pub(crate) mod ring;
 pub(crate) mod segment;

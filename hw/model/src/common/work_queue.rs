@@ -3,6 +3,8 @@
 //! At each write barrier the card copies the bytes just past the record. When the record moves,
 //! the entries that it now covers must still equal that copy; if not, they were written with no
 //! barrier after them. A barrier on another thread only makes the copy newer.
+//!
+//! A ring that has missed barriers is not judged until it has taken a new copy.
 
 use std::sync::Arc;
 
@@ -26,6 +28,8 @@ pub(crate) struct WorkQueue {
     record_address: u64,
     /// Whether the record covers entries in the order of the ring, so that barriers can be checked.
     pub(crate) in_order: bool,
+    is_watched: bool,
+    has_missed_barriers: bool,
     /// The record as last read.
     record: u32,
     /// The record at the last doorbell barrier.
@@ -55,6 +59,8 @@ impl WorkQueue {
             log_stride,
             record_address,
             in_order: true,
+            is_watched: true,
+            has_missed_barriers: false,
             record: 0,
             fenced: 0,
             window: [0; WINDOW],
@@ -70,6 +76,11 @@ impl WorkQueue {
 
     pub(crate) fn posted(&self) -> u16 {
         self.record as u16
+    }
+
+    pub(crate) fn set_watched(&mut self, is_watched: bool) {
+        self.is_watched = is_watched;
+        self.has_missed_barriers |= !is_watched;
     }
 
     /// Starts again from entry 0.
@@ -102,6 +113,10 @@ impl WorkQueue {
     fn observe(&mut self, machine: &mut Machine) -> Result<bool, Violation> {
         let (before, record) = (self.posted(), self.record);
         self.record = machine.read_record(self.record_address, record)?;
+        if self.has_missed_barriers {
+            (self.fenced, self.has_missed_barriers) = (self.record, !self.is_watched);
+            return self.copy_window(machine).map(|()| true);
+        }
         if self.record == record {
             return Ok(false);
         }

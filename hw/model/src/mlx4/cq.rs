@@ -2,9 +2,10 @@
 
 use super::command::Call;
 use super::eq::{ENTRY_LEN, OWNER};
-use super::layout::{cqc, cqc_state, cqe, dev_cap, init_hca, qpc};
+use super::layout::{cqc, cqc_state, cqe, dev_cap, init_hca};
 use super::{Mlx4, Resources, tables};
 use crate::common::cq::{Cq, Failure, MAX_LOG_SIZE};
+use crate::common::pairs::Use;
 use crate::common::refusal::{Outcome, Refusal, Status};
 use crate::common::ring::Ring;
 use crate::machine::Machine;
@@ -60,10 +61,7 @@ pub(super) fn create(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
 }
 
 pub(super) fn destroy(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
-    let user = card.qps.user(|qp| {
-        let cqns = [qpc::CQN_SEND, qpc::CQN_RECV].map(|cqn| cqn.get(&qp.queues.context));
-        cqns.contains(&call.modifier)
-    });
+    let user = card.qps.user(Use::Cq(call.modifier));
     Ok(card.resources.cqs.remove(call.modifier, user)?)
 }
 

@@ -34,6 +34,7 @@ use crate::common::cq::Cq;
 use crate::common::eq::Eq;
 use crate::common::field::Field;
 use crate::common::objects::Objects;
+use crate::common::pairs::Pairs;
 use crate::machine::{Health, Machine};
 use crate::transport::State;
 use crate::{Counts, Figure, Profile};
@@ -95,11 +96,9 @@ pub(crate) struct Mlx4 {
     chip: registers::Chip,
     hcr: hcr::Hcr,
     resources: Resources,
-    qps: Objects<qp::Qp>,
+    qps: Pairs<qp::Qp>,
     /// Writes to BAR 2 that are not whole yet, by the address of their register.
     partial_writes: BTreeMap<u64, Vec<u8>>,
-    /// Moves on each time that the wire drains, so that no queue pair starves the others.
-    turn: usize,
 }
 
 impl Mlx4 {
@@ -111,9 +110,8 @@ impl Mlx4 {
             chip: registers::Chip::default(),
             hcr: hcr::Hcr::default(),
             resources: Resources::new(profile, memory::Memory::default()),
-            qps: Objects::new("QP"),
+            qps: Pairs::new(),
             partial_writes: BTreeMap::new(),
-            turn: 0,
         };
         card.reset();
         card
@@ -130,7 +128,7 @@ impl Mlx4 {
     fn drop_objects(&mut self) {
         let memory = std::mem::take(&mut self.resources.memory);
         self.resources = Resources::new(&self.resources.profile, memory);
-        self.qps = Objects::new("QP");
+        self.qps = Pairs::new();
         self.partial_writes.clear();
         self.machine.port.reset();
         self.machine.port.enabled = false;
@@ -149,8 +147,8 @@ impl Mlx4 {
         }
     }
 
-    pub(crate) fn next_deadline(&self) -> Option<Duration> {
-        let transports = self.qps.values().filter_map(|qp| qp.transport.deadline());
+    pub(crate) fn next_deadline(&mut self) -> Option<Duration> {
+        let transports = self.qps.next_deadline().into_iter();
         let deadline = transports.chain(self.hcr.next_deadline()).min();
         deadline.filter(|_| self.health == Health::Good)
     }
@@ -161,8 +159,7 @@ impl Mlx4 {
         }
         self.run_commands();
         let now = self.machine.now;
-        for qp in self.qps.values_mut() {
-            // A receive has no doorbell, so one posted in the error state is found by looking.
+        self.qps.run_due(now, |qp| {
             let failed = qp.transport.state == State::Error;
             if failed || qp.transport.deadline().is_some_and(|due| due <= now) {
                 qp.run(&mut self.machine, &mut self.resources);
@@ -170,21 +167,19 @@ impl Mlx4 {
             if let Some(ring) = &mut qp.queues.send {
                 ring.look_again(&mut self.machine);
             }
-        }
+        });
     }
 
     /// Runs the queues that a congested wire held up.
     pub(crate) fn resume(&mut self) {
         if self.health == Health::Good {
-            let mut qps: Vec<_> = self.qps.values_mut().collect();
-            self.turn = (self.turn + 1) % qps.len().max(1);
-            qps.rotate_left(self.turn);
-            for qp in qps {
+            self.qps.resume(|qp| {
                 match std::mem::take(&mut qp.held_up) {
                     true => qp.fetch_sends(&mut self.machine, &mut self.resources),
                     false => qp.run(&mut self.machine, &mut self.resources),
                 }
-            }
+                self.machine.port.is_congested()
+            });
         }
     }
 
@@ -201,7 +196,7 @@ impl Mlx4 {
         if self.health != Health::Good {
             return;
         }
-        for qp in self.qps.values_mut() {
+        self.qps.show_watched(|qp| {
             if let Some(ring) = &mut qp.queues.receive {
                 let checked = ring.write_barrier(&mut self.machine);
                 self.machine.note(checked);
@@ -210,13 +205,13 @@ impl Mlx4 {
                 let checked = witness.barrier(&mut self.machine, ring, before_doorbell);
                 self.machine.note(checked);
             }
-        }
+        });
     }
 
     pub(crate) fn counts(&self) -> Counts {
         let resources = &self.resources;
         let of_qps =
-            |field: Field| (self.qps.values()).map(move |qp| field.get(&qp.queues.context));
+            |field: Field| (self.qps.census()).map(move |qp| field.get(&qp.queues.context));
         let pds = (of_qps(qpc::PD).chain(resources.mpts.values().map(mpt::Mpt::pd)))
             .chain(resources.srqs.values().map(srq::Srq::pd));
         let cq_uars = (resources.cqs.values()).map(|cq| cqc::USR_PAGE.get(&cq.context));
@@ -233,6 +228,7 @@ impl Mlx4 {
             commands: self.machine.commands,
             doorbells: self.machine.doorbells,
             cqes: self.machine.cqes,
+            qp_visits: self.qps.visits(),
         }
     }
 }

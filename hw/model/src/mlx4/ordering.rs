@@ -26,6 +26,8 @@ pub(super) struct Witness {
     copy: Vec<u8>,
     /// The offsets in `copy` of chunks whose stamp went with no barrier after the rest of them.
     hasty: BTreeSet<usize>,
+    /// So nothing can be judged until the next one has been seen.
+    pub(super) has_missed_barriers: bool,
 }
 
 impl Witness {
@@ -35,14 +37,19 @@ impl Witness {
         ring: &SendRing,
         before_doorbell: bool,
     ) -> Result<(), Violation> {
-        let mut passed = 0;
+        let (is_blind, mut passed) = (std::mem::take(&mut self.has_missed_barriers), 0);
+        if is_blind {
+            self.copy.clear();
+            self.hasty.clear();
+        }
         while passed < ring.entries() * ring.stride()
             && let Some(owned) = ring.peek(machine, self.seen)?
             && first_word(&owned.bytes[4..]) != 0
         {
-            let compared = self.compare(&owned, passed);
-            let place = format!("descriptor {} of QP {:#x}", owned.index, ring.qpn);
-            machine.note(compared.map_err(|violation| violation.within(place)));
+            if !is_blind && let Err(violation) = self.compare(&owned, passed) {
+                let place = format!("descriptor {} of QP {:#x}", owned.index, ring.qpn);
+                machine.report(violation.within(place));
+            }
             self.seen = self.seen.wrapping_add(owned.slots);
             passed += usize::from(owned.slots) * ring.stride();
         }
@@ -59,7 +66,7 @@ impl Witness {
             }
         }
         self.copy = now;
-        if before_doorbell {
+        if before_doorbell || is_blind {
             self.fenced = self.seen;
         }
         Ok(())

@@ -10,11 +10,12 @@ use super::{Mlx4, Resources, qp_state, tables};
 use crate::Violation;
 use crate::common::buffer::Domain;
 use crate::common::field::Part;
+use crate::common::pairs::{Filing, Pair, Use};
 use crate::common::refusal::{Outcome, Refusal, Status};
 use crate::common::segment::SEGMENT_LEN;
 use crate::common::work_queue::WorkQueue;
 use crate::machine::Machine;
-use crate::transport::Transport;
+use crate::transport::{State, Transport};
 use crate::violation::{require, violation};
 use crate::wire::Service;
 
@@ -58,6 +59,41 @@ pub(super) struct Qp {
     pub(super) witness: Option<Witness>,
     /// Whether a congested wire left descriptors in the ring.
     pub(super) held_up: bool,
+    /// Its place in the table of contexts.
+    index: u32,
+}
+
+impl Pair for Qp {
+    fn filing(&self) -> Filing {
+        let queues = &self.queues;
+        let second_look = queues.send.as_ref().and_then(|ring| ring.second_look);
+        Filing {
+            deadline: self
+                .transport
+                .deadline()
+                .into_iter()
+                .chain(second_look)
+                .min(),
+            has_failed: self.transport.state == State::Error,
+            uses: [
+                Some(Use::Cq(qpc::CQN_SEND.get(&queues.context))),
+                Some(Use::Cq(qpc::CQN_RECV.get(&queues.context))),
+                queues.srqn().map(Use::Srq),
+                Some(Use::Context(self.index)),
+                None,
+                None,
+            ],
+        }
+    }
+
+    fn set_watched(&mut self, is_watched: bool) {
+        if let Some(ring) = &mut self.queues.receive {
+            ring.set_watched(is_watched);
+        }
+        if let Some(witness) = &mut self.witness {
+            witness.has_missed_barriers |= !is_watched;
+        }
+    }
 }
 
 pub(super) fn is_mlx(context: &[u8]) -> bool {
@@ -156,11 +192,8 @@ impl Resources {
 
 pub(super) fn create(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
     let (resources, qpn, given) = (&card.resources, call.modifier, &call.input[QP_CONTEXT..]);
-    let (index, count) = (
-        resources.check_qpn(qpn)?,
-        resources.tables.count(&tables::QP),
-    );
-    if let Some(other) = card.qps.user(|qp| qp.queues.qpn % count == index) {
+    let index = resources.check_qpn(qpn)?;
+    if let Some(other) = card.qps.user(Use::Context(index)) {
         let violation = violation!(OutOfOrder, "{other} has its context, and is not in reset");
         return Err(Refusal::blaming(Status::BadQpState, violation));
     }
@@ -191,19 +224,21 @@ pub(super) fn create(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
         transport: Transport::new(service, qpn),
         witness: None,
         held_up: false,
+        index,
     };
     qp_state::RST2INIT.apply(resources, &mut qp, call)?;
     let (faults, entries) = (&card.machine.faults, 1 << qpc::LOG_SQ_SIZE.get(given));
     if faults.refuses_ring(entries) || faults.refuses_another(card.qps.len()) {
         return Err(Refusal::status(Status::LimitsExceeded));
     }
-    Ok(card.qps.insert(qpn, qp)?)
+    card.qps.insert(qpn, qp)?;
+    Ok(())
 }
 
 /// Outstanding work vanishes without completions. One that is in reset already stays so.
 pub(super) fn destroy(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
     card.resources.check_qpn(call.modifier)?;
-    _ = card.qps.remove(call.modifier, None);
+    _ = card.qps.remove(call.modifier);
     Ok(())
 }
 

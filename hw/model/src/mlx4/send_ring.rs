@@ -53,7 +53,7 @@ pub(super) struct SendRing {
     pub(super) fetched: u16,
     /// One past the last slot that a CQE has given back.
     pub(super) freed: u16,
-    second_look: Option<Duration>,
+    pub(super) second_look: Option<Duration>,
 }
 
 impl SendRing {

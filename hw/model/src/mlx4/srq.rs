@@ -6,6 +6,7 @@ use super::command::Call;
 use super::layout::{dev_cap, srqc};
 use super::{Mlx4, Resources, tables};
 use crate::common::eq::Event;
+use crate::common::pairs::Use;
 use crate::common::refusal::Outcome;
 use crate::common::segment::SEGMENT_LEN;
 use crate::common::work_queue::WorkQueue;
@@ -72,6 +73,6 @@ pub(super) fn query(card: &mut Mlx4, call: &Call, output: &mut [u8]) -> Outcome 
 }
 
 pub(super) fn destroy(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
-    let user = card.qps.user(|qp| qp.queues.srqn() == Some(call.modifier));
+    let user = card.qps.user(Use::Srq(call.modifier));
     Ok(card.resources.srqs.remove(call.modifier, user)?)
 }

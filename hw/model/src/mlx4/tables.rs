@@ -268,7 +268,7 @@ impl Mlx4 {
         };
         check(&|| "the firmware".to_owned(), resources.firmware_extents())?;
         let live: [Vec<u32>; 5] = [
-            self.qps.numbers().collect(),
+            self.qps.iter().map(|(qpn, _)| qpn).collect(),
             resources.srqs.numbers().collect(),
             resources.cqs.numbers().collect(),
             resources.eqs.numbers().collect(),

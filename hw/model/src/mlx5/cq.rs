@@ -7,6 +7,7 @@ use super::layout::{cqc, cqc_state, cqe, hca_cap, header, modify_cq, object};
 use super::{Mlx5, Resources};
 pub(super) use crate::common::cq::Cq;
 use crate::common::cq::{Failure, MAX_LOG_SIZE};
+use crate::common::pairs::Use;
 use crate::common::ring::Ring;
 use crate::machine::Machine;
 use crate::violation::violation;
@@ -65,21 +66,23 @@ pub(super) fn create(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcom
     let cq = Cq::new(context, card.cq_ring(input)?, record, cqc::OI.flag(context));
     card.check_records(record, 8)?;
     let resources = &mut card.resources;
-    resources.uars.get(cqc::UAR_PAGE.get(context))?;
+    let uar = resources.uars.get_mut(cqc::UAR_PAGE.get(context))?;
     resources.eqs.get(cqc::C_EQN.get(context))?;
     let limit = resources.caps.count(hca_cap::LOG_MAX_CQ);
-    object::NUMBER.set(output, resources.cqs.insert(limit, |_| cq)?);
+    let cqn = resources.cqs.insert(limit, |_| cq)?;
+    uar.cqns.insert(cqn);
+    object::NUMBER.set(output, cqn);
     Ok(())
 }
 
 pub(super) fn destroy(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
     let cqn = object::NUMBER.get(input);
     let raw = card.ethernet.cq_user(cqn);
-    let uses = |qp: &super::qp::Qp| [qp.queues.send_cqn, qp.queues.receive_cqn].contains(&cqn);
-    Ok(card
-        .resources
-        .cqs
-        .remove(cqn, card.qps.user(uses).or(raw))?)
+    let (resources, user) = (&mut card.resources, card.qps.user(Use::Cq(cqn)).or(raw));
+    let uar = cqc::UAR_PAGE.get(&resources.cqs.get(cqn)?.context);
+    resources.cqs.remove(cqn, user)?;
+    resources.uars.get_mut(uar)?.cqns.remove(&cqn);
+    Ok(())
 }
 
 pub(super) fn query(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome {

@@ -8,6 +8,7 @@ use super::layout::{cqe, hca_cap};
 use super::qp::{QP1, Qp, Queues, REG_UMR};
 use super::{Mlx5, Resources};
 use crate::Fault;
+use crate::common::pairs::Use;
 use crate::common::segment::{RDMA_READ, scatter_list};
 use crate::machine::Machine;
 use crate::transport::{
@@ -55,10 +56,7 @@ impl Mlx5 {
         let payload = self.machine.faults.corrupt(frame.packet.payload);
         frame.packet.payload = &payload;
         let qp = match frame.packet.dest_qpn {
-            1 => self
-                .qps
-                .values_mut()
-                .find(|qp| qp.queues.service_type == QP1),
+            1 => (self.qps.find(Use::Qp1)).and_then(|qpn| self.qps.get_mut(qpn).ok()),
             qpn => (self.qps.get_mut(qpn).ok())
                 .filter(|qp| !matches!(qp.queues.service_type, QP1 | REG_UMR)),
         };

@@ -1,14 +1,17 @@
 //! Doorbell pages (UARs), and fetching the descriptors that a send doorbell announces.
 
+use std::collections::BTreeSet;
+
 use super::command::Outcome;
 use super::descriptor;
 use super::ethernet::FIRST_SQN;
-use super::layout::{cqc, ctrl, hca_cap, object, qpc};
+use super::layout::{ctrl, hca_cap, object, qpc};
 use super::qp::{self, Qp};
 use super::registers::BAR_SIZE;
 use super::{Mlx5, Resources};
 use crate::Violation;
 use crate::common::buffer::{PAGE_SHIFT, PAGE_SIZE};
+use crate::common::pairs::Use;
 use crate::machine::Machine;
 use crate::transport::State;
 use crate::usage::Subject;
@@ -27,6 +30,8 @@ const BLOCK_LEN: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Uar {
+    /// The CQs that ring on it.
+    pub(super) cqns: BTreeSet<u32>,
     /// A doorbell's first half, from a host that writes 32 bits at a time.
     half: Option<(u64, [u8; 4])>,
     /// The register rung last, and the descriptor that a BlueFlame copy to it must equal.
@@ -50,12 +55,9 @@ pub(super) fn alloc_uar(card: &mut Mlx5, _: &[u8], output: &mut [u8]) -> Outcome
 
 pub(super) fn dealloc_uar(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
     let (resources, uar) = (&mut card.resources, object::NUMBER.get(input));
-    let user = (card.qps.user(|qp| qp.uar() == uar))
-        .or_else(|| {
-            resources
-                .cqs
-                .user(|cq| cqc::UAR_PAGE.get(&cq.context) == uar)
-        })
+    let cqn = resources.uars.get(uar)?.cqns.first();
+    let user = (card.qps.user(Use::Uar(uar)))
+        .or_else(|| cqn.map(|cqn| format!("CQ {cqn:#x}")))
         .or_else(|| resources.eqs.user(|eq| eq.uar == uar))
         .or_else(|| card.ethernet.uar_user(uar));
     Ok(resources.uars.remove(uar, user)?)

@@ -6,6 +6,7 @@ use super::layout::{create_mkey, hca_cap, mkc, object, special_contexts};
 use super::table::Table;
 use crate::Violation;
 use crate::common::buffer::{Buffer, Domain, PAGE_SHIFT, Place, addresses};
+use crate::common::pairs::Use;
 use crate::machine::Machine;
 use crate::transport::{Access, Denied, Region};
 use crate::violation::{require, violation};
@@ -131,7 +132,7 @@ pub(super) fn dealloc_pd(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome
     let pd = object::NUMBER.get(input);
     let key = card.resources.mkeys.user(|key| key.pd() == pd);
     let user = key
-        .or_else(|| card.qps.user(|qp| qp.queues.domain.pd == pd))
+        .or_else(|| card.qps.user(Use::Pd(pd)))
         .or_else(|| card.resources.srqs.user(|srq| srq.pd() == pd))
         .or_else(|| card.ethernet.pd_user(pd));
     Ok(card.resources.pds.remove(pd, user)?)

@@ -31,10 +31,11 @@ pub(crate) use command::opcodes;
 pub(crate) use eq::MSIX_VECTORS;
 pub(crate) use registers::BARS;
 
+use crate::common::pairs::Pairs;
 use crate::machine::{Health, Machine};
-use crate::transport::State;
 use crate::{Counts, HostState, Profile};
-use table::Table;
+use table::{Numbers, Table};
+use work_queue::WorkQueue;
 
 /// Everything that a driver creates, apart from queue pairs, which work on these.
 struct Resources {
@@ -81,10 +82,9 @@ pub(crate) struct Mlx5 {
     command_queue: command_queue::CommandQueue,
     pages: pages::Pages,
     resources: Resources,
-    qps: Table<qp::Qp>,
+    qps: Pairs<qp::Qp>,
+    qpns: Numbers,
     ethernet: ethernet::Ethernet,
-    /// Moves on each time that the wire drains, so that no queue pair starves the others.
-    turn: usize,
 }
 
 impl Mlx5 {
@@ -99,9 +99,9 @@ impl Mlx5 {
             command_queue: command_queue::CommandQueue::default(),
             pages: pages::Pages::new(profile),
             resources: Resources::new(profile),
-            qps: qp::table(),
+            qps: Pairs::new(),
+            qpns: Numbers::starting_at(qp::FIRST_QPN),
             ethernet: ethernet::Ethernet::default(),
-            turn: 0,
             profile: profile.clone(),
             machine,
         };
@@ -126,7 +126,7 @@ impl Mlx5 {
 
     fn drop_objects(&mut self) {
         self.resources = Resources::new(&self.profile);
-        self.qps = qp::table();
+        (self.qps, self.qpns) = (Pairs::new(), Numbers::starting_at(qp::FIRST_QPN));
         self.ethernet = ethernet::Ethernet::default();
         self.machine.port.reset();
         self.reset_switch();
@@ -148,11 +148,8 @@ impl Mlx5 {
         }
     }
 
-    pub(crate) fn next_deadline(&self) -> Option<Duration> {
-        let transports = self
-            .qps
-            .iter()
-            .filter_map(|(_, qp)| qp.transport.deadline());
+    pub(crate) fn next_deadline(&mut self) -> Option<Duration> {
+        let transports = self.qps.next_deadline().into_iter();
         let deadline = transports.chain(self.command_queue.next_deadline()).min();
         deadline.filter(|_| self.health == Health::Good)
     }
@@ -162,47 +159,44 @@ impl Mlx5 {
             return;
         }
         self.run_commands();
-        let now = self.machine.now;
-        for qp in self.qps.values_mut() {
-            // A receive has no doorbell, so one posted in the error state is found by looking.
-            let failed = qp.transport.state == State::Error;
-            if failed || qp.transport.deadline().is_some_and(|due| due <= now) {
-                qp.run(&mut self.machine, &mut self.resources);
-            }
-        }
+        let (machine, resources) = (&mut self.machine, &mut self.resources);
+        self.qps
+            .run_due(machine.now, |qp| qp.run(machine, resources));
     }
 
     /// Runs the queues that a congested wire held up.
     pub(crate) fn resume(&mut self) {
         if self.health == Health::Good {
             self.run_send_queues();
-            self.turn = (self.turn + 1) % self.qps.len().max(1);
-            let mut qps: Vec<_> = self.qps.values_mut().collect();
-            qps.rotate_left(self.turn);
-            for qp in qps {
+            self.qps.resume(|qp| {
                 qp.run(&mut self.machine, &mut self.resources);
-            }
+                self.machine.port.is_congested()
+            });
         }
     }
 
     pub(crate) fn write_barrier(&mut self) {
         if self.health == Health::Good {
-            let rings = self.qps.values_mut().flat_map(qp::Qp::work_queues);
-            for queue in rings.chain(self.ethernet.rings()) {
+            let mut show = |queue: &mut WorkQueue| {
                 let checked = queue.write_barrier(&mut self.machine);
                 self.machine.note(checked);
-            }
+            };
+            self.qps
+                .show_watched(|qp| qp.work_queues().for_each(&mut show));
+            self.ethernet.rings().for_each(show);
         }
     }
 
     pub(crate) fn doorbell_barrier(&mut self) {
         if self.health == Health::Good {
             self.command_queue.doorbell_barrier(&mut self.machine);
-            let rings = self.qps.values_mut().flat_map(|qp| &mut qp.queues.send);
-            for queue in rings.chain(self.ethernet.rings()) {
+            let mut show = |queue: &mut WorkQueue| {
                 let checked = queue.doorbell_barrier(&mut self.machine);
                 self.machine.note(checked);
-            }
+            };
+            self.qps
+                .show_watched(|qp| qp.queues.send.iter_mut().for_each(&mut show));
+            self.ethernet.rings().for_each(show);
         }
     }
 
@@ -225,6 +219,7 @@ impl Mlx5 {
             commands: self.machine.commands,
             doorbells: self.machine.doorbells,
             cqes: self.machine.cqes,
+            qp_visits: self.qps.visits(),
         }
     }
 }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use super::Mlx5;
 use super::command::{Outcome, PAGE_LIST, QP_CONTEXT, Refusal, Status};
 use super::layout::{hca_cap, object, qpc, qpc_state};
-use super::table::Table;
 use super::work_queue::WorkQueue;
 use crate::Violation;
 use crate::common::buffer::Domain;
-use crate::transport::Transport;
+use crate::common::pairs::{Filing, Pair, Use};
+use crate::transport::{State, Transport};
 use crate::violation::{require, violation};
 use crate::wire::Service;
 
+pub(super) const FIRST_QPN: u32 = 0x1c5;
 pub(super) const LOG_BLOCK_LEN: u32 = 6;
 pub(super) const MIGRATED: u32 = 3;
 /// The service types of the management queue pair, and of one that only changes memory keys.
@@ -63,6 +64,29 @@ impl Qp {
     }
 }
 
+impl Pair for Qp {
+    fn filing(&self) -> Filing {
+        let queues = &self.queues;
+        Filing {
+            deadline: self.transport.deadline(),
+            has_failed: self.transport.state == State::Error,
+            uses: [
+                Some(Use::Cq(queues.send_cqn)),
+                Some(Use::Cq(queues.receive_cqn)),
+                queues.srqn.map(Use::Srq),
+                Some(Use::Pd(queues.domain.pd)),
+                Some(Use::Uar(self.uar())),
+                (queues.service_type == QP1).then_some(Use::Qp1),
+            ],
+        }
+    }
+
+    fn set_watched(&mut self, is_watched: bool) {
+        self.work_queues()
+            .for_each(|queue| queue.set_watched(is_watched));
+    }
+}
+
 /// The name of a service type, `st`.
 pub(super) fn type_name(service_type: u32) -> &'static str {
     match service_type {
@@ -91,10 +115,6 @@ pub(super) fn transport(service: Service, context: &[u8], qpn: u32) -> Transport
     transport.attributes.inline_receive = qpc::CS_RES.get(context) == 0x01;
     transport.attributes.inline_response = qpc::CS_REQ.get(context) == 0x11;
     transport
-}
-
-pub(super) fn table() -> Table<Qp> {
-    Table::new("QP", 0x1c5)
 }
 
 /// The logarithms of a ring's entries and stride.
@@ -168,9 +188,8 @@ pub(super) fn create(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcom
         resources.srqs.get(srqn)?;
         resources.cqs.get(receive_cqn)?;
     }
-    if let Some(other) = card
-        .qps
-        .user(|qp| service_type == QP1 && qp.queues.service_type == QP1)
+    if service_type == QP1
+        && let Some(other) = card.qps.user(Use::Qp1)
     {
         return Err(violation!(ObjectInUse, "{other} is QP1 already").into());
     }
@@ -187,37 +206,36 @@ pub(super) fn create(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcom
     injected_refusal(card, send)?;
 
     let limit = card.resources.caps.count(hca_cap::LOG_MAX_QP);
-    let qpn = card.qps.insert(limit, |qpn| {
-        let queue = |name, start, shape, record| {
-            let name = format!("the {name} ring of QP {qpn:#x}");
-            WorkQueue::new(name, (buffer.clone(), start), shape, record)
-        };
-        // The receive ring and its record come first.
-        let queues = Queues {
-            qpn,
-            user_index: qpc::USER_INDEX.get(&context),
-            domain: Domain {
-                pd,
-                reserved_lkey: false,
-            },
-            receive: receive.map(|shape| queue("receive", 0, shape, records)),
-            send: send.map(|shape| queue("send", ring_len(receive), shape, records + 4)),
-            srqn,
-            shared_index: 0,
-            service_type,
-            counter_set: 0,
-            send_cqn,
-            receive_cqn,
-        };
-        Qp {
-            created: context,
-            context,
-            queues,
-            transport: transport(service, &context, qpn),
-            last_descriptor: Vec::new(),
-        }
-    })?;
-    for queue in card.qps.get_mut(qpn)?.work_queues() {
+    let qpn = card.qpns.take(limit)?;
+    let queue = |name, start, shape, record| {
+        let name = format!("the {name} ring of QP {qpn:#x}");
+        WorkQueue::new(name, (buffer.clone(), start), shape, record)
+    };
+    // The receive ring and its record come first.
+    let queues = Queues {
+        qpn,
+        user_index: qpc::USER_INDEX.get(&context),
+        domain: Domain {
+            pd,
+            reserved_lkey: false,
+        },
+        receive: receive.map(|shape| queue("receive", 0, shape, records)),
+        send: send.map(|shape| queue("send", ring_len(receive), shape, records + 4)),
+        srqn,
+        shared_index: 0,
+        service_type,
+        counter_set: 0,
+        send_cqn,
+        receive_cqn,
+    };
+    let qp = Qp {
+        created: context,
+        context,
+        queues,
+        transport: transport(service, &context, qpn),
+        last_descriptor: Vec::new(),
+    };
+    for queue in card.qps.insert(qpn, qp)?.work_queues() {
         queue.restart(&mut card.machine)?;
     }
     object::NUMBER.set(output, qpn);
@@ -225,7 +243,10 @@ pub(super) fn create(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcom
 }
 
 pub(super) fn destroy(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
-    Ok(card.qps.remove(object::NUMBER.get(input), None)?)
+    let qpn = object::NUMBER.get(input);
+    card.qps.remove(qpn)?;
+    card.qpns.free(qpn);
+    Ok(())
 }
 
 pub(super) fn query(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome {

@@ -2,6 +2,7 @@
 
 mod bluefield;
 mod commands;
+mod crowds;
 mod ethernet;
 mod faults;
 mod interrupts;

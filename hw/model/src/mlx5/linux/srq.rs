@@ -1,6 +1,7 @@
 //! Shared receive queues, which the card calls receive memory pools (RMPs).
 
 use super::layout::{modify_rmp, rmpc};
+use crate::common::pairs::Use;
 use crate::machine::Machine;
 use crate::mlx5::command::Outcome;
 use crate::mlx5::eq::Event;
@@ -71,6 +72,6 @@ pub(super) fn query(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome
 
 pub(super) fn destroy(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
     let srqn = object::NUMBER.get(input);
-    let user = card.qps.user(|qp| qp.queues.srqn == Some(srqn));
+    let user = card.qps.user(Use::Srq(srqn));
     Ok(card.resources.srqs.remove(srqn, user)?)
 }
