@@ -53,6 +53,10 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
     for (fault, times) in &total.faults {
         writeln!(out, "{times:>10}  {fault}")?;
     }
+    writeln!(out, "Checked:")?;
+    for (case, times) in &total.covered {
+        writeln!(out, "{times:>10}  {case}")?;
+    }
     writeln!(
         out,
         "{} checked over {}, {} and {}; {} came back failed or flushed",

@@ -10,6 +10,8 @@ const ODDS: u32 = 400;
 /// The ICRC covers nothing before this in full.
 const HEADERS: usize = 62;
 
+pub(crate) const DOUBLED: &str = "frame doubled";
+
 #[derive(Default)]
 pub(crate) struct Cable {
     late: Vec<Vec<u8>>,
@@ -30,7 +32,7 @@ impl Cable {
             match rng.u32(..ODDS) {
                 0 => tally.note("frame lost"),
                 1 => {
-                    tally.note("frame doubled");
+                    tally.note(DOUBLED);
                     to.receive(&frame);
                     self.late.push(frame);
                 }

@@ -3,20 +3,15 @@
 use std::net::Ipv4Addr;
 
 use anyhow::{Result, bail, ensure};
-use bluebell::{
-    Address, Buffer, Domain, Driver, Error, MIB, Memory, Nic, Pool, Refused, Source, block_on,
-};
+use bluebell::{Address, Domain, Driver, Error, Memory, Nic, Refused, Source, block_on};
 use bluebell_sim::{Board, Profile, Sim};
 
-use crate::BUFFER;
-
-const BUFFERS: usize = 1024;
 /// A fault that makes a command fail strikes once, but a few may be waiting.
 const ATTEMPTS: usize = 8;
 
-pub(crate) trait Card: Driver<Platform = Board> {}
+pub(crate) trait Card: Driver<Platform = Board> + 'static {}
 
-impl<D: Driver<Platform = Board>> Card for D {}
+impl<D: Driver<Platform = Board> + 'static> Card for D {}
 
 pub(crate) struct Open<D: Card> {
     pub(crate) nic: Nic<D>,
@@ -26,14 +21,12 @@ pub(crate) struct Open<D: Card> {
 
 pub(crate) struct Host<D: Card> {
     pub(crate) sim: Sim,
-    pub(crate) pool: Pool<Buffer<BUFFER>>,
     /// The card has been given a fault that only a reset cures.
     pub(crate) has_stopped: bool,
     /// Absent only during a reset.
     open: Option<Open<D>>,
     ip: Ipv4Addr,
     memory: Memory,
-    free_when_closed: usize,
 }
 
 /// Repeats a call that gives its value back when the card refuses.
@@ -51,21 +44,16 @@ pub(crate) fn insist<V, T>(
 }
 
 impl<D: Card> Host<D> {
-    pub(crate) fn new(profile: &Profile, number: u8, seed: u64) -> Result<Self> {
+    pub(crate) fn new(profile: &Profile, number: u8, seed: u64, memory: Memory) -> Result<Self> {
         let (sim, board) = Sim::new(profile)?;
         sim.card().set_mac([2, 0, 0, 0, 0, number]);
         sim.card().set_weak_ordering(true);
-        let memory = bluebell_sim::memory(32 * MIB)?;
-        let pool = memory.buffers(BUFFERS)?;
-        let (ip, free_when_closed) = (Ipv4Addr::new(192, 0, 2, number), memory.free_bytes());
         let mut host = Self {
             sim,
-            pool,
             has_stopped: false,
             open: None,
-            ip,
+            ip: Ipv4Addr::new(192, 0, 2, number),
             memory,
-            free_when_closed,
         };
         host.start(board.with_seed(seed))?;
         Ok(host)
@@ -73,13 +61,6 @@ impl<D: Card> Host<D> {
 
     pub(crate) fn open(&self) -> &Open<D> {
         self.open.as_ref().expect("the card is open")
-    }
-
-    pub(crate) fn parts(&mut self) -> (&Open<D>, &mut Pool<Buffer<BUFFER>>) {
-        (
-            self.open.as_ref().expect("the card is open"),
-            &mut self.pool,
-        )
     }
 
     fn start(&mut self, mut board: Board) -> Result<()> {
@@ -108,17 +89,14 @@ impl<D: Card> Host<D> {
         bail!("the card did not come up in {ATTEMPTS} attempts")
     }
 
-    /// Its handles go stale. Returns the buffers, and the bytes of memory, that were still taken.
-    pub(crate) fn reset(&mut self) -> Result<[usize; 2]> {
+    /// Its handles go stale. Returns the bytes of memory that were free while it was closed.
+    pub(crate) fn reset(&mut self) -> Result<usize> {
         let Open { nic, domain, .. } = self.open.take().expect("the card is open");
         drop(domain);
         let board = block_on(nic.close()).map_err(Error::from)?;
         self.has_stopped = false;
-        let taken = [
-            BUFFERS - self.pool.available(),
-            self.free_when_closed - self.memory.free_bytes(),
-        ];
-        self.start(board).map(|()| taken)
+        let free = self.memory.free_bytes();
+        self.start(board).map(|()| free)
     }
 
     pub(crate) fn check_rules(&self) -> Result<()> {

@@ -1,16 +1,21 @@
 //! Two hosts on a bad cable, with faults in their cards, checked against a reference.
 //!
 //! A run depends on its seed alone. It fails if a request comes back twice, out of order or never,
-//! if anything that was acknowledged is lost or altered, if memory leaks, or if the model sees a
-//! violation.
+//! if anything that was acknowledged is lost or altered, if a completion could be taken for another
+//! pair's, if memory leaks, or if the model sees a violation.
 
 #![forbid(unsafe_code)]
 #![expect(clippy::result_large_err, reason = "a refusal gives its handle back")]
 
 mod cable;
-mod end;
 mod host;
+mod hub;
+mod ledger;
+mod node;
+mod pair;
 mod reference;
+mod stock;
+mod traffic;
 mod world;
 
 use std::collections::BTreeMap;
@@ -37,6 +42,8 @@ pub struct Tally {
     pub resets: u64,
     /// How often each fault was injected.
     pub faults: BTreeMap<&'static str, u64>,
+    /// How often each kind of traffic, and each way of letting go of a handle, was checked.
+    pub covered: BTreeMap<&'static str, u64>,
 }
 
 impl Tally {
@@ -46,9 +53,18 @@ impl Tally {
         self.returned += other.returned;
         self.resets += other.resets;
         self.connections += other.connections;
-        for (fault, count) in &other.faults {
-            *self.faults.entry(fault).or_default() += count;
+        for (own, others) in [
+            (&mut self.faults, &other.faults),
+            (&mut self.covered, &other.covered),
+        ] {
+            for (name, count) in others {
+                *own.entry(name).or_default() += count;
+            }
         }
+    }
+
+    fn cover(&mut self, case: &'static str) {
+        *self.covered.entry(case).or_default() += 1;
     }
 
     fn note(&mut self, fault: &'static str) {
