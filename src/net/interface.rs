@@ -171,16 +171,21 @@ impl<'a, D: Driver> Interface<'a, D> {
         })
     }
 
-    fn report_conflict(&self, Mac(rival): Mac) {
+    fn report_conflict(&self, Mac([a, b, c, d, e, f]): Mac) {
         let now = self.now();
         if now >= self.next_conflict.get() {
             self.next_conflict.set(now + REPORT_CONFLICT_EVERY);
             self.source.epoch.tally().count(Incident::AddressConflict);
             log!(
                 warn,
-                "another host has our address {}: its MAC is {:02x}",
+                "another host has our address {}: its MAC is {:02x}:{:02x}:{:02x}:{:02x}:{:02x}:{:02x}",
                 self.settings.ip,
-                rival
+                a,
+                b,
+                c,
+                d,
+                e,
+                f
             );
         }
     }
