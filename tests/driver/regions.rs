@@ -137,7 +137,9 @@ fn a_connection_can_withhold_a_right_that_the_region_has() {
 
 #[test]
 fn no_key_opens_the_static_memory_to_a_peer() {
-    let rig = Rig::new();
+    let (judge, board) = power_on(&profile(&[]));
+    let memory = bluebell_sim::memory(32 * MIB).unwrap();
+    let rig = Rig::open(judge, board.with_seed(0), memory, IP);
     let (buffer, known) = (
         rig.buffer(&[]),
         rig.region(&[0], Access::LOCAL).remote().key.0,
