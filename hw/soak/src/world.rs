@@ -19,7 +19,7 @@ const MOST_CONNECTIONS: usize = 5;
 const SERVICES: [Service; 4] = [Service::Rc, Service::Rc, Service::Uc, Service::Ud];
 const STEP: Duration = Duration::from_micros(500);
 /// Each kind of fault in a card strikes once in about so many steps.
-const ODDS: u32 = 1500;
+const ODDS: u32 = 750;
 /// Longer than any fault takes to be noticed and cured.
 const MOST_STEPS_STALLED: u32 = 100_000;
 
