@@ -16,9 +16,11 @@ const NAME: &str = "bench: no instruction count has risen";
 const SAVED: &str = "benches/counts.tsv";
 /// It calls the C library's `memcpy`, which differs between machines.
 const UNSTEADY: &str = "write32_array";
+/// These make one short call of it, and a teardown also walks a tree that is shaped by addresses.
+const ROUGH: [&str; 2] = ["write4_array", "poll_destroyed"];
 /// Less than one instruction an operation.
 const SLACK: f64 = 0.5;
-/// The share that another compiler may add.
+/// The share that another compiler may add, and another machine to a rough count.
 const OTHER_COMPILER: f64 = 0.25;
 
 pub(crate) fn row(rows: &mut Rows) -> Result<()> {
@@ -68,6 +70,8 @@ fn rises(saved: &[Row], counts: &[Row], share: f64) -> Vec<String> {
         let Some(before) = saved.iter().find(|before| before.label() == row.label()) else {
             return Some(format!("{name} is not in {SAVED}"));
         };
+        let is_rough = ROUGH.iter().any(|name| row.workload.starts_with(name));
+        let share = if is_rough { OTHER_COMPILER } else { share };
         let before = before.instructions;
         (now > before * (1.0 + share) + SLACK)
             .then(|| format!("{name} has risen from {before:.1} to {now:.1} instructions"))
@@ -88,4 +92,12 @@ fn one_more_instruction_is_a_rise_and_so_is_an_unsaved_case() {
         ["p a x has risen from 40.0 to 41.0 instructions", unsaved]
     );
     assert_eq!(rises(&saved, &counts, OTHER_COMPILER), [unsaved]);
+}
+
+#[test]
+fn a_rough_count_may_vary_but_not_grow_with_the_pairs() {
+    let row =
+        |count| measure::rows([&*format!("p\tpoll_destroyed/pairs=1024\tx\t{count}")].into_iter());
+    let rises_to = |count| rises(&row(2000).unwrap(), &row(count).unwrap(), 0.0).len();
+    assert_eq!([2100, 4000].map(rises_to), [0, 1]);
 }
