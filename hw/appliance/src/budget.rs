@@ -1,9 +1,15 @@
 //! The static memory that an appliance needs.
 
 use bluebell::sizing::{self, Limits, Refusal, Transport};
-use bluebell::{MIB, Request, cm, net, srp};
+use bluebell::{KIB, MIB, Request, cm, net, srp};
 
 use crate::{Settings, rping};
+
+/// For the gaps that connections leave as they come and go.
+const MARGIN: u64 = MIB as u64;
+/// A file that a release accepted must still open, so the least budget may not grow. What its parts
+/// gain comes out of this.
+const LEAST_MARGIN: u64 = 384 * KIB as u64;
 
 /// A service whose queues a card can refuse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,17 +40,18 @@ pub struct Budget {
 impl Budget {
     /// With every connection at the send depth that the settings ask for, or that it halves to.
     pub fn full(limits: Limits, settings: &Settings) -> Result<Self, (Service, Refusal)> {
-        Self::with(limits, settings, |channel| channel.requested)
+        Self::with(limits, settings, MARGIN, |channel| channel.requested)
     }
 
     /// With every SRP connection at the least send depth.
     pub fn least(limits: Limits, settings: &Settings) -> Result<Self, (Service, Refusal)> {
-        Self::with(limits, settings, |channel| channel.least)
+        Self::with(limits, settings, LEAST_MARGIN, |channel| channel.least)
     }
 
     fn with(
         limits: Limits,
         settings: &Settings,
+        margin: u64,
         depth: fn(srp::ChannelMemory) -> u64,
     ) -> Result<Self, (Service, Refusal)> {
         let subnets = settings.srp.subnets();
@@ -57,7 +64,7 @@ impl Budget {
             + rping::buffer_memory(limits, pings.messages);
         let network = |bytes: Result<u64, _>| bytes.map_err(|refusal| (Service::Network, refusal));
         Ok(Self {
-            card: sizing::card_memory(limits) + bookkeeping(settings.disk.bytes),
+            card: sizing::card_memory(limits) + margin + bookkeeping(settings.disk.bytes),
             network: network(net::static_memory(limits))? + network(cm::static_memory(limits))?,
             disk: settings.disk.bytes,
             srp: u64::from(settings.srp.connections) * channel,
@@ -76,8 +83,46 @@ fn link_memory(limits: Limits, request: Request) -> Result<u64, Refusal> {
     Ok(sizing::static_memory(limits, &grant) - sizing::card_memory(limits))
 }
 
-/// The allocator's maps and a ConnectX-3's page tables grow with the memory. This covers both, and
-/// the gaps that connections leave as they come and go.
+/// The allocator's maps and a ConnectX-3's page tables grow with the memory. This and the margin
+/// cover both.
 fn bookkeeping(disk: u64) -> u64 {
-    MIB as u64 + disk / 256
+    disk / 256
+}
+
+#[cfg(test)]
+mod tests {
+    use bluebell::sizing::{Mlx4Limits, Mlx5Limits};
+
+    use super::*;
+
+    #[test]
+    fn the_least_budget_is_no_more_than_the_first_release_asked_for() {
+        let cards = [
+            Limits::Mlx4(Mlx4Limits::CONNECTX3),
+            Limits::Mlx5(Mlx5Limits::CONNECTX4),
+        ];
+        // The connections, their depth, whether rping is on, and each card's bytes.
+        for (connections, queue_depth, pings, released) in [
+            (16, 64, false, [100_159_488, 135_036_928]),
+            (128, 64, true, [174_084_216, 207_896_696]),
+            (128, 512, true, [704_139_384, 737_951_864]),
+        ] {
+            let mut settings = Settings::default();
+            (settings.srp.connections, settings.srp.queue_depth) = (connections, queue_depth);
+            settings.rping.serve = pings;
+            for (limits, released) in cards.into_iter().zip(released) {
+                let Budget {
+                    card,
+                    network,
+                    disk,
+                    srp,
+                    rping,
+                } = Budget::least(limits, &settings).unwrap();
+                assert!(
+                    card + network + disk + srp + rping <= released,
+                    "{limits:?}"
+                );
+            }
+        }
+    }
 }
