@@ -32,28 +32,25 @@
 extern crate std;
 
 pub mod cm;
-mod connectx;
 mod counters;
 mod dma;
-mod either;
+mod driver;
 mod ip;
 mod locals;
 mod log;
 #[cfg(doctest)]
 mod misuse;
-mod mlx4;
-mod mlx5;
 pub mod net;
 pub mod platform;
 pub mod sizing;
 #[cfg(feature = "srp")]
 pub mod srp;
+mod task;
 mod verbs;
 
 pub use counters::Counters;
 pub use dma::{Array, Block, Buffer, Dma, KIB, LocalPool, MIB, Memory, MemoryError, Pool, Pooled};
-pub use either::ConnectX;
-pub use mlx4::Mlx4;
-pub use mlx5::Mlx5;
+pub use driver::{ConnectX, Mlx4, Mlx5};
 pub use sizing::{CqRequest, EntrySize, Family, Grant, Ops, Request};
+pub use task::{block_on, poll_once, race, yield_now};
 pub use verbs::public::*;

@@ -8,11 +8,11 @@ use super::receive::Arrival;
 use super::table::{Dispatch, Identity, MESSAGE_BYTES, Outgoing, Table};
 use super::wire::{MAD_BYTES, Message};
 use crate::net::Interface;
+use crate::net::message_queue::{MessageQueue, Outbox};
 use crate::platform::Platform;
 use crate::sizing::{self, Family, Limits, Management, Refusal, Request, Transport, footprint};
-use crate::verbs::mailroom::{Mailroom, Outbox};
+use crate::task::until;
 use crate::verbs::pair::Qp1;
-use crate::verbs::wait::until;
 use crate::{
     Destination, Domain, Driver, Error, Gid, Mac, Mtu, Nic, PairNumber, QKey, RoceVersion, Ud, Work,
 };
@@ -61,7 +61,7 @@ pub const fn static_memory(limits: Limits) -> Result<u64, Refusal> {
 pub struct Manager<'a, D: Driver> {
     pub(super) interface: &'a Interface<'a, D>,
     sizing: Management,
-    datagrams: RefCell<Mailroom<D, Qp1, DATAGRAM>>,
+    datagrams: RefCell<MessageQueue<D, Qp1, DATAGRAM>>,
     table: RefCell<Table>,
 }
 
@@ -103,7 +103,7 @@ impl<'a, D: Driver> Manager<'a, D> {
         let manager = Self {
             interface,
             sizing,
-            datagrams: RefCell::new(Mailroom::new(link, pool, receives)),
+            datagrams: RefCell::new(MessageQueue::new(link, pool, receives)),
             table: RefCell::new(Table::new(own, messages)),
         };
         let second = nic

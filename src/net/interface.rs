@@ -9,11 +9,11 @@ use super::neighbours::Neighbours;
 use super::wire::{self, Host, Packet, Writer};
 use crate::counters::Incident;
 use crate::log::log;
+use crate::net::message_queue::MessageQueue;
 use crate::platform::Platform;
 use crate::sizing::{self, Limits, Refusal, Request, Transport, footprint};
-use crate::verbs::mailroom::Mailroom;
+use crate::task::until;
 use crate::verbs::pair::Ethernet;
-use crate::verbs::wait::until;
 use crate::{Domain, Driver, Error, Mac, Mtu, Nic, Route, Source, Work};
 
 /// Any frame that the port lets in fits, since a longer one would stop the queue.
@@ -42,7 +42,7 @@ pub struct Interface<'a, D: Driver> {
     settings: Settings,
     source: Source,
     writer: Writer,
-    frames: RefCell<Mailroom<D, Ethernet, FRAME>>,
+    frames: RefCell<MessageQueue<D, Ethernet, FRAME>>,
     neighbours: RefCell<Neighbours>,
     /// No conflict over the address is reported before this.
     next_conflict: Cell<Duration>,
@@ -79,7 +79,7 @@ impl<'a, D: Driver> Interface<'a, D> {
                 address: settings.address,
             },
             source,
-            frames: RefCell::new(Mailroom::new(link, pool, RECEIVES)),
+            frames: RefCell::new(MessageQueue::new(link, pool, RECEIVES)),
             neighbours: RefCell::default(),
             next_conflict: Cell::default(),
             has_manager: Cell::new(false),

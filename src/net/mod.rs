@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod interface;
+pub(crate) mod message_queue;
 mod neighbours;
 mod settings;
 mod wire;

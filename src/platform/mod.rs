@@ -1,7 +1,8 @@
-//! What a board supplies: the card's registers, barriers, a clock and bus addresses.
+//! What a board supplies for each PCI function: its registers, a reset, bus addresses and a clock.
 
 mod barrier;
 mod mmio;
+mod pci;
 
 use core::fmt;
 use core::ops::Range;
@@ -10,6 +11,7 @@ use core::time::Duration;
 
 pub use barrier::Barrier;
 pub use mmio::Mmio;
+pub use pci::PciAddress;
 
 /// An address as the card sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, defmt::Format)]
@@ -89,7 +91,8 @@ pub unsafe trait Registers: Send + Sync + 'static {
     }
 }
 
-/// One card on one board.
+/// One PCI function on one board. For a [`Nic`](crate::Nic) it is a ConnectX, or from ConnectX-4 on
+/// one port of it.
 ///
 /// # Safety
 ///
@@ -103,6 +106,13 @@ pub unsafe trait Platform {
 
     /// The card's PCI device id, such as 0x1017 for a ConnectX-5.
     fn device_id(&self) -> u16;
+
+    /// Where the function is, if the board knows. Cards that share a [`Memory`](crate::Memory) are
+    /// told apart by this, so that each keeps its own [`Counters`](crate::Counters) when it is closed
+    /// and opened again.
+    fn pci_address(&self) -> Option<PciAddress> {
+        None
+    }
 
     /// Maps `range` of a BAR, and fails if the BAR is smaller. The range is aligned to the card's
     /// 4 KiB page, which need not be the host's. The same range may be asked for more than once.

@@ -10,7 +10,6 @@ use super::public::{
     Access, Address, Connection, CqError, CqNumber, Endpoint, Error, Event, FlowControl, Mac,
     PairNumber, PairStatus, QKey, RoceVersion, SrqNumber,
 };
-use super::wait::Attempt;
 use super::work::Control;
 use crate::dma::{Host, Pages, Resetter};
 use crate::platform::{BusAddress, Platform, Registers};
@@ -23,6 +22,12 @@ pub trait Driver: Backend<Board = <Self as Driver>::Platform> {
     /// The board that the card is on.
     type Platform: Platform;
 }
+
+/// A future that can fail. A function that only passes one on returns this, since an `async fn`
+/// would add a state machine of its own.
+pub(crate) trait Attempt<T = ()>: Future<Output = Result<T, Error>> {}
+
+impl<T, F: Future<Output = Result<T, Error>>> Attempt<T> for F {}
 
 /// The key by which our own requests name memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

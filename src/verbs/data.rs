@@ -69,7 +69,7 @@ unsafe fn discard(form: Form, pointer: *mut u8) {
         match form {
             Form::Buffer => drop(Buffer::<0>::at(NonNull::new_unchecked(pointer))),
             Form::List => drop(List::<0>::at(NonNull::new_unchecked(pointer))),
-            Form::Unowned | Form::Region | Form::Inline => {}
+            Form::Unowned | Form::Region | Form::Inline | Form::Keyed => {}
         }
     }
 }
@@ -154,6 +154,20 @@ impl<'a, const N: usize> Data<'a, N> {
     }
 
     #[inline(always)]
+    pub(super) fn keyed(start: u64, bound: usize, key: LocalKey, range: Range<usize>) -> Self {
+        let address = start.wrapping_add(range.start as u64);
+        Self {
+            key,
+            ..Self::new(
+                Form::Keyed,
+                ptr::null_mut(),
+                address,
+                len_within(&range, bound),
+            )
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn form(&self) -> Form {
         self.owner.form
     }
@@ -175,7 +189,7 @@ impl<'a, const N: usize> Data<'a, N> {
     pub(super) fn into_held(self) -> Held {
         let Owner { form, pointer } = *ManuallyDrop::new(self.owner);
         match form {
-            Form::Unowned | Form::Inline => return Held::NOTHING,
+            Form::Unowned | Form::Inline | Form::Keyed => return Held::NOTHING,
             // SAFETY: we borrow a reference to the anchor, and this makes one of our own.
             Form::Region => unsafe {
                 Shared::<Anchor>::retain(NonNull::new_unchecked(pointer).cast())
@@ -193,8 +207,10 @@ impl<'a, const N: usize> Data<'a, N> {
     /// Whether it is one run of registered memory, neither empty nor out of bounds.
     #[inline(always)]
     pub(super) fn is_one_segment(&self) -> bool {
-        matches!(self.form(), Form::Buffer | Form::Region | Form::Unowned)
-            && (1..=MOST_BYTES).contains(&self.len)
+        matches!(
+            self.form(),
+            Form::Buffer | Form::Region | Form::Unowned | Form::Keyed
+        ) && (1..=MOST_BYTES).contains(&self.len)
     }
 
     #[inline(always)]
@@ -202,7 +218,7 @@ impl<'a, const N: usize> Data<'a, N> {
         Segment {
             address: self.address,
             len: self.len as u32,
-            key: (self.form() == Form::Region).then_some(self.key),
+            key: matches!(self.form(), Form::Region | Form::Keyed).then_some(self.key),
         }
     }
 

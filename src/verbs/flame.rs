@@ -67,7 +67,7 @@ impl<R: Registers> Flame<R> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::connectx::vectors::Doorbells;
+    use crate::driver::common::vectors::Doorbells;
 
     #[test]
     fn the_two_buffers_take_turns() {

@@ -17,6 +17,8 @@ pub(super) enum Form {
     List = 3,
     /// Bytes that the post copies, so that nothing is held.
     Inline = 4,
+    /// Part of a region, with no reference to it.
+    Keyed = 5,
 }
 
 /// The owner of a request's memory, in one word: a pointer, with tags in its low bits.
@@ -114,7 +116,7 @@ impl Held {
         // SAFETY: the caller's promise, and the tag says which handle the pointer was.
         unsafe {
             match self.split() {
-                None | Some((Form::Unowned | Form::Inline, _)) => Returned::Nothing,
+                None | Some((Form::Unowned | Form::Inline | Form::Keyed, _)) => Returned::Nothing,
                 Some((Form::Buffer, buffer)) => Returned::Buffer(Buffer::at(buffer)),
                 Some((Form::List, list)) => Returned::List(List::at(list)),
                 Some((Form::Region, anchor)) => {

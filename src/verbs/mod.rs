@@ -17,7 +17,6 @@ mod gate;
 mod held;
 mod ledger;
 mod list;
-pub(crate) mod mailroom;
 mod nic;
 pub(crate) mod pair;
 mod post;
@@ -25,10 +24,10 @@ mod region;
 mod registry;
 mod rejected;
 mod srq;
-pub(crate) mod wait;
 pub(crate) mod work;
 
 pub(crate) use nic::{DEFAULT_LINK_MTU, MOST_PORTS};
+pub(crate) use region::RegionHandle;
 
 pub(crate) mod public {
     pub use super::address::{
@@ -49,6 +48,5 @@ pub(crate) mod public {
     pub use super::region::{Access, Region, Remote, RemoteKey};
     pub use super::rejected::{PostError, Rejected};
     pub use super::srq::{Srq, SrqNumber};
-    pub use super::wait::{block_on, poll_once, race, yield_now};
     pub use super::work::{Recv, Work};
 }

@@ -144,6 +144,15 @@ impl Region {
         Data::of_region(&self.anchor, self.address, self.key, range)
     }
 
+    /// A way to name it in posts that takes no reference. [`Nic::renew`](crate::Nic::renew) outdates it.
+    pub(crate) fn handle(&self) -> RegionHandle {
+        RegionHandle {
+            address: self.address,
+            len: self.len(),
+            key: self.key,
+        }
+    }
+
     /// Copies bytes out. Those that the card is writing meanwhile may be old or new.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), Error> {
         let from = self.at(offset, into.len())?;
@@ -208,6 +217,25 @@ impl Region {
         Some(self.at(offset, size_of::<u64>())?.cast::<u64>())
             .filter(|word| word.is_aligned())
             .ok_or(Error::Invalid("the word is not aligned to 8 bytes"))
+    }
+}
+
+/// A region's key and address, for a service that keeps the region until its requests have ended.
+///
+/// A post through it counts no reference, so it takes the fast path and shares no cache line with
+/// other cores. If the region is revoked first, the card fails the request and touches no memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RegionHandle {
+    address: u64,
+    len: usize,
+    key: LocalKey,
+}
+
+impl RegionHandle {
+    /// Like [`Region::part`].
+    #[inline(always)]
+    pub(crate) fn part<const N: usize>(self, range: Range<usize>) -> Data<'static, N> {
+        Data::keyed(self.address, self.len, self.key, range)
     }
 }
 

@@ -200,7 +200,7 @@ fn an_answer_says_what_it_assumes() {
 
 #[test]
 fn a_saved_devinfo_is_sized_and_says_what_it_assumes() {
-    let device = "--device ../hw/model/tests/devinfo/mlx5.txt";
+    let device = "--device ../hw/model/card/tests/devinfo/mlx5.txt";
     let granted = answer(&format!("{device} --depth 8192 --send-sge 4 --exact"));
     assert_eq!(granted["send"]["usable_depth"], 8192);
     let assumed = ["max_wqe_sz_sq", "boot_pages", "init_pages", "later_pages"];

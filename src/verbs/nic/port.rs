@@ -5,7 +5,7 @@ use core::time::Duration;
 use super::{MOST_ADDRESSES, MOST_PORTS, Nic};
 use crate::log::log;
 use crate::platform::Platform;
-use crate::verbs::wait::until;
+use crate::task::until;
 use crate::{Address, Driver, Error, FlowControl, Mtu, Port, Refused, RoceVersion, Source};
 
 /// How often the card is asked about a link that is awaited. Its events are left for the program.

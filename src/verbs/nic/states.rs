@@ -9,11 +9,12 @@ use crate::dma::Lent;
 use crate::log::log;
 use crate::platform::Platform;
 use crate::sizing::Transport;
+use crate::task::until;
+use crate::verbs::backend::Attempt;
 use crate::verbs::backend::Transition;
 use crate::verbs::books::{Books, Phase};
 use crate::verbs::cq::Stoppage;
 use crate::verbs::post::Producer;
-use crate::verbs::wait::{Attempt, until};
 use crate::{
     Connected, Connection, Driver, Endpoint, Error, Pair, PairNumber, PairState, PairStatus,
     PairType, Psn, QKey, Ud,

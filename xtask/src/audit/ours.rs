@@ -240,8 +240,8 @@ mod tests {
     #[test]
     fn every_command_that_the_driver_knows_is_used() {
         let tables = [
-            include_str!("../../../src/mlx5/opcodes.rs"),
-            include_str!("../../../src/mlx4/opcodes.rs"),
+            include_str!("../../../src/driver/mlx5/opcodes.rs"),
+            include_str!("../../../src/driver/mlx4/opcodes.rs"),
         ];
         for (device, table) in crate::audit::DEVICES.into_iter().zip(tables) {
             let usage = usage(&Profile::load(device).unwrap()).unwrap();

@@ -57,7 +57,7 @@ impl Layout {
         })
     }
 
-    /// What QEMU has no option for, as the files that `hw/quirks` reads.
+    /// What QEMU has no option for, as the files that `hw/board/quirks` reads.
     pub(super) fn quirks(&self) -> Vec<File> {
         let board = self.board.iter().flat_map(|board| board.quirks(self.iommu));
         (board.chain(self.nx.then(|| (quirks::NO_EXECUTE, Vec::new())))).collect()

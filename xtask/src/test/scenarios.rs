@@ -113,7 +113,7 @@ pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
     }),
     ("a panic is reported", |xtask| {
         xtask
-            .fails("--fault panic", &["panic at hw/firmware/"])
+            .fails("--fault panic", &["panic at hw/board/uefi/"])
             .map(drop)
     }),
     ("a CPU exception is reported", |xtask| {

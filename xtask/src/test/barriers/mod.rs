@@ -1,6 +1,6 @@
 //! Finds the barriers in the aarch64 machine code, since emulation forgives their absence.
 //!
-//! `hw/probe` has a function for each path. Its debug information says which source each load and
+//! `tests/probe` has a function for each path. Its debug information says which source each load and
 //! store came from, and [`rules`] says which of them a barrier must stand between.
 
 mod code;

@@ -1,0 +1,115 @@
+//! Leading a port's frames to its raw pair, through the card's hash table of addresses.
+
+use super::Mlx4;
+use super::context_memory::LOG_STEERING_ENTRIES;
+use super::layout::mgm;
+use super::opcodes::{MGID_HASH, WRITE_MCG};
+use super::slot::Slot;
+use crate::driver::common::require;
+use crate::platform::{Platform, Registers};
+use crate::verbs::MOST_PORTS;
+use crate::{Error, Mac, PairNumber};
+
+const ETHERNET: u32 = 1;
+const UNICAST: u8 = 1 << 1;
+/// The table's second half takes the entries whose hash is taken.
+const FIRST_SPARE: u32 = 1 << (LOG_STEERING_ENTRIES - 1);
+
+#[derive(Clone, Copy)]
+struct Rule {
+    key: [u8; 16],
+    hash: u32,
+    pair: PairNumber,
+}
+
+/// Our copy of the table: for each port, its own address and then the broadcast one.
+#[derive(Default)]
+pub(super) struct Rules([Option<Rule>; 2 * MOST_PORTS]);
+
+impl Rules {
+    /// The rules with one hash, each with the spare entry that is its own.
+    fn chain(&self, hash: u32) -> impl Iterator<Item = (u32, Rule)> {
+        let rules = (FIRST_SPARE..).zip(&self.0);
+        rules.filter_map(move |(spare, rule)| Some((spare, rule.filter(|rule| rule.hash == hash)?)))
+    }
+
+    /// Fills in one entry of a chain: its last, if it has become shorter than that meanwhile.
+    fn write(&self, hash: u32, position: usize, input: &mut Slot<impl Registers>) {
+        let Some((position, (spare, rule))) =
+            self.chain(hash).enumerate().take(position + 1).last()
+        else {
+            return;
+        };
+        if position > 0 {
+            input.in_modifier = spare;
+        }
+        let next = self.chain(hash).nth(position + 1);
+        input.set_bytes(mgm::gid, &rule.key);
+        input.set(&[
+            (mgm::next_gid_index, next.map_or(0, |(spare, _)| spare)),
+            (mgm::protocol, ETHERNET),
+            (mgm::members_count, 1),
+            (mgm::first_qpn, rule.pair.get()),
+        ]);
+    }
+}
+
+impl<P: Platform> Mlx4<P> {
+    pub(super) async fn attach(&self, port: u8, pair: PairNumber) -> Result<(), Error> {
+        let (card, rules) = (&self.card.capabilities, &self.card.objects.rules);
+        require(
+            card.steers_by_address,
+            "the card's firmware is too old to steer by address",
+        )?;
+        let addresses = [(card.port(port)?.mac, UNICAST), (Mac::BROADCAST, 0)];
+        for (place, (mac, kind)) in (2 * usize::from(port - 1)..).zip(addresses) {
+            let mut key = [0; 16];
+            (key[5], key[7]) = (port, kind);
+            key[10..].copy_from_slice(&mac.0);
+
+            let hashed = self.commands().run(MGID_HASH, 0, |input| {
+                input.bytes_mut()[..key.len()].copy_from_slice(&key)
+            });
+            let hash = u32::from(hashed.read(|output| output.immediate() as u16).await?);
+            if hash >= FIRST_SPARE {
+                return Err(Error::BadReply("a hash outside its steering table"));
+            }
+            {
+                let rule = &mut rules.lock().0[place];
+                if rule.is_some() {
+                    return Err(Error::Busy("the port has an interface already"));
+                }
+                *rule = Some(Rule { key, hash, pair });
+            }
+            self.write_chain(hash).await?;
+        }
+        Ok(())
+    }
+
+    /// It can be called again after a failure.
+    pub(super) async fn detach(&self, pair: PairNumber) -> Result<(), Error> {
+        let rules = &self.card.objects.rules;
+        for place in 0..2 * MOST_PORTS {
+            let Some(rule) = rules.lock().0[place].take_if(|rule| rule.pair == pair) else {
+                continue;
+            };
+            let written = self.write_chain(rule.hash).await;
+            written.inspect_err(|_| rules.lock().0[place] = Some(rule))?;
+        }
+        Ok(())
+    }
+
+    /// From its end, so that the card never follows a link to an entry that is not written.
+    async fn write_chain(&self, hash: u32) -> Result<(), Error> {
+        let rules = &self.card.objects.rules;
+        let length = rules.lock().chain(hash).count();
+        for position in (0..length.max(1)).rev() {
+            self.commands()
+                .run(WRITE_MCG, hash, |input| {
+                    rules.lock().write(hash, position, input)
+                })
+                .await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,193 @@
+//! Running commands, one at a time, while the card's page requests are served beside them.
+
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+use core::time::Duration;
+
+use super::event::Events;
+use super::heartbeat::Heartbeat;
+use super::layout::header;
+use super::opcodes::{Command, Effect};
+use super::pages::Pager;
+use super::segment::Segment;
+use super::slot::Slot;
+use crate::Error;
+use crate::dma::{Host, Lent, Lock};
+use crate::driver::common::command::{Health, Timeouts};
+use crate::driver::common::exchange::{Carrier, Exchange, Fill};
+use crate::driver::common::field::Field;
+use crate::platform::Platform;
+use crate::sizing::footprint::PAGE;
+use crate::verbs::backend::Attempt;
+
+/// What runs commands, apart from the board.
+pub(super) struct Channel<R> {
+    pub(super) segment: Segment<R>,
+    slot: Lock<Slot>,
+    pub(super) pager: Lock<Pager>,
+    pub(super) health: Health<Events<R>>,
+    heartbeat: Heartbeat<R>,
+    /// The objects that the card has, or may have.
+    objects: AtomicU32,
+    _ring: Lent,
+}
+
+impl<R: crate::platform::Registers> Channel<R> {
+    pub(super) fn new<P>(host: &Host<P>, segment: Segment<R>) -> Result<Self, Error>
+    where
+        P: Platform<Registers = R>,
+    {
+        let (entries, stride) = segment.command_ring()?;
+        let heartbeat = Heartbeat::new(host.platform())?;
+        let ring = Lent::new(host.mapping.memory, PAGE)?;
+        // SAFETY: the entries fit the page, these two differ, and the ring is kept beside them.
+        let slot = |index| unsafe {
+            Slot::new(
+                host.mapping,
+                index,
+                ring.start().add(index as usize * stride),
+            )
+        };
+        // Pages go through the last entry, as in the vendor's drivers.
+        let (slot, pager) = (
+            Lock::new(slot(0)?),
+            Lock::new(Pager::new(slot(entries - 1)?)),
+        );
+        // SAFETY: the page is lent.
+        unsafe { segment.set_command_ring(host.mapping.bus(ring.start())) };
+        Ok(Self {
+            segment,
+            slot,
+            pager,
+            health: Health::new(host),
+            heartbeat,
+            objects: AtomicU32::new(0),
+            _ring: ring,
+        })
+    }
+
+    pub(super) fn on<'a, P>(&'a self, host: &'a Host<P>) -> Commands<'a, P>
+    where
+        P: Platform<Registers = R>,
+    {
+        Commands {
+            host,
+            channel: self,
+        }
+    }
+
+    /// One look, once in each interval.
+    pub(super) fn check_health(&self) -> Result<(), Error> {
+        self.segment.check_fatal_signs()?;
+        let beating = self.heartbeat.check(self.health.timeouts.health_interval);
+        // A syndrome alone is no failure, but it explains one.
+        beating.or_else(|stall| self.segment.check_syndrome().and(Err(stall)))
+    }
+
+    pub(super) fn objects(&self) -> u32 {
+        self.objects.load(Relaxed)
+    }
+}
+
+impl<P: Platform> Carrier<P> for Channel<P::Registers> {
+    type Slot = Slot;
+    type Command = Command;
+
+    fn slot(&self) -> &Lock<Slot> {
+        &self.slot
+    }
+
+    fn timeout(&self) -> Duration {
+        self.health.timeouts.command
+    }
+
+    fn send(
+        &self,
+        slot: &mut Slot,
+        command: Command,
+        fill: &mut dyn FnMut(&mut Slot),
+    ) -> Result<(), Error> {
+        slot.prepare(command)?;
+        fill(slot);
+        // Counted before it is sent, in case its future is dropped.
+        self.objects.fetch_add(command.creates().into(), Relaxed);
+        self.segment.submit(slot);
+        Ok(())
+    }
+
+    fn look(
+        &self,
+        host: &Host<P>,
+        slot: &mut Slot,
+        after: Duration,
+    ) -> Option<Result<Result<(), Error>, Error>> {
+        // The card may hold a command back until it has been given pages.
+        self.on(host).serve();
+        let (outcome, syndrome) = (|| self.segment.reap(slot), || self.segment.check_syndrome());
+        self.health
+            .judge(slot.command.name, after, outcome, syndrome)
+    }
+
+    fn settle(&self, command: Command, outcome: &Result<(), Error>) {
+        let gone = match outcome {
+            Ok(()) => command.effect == Effect::Destroys,
+            Err(error) => command.creates() && error.left_card_unchanged(),
+        };
+        self.objects.fetch_sub(gone.into(), Relaxed);
+    }
+}
+
+pub(super) type Call<'a, P, F> = Exchange<'a, P, Channel<<P as Platform>::Registers>, F>;
+
+pub(super) struct Commands<'a, P: Platform> {
+    pub(super) host: &'a Host<P>,
+    pub(super) channel: &'a Channel<P::Registers>,
+}
+
+impl<P: Platform> Clone for Commands<'_, P> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<P: Platform> Copy for Commands<'_, P> {}
+
+impl<'a, P: Platform> Commands<'a, P> {
+    pub(super) fn timeouts(self) -> Timeouts {
+        self.channel.health.timeouts
+    }
+
+    /// A command whose input is what `fill` writes.
+    pub(super) fn run<F>(self, command: Command, fill: F) -> Call<'a, P, F>
+    where
+        F: FnMut(&mut Slot) + Unpin,
+    {
+        Exchange::new(self.host, self.channel, command, fill)
+    }
+
+    /// A command whose input is just `fields`.
+    pub(super) fn order(
+        self,
+        command: Command,
+        fields: &[(Field, u32)],
+    ) -> Call<'a, P, impl Fill<Slot>> {
+        self.run(command, |input| input.set(fields))
+    }
+
+    /// A command that takes nothing but the number of its object.
+    pub(super) fn order_on(self, command: Command, object: u32) -> Call<'a, P, impl Fill<Slot>> {
+        self.run(command, move |input| input.set(&[(header::object, object)]))
+    }
+}
+
+impl<P: Platform, F: Fill<Slot>> Call<'_, P, F> {
+    /// Runs a command that creates an object, and returns its number as `wrap` makes it.
+    pub(super) fn create<T>(self, wrap: impl Fn(u32) -> T) -> impl Attempt<T> {
+        self.read(move |output| wrap(output.get(header::object)))
+    }
+
+    /// Runs a command, and returns one field of its output.
+    pub(super) fn get(self, field: Field) -> impl Attempt<u32> {
+        self.read(move |output| output.get(field))
+    }
+}

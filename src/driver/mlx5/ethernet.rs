@@ -1,0 +1,202 @@
+//! The raw Ethernet pair. On this family it is nine objects: two queues, their interfaces to the
+//! port, and a flow table that leads the port's frames to one of them.
+
+use heapless::Vec;
+
+use super::Mlx5;
+use super::completion::user_index;
+use super::layout::{flow, header, queue, rqc, sqc, tirc, tisc, wq};
+use super::opcodes::*;
+use super::pair::Rings;
+use super::slot::Slot;
+use crate::dma::Pages;
+use crate::driver::common::field::Field;
+use crate::platform::Platform;
+use crate::sizing::footprint::PAGE;
+use crate::verbs::backend::Attempt;
+use crate::verbs::backend::PairSpec;
+use crate::{Error, Mac, PairNumber};
+
+const READY: u32 = 1;
+const CYCLIC: u32 = 1;
+/// The Ethernet header is in the descriptor, which every card accepts.
+const INLINE_L2: u32 = 1;
+const OUTER_HEADERS: u32 = 1;
+const FORWARD: u32 = 4;
+const TO_TIR: u32 = 2;
+/// One for the port's own address, and one for broadcasts.
+const LOG_FLOWS: u32 = 1;
+
+/// A command that destroys something, and its fields.
+#[derive(Clone, Copy)]
+struct Undo(&'static Command, [(Field, u32); 2]);
+
+/// What exists of the pair, in the order that it was made.
+#[derive(Default)]
+pub(super) struct Parts(Vec<Undo, 9>);
+
+impl<P: Platform> Mlx5<P> {
+    pub(super) async fn create_ethernet(
+        &self,
+        spec: &PairSpec,
+        pages: &Pages,
+    ) -> Result<PairNumber, Error> {
+        match &mut *self.card.ethernet.lock() {
+            Some(_) => return Err(Error::Busy("the port has an interface already")),
+            none => *none = Some(Parts::default()),
+        }
+        match self.build_ethernet(spec, pages).await {
+            Ok(sq) => Ok(PairNumber::new(sq)),
+            // The rings must not be freed while a queue may have them.
+            Err(error) => match self.destroy_ethernet().await {
+                Ok(()) => Err(error),
+                Err(_) => Err(Error::BadReply(
+                    "it would not destroy a queue that it had just made",
+                )),
+            },
+        }
+    }
+
+    fn remember(&self, undo: &'static Command, fields: [(Field, u32); 2]) {
+        let mut parts = self.card.ethernet.lock();
+        let added = parts.get_or_insert_default().0.push(Undo(undo, fields));
+        assert!(added.is_ok(), "there is room for each part of the one pair");
+    }
+
+    /// Creates an object that `destroy` names by its number alone.
+    fn part(
+        &self,
+        (create, destroy): (Command, &'static Command),
+        fill: impl FnMut(&mut Slot) + Unpin,
+    ) -> impl Attempt<u32> {
+        self.commands().run(create, fill).create(move |number| {
+            self.remember(destroy, [(header::object, number); 2]);
+            number
+        })
+    }
+
+    async fn build_ethernet(&self, spec: &PairSpec, pages: &Pages) -> Result<u32, Error> {
+        let commands = (ALLOC_TRANSPORT_DOMAIN, &DEALLOC_TRANSPORT_DOMAIN);
+        let domain = self.part(commands, |_| {}).await?;
+        // Our frames leave by our own port, even if the card's two are bonded.
+        let affinity = (
+            tisc::strict_lag_tx_port_affinity,
+            self.card.capabilities.can_bond.into(),
+        );
+        let fill = |input: &mut Slot| input.set(&[(tisc::transport_domain, domain), affinity]);
+        let tis = self.part((CREATE_TIS, &DESTROY_TIS), fill).await?;
+        let (send, recv) = (&spec.grant.send, &spec.grant.recv);
+        // The format is free-running where that is offered, and otherwise the card's default.
+        let [send_format, recv_format] = self.card.capabilities.is_real_time_only.map(u32::from);
+        let own = [
+            (queue::ts_format, send_format),
+            (sqc::min_wqe_inline_mode, INLINE_L2),
+            (sqc::flush_in_error_en, 1),
+            (sqc::tis_lst_sz, 1),
+            (sqc::tis_num_0, tis),
+            (wq::uar_page, spec.doorbells.0),
+        ];
+        let commands = &[CREATE_SQ, MODIFY_SQ, DESTROY_SQ];
+        let ring = (recv.ring_bytes, send.ring_entries, send.stride);
+        let sq = self.queue(commands, (spec, pages), ring, &own).await?;
+
+        // VLAN tags stay in the frame.
+        let own = &[
+            (rqc::vsd, 1),
+            (rqc::flush_in_error_en, 1),
+            (queue::ts_format, recv_format),
+        ];
+        let commands = &[CREATE_RQ, MODIFY_RQ, DESTROY_RQ];
+        let ring = (0, recv.ring_entries, recv.stride);
+        let rq = self.queue(commands, (spec, pages), ring, own).await?;
+
+        let tir = self.part((CREATE_TIR, &DESTROY_TIR), |input| {
+            input.set(&[(tirc::inline_rqn, rq), (tirc::transport_domain, domain)])
+        });
+        self.steer_to(tir.await?).await?;
+        Ok(sq)
+    }
+
+    /// Makes a queue that is ready, whose ring starts `offset` bytes into the pair's pages.
+    async fn queue(
+        &self,
+        [create, modify, destroy]: &'static [Command; 3],
+        (spec, pages): (&PairSpec, &Pages),
+        (offset, entries, stride): (u32, u32, u32),
+        own: &[(Field, u32)],
+    ) -> Result<u32, Error> {
+        if !(offset as usize).is_multiple_of(PAGE) {
+            return Err(Error::Invalid("a raw receive ring must fill whole pages"));
+        }
+        let listed = ((entries * stride) as usize).div_ceil(PAGE);
+        let created = self.part((create.listing(listed), destroy), |input| {
+            input.set(own);
+            input.set(&[
+                (queue::user_index, user_index(spec.place.index)),
+                (queue::cqn, spec.cq.0),
+                (wq::wq_type, CYCLIC),
+                (wq::pd, spec.domain.0),
+                (wq::log_wq_stride, stride.ilog2()),
+                (wq::log_wq_sz, entries.ilog2()),
+            ]);
+            let (mapping, record) = (self.host.mapping, Rings::of(pages, &spec.grant).recv_record);
+            input.set_wide(wq::dbr_addr, 0, mapping.bus(record.cast()).0);
+            let mut first = mapping.bus(pages.start());
+            first.0 += u64::from(offset);
+            input.set_pages(first, PAGE, listed);
+        });
+        let number = created.await?;
+
+        let fields = [(header::object, number), (queue::state, READY)];
+        self.commands().order(*modify, &fields).await?;
+        Ok(number)
+    }
+
+    async fn steer_to(&self, tir: u32) -> Result<(), Error> {
+        let commands = self.commands();
+        let table = commands.order(CREATE_FLOW_TABLE, &[(flow::log_size, LOG_FLOWS)]);
+        let table = (flow::table_id, table.get(header::object).await?);
+        self.remember(&DESTROY_FLOW_TABLE, [table; 2]);
+
+        let group = commands.run(CREATE_FLOW_GROUP, |input| {
+            let last = (flow::end_flow_index, (1 << LOG_FLOWS) - 1);
+            input.set(&[table, last, (flow::match_criteria_enable, OUTER_HEADERS)]);
+            input.set_bytes(flow::dmac_mask, &[0xff; 6]);
+        });
+        let group = group.get(header::object).await?;
+        self.remember(
+            &DESTROY_FLOW_GROUP,
+            [table, (flow::destroyed_group_id, group)],
+        );
+
+        for (index, mac) in [(0, self.card.mac), (1, Mac::BROADCAST)] {
+            commands
+                .run(SET_FLOW_TABLE_ENTRY, |input| {
+                    input.set(&[
+                        table,
+                        (flow::flow_index, index),
+                        (flow::group_id, group),
+                        (flow::action, FORWARD),
+                        (flow::destination_list_size, 1),
+                        (flow::destination_type, TO_TIR),
+                        (flow::destination_id, tir),
+                    ]);
+                    input.set_bytes(flow::dmac, &mac.0);
+                })
+                .await?;
+            self.remember(&DELETE_FLOW_TABLE_ENTRY, [table, (flow::flow_index, index)]);
+        }
+        commands.order(SET_FLOW_TABLE_ROOT, &[table]).await
+    }
+
+    /// It can be called again after a failure.
+    pub(super) async fn destroy_ethernet(&self) -> Result<(), Error> {
+        let last = || self.card.ethernet.lock().as_ref()?.0.last().copied();
+        while let Some(Undo(command, fields)) = last() {
+            self.commands().order(*command, &fields).await?;
+            self.card.ethernet.lock().get_or_insert_default().0.pop();
+        }
+        *self.card.ethernet.lock() = None;
+        Ok(())
+    }
+}

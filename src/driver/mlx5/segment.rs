@@ -1,0 +1,138 @@
+//! The initialisation segment: the card's few registers outside its doorbell pages.
+
+use core::time::Duration;
+
+use super::layout::initial_seg;
+use crate::Error;
+use crate::driver::common::{self, field::Field};
+use crate::platform::{Bar, Barrier, BusAddress, Platform, Registers};
+use crate::sizing::FirmwareVersion;
+use crate::sizing::footprint::PAGE;
+use crate::task::until;
+
+const COMMAND_INTERFACE_REVISION: u32 = 5;
+/// As long as Linux allows the firmware to start.
+pub(super) const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// The states of `nic_interface` in which the firmware no longer serves us.
+const DISABLED: u32 = 1;
+const SW_RESET: u32 = 7;
+
+/// Maps one 4 KiB page of BAR 0. The segment comes first, and then the doorbells.
+pub(super) fn map_page<P: Platform>(platform: &P, page: u32) -> Result<P::Registers, Error> {
+    Ok(common::map_page(platform, Bar(0), page as usize)?)
+}
+
+pub(super) struct Segment<R>(pub(super) R);
+
+impl<R: Registers> Segment<R> {
+    pub(super) fn get(&self, field: Field) -> u32 {
+        // SAFETY: every field that is read here is in the first page.
+        field.extract(u32::from_be(unsafe { self.0.read32(field.word()) }))
+    }
+
+    /// # Safety
+    ///
+    /// Any DMA that the write starts is sound.
+    unsafe fn write(&self, field: Field, word: u32) {
+        // SAFETY: as in `get`, and the caller's promise.
+        unsafe { self.0.write32(field.word(), word.to_be()) };
+    }
+
+    pub(super) fn firmware(&self) -> FirmwareVersion {
+        let [major, minor, subminor] = [
+            initial_seg::fw_rev_major,
+            initial_seg::fw_rev_minor,
+            initial_seg::fw_rev_subminor,
+        ]
+        .map(|field| self.get(field) as u16);
+        FirmwareVersion::new(major, minor, subminor)
+    }
+
+    /// What Linux takes for fatal. A card that has logged a syndrome goes on, unless it asks to be
+    /// reset. One that has left the bus seems to ask for that, since it reads as all ones.
+    pub(super) fn check_fatal_signs(&self) -> Result<(), Error> {
+        if self.get(initial_seg::health_rfr) == 1 {
+            self.check_syndrome()?;
+        }
+        match self.get(initial_seg::nic_interface) {
+            DISABLED | SW_RESET => Err(Error::CardTakenDown),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_syndrome(&self) -> Result<(), Error> {
+        // A card that has left the bus reads as all ones.
+        if self.get(initial_seg::health_fw_version) == u32::MAX {
+            return Err(Error::CardFailed { syndrome: None });
+        }
+        match self.get(initial_seg::health_synd) as u8 {
+            0 => Ok(()),
+            syndrome => Err(Error::CardFailed {
+                syndrome: Some(syndrome),
+            }),
+        }
+    }
+
+    pub(super) async fn wait_until_ready(
+        &self,
+        platform: &impl Platform,
+        most: Duration,
+    ) -> Result<(), Error> {
+        until(platform, |waited| {
+            if self.get(initial_seg::initializing) == 0 {
+                return Some(Ok(()));
+            }
+            // A card fresh from a reset may read as all ones for a while, so that is no verdict yet.
+            let timeout = Error::Timeout {
+                waiting_for: "the card's firmware to start",
+                after: waited,
+            };
+            (waited >= most).then(|| self.check_syndrome().and(Err(timeout)))
+        })
+        .await
+    }
+
+    /// The command ring's entries, and the bytes between them.
+    pub(super) fn command_ring(&self) -> Result<(u32, usize), Error> {
+        if self.get(initial_seg::cmd_interface_rev) != COMMAND_INTERFACE_REVISION {
+            return Err(Error::Unsupported(
+                "the card's command interface is not revision 5",
+            ));
+        }
+        let entries = 1 << self.get(initial_seg::log_cmdq_size);
+        let stride = 1 << self.get(initial_seg::log_cmdq_stride);
+        let fits = stride >= super::slot::ENTRY_BYTES && entries as usize * stride <= PAGE;
+        if !fits || !(2..=u32::BITS).contains(&entries) {
+            return Err(Error::BadReply("the size of its command ring"));
+        }
+        Ok((entries, stride))
+    }
+
+    /// # Safety
+    ///
+    /// `ring` is a page lent to the card.
+    pub(super) unsafe fn set_command_ring(&self, ring: BusAddress) {
+        self.0.barrier(Barrier::Doorbell);
+        // SAFETY: the caller's promise. The low word goes last, and its low bits select the full
+        // driver interface by being zero.
+        unsafe {
+            self.write(initial_seg::cmdq_phy_addr_63_32, (ring.0 >> 32) as u32);
+            self.write(initial_seg::cmdq_phy_addr_31_12, ring.0 as u32);
+        }
+    }
+
+    pub(super) fn submit(&self, slot: &mut super::slot::Slot) {
+        slot.seal();
+        self.0.barrier(Barrier::Doorbell);
+        // SAFETY: a slot's mailboxes are lent to the card, and so is what its command names.
+        unsafe { self.write(initial_seg::command_doorbell_vector, 1 << slot.index) };
+    }
+
+    /// The command's outcome, if the card has given the slot back.
+    pub(super) fn reap(&self, slot: &super::slot::Slot) -> Option<Result<(), Error>> {
+        (!slot.is_with_card()).then(|| {
+            self.0.barrier(Barrier::Read);
+            slot.outcome()
+        })
+    }
+}

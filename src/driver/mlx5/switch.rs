@@ -1,0 +1,70 @@
+//! Having the embedded switch pass our frames.
+//!
+//! We make no forwarding table, as Linux makes none until it has virtual functions or is put in
+//! switchdev mode. The switch then sends what a function sends to the uplink, and what arrives to
+//! its manager.
+
+use super::command::Commands;
+use super::layout::{header, l2_table, modify_nic_vport, nic_vport_select, vport_state};
+use super::opcodes::{MODIFY_NIC_VPORT_CONTEXT, MODIFY_VPORT_STATE, SET_L2_TABLE_ENTRY};
+use crate::log::log;
+use crate::platform::Platform;
+use crate::verbs::backend::Attempt;
+use crate::{Error, Mac};
+
+const UNICAST_LIST: u32 = 0;
+const MULTICAST_LIST: u32 = 1;
+const UPLINK: u32 = 2;
+/// Up whenever the port is.
+const AUTO: u32 = 2;
+
+#[derive(Clone, Copy)]
+pub(super) struct Switch {
+    /// A physical function manages it, unless it is one side of a BlueField and the other does.
+    pub(super) is_ours: bool,
+    /// Whether the port has a table of the unicast addresses that it leads to this switch.
+    pub(super) has_l2_table: bool,
+    /// Whether the uplink has a state of its own, beside the port's.
+    pub(super) uplink_follows: bool,
+}
+
+impl<P: Platform> Commands<'_, P> {
+    /// Returns whether we now have an entry in the L2 table.
+    pub(super) async fn join_switch(self, switch: Switch, mac: Mac) -> Result<bool, Error> {
+        for (list, mac) in [(UNICAST_LIST, mac), (MULTICAST_LIST, Mac::BROADCAST)] {
+            was_accepted(self.ask_for(list, mac).await)?;
+        }
+        let entry = self.run(SET_L2_TABLE_ENTRY, |input| {
+            input.set_bytes(l2_table::mac_address, &mac.0)
+        });
+        let has_l2_entry = switch.is_ours && switch.has_l2_table && was_accepted(entry.await)?;
+        if switch.uplink_follows {
+            let fields = [(header::op_mod, UPLINK), (vport_state::admin_state, AUTO)];
+            was_accepted(self.order(MODIFY_VPORT_STATE, &fields).await)?;
+        }
+        Ok(has_l2_entry)
+    }
+
+    /// Tells whoever manages the switch that frames to this address are ours.
+    fn ask_for(self, list: u32, mac: Mac) -> impl Attempt {
+        self.run(MODIFY_NIC_VPORT_CONTEXT.listing(1), move |input| {
+            input.set(&[
+                (nic_vport_select::addresses_list, 1),
+                (modify_nic_vport::allowed_list_type, list),
+                (modify_nic_vport::allowed_list_size, 1),
+            ]);
+            input.set_bytes(modify_nic_vport::current_uc_mac_address, &mac.0);
+        })
+    }
+}
+
+/// Linux goes on when any of these is refused, since the switch may pass the frames anyway.
+fn was_accepted(outcome: Result<(), Error>) -> Result<bool, Error> {
+    match outcome {
+        Err(refusal @ Error::Command(_)) => {
+            log!(warn, "the switch may not pass our frames: {}", refusal);
+            Ok(false)
+        }
+        outcome => outcome.map(|()| true),
+    }
+}
