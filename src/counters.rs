@@ -5,8 +5,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 /// What has befallen a card, from [`Nic::counters`](crate::Nic::counters).
 ///
-/// The counts belong to the static memory, so they go on when the card is closed and opened again.
-/// Each wraps at 2³².
+/// The static memory keeps each card's counts, so they go on when the card is closed and opened
+/// again on that memory. Each wraps at 2³².
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, defmt::Format)]
 #[non_exhaustive]
 pub struct Counters {
@@ -49,12 +49,17 @@ pub(crate) enum Incident {
     LostEvent,
 }
 
-#[derive(Default)]
+/// [`Counters`], as any core adds to them.
+#[derive(Debug, Default)]
 pub(crate) struct Tally([AtomicU32; Incident::LostEvent as usize + 1]);
 
 impl Tally {
     pub(crate) fn count(&self, incident: Incident) {
         self.0[incident as usize].fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn clear(&self) {
+        self.0.iter().for_each(|count| count.store(0, Relaxed));
     }
 
     pub(crate) fn read(&self) -> Counters {

@@ -1,36 +1,95 @@
 //! A `no_std`, heap-free, poll-mode RDMA datapath for ConnectX cards.
 //!
-//! A board implements [`platform::Platform`] and sets aside a [`Dma`]. [`Nic::open`] brings the
-//! card up, and the [`Nic`] creates everything else. Its methods are futures that need
-//! no executor: use [`block_on`] at boot, and [`poll_once`] beside a running datapath.
+//! Bluebell drives the card itself, with no operating system and no libibverbs. Search these pages
+//! for a verbs name, such as `ibv_post_send`, to find ours.
 //!
-//! The datapath is [`Pair::post`], [`Pair::post_recv`] and [`Cq::poll`]. A post takes its
-//! [`Buffer`], and the [`Completion`] gives it back.
+//! # A first look
+//!
+//! A post takes its [`Buffer`], and the [`Completion`] gives it back, so the compiler keeps a program
+//! from touching memory that the card is using:
 //!
 //! ```
 //! use bluebell::{Buffer, Driver, Error, Link, Rc, Remote, Work};
 //!
+//! /// Writes a buffer into a peer's memory, and waits until the peer has it.
 //! fn write<D: Driver>(
 //!     link: &mut Link<D, Rc, 4096>,
 //!     buffer: Buffer<4096>,
 //!     to: Remote,
 //! ) -> Result<Buffer<4096>, Error> {
 //!     link.pair.post([Work::write(buffer, to)])?;
-//!     let mut back = None;
+//!     let mut ended = None;
 //!     loop {
-//!         link.cq.poll(|done| back = done.into_buffer())?;
-//!         if let Some(buffer) = back {
-//!             return Ok(buffer);
+//!         link.cq.poll(|done| ended = Some(done))?;
+//!         if let Some(done) = ended {
+//!             done.check()?;
+//!             return Ok(done.into_buffer().expect("it was posted with one"));
 //!         }
 //!     }
 //! }
 //! ```
+//!
+//! # The layers
+//!
+//! Each layer uses only those before it, and a program can stop at any of them.
+//!
+//! ## The board
+//!
+//! A board implements [`platform::Platform`] for each PCI function: its registers, its reset, and the
+//! addresses at which it sees memory. The crate `bluebell-firmware` does that for UEFI machines, and
+//! `bluebell-sim` for a software card in host tests.
+//!
+//! ## Memory and sizing
+//!
+//! There is no heap. A program sets aside one [`Dma`] in a static, and takes a [`Memory`] from it.
+//! Rings, [`Pool`]s of [`Buffer`]s, [`Block`]s and the pages that a card's firmware demands all come
+//! from there. [`sizing`] works out each queue's depth and stride from the limits that the card
+//! reports, and how much memory that takes.
+//!
+//! ## Verbs
+//!
+//! The control path is [`Nic`]. [`Nic::open`] brings a card up, and its other methods create
+//! protection domains ([`Domain`]), memory regions ([`Region`]), completion queues ([`Cq`]), queue
+//! pairs ([`Pair`]) and shared receive queues ([`Srq`]). They are futures that need no executor: use
+//! [`block_on`] at boot, and [`poll_once`] beside a running datapath.
+//!
+//! The datapath is [`Pair::post`], [`Pair::post_recv`] and [`Cq::poll`]. They take no lock and never
+//! wait. A work request is a [`Work`] or a [`Recv`].
+//!
+//! ## Drivers
+//!
+//! The types above are generic over a [`Driver`]: [`Mlx5`] for ConnectX-4 and later, [`Mlx4`] for
+//! ConnectX-3, or [`ConnectX`], which picks one when the card is opened.
+//!
+//! ## Services
+//!
+//! [`net`] gives a port an IPv4 address that answers ARP and ping. [`cm`] listens and connects as
+//! Linux's `rdma_cm` does. [`srp`] serves a disk to Linux's SRP initiator.
+//!
+//! # Cargo features
+//!
+//! All are on by default. Turn the defaults off to pay only for what you name.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `mlx4`, `mlx5` | That family's driver. [`ConnectX`] picks among those that are on |
+//! | `net` | [`net`] |
+//! | `cm` | [`cm`], and `net` |
+//! | `srp` | [`srp`], and `cm` |
 
 #![no_std]
+// A file that needs `unsafe` says so at its top, with the invariant that it keeps.
+#![deny(unsafe_code)]
+// The lower layers have code for each family and service, which a build without one leaves unused.
+#![cfg_attr(
+    not(all(feature = "mlx4", feature = "mlx5", feature = "srp")),
+    allow(dead_code, unused_imports)
+)]
 
 #[cfg(test)]
 extern crate std;
 
+#[cfg(feature = "cm")]
 pub mod cm;
 mod counters;
 mod dma;
@@ -40,6 +99,7 @@ mod locals;
 mod log;
 #[cfg(doctest)]
 mod misuse;
+#[cfg(feature = "net")]
 pub mod net;
 pub mod platform;
 pub mod sizing;
@@ -50,7 +110,7 @@ mod verbs;
 
 pub use counters::Counters;
 pub use dma::{Array, Block, Buffer, Dma, KIB, LocalPool, MIB, Memory, MemoryError, Pool, Pooled};
-pub use driver::{ConnectX, Mlx4, Mlx5};
+pub use driver::*;
 pub use sizing::{CqRequest, EntrySize, Family, Grant, Ops, Request};
 pub use task::{block_on, poll_once, race, yield_now};
-pub use verbs::public::*;
+pub use verbs::*;

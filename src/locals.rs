@@ -1,5 +1,7 @@
 //! Keeping the fast path's values in the CPU's registers.
 
+#![expect(unsafe_code, reason = "an empty `asm!` block, which does nothing")]
+
 use core::arch::asm;
 use core::mem::ManuallyDrop;
 use core::ops::{Deref, DerefMut};
@@ -7,7 +9,7 @@ use core::ops::{Deref, DerefMut};
 /// The same value, worked out here and held in one register. The compiler would otherwise carry its
 /// parts to each use, and run out of registers for the caller's code.
 #[inline(always)]
-pub(crate) fn settled(mut value: usize) -> usize {
+pub(crate) fn in_register(mut value: usize) -> usize {
     // SAFETY: it has no instruction.
     unsafe { asm!("/* {} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags)) };
     value

@@ -4,7 +4,7 @@ use core::fmt;
 
 use super::wire::{REJECT_DATA, Reject, reason};
 use crate::Error;
-use crate::verbs::error::error;
+use crate::verbs::types::error;
 
 /// A peer's refusal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

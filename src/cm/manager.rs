@@ -12,7 +12,7 @@ use crate::net::message_queue::{MessageQueue, Outbox};
 use crate::platform::Platform;
 use crate::sizing::{self, Family, Limits, Management, Refusal, Request, Transport, footprint};
 use crate::task::until;
-use crate::verbs::pair::Qp1;
+use crate::verbs::types::Qp1;
 use crate::{
     Destination, Domain, Driver, Error, Gid, Mac, Mtu, Nic, PairNumber, QKey, RoceVersion, Ud, Work,
 };

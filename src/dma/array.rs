@@ -1,5 +1,10 @@
 //! A program's own tables, sized at run time.
 
+#![expect(
+    unsafe_code,
+    reason = "an array owns its pages, and has written its first `len` values"
+)]
+
 use core::fmt;
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};

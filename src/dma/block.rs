@@ -1,9 +1,16 @@
 //! Bytes of any length, to be registered as a region.
 
+#![expect(
+    unsafe_code,
+    reason = "a block owns its bytes, and is no slice while it is lent"
+)]
+
+use core::mem;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
-use super::{Lent, Memory, MemoryError, Pages};
+use super::{Attachment, Lent, Memory, MemoryError, Pages};
+use crate::platform::{BusAddress, Platform, PlatformError};
 
 /// Bytes that the CPU alone may touch: static memory, or the board's own.
 ///
@@ -50,20 +57,29 @@ impl Block {
         }
     }
 
-    pub(crate) fn bytes(&self) -> NonNull<[u8]> {
-        self.bytes
-    }
-
     /// Absent for the board's own memory.
     pub(crate) fn memory(&self) -> Option<Memory> {
         self.pages.as_ref().map(|pages| pages.memory)
     }
 
-    pub(crate) fn lend(self) -> LentBlock {
-        LentBlock {
+    /// Makes the block reachable by a device. Static memory must be that device's.
+    pub(crate) fn lend(
+        self,
+        device: &Attachment<impl Platform>,
+    ) -> Result<LentBlock, (PlatformError, Self)> {
+        let bus = match self.pages {
+            Some(_) => device.mapping.bus(self.bytes.cast()),
+            // SAFETY: the block owns its bytes, and stays out of use until it is reclaimed.
+            None => match unsafe { device.platform().map(self.bytes) } {
+                Ok(bus) => bus,
+                Err(error) => return Err((error, self)),
+            },
+        };
+        Ok(LentBlock {
             bytes: self.bytes,
-            pages: self.pages.map(Pages::lend),
-        }
+            bus,
+            pages: self.pages.map(|pages| pages.lend(device.epoch())),
+        })
     }
 }
 
@@ -83,10 +99,13 @@ impl DerefMut for Block {
     }
 }
 
-/// A block that the card may read and write.
+/// A block that a device may read and write.
 #[derive(Debug)]
 pub(crate) struct LentBlock {
     bytes: NonNull<[u8]>,
+    /// Where the device sees it.
+    pub(crate) bus: BusAddress,
+    /// Absent for the board's own memory, which the board has mapped.
     pages: Option<Lent>,
 }
 
@@ -96,21 +115,47 @@ unsafe impl Send for LentBlock {}
 unsafe impl Sync for LentBlock {}
 
 impl LentBlock {
+    #[inline]
     pub(crate) fn bytes(&self) -> NonNull<[u8]> {
         self.bytes
     }
 
-    /// Marks the block as about to be named to the card in its present life.
-    pub(crate) fn lend_again(&mut self) {
-        self.pages.iter_mut().for_each(Lent::lend_again);
+    /// Moves the block to a device of the same memory, or to the same device in a new epoch.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::reclaim`].
+    pub(crate) unsafe fn lend_again(
+        &mut self,
+        device: &Attachment<impl Platform>,
+    ) -> Result<(), PlatformError> {
+        if let Some(pages) = &mut self.pages {
+            pages.lend_again(device.epoch());
+            self.bus = device.mapping.bus(self.bytes.cast());
+            return Ok(());
+        }
+        // The board may be another one, which the old address means nothing to.
+        // SAFETY: we own the bytes, and the caller's promise.
+        unsafe {
+            let old = mem::replace(&mut self.bus, device.platform().map(self.bytes)?);
+            if old != self.bus {
+                device.platform().unmap(self.bytes, old);
+            }
+        }
+        Ok(())
     }
 
     /// # Safety
     ///
-    /// The card has let go of the block, or never heard of it.
-    pub(crate) unsafe fn reclaim(self) -> Block {
-        // SAFETY: the caller's promise.
-        let pages = self.pages.map(|pages| unsafe { pages.reclaim() });
+    /// The device that it was lent to has let go of the block, or never heard of it.
+    pub(crate) unsafe fn reclaim(self, board: &impl Platform) -> Block {
+        // SAFETY: the caller's promise. The block is mapped there, if perhaps by another board.
+        let pages = unsafe {
+            if self.pages.is_none() {
+                board.unmap(self.bytes, self.bus);
+            }
+            self.pages.map(|pages| pages.reclaim())
+        };
         Block {
             bytes: self.bytes,
             pages,

@@ -1,10 +1,12 @@
 //! The common buffer: one pointer, with its size in its type.
 
+#![expect(unsafe_code, reason = "a buffer is the only handle to its bytes")]
+
 use core::fmt;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
-use super::{Handle, Memory, MemoryError, Pool, Pooled, send_home};
+use super::{Handle, Memory, MemoryError, Pool, Pooled, return_to_pool};
 
 /// `N` bytes of static memory, aligned to 64. A post takes it, and the completion gives it back.
 ///
@@ -49,7 +51,7 @@ impl<const N: usize> Drop for Buffer<N> {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: every buffer is of a pool, and this was its only handle.
-        unsafe { send_home(self.address()) }
+        unsafe { return_to_pool(self.address()) }
     }
 }
 

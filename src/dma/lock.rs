@@ -1,5 +1,7 @@
 //! A spin lock, for the control path and slow paths only.
 
+#![expect(unsafe_code, reason = "only a guard reaches the value")]
+
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};

@@ -1,17 +1,23 @@
 //! The static memory that everything else is carved from.
 
+#![expect(
+    unsafe_code,
+    reason = "the memory is claimed once, and each page has one owner"
+)]
+
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicBool, Ordering};
 use core::{fmt, slice};
 
+use super::devices::Devices;
 use super::page_map::PageMap;
-use super::{Guard, Lock};
-use crate::counters::Tally;
-use crate::sizing::footprint::{BITMAPS, HEADER, PAGE, allocator_pages};
+use super::{Epoch, Guard, Lock};
+use crate::platform::PciAddress;
+use crate::sizing::footprint::{ARENA_HEADER, BITMAPS, PAGE, allocator_pages};
 
-/// Static memory for one card. It takes no room in the image.
+/// Static memory for a program and its cards. It takes no room in the image.
 ///
 /// ```
 /// use bluebell::{Dma, MIB};
@@ -57,8 +63,14 @@ impl<const BYTES: usize> Dma<BYTES> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
 #[non_exhaustive]
 pub enum MemoryError {
-    /// The memory has been claimed already, or another card has it.
+    /// The memory has been claimed already.
     Claimed,
+    /// The memory serves as many devices as it can.
+    #[non_exhaustive]
+    TooManyDevices {
+        /// How many that is.
+        most: usize,
+    },
     /// No run of free pages is long enough.
     #[non_exhaustive]
     Short {
@@ -73,6 +85,9 @@ impl fmt::Display for MemoryError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Claimed => f.write_str("this static memory is already in use"),
+            Self::TooManyDevices { most } => {
+                write!(f, "one static memory serves at most {most} devices at once")
+            }
             Self::Short { needed, longest } => write!(
                 f,
                 "{needed} bytes of static memory are needed, and the longest free run has {longest}"
@@ -85,28 +100,26 @@ impl core::error::Error for MemoryError {}
 
 /// The allocator's state, which lives in the first pages of its own memory.
 struct Arena {
-    epoch: AtomicU64,
-    has_card: AtomicBool,
     pages: NonNull<[u8]>,
     map: Lock<PageMap>,
-    tally: Tally,
-    /// Drawn once, for every life of the card.
-    entropy: Lock<Option<u64>>,
+    devices: Devices,
 }
 
 // SAFETY: `pages` is only an address here. Each page is reached through its one owner.
 unsafe impl Sync for Arena {}
 
-/// Claimed static memory: the source of rings, buffers, and the pages that the card demands.
+/// Claimed static memory: the source of rings, buffers, and the pages that a card demands.
 ///
-/// Copies are handles to the same memory, and any core may use them.
+/// Copies are handles to the same memory, and any core may use them. Up to 32 cards can be open on
+/// one memory. Each can reach all of it, so a buffer that one card has filled can be posted on
+/// another, and closing one card frees only what that card held.
 #[derive(Clone, Copy)]
 pub struct Memory(&'static Arena);
 
 impl Memory {
     /// Takes over memory that the board set aside some other way than with [`Dma`].
     pub fn new(bytes: &'static mut [u8]) -> Result<Self, MemoryError> {
-        const { assert!(size_of::<Arena>() <= HEADER) };
+        const { assert!(size_of::<Arena>() <= ARENA_HEADER) };
         let skipped = bytes.as_ptr().addr().wrapping_neg() % PAGE;
         let total = bytes.len().saturating_sub(skipped) / PAGE;
         let kept = allocator_pages(total as u64) as usize;
@@ -119,25 +132,23 @@ impl Memory {
 
         let (own, pages) = bytes[skipped..][..total * PAGE].split_at_mut(kept * PAGE);
         own.fill(0);
+        let (own, holders) = own.split_at_mut(kept * PAGE - total);
         let own = NonNull::from(own).cast::<u8>();
         let words = BITMAPS * total.div_ceil(u64::BITS as usize);
         // SAFETY: `own` is ours for good, zeroed and aligned to a page, and `allocator_pages` leaves
         // room in it for the header and then these words.
         unsafe {
-            let words = slice::from_raw_parts_mut(own.add(HEADER).cast().as_ptr(), words);
+            let words = slice::from_raw_parts_mut(own.add(ARENA_HEADER).cast().as_ptr(), words);
             own.cast().write(Arena {
-                epoch: AtomicU64::new(0),
-                has_card: AtomicBool::new(false),
                 pages: NonNull::from(pages),
-                map: Lock::new(PageMap::new(words, total - kept)),
-                tally: Tally::default(),
-                entropy: Lock::new(None),
+                map: Lock::new(PageMap::new(words, &mut holders[..total - kept])),
+                devices: Devices::new(),
             });
             Ok(Self(own.cast().as_ref()))
         }
     }
 
-    /// The bytes that are free now, without those that an open card keeps for its firmware.
+    /// The bytes that are free now, without those that open cards keep for their firmware.
     pub fn free_bytes(self) -> usize {
         self.map().free_pages() * PAGE
     }
@@ -151,72 +162,35 @@ impl Memory {
         self.0.map.lock()
     }
 
-    pub(crate) fn epoch(self) -> Epoch {
-        Epoch {
-            memory: self,
-            number: self.0.epoch.load(Ordering::Acquire),
-        }
+    /// Whether `epoch` is that of a device on this memory, now or earlier.
+    pub(crate) fn has_served(self, epoch: Epoch) -> bool {
+        self.0.devices.has_had(epoch)
     }
 
-    pub(super) fn attach_card(self) -> Result<(), MemoryError> {
-        let had_card = self.0.has_card.swap(true, Ordering::Acquire);
-        if had_card {
-            Err(MemoryError::Claimed)
-        } else {
-            Ok(())
-        }
+    pub(super) fn attach(self, address: Option<PciAddress>) -> Result<Epoch, MemoryError> {
+        self.0.devices.attach(address)
     }
 
+    /// Ends an epoch, and frees the pages that only its device was still holding.
+    ///
     /// # Safety
     ///
-    /// The attached card has been reset, or was never given an address in this memory.
-    pub(super) unsafe fn detach_card(self) {
+    /// The epoch is this memory's, and not over. Its device has been reset, or was never given an
+    /// address in this memory.
+    pub(super) unsafe fn detach(self, epoch: Epoch) {
         let mut map = self.map();
-        map.card_was_reset();
+        map.device_was_reset(epoch.device());
         // Under the lock, so that a page is either orphaned before this or freed after it.
-        self.0.epoch.fetch_add(1, Ordering::Release);
-        self.0.has_card.store(false, Ordering::Release);
+        self.0.devices.detach(epoch);
+    }
+
+    pub(crate) fn is_same_as(self, other: Self) -> bool {
+        ptr::eq(self.0, other.0)
     }
 }
 
 impl fmt::Debug for Memory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Memory").field(&self.0.pages).finish()
-    }
-}
-
-/// One life of a card on one memory, from its opening to its reset. Each handle carries its own.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Epoch {
-    memory: Memory,
-    number: u64,
-}
-
-impl Epoch {
-    /// Whether the card has been reset since, and so touches no memory of that life any more.
-    #[inline(always)]
-    pub(crate) fn is_over(self) -> bool {
-        self.memory.0.epoch.load(Ordering::Acquire) != self.number
-    }
-
-    /// The counts of this life of the card, and of all others on its memory.
-    pub(crate) fn tally(self) -> &'static Tally {
-        &self.memory.0.tally
-    }
-
-    /// A random number that stays the same in every life of the card on its memory.
-    pub(super) fn lasting_entropy(self, fresh: u64) -> u64 {
-        *self.memory.0.entropy.lock().get_or_insert(fresh)
-    }
-
-    /// Whether both are lives of a card on the same memory.
-    pub(crate) fn shares_memory(self, other: Self) -> bool {
-        ptr::eq(self.memory.0, other.memory.0)
-    }
-}
-
-impl PartialEq for Epoch {
-    fn eq(&self, other: &Self) -> bool {
-        self.shares_memory(*other) && self.number == other.number
     }
 }

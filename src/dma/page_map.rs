@@ -1,4 +1,4 @@
-//! Which pages are free, and which the card may still write to.
+//! Which pages are free, and which a device may still write to.
 
 mod runs;
 
@@ -8,39 +8,58 @@ use bitvec::order::Lsb0;
 use bitvec::view::BitView;
 use runs::{Free, Runs, WORD};
 
+use super::devices::{DeviceIndex, MOST_DEVICES};
 use crate::sizing::footprint::BITMAPS;
 
-/// Two bits a page. One with neither is free, and one with both was dropped while the card still
-/// knew of it.
-struct Owners {
-    /// Handed out in a run, or beyond the last page.
-    claimed: &'static mut [u64],
-    /// The card's until it is reset. If not claimed, it was given to the card's firmware.
-    cards: &'static mut [u64],
-}
+/// One bit a page, which is set if the page is in use or beyond the last.
+struct InUse(&'static mut [u64]);
 
-impl Free for Owners {
+impl Free for InUse {
     fn word(&self, index: usize) -> u64 {
         #[cfg(test)]
         tests::count_step();
-        let both = self.claimed.get(index).zip(self.cards.get(index));
-        both.map_or(0, |(claimed, cards)| !(claimed | cards))
+        self.0.get(index).map_or(0, |used| !used)
     }
 }
 
-fn fill(words: &mut [u64], pages: Range<usize>, value: bool) {
-    words.view_bits_mut::<Lsb0>()[pages].fill(value);
+impl InUse {
+    fn fill(&mut self, pages: Range<usize>, value: bool) {
+        self.0.view_bits_mut::<Lsb0>()[pages].fill(value);
+    }
+}
+
+/// Who has a page that no Rust value owns.
+#[derive(Clone, Copy)]
+enum Holder {
+    /// The page is free, or a value owns it.
+    None,
+    /// It was given to this device's firmware, which may hand it back.
+    Firmware(DeviceIndex),
+    /// Its owner was dropped while this device still knew of it.
+    Orphaned(DeviceIndex),
+}
+
+impl Holder {
+    const fn byte(self) -> u8 {
+        match self {
+            Self::None => 0,
+            Self::Firmware(device) => 2 * device.0 + 1,
+            Self::Orphaned(device) => 2 * device.0 + 2,
+        }
+    }
 }
 
 pub(super) struct PageMap {
-    owners: Owners,
+    in_use: InUse,
+    /// A [`Holder`] for each page.
+    holders: &'static mut [u8],
     runs: Runs,
     free_pages: usize,
-    /// So many of the free pages, whichever they are, are kept for the card's firmware.
-    reserved: usize,
+    /// So many of the free pages, whichever they are, are kept for each device's firmware.
+    reserved: [u32; MOST_DEVICES],
 }
 
-/// Whether a gift to the firmware may come out of what is kept for it.
+/// Whether a gift to a device's firmware may come out of what is kept for it.
 #[derive(Clone, Copy)]
 pub(crate) enum Reserve {
     Spend,
@@ -48,109 +67,118 @@ pub(crate) enum Reserve {
 }
 
 impl PageMap {
-    /// A map of `pages` free pages, in zeroed `words` enough for every bitmap.
-    pub(super) fn new(words: &'static mut [u64], pages: usize) -> Self {
+    /// A map with a free page for each of the zeroed `holders`. The `words` are zeroed too, and
+    /// enough for every bitmap.
+    pub(super) fn new(words: &'static mut [u64], holders: &'static mut [u8]) -> Self {
+        let pages = holders.len();
         assert!(u32::try_from(pages).is_ok(), "a run's length has 32 bits");
-        let each = words.len() / BITMAPS;
-        let (claimed, rest) = words.split_at_mut(each);
-        let (cards, index) = rest.split_at_mut(each);
-        claimed.fill(u64::MAX);
+        let (in_use, index) = words.split_at_mut(words.len() / BITMAPS);
+        in_use.fill(u64::MAX);
         let mut map = Self {
-            owners: Owners { claimed, cards },
+            in_use: InUse(in_use),
+            holders,
             runs: Runs::new(index),
             free_pages: 0,
-            reserved: 0,
+            reserved: [0; _],
         };
         map.free(0..pages);
         map
     }
 
-    /// Without those that are reserved.
-    pub(super) fn free_pages(&self) -> usize {
-        self.free_pages.saturating_sub(self.reserved)
+    fn all_reserved(&self) -> usize {
+        self.reserved.iter().map(|&pages| pages as usize).sum()
     }
 
-    /// Replaces the reserve. What it lacks now, it gets as pages are freed.
-    pub(super) fn reserve(&mut self, pages: usize) {
-        self.reserved = pages;
+    /// Without those that are reserved.
+    pub(super) fn free_pages(&self) -> usize {
+        self.free_pages.saturating_sub(self.all_reserved())
+    }
+
+    /// Replaces a device's reserve. What it lacks now, it gets as pages are freed.
+    pub(super) fn reserve(&mut self, device: DeviceIndex, pages: u32) {
+        self.reserved[usize::from(device.0)] = pages;
     }
 
     /// Claims the lowest run of `count` free pages, or fails with the length of the longest.
     pub(super) fn claim(&mut self, count: usize) -> Result<usize, usize> {
         let longest = self.runs.longest().min(self.free_pages());
-        let start = self.runs.lowest(&self.owners, count);
+        let start = self.runs.lowest(&self.in_use, count);
         let start = start.filter(|_| count <= longest).ok_or(longest)?;
-        fill(self.owners.claimed, start..start + count, true);
+        self.in_use.fill(start..start + count, true);
         self.free_pages -= count;
-        self.runs.refresh(&self.owners, start..start + count);
+        self.runs.refresh(&self.in_use, start..start + count);
         Ok(start)
     }
 
-    /// They were claimed, and not orphaned.
+    /// They are in use, and no device holds them.
     pub(super) fn free(&mut self, pages: Range<usize>) {
-        fill(self.owners.claimed, pages.clone(), false);
+        self.in_use.fill(pages.clone(), false);
         self.free_pages += pages.len();
-        self.runs.refresh(&self.owners, pages);
+        self.runs.refresh(&self.in_use, pages);
     }
 
-    pub(super) fn orphan(&mut self, pages: Range<usize>) {
-        fill(self.owners.cards, pages, true);
+    /// Keeps claimed pages out of use until `device` has been reset.
+    pub(super) fn orphan(&mut self, device: DeviceIndex, pages: Range<usize>) {
+        self.holders[pages].fill(Holder::Orphaned(device).byte());
     }
 
-    /// Gives the firmware all of `count` pages, or none. They need not be adjacent, and come from
-    /// the top so that the free runs stay long.
+    /// Gives a device's firmware all of `count` pages, or none. They need not be adjacent, and come
+    /// from the top so that the free runs stay long.
     pub(super) fn give(
         &mut self,
+        device: DeviceIndex,
         count: usize,
         reserve: Reserve,
         mut each: impl FnMut(usize),
     ) -> bool {
-        let available = match reserve {
-            Reserve::Spend => self.free_pages,
-            Reserve::Keep => self.free_pages(),
+        let own = match reserve {
+            Reserve::Spend => self.reserved[usize::from(device.0)] as usize,
+            Reserve::Keep => 0,
         };
-        if count > available {
+        if count > self.free_pages.saturating_sub(self.all_reserved() - own) {
             return false;
         }
         let to_leave = self.free_pages - count;
         while self.free_pages > to_leave
-            && let Some(index) = self.runs.highest_word(&self.owners)
+            && let Some(index) = self.runs.highest_word(&self.in_use)
         {
             while self.free_pages > to_leave
-                && let Some(bit) = self.owners.word(index).checked_ilog2()
+                && let Some(bit) = self.in_use.word(index).checked_ilog2()
             {
-                self.owners.cards[index] |= 1 << bit;
+                let page = index * WORD + bit as usize;
+                self.in_use.0[index] |= 1 << bit;
+                self.holders[page] = Holder::Firmware(device).byte();
                 self.free_pages -= 1;
-                each(index * WORD + bit as usize);
+                each(page);
             }
             self.runs
-                .refresh(&self.owners, index * WORD..(index + 1) * WORD);
+                .refresh(&self.in_use, index * WORD..(index + 1) * WORD);
         }
         true
     }
 
-    /// Frees a page that the firmware hands back, provided that it really had it.
-    pub(super) fn take_back(&mut self, page: usize) -> bool {
-        let (Owners { claimed, cards }, index, bit) =
-            (&mut self.owners, page / WORD, 1 << (page % WORD));
-        let had_it = index < cards.len() && cards[index] & !claimed[index] & bit != 0;
+    /// Frees a page that a device's firmware hands back, provided that it really had it.
+    pub(super) fn take_back(&mut self, device: DeviceIndex, page: usize) -> bool {
+        let had_it = self.holders.get(page) == Some(&Holder::Firmware(device).byte());
         if had_it {
-            cards[index] &= !bit;
+            self.holders[page] = Holder::None.byte();
             self.free(page..page + 1);
         }
         had_it
     }
 
-    /// Frees all that only the card was still holding, and what was kept for it.
-    pub(super) fn card_was_reset(&mut self) {
-        self.reserved = 0;
-        let Owners { claimed, cards } = &mut self.owners;
-        for (claimed, cards) in claimed.iter_mut().zip(cards.iter_mut()) {
-            self.free_pages += cards.count_ones() as usize;
-            (*claimed, *cards) = (*claimed & !*cards, 0);
+    /// Frees all that only this device was still holding, and what was kept for it.
+    pub(super) fn device_was_reset(&mut self, device: DeviceIndex) {
+        self.reserve(device, 0);
+        let its = [Holder::Firmware(device), Holder::Orphaned(device)].map(Holder::byte);
+        for (page, holder) in self.holders.iter_mut().enumerate() {
+            if its.contains(holder) {
+                *holder = Holder::None.byte();
+                self.in_use.0[page / WORD] &= !(1 << (page % WORD));
+                self.free_pages += 1;
+            }
         }
-        let all = 0..cards.len() * WORD;
-        self.runs.refresh(&self.owners, all);
+        self.runs.refresh(&self.in_use, 0..self.holders.len());
     }
 }
 

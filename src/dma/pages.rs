@@ -1,8 +1,14 @@
-//! Runs of pages: the CPU's own, and those that the card knows of.
+//! Runs of pages: the CPU's own, and those that a device knows of.
+
+#![expect(
+    unsafe_code,
+    reason = "a run of pages is inside the memory, and has one owner"
+)]
 
 use core::mem::{self, ManuallyDrop};
 use core::ops::{Deref, Range};
 use core::ptr::NonNull;
+use core::sync::atomic::AtomicU64;
 
 use super::{Epoch, Memory, MemoryError};
 use crate::sizing::footprint::PAGE;
@@ -35,23 +41,25 @@ impl Pages {
     }
 
     pub(crate) fn start(&self) -> NonNull<u8> {
-        // SAFETY: the map hands out only pages inside the extent.
-        unsafe {
-            self.memory
-                .extent()
-                .cast::<u8>()
-                .add(self.indices.start * PAGE)
-        }
+        self.at(0, 0)
+    }
+
+    /// The address of `bytes` bytes at `offset`. It panics unless they are inside the pages.
+    pub(crate) fn at(&self, offset: usize, bytes: usize) -> NonNull<u8> {
+        assert!(offset <= self.len() && bytes <= self.len() - offset);
+        let extent = self.memory.extent().cast::<u8>();
+        // SAFETY: just checked, and the map hands out only pages inside the extent.
+        unsafe { extent.add(self.indices.start * PAGE + offset) }
     }
 
     pub(crate) fn len(&self) -> usize {
         self.indices.len() * PAGE
     }
 
-    /// Marks the pages as about to be named to the card.
-    pub(crate) fn lend(self) -> Lent {
+    /// Marks the pages as about to be named to a device of their memory.
+    pub(super) fn lend(self, epoch: Epoch) -> Lent {
         Lent {
-            epoch: self.memory.epoch(),
+            epoch,
             pages: ManuallyDrop::new(self),
         }
     }
@@ -63,7 +71,7 @@ impl Drop for Pages {
     }
 }
 
-/// Pages that the card may read and write. Dropped, they stay out of use until the card is reset.
+/// Pages that a device may read and write. Dropped, they stay out of use until it has been reset.
 #[derive(Debug)]
 pub(crate) struct Lent {
     pages: ManuallyDrop<Pages>,
@@ -71,17 +79,22 @@ pub(crate) struct Lent {
 }
 
 impl Lent {
-    pub(crate) fn new(memory: Memory, bytes: usize) -> Result<Self, MemoryError> {
-        Pages::new(memory, bytes).map(Pages::lend)
+    /// The pages, for the control path to fill a table in place.
+    pub(crate) fn words(&self) -> &[AtomicU64] {
+        let first = self.start().cast();
+        // SAFETY: the pages are ours, aligned and initialised, and no reference to plain bytes in
+        // them exists while they are lent.
+        unsafe { NonNull::slice_from_raw_parts(first, self.len() / size_of::<u64>()).as_ref() }
     }
 
-    pub(super) fn lend_again(&mut self) {
-        self.epoch = self.pages.memory.epoch();
+    /// The device that had the pages has let go of them, and this one is about to be told of them.
+    pub(super) fn lend_again(&mut self, epoch: Epoch) {
+        self.epoch = epoch;
     }
 
     /// # Safety
     ///
-    /// The card has let go of these pages, or never heard of them.
+    /// The device has let go of these pages, or never heard of them.
     pub(crate) unsafe fn reclaim(self) -> Pages {
         let pages = Pages {
             memory: self.pages.memory,
@@ -106,7 +119,7 @@ impl Drop for Lent {
         if self.epoch.is_over() {
             map.free(pages)
         } else {
-            map.orphan(pages)
+            map.orphan(self.epoch.device(), pages)
         }
     }
 }

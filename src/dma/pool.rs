@@ -1,14 +1,16 @@
 //! A fixed set of buffers or lists, carved out together and freed together.
 
+#![expect(unsafe_code, reason = "an item is on the stack, or has one handle")]
+
 use core::fmt;
 use core::hint::cold_path;
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ptr::{self, NonNull};
 
-use super::home::{Entry, Home};
+use super::pool_header::{Entry, PoolHeader};
 use super::{Memory, MemoryError, Pages};
-use crate::locals::{Cached, settled};
+use crate::locals::{Cached, in_register};
 use crate::sizing::footprint;
 
 /// Each item has cache lines of its own, which also leaves its address six bits for tags.
@@ -59,7 +61,7 @@ impl Span {
 /// valid, and its memory is freed with the last.
 pub struct Pool<T: Pooled> {
     span: Span,
-    /// The stack of addresses grows downwards from here, where the pool's [`Home`] starts.
+    /// The stack of addresses grows downwards from here, where the pool's [`PoolHeader`] starts.
     bottom: Entry,
     top: Entry,
     capacity: usize,
@@ -84,7 +86,7 @@ impl<T: Pooled> Pool<T> {
         let stride = bytes.next_multiple_of(ITEM_ALIGN);
         let pages = Pages::new(memory, footprint::pool_bytes(count, bytes))?;
         let first_item = pages.start();
-        // SAFETY: the pages have room for the items, the stack and the home.
+        // SAFETY: the pages have room for the items, the stack and the header.
         let (top, bottom) = unsafe {
             let top = first_item.add(count * stride).cast::<NonNull<u8>>();
             for index in 0..count {
@@ -93,7 +95,7 @@ impl<T: Pooled> Pool<T> {
                 top.add(index).write(item);
             }
             let bottom = top.add(count);
-            Home::open(pages, top, bottom);
+            PoolHeader::open(pages, top, bottom);
             (top, bottom)
         };
         Ok(Self {
@@ -134,8 +136,8 @@ impl<T: Pooled> Pool<T> {
 
     /// The items that are in the pool now, with those that were dropped.
     pub fn available(&self) -> usize {
-        // SAFETY: we have not left our home.
-        self.stacked() + unsafe { Home::waiting(self.bottom) }
+        // SAFETY: we have not left our header.
+        self.stacked() + unsafe { PoolHeader::waiting(self.bottom) }
     }
 
     fn stacked(&self) -> usize {
@@ -168,7 +170,7 @@ impl<T: Pooled> LocalPool<'_, T> {
         if *self.top == self.bottom {
             cold_path();
             // SAFETY: we stand for the pool, and a dropped item has no handle.
-            return unsafe { Home::collect(self.bottom).map(|item| T::at(item)) };
+            return unsafe { PoolHeader::collect(self.bottom).map(|item| T::at(item)) };
         }
         // SAFETY: the stack is not empty. It held this item's only handle, and no longer does.
         unsafe {
@@ -184,8 +186,8 @@ impl<T: Pooled> LocalPool<'_, T> {
         let address = item
             .into()
             .map_or(0, |item| item.into_address().expose_provenance().get());
-        // Settled, or the compiler may test for `None` apart.
-        let address = ptr::with_exposed_provenance_mut(settled(address));
+        // In one register, or the compiler may test for `None` apart.
+        let address = ptr::with_exposed_provenance_mut(in_register(address));
         if !self.span.contains(address) {
             cold_path();
             // SAFETY: it is the handle that we were given.
@@ -211,7 +213,7 @@ impl<T: Pooled> fmt::Debug for LocalPool<'_, T> {
 impl<T: Pooled> Drop for Pool<T> {
     fn drop(&mut self) {
         // SAFETY: we leave only now.
-        unsafe { Home::leave(self.bottom, self.capacity - self.stacked()) }
+        unsafe { PoolHeader::leave(self.bottom, self.capacity - self.stacked()) }
     }
 }
 

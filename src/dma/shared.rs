@@ -1,7 +1,9 @@
 //! A counted reference to state in static memory.
 
+#![expect(unsafe_code, reason = "the count is the number of references")]
+
 use core::marker::PhantomData;
-use core::mem::ManuallyDrop;
+use core::mem::{ManuallyDrop, offset_of};
 use core::ops::Deref;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, Ordering, fence};
@@ -9,25 +11,24 @@ use core::sync::atomic::{AtomicU64, Ordering, fence};
 use super::{Memory, MemoryError, Pages};
 use crate::sizing::footprint::{HEADER, PAGE};
 
-/// The value comes first, so that a pointer to it is a pointer to this, and is aligned to a page.
+/// A value and its count, at the start of the pages that they own.
 #[repr(C)]
-struct Counted<T> {
-    value: T,
+pub(crate) struct Counted<T: ?Sized> {
     /// Too wide to wrap, however many references are forgotten.
     references: AtomicU64,
     pages: Pages,
+    value: T,
 }
 
-/// What `Arc` is on a heap.
-pub(crate) struct Shared<T>(NonNull<Counted<T>>, PhantomData<T>);
+/// What `Arc` is on a heap. Each value has at least a page to itself.
+pub(crate) struct Shared<T: ?Sized>(NonNull<Counted<T>>, PhantomData<T>);
 
 // SAFETY: as for `Arc`: any holder may use the value, and the last one drops it.
-unsafe impl<T: Send + Sync> Send for Shared<T> {}
+unsafe impl<T: ?Sized + Send + Sync> Send for Shared<T> {}
 // SAFETY: as for `Send`.
-unsafe impl<T: Send + Sync> Sync for Shared<T> {}
+unsafe impl<T: ?Sized + Send + Sync> Sync for Shared<T> {}
 
 impl<T> Shared<T> {
-    /// Puts a value on a page of its own.
     pub(crate) fn new(memory: Memory, value: T) -> Result<Self, MemoryError> {
         Ok(Self::on(Pages::new(memory, PAGE)?, value))
     }
@@ -40,8 +41,7 @@ impl<T> Shared<T> {
     ) -> Result<Self, MemoryError> {
         const { assert!(size_of::<Counted<T>>() <= HEADER) };
         let pages = Pages::new(memory, HEADER + bytes)?;
-        // SAFETY: the pages are at least this long.
-        let value = make(unsafe { pages.start().add(HEADER) });
+        let value = make(pages.at(HEADER, bytes));
         Ok(Self::on(pages, value))
     }
 
@@ -51,37 +51,54 @@ impl<T> Shared<T> {
         // SAFETY: the first page is ours, and large and aligned enough.
         unsafe {
             counted.write(Counted {
-                value,
                 references: AtomicU64::new(1),
                 pages,
+                value,
             })
         };
         Self(counted, PhantomData)
     }
 
-    fn counted(&self) -> &Counted<T> {
-        // SAFETY: our reference keeps it alive.
-        unsafe { self.0.as_ref() }
-    }
-
-    pub(crate) fn is_unique(&self) -> bool {
-        self.counted().references.load(Ordering::Acquire) == 1
+    /// The same reference, as one to a trait object. Stable Rust coerces only its own pointers, so
+    /// the caller does that: `shared.into_dyn::<dyn Trait>(|pointer| pointer)`.
+    pub(crate) fn into_dyn<U: ?Sized>(
+        self,
+        coerce: fn(NonNull<Counted<T>>) -> NonNull<Counted<U>>,
+    ) -> Shared<U> {
+        const {
+            assert!(
+                size_of::<NonNull<U>>() > size_of::<usize>(),
+                "only a coercion widens a pointer"
+            )
+        };
+        let pointer = ManuallyDrop::new(self).0;
+        let wide = coerce(pointer);
+        assert_eq!(wide.addr(), pointer.addr());
+        Shared(wide, PhantomData)
     }
 
     pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
-        if !self.is_unique() {
-            return None;
-        }
         // SAFETY: no other reference exists, and none can be made while this one is borrowed.
-        Some(unsafe { &mut self.0.as_mut().value })
+        self.is_unique()
+            .then(|| unsafe { &mut self.0.as_mut().value })
     }
 
     pub(crate) fn as_raw(&self) -> NonNull<T> {
-        self.0.cast()
+        // SAFETY: the value is at that offset.
+        unsafe { self.0.byte_add(offset_of!(Counted<T>, value)).cast() }
     }
 
     pub(crate) fn into_raw(self) -> NonNull<T> {
         ManuallyDrop::new(self).as_raw()
+    }
+
+    /// # Safety
+    ///
+    /// `value` came from [`Self::into_raw`], and is turned back only once.
+    pub(crate) unsafe fn from_raw(value: NonNull<T>) -> Self {
+        // SAFETY: the caller's promise.
+        let counted = unsafe { value.byte_sub(offset_of!(Counted<T>, value)) };
+        Self(counted.cast(), PhantomData)
     }
 
     /// Counts one more reference, as if `value` had come from [`Self::into_raw`].
@@ -90,21 +107,28 @@ impl<T> Shared<T> {
     ///
     /// `value` came from [`Self::as_raw`], of a reference that still exists.
     pub(crate) unsafe fn retain(value: NonNull<T>) {
-        // SAFETY: the caller's promise.
-        unsafe { value.cast::<Counted<T>>().as_ref() }
+        // SAFETY: the caller's promise, and neither reference is dropped.
+        let borrowed = ManuallyDrop::new(unsafe { Self::from_raw(value) });
+        borrowed
+            .counted()
             .references
             .fetch_add(1, Ordering::Relaxed);
     }
+}
 
-    /// # Safety
-    ///
-    /// `value` came from [`Self::into_raw`], and is turned back only once.
-    pub(crate) unsafe fn from_raw(value: NonNull<T>) -> Self {
-        Self(value.cast(), PhantomData)
+impl<T: ?Sized> Shared<T> {
+    #[inline(always)]
+    fn counted(&self) -> &Counted<T> {
+        // SAFETY: our reference keeps it alive.
+        unsafe { self.0.as_ref() }
+    }
+
+    pub(crate) fn is_unique(&self) -> bool {
+        self.counted().references.load(Ordering::Acquire) == 1
     }
 }
 
-impl<T> Deref for Shared<T> {
+impl<T: ?Sized> Deref for Shared<T> {
     type Target = T;
 
     #[inline(always)]
@@ -113,20 +137,23 @@ impl<T> Deref for Shared<T> {
     }
 }
 
-impl<T> Clone for Shared<T> {
+impl<T: ?Sized> Clone for Shared<T> {
     fn clone(&self) -> Self {
         self.counted().references.fetch_add(1, Ordering::Relaxed);
         Self(self.0, PhantomData)
     }
 }
 
-impl<T> Drop for Shared<T> {
+impl<T: ?Sized> Drop for Shared<T> {
     fn drop(&mut self) {
         if self.counted().references.fetch_sub(1, Ordering::Release) == 1 {
             fence(Ordering::Acquire);
-            // SAFETY: this was the last reference. The value is dropped before its pages, and both
-            // are moved off those pages first.
-            drop(unsafe { self.0.read() });
+            let counted = self.0.as_ptr();
+            // SAFETY: this was the last reference. The pages are freed once the value is gone.
+            unsafe {
+                let _pages = (&raw const (*counted).pages).read();
+                (&raw mut (*counted).value).drop_in_place();
+            }
         }
     }
 }

@@ -3,8 +3,19 @@
 //! It is a treap whose priorities are hashes of the members' addresses, so its expected depth is
 //! logarithmic in whatever order they come.
 
+#![expect(
+    unsafe_code,
+    reason = "a member stays in its place until it is removed"
+)]
+
 use core::cell::Cell;
+use core::marker::PhantomData;
+use core::ops::Deref;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use super::Shared;
 
 /// What a [`Tree`] holds. Members may share a key.
 pub(crate) trait Member: Sized {
@@ -18,6 +29,7 @@ type Link<T> = Cell<Option<NonNull<T>>>;
 pub(crate) struct Links<T> {
     lower: Link<T>,
     higher: Link<T>,
+    is_in_shared_tree: AtomicBool,
 }
 
 // SAFETY: only the member's one tree touches them, and a tree is not `Sync`.
@@ -30,6 +42,7 @@ impl<T> Links<T> {
         Self {
             lower: Cell::new(None),
             higher: Cell::new(None),
+            is_in_shared_tree: AtomicBool::new(false),
         }
     }
 }
@@ -92,7 +105,7 @@ impl<T: Member> Tree<T> {
 
         // What was there is split between the two sides of the new member.
         let rest = Cell::new(at.replace(Some(member)));
-        let Links { lower, higher } = new.links();
+        let Links { lower, higher, .. } = new.links();
         let (mut lower, mut higher) = (lower, higher);
         while let Some(node) = self.follow(&rest) {
             let side = match order(node) < order(new) {
@@ -119,7 +132,7 @@ impl<T: Member> Tree<T> {
         let removed = at.get()?;
 
         // Its two sides are merged in its place.
-        let Links { lower, higher } = member.links();
+        let Links { lower, higher, .. } = member.links();
         while let (Some(low), Some(high)) = (self.follow(lower), self.follow(higher)) {
             let (side, node) = match priority(low) > priority(high) {
                 true => (lower, low),
@@ -159,6 +172,49 @@ impl<T: Member> Tree<T> {
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
         let before = |member: &&T| self.last_of(|node| order(node) < order(*member));
         core::iter::successors(self.at_most(u64::MAX), before)
+    }
+}
+
+/// A [`Tree`] that keeps a reference to each member, and so needs no `unsafe` of its users.
+pub(crate) struct SharedTree<T: Member>(Tree<T>, PhantomData<Shared<T>>);
+
+impl<T: Member> SharedTree<T> {
+    pub(crate) const fn new() -> Self {
+        Self(Tree::new(), PhantomData)
+    }
+
+    /// It panics if the member is in a tree already.
+    pub(crate) fn insert(&mut self, member: Shared<T>) {
+        assert!(!member.links().is_in_shared_tree.swap(true, Acquire));
+        // SAFETY: it is in no tree, and the reference keeps it in its place until it is removed.
+        unsafe { self.0.insert(member.into_raw()) };
+    }
+
+    pub(crate) fn remove(&mut self, member: &T) -> Option<Shared<T>> {
+        let removed = self.0.remove(member)?;
+        member.links().is_in_shared_tree.store(false, Release);
+        // SAFETY: `insert` put that reference there.
+        Some(unsafe { Shared::from_raw(removed) })
+    }
+
+    /// Removes any one member.
+    pub(crate) fn pop(&mut self) -> Option<Shared<T>> {
+        // SAFETY: it is a member, and the reference that keeps it alive is returned.
+        self.remove(unsafe { self.0.root.get()?.as_ref() })
+    }
+}
+
+impl<T: Member> Deref for SharedTree<T> {
+    type Target = Tree<T>;
+
+    fn deref(&self) -> &Tree<T> {
+        &self.0
+    }
+}
+
+impl<T: Member> Drop for SharedTree<T> {
+    fn drop(&mut self) {
+        while self.pop().is_some() {}
     }
 }
 

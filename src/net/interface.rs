@@ -13,7 +13,7 @@ use crate::net::message_queue::MessageQueue;
 use crate::platform::Platform;
 use crate::sizing::{self, Limits, Refusal, Request, Transport, footprint};
 use crate::task::until;
-use crate::verbs::pair::Ethernet;
+use crate::verbs::types::Ethernet;
 use crate::{Domain, Driver, Error, Mac, Mtu, Nic, Route, Source, Work};
 
 /// Any frame that the port lets in fits, since a longer one would stop the queue.

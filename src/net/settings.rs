@@ -2,7 +2,7 @@
 
 use core::net::Ipv4Addr;
 
-use crate::verbs::DEFAULT_LINK_MTU;
+use crate::verbs::types::DEFAULT_LINK_MTU;
 use crate::{Address, Error, FlowControl, Mtu, RoceVersion};
 
 /// A static IPv4 address, and how its port is set.

@@ -1,5 +1,7 @@
 //! Memory ordering between a core and the card.
 
+#![expect(unsafe_code, reason = "the instructions only order accesses")]
+
 use core::arch::asm;
 
 /// An ordering that the driver needs.

@@ -1,5 +1,7 @@
 //! Registers that are mapped into the address space.
 
+#![expect(unsafe_code, reason = "a window stays mapped for good")]
+
 use core::ptr::NonNull;
 
 use volatile_register::{RO, WO};

@@ -1,5 +1,10 @@
 //! What a board supplies for each PCI function: its registers, a reset, bus addresses and a clock.
 
+#![expect(
+    unsafe_code,
+    reason = "a board makes promises that the compiler cannot check"
+)]
+
 mod barrier;
 mod mmio;
 mod pci;

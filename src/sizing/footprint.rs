@@ -7,19 +7,21 @@ pub(crate) const PAGE: usize = 4096;
 /// Room for an object's own state, ahead of its tables.
 pub(crate) const HEADER: usize = 512;
 /// Bookkeeping for one ring entry: the caller's id and the buffer's handle.
-pub(crate) const SLOT: usize = 16;
+pub(crate) const SHADOW_ENTRY: usize = 16;
 /// A receive's entry also has its length.
-pub(crate) const RECV_SLOT: usize = SLOT + size_of::<u32>();
+pub(crate) const RECV_SHADOW_ENTRY: usize = SHADOW_ENTRY + size_of::<u32>();
 /// A doorbell record has a cache line to itself.
 pub(crate) const RECORD: usize = 64;
 /// What a pool keeps beside its items and their addresses.
 pub(crate) const POOL_HEADER: usize = 80;
-/// The allocator's room, in maps of one bit a page: two say who has it, and one holds an index.
-pub(crate) const BITMAPS: usize = 3;
+/// The allocator's own state, with a record for each device.
+pub(crate) const ARENA_HEADER: usize = 3072;
+/// The allocator's room, in maps of one bit a page: one says what is free, and one is its index.
+pub(crate) const BITMAPS: usize = 2;
 
 /// Commands in flight at once: the caller's, and one that gives the card pages meanwhile.
 pub(crate) const COMMAND_SLOTS: usize = 2;
-/// The mailbox pages that each slot keeps. A longer command borrows more while it runs.
+/// The mailbox pages that each of their entries keeps. A longer command borrows more while it runs.
 pub(crate) const MAILBOX_PAGES: usize = 4;
 /// The command bytes that a page of mailboxes carries.
 const MAILBOX_PAGE_PAYLOAD: u64 = 2048;
@@ -38,7 +40,9 @@ const fn pages(bytes: u64) -> u64 {
 
 /// The pages that the allocator keeps for itself out of `total`.
 pub(crate) const fn allocator_pages(total: u64) -> u64 {
-    pages(HEADER as u64 + BITMAPS as u64 * total.div_ceil(u64::BITS as u64) * 8)
+    let bitmaps = BITMAPS as u64 * total.div_ceil(u64::BITS as u64) * 8;
+    // One byte for each page says which device holds it.
+    pages(ARENA_HEADER as u64 + bitmaps + total)
 }
 
 /// The bytes of a static memory of `total` bytes that are free at first.
@@ -90,20 +94,20 @@ pub(crate) const fn pair_ring_bytes(send: &SendGeometry, recv: &RecvGeometry) ->
     recv.ring_bytes as usize + send.ring_bytes as usize + RECORD
 }
 
-/// The slots of both rings.
-pub(crate) const fn pair_book_bytes(send: &SendGeometry, recv: &RecvGeometry) -> usize {
-    SLOT * send.ring_entries as usize + RECV_SLOT * recv.ring_entries as usize
+/// The shadow entries of both rings.
+pub(crate) const fn shadow_ring_bytes(send: &SendGeometry, recv: &RecvGeometry) -> usize {
+    SHADOW_ENTRY * send.ring_entries as usize + RECV_SHADOW_ENTRY * recv.ring_entries as usize
 }
 
 /// The most pages held at once while creating a CQ for one pair, and then the pair.
 pub(crate) const fn link_pages(family: Family, Grant { send, recv, cq, .. }: &Grant) -> u64 {
     let cq_ring = pages(cq.ring_bytes as u64);
-    let cq_record_and_books = 2;
+    let cq_record_and_state = 2;
     let listed = pages(send.ring_bytes as u64 + recv.ring_bytes as u64);
     let pair = pages(pair_ring_bytes(send, recv) as u64)
-        + pages((HEADER + pair_book_bytes(send, recv)) as u64)
+        + pages((HEADER + shadow_ring_bytes(send, recv)) as u64)
         + borrowed_mailboxes(family, CONTEXT_BYTES, listed);
-    cq_ring + cq_record_and_books + max(pair, borrowed_mailboxes(family, CONTEXT_BYTES, cq_ring))
+    cq_ring + cq_record_and_state + max(pair, borrowed_mailboxes(family, CONTEXT_BYTES, cq_ring))
 }
 
 /// `count` items of `size` bytes, each on cache lines of its own, and a stack of their addresses.

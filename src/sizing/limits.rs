@@ -19,6 +19,7 @@ const MOST_RECV_DESCRIPTOR: u64 = 2048;
 const USUAL_LATER_PAGES: u32 = 3332;
 
 /// A card's limits.
+#[doc(alias = "ibv_device_attr")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
 #[non_exhaustive]
 pub enum Limits {

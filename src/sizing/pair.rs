@@ -27,6 +27,7 @@ impl Reservation {
 /// What a queue pair got. It is never less than the request that succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
 #[non_exhaustive]
+#[doc(alias = "ibv_qp_cap")]
 pub struct Grant {
     /// The send depths tried. The last one succeeded.
     pub tried: Tried,

@@ -42,6 +42,7 @@ impl Transport {
 }
 
 /// The queue pair that a caller would like.
+#[doc(alias = "ibv_qp_init_attr")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
 #[must_use]
 pub struct Request {
@@ -86,11 +87,13 @@ impl Request {
     }
 
     /// Sends in flight at once. It is halved until it fits.
+    #[doc(alias = "max_send_wr")]
     pub const fn depth(self, depth: u32) -> Self {
         Self { depth, ..self }
     }
 
     /// SGEs in one send. Zero counts as one.
+    #[doc(alias = "max_send_sge")]
     pub const fn send_sge(self, count: u32) -> Self {
         Self {
             send_sge: max(count as u64, 1) as u32,
@@ -99,16 +102,19 @@ impl Request {
     }
 
     /// Bytes of inline data in one send.
+    #[doc(alias = "max_inline_data")]
     pub const fn inline(self, inline: u32) -> Self {
         Self { inline, ..self }
     }
 
     /// Receives posted at once. Zero means no receive ring.
+    #[doc(alias = "max_recv_wr")]
     pub const fn recv_depth(self, recv_depth: u32) -> Self {
         Self { recv_depth, ..self }
     }
 
     /// SGEs in one receive. Zero counts as one.
+    #[doc(alias = "max_recv_sge")]
     pub const fn recv_sge(self, count: u32) -> Self {
         Self {
             recv_sge: max(count as u64, 1) as u32,
@@ -122,6 +128,7 @@ impl Request {
     }
 
     /// Makes every send ask for a completion.
+    #[doc(alias = "sq_sig_all")]
     pub const fn signal_all(self) -> Self {
         Self {
             signal_all: true,

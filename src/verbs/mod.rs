@@ -1,52 +1,30 @@
-//! The device-neutral API, and all the bookkeeping that makes it safe.
+//! The API that is the same on every card, and the bookkeeping that makes it safe.
 //!
-//! A back end supplies only commands and layouts, through [`backend`].
+//! Each part imports only those below it:
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `nic` | The control path: opens a card, and creates and destroys everything else |
+//! | `queue` | The datapath: posting, polling, and what is in flight |
+//! | `memory` | Protection domains, memory regions, and the data of a request |
+//! | `backend` | What a family of cards supplies |
+//! | `types` | Plain values |
 
-pub(crate) mod address;
 pub(crate) mod backend;
-mod books;
-pub(crate) mod completion;
-pub(crate) mod connection;
-pub(crate) mod counter;
-mod cq;
-mod data;
-pub(crate) mod error;
-pub(crate) mod event;
-pub(crate) mod flame;
-mod gate;
-mod held;
-mod ledger;
-mod list;
+pub(crate) mod memory;
 mod nic;
-pub(crate) mod pair;
-mod post;
-mod region;
-mod registry;
-mod rejected;
-mod srq;
-pub(crate) mod work;
+mod queue;
+pub(crate) mod types;
 
-pub(crate) use nic::{DEFAULT_LINK_MTU, MOST_PORTS};
-pub(crate) use region::RegionHandle;
+pub use backend::Driver;
+pub use memory::{Data, Domain, List, Region, Returned};
+pub use nic::Nic;
+pub use queue::{Completion, Cq, Link, Pair, Recv, Srq, Work};
+pub use types::{
+    Access, Address, CommandError, Connected, Connection, CqError, CqNumber, CreateError,
+    Destination, Endpoint, Error, Event, FlowControl, Gid, Kind, Mac, Mtu, PairNumber, PairState,
+    PairStatus, PairType, Port, PostError, Psn, QKey, Rc, Refused, Rejected, Remote, RemoteKey,
+    RoceVersion, Route, Source, SrqNumber, Status, Uc, Ud,
+};
 
-pub(crate) mod public {
-    pub use super::address::{
-        Address, Destination, FlowControl, Gid, Mac, Mtu, Port, RoceVersion, Route, Source,
-    };
-    pub use super::backend::Driver;
-    pub use super::completion::{Completion, Kind, Status};
-    pub use super::connection::{
-        Connection, Endpoint, PairNumber, PairState, PairStatus, Psn, QKey,
-    };
-    pub use super::cq::{Cq, CqNumber};
-    pub use super::data::{Data, Returned};
-    pub use super::error::{CommandError, CqError, CreateError, Error, Refused};
-    pub use super::event::Event;
-    pub use super::list::List;
-    pub use super::nic::{Domain, Nic};
-    pub use super::pair::{Connected, Link, Pair, PairType, Rc, Uc, Ud};
-    pub use super::region::{Access, Region, Remote, RemoteKey};
-    pub use super::rejected::{PostError, Rejected};
-    pub use super::srq::{Srq, SrqNumber};
-    pub use super::work::{Recv, Work};
-}
+pub(crate) use memory::RegionHandle;

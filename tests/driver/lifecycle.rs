@@ -94,16 +94,6 @@ fn a_card_of_the_other_family_is_refused_untouched() {
 }
 
 #[test]
-fn one_memory_serves_one_card() {
-    let (rig, (_judge, board)) = (Rig::new(), power_on(&profile(&[])));
-    let memory = rig.nic.memory();
-    let refused = block_on(Card::open(board, memory)).unwrap_err();
-    assert_eq!(refused.error, Error::Memory(MemoryError::Claimed));
-    drop(rig);
-    block_on(Card::open(refused.value, memory)).unwrap();
-}
-
-#[test]
 fn a_thousand_connections_leave_the_memory_where_it_was() {
     let rig = Rig::new();
     let mut pool = rig.nic.memory().buffers::<N>(2).unwrap();

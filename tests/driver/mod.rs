@@ -18,4 +18,5 @@ mod posting;
 mod recovery;
 mod regions;
 mod shared_receives;
+mod sharing;
 mod states;

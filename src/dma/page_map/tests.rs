@@ -15,8 +15,14 @@ pub(super) fn count_step() {
     STEPS.set(STEPS.get() + 1);
 }
 
+const CARD: DeviceIndex = DeviceIndex(0);
+const OTHER: DeviceIndex = DeviceIndex(31);
+
 fn map(pages: usize) -> PageMap {
-    PageMap::new(vec![0; BITMAPS * pages.div_ceil(64)].leak(), pages)
+    PageMap::new(
+        vec![0; BITMAPS * pages.div_ceil(64)].leak(),
+        vec![0; pages].leak(),
+    )
 }
 
 #[test]
@@ -35,11 +41,11 @@ fn a_claim_takes_the_lowest_run_that_fits() {
 fn the_firmware_can_return_only_what_it_was_given_and_only_once() {
     let (mut map, mut given) = (map(8), Vec::new());
     map.claim(2).unwrap();
-    assert!(!map.give(7, Reserve::Keep, |page| given.push(page)));
-    assert!(map.give(3, Reserve::Keep, |page| given.push(page)));
+    assert!(!map.give(CARD, 7, Reserve::Keep, |page| given.push(page)));
+    assert!(map.give(CARD, 3, Reserve::Keep, |page| given.push(page)));
     assert_eq!(given, [7, 6, 5]);
     assert_eq!(
-        [0, 4, 8, 6, 6].map(|page| map.take_back(page)),
+        [0, 4, 8, 6, 6].map(|page| map.take_back(CARD, page)),
         [false, false, false, true, false]
     );
     assert_eq!(map.free_pages(), 4);
@@ -49,26 +55,38 @@ fn the_firmware_can_return_only_what_it_was_given_and_only_once() {
 fn a_reset_frees_what_the_card_held_and_nothing_else() {
     let mut map = map(8);
     map.claim(4).unwrap();
-    map.orphan(1..3);
-    map.give(2, Reserve::Keep, drop);
+    map.orphan(CARD, 1..3);
+    map.give(CARD, 2, Reserve::Keep, drop);
     assert_eq!(map.free_pages(), 2);
-    map.card_was_reset();
+    map.device_was_reset(CARD);
     assert_eq!(map.free_pages(), 6);
 }
 
 #[test]
 fn only_the_firmware_gets_the_reserve_until_a_reset() {
     let mut map = map(10);
-    map.reserve(4);
+    map.reserve(CARD, 4);
     assert_eq!(
         [map.claim(7), map.claim(6), map.claim(1)],
         [Err(6), Ok(0), Err(0)]
     );
-    assert!(!map.give(1, Reserve::Keep, drop));
-    assert!(!map.give(5, Reserve::Spend, drop));
-    assert!(map.give(3, Reserve::Spend, drop));
-    map.card_was_reset();
+    assert!(!map.give(CARD, 1, Reserve::Keep, drop));
+    assert!(!map.give(CARD, 5, Reserve::Spend, drop));
+    assert!(map.give(CARD, 3, Reserve::Spend, drop));
+    map.device_was_reset(CARD);
     assert_eq!(map.claim(4), Ok(6));
+}
+
+#[test]
+fn a_reserve_is_one_devices_own() {
+    let mut map = map(10);
+    map.reserve(CARD, 4);
+    map.reserve(OTHER, 3);
+    assert_eq!(map.claim(4), Err(3));
+    assert!(!map.give(OTHER, 7, Reserve::Spend, drop));
+    assert!(map.give(OTHER, 6, Reserve::Spend, drop));
+    map.device_was_reset(OTHER);
+    assert_eq!(map.free_pages(), 6);
 }
 
 #[test]
@@ -95,8 +113,10 @@ fn ten_times_the_holes_take_less_than_twice_the_steps() {
             }
             measure(&mut map, &|map| assert!(map.claim(usize::MAX).is_err()));
             // What is left then lies at the bottom.
-            assert!(map.give(map.free_pages() - 1, Reserve::Keep, drop));
-            measure(&mut map, &|map| assert!(map.give(1, Reserve::Keep, drop)));
+            assert!(map.give(CARD, map.free_pages() - 1, Reserve::Keep, drop));
+            measure(&mut map, &|map| {
+                assert!(map.give(CARD, 1, Reserve::Keep, drop))
+            });
             steps
         });
         let is_flat = few.iter().zip(&many).all(|(few, many)| *many <= 2 * few);
@@ -108,8 +128,8 @@ fn ten_times_the_holes_take_less_than_twice_the_steps() {
 enum Page {
     Free,
     Claimed,
-    Orphaned,
-    Given,
+    Orphaned(DeviceIndex),
+    Given(DeviceIndex),
 }
 
 /// What a claim must answer, by looking at every page.
@@ -134,10 +154,10 @@ proptest! {
     #[test]
     fn it_agrees_with_a_scan_of_every_page(
         total in 1..3000usize,
-        steps in prop::collection::vec((0..20, prop_oneof![1..5usize, 1..70usize, 1..700usize]), 0..300),
+        steps in prop::collection::vec((0..20, prop::sample::select(&[CARD, OTHER][..]), prop_oneof![1..5usize, 1..70usize, 1..700usize]), 0..300),
     ) {
         let (mut map, mut pages, mut held) = (map(total), vec![Page::Free; total], Vec::new());
-        for (action, count) in steps {
+        for (action, device, count) in steps {
             match action {
                 0..10 => {
                     let claimed = map.claim(count);
@@ -154,27 +174,28 @@ proptest! {
                 }
                 15 if !held.is_empty() => {
                     let run = held.swap_remove(count % held.len());
-                    pages[run.clone()].fill(Page::Orphaned);
-                    map.orphan(run);
+                    pages[run.clone()].fill(Page::Orphaned(device));
+                    map.orphan(device, run);
                 }
                 16 => {
                     let free = (0..total).rev().filter(|&at| pages[at] == Page::Free);
                     let (expected, mut given) = (Vec::from_iter(free.take(count)), Vec::new());
-                    let has_enough = map.give(count, Reserve::Keep, |page| given.push(page));
+                    let has_enough = map.give(device, count, Reserve::Keep, |page| given.push(page));
                     prop_assert_eq!(has_enough, expected.len() == count);
                     prop_assert_eq!(&given[..], if has_enough { &expected[..] } else { &[] });
-                    given.into_iter().for_each(|at| pages[at] = Page::Given);
+                    given.into_iter().for_each(|at| pages[at] = Page::Given(device));
                 }
                 17 | 18 => {
                     let at = (total + 2).saturating_sub(count);
-                    let given = pages.get_mut(at).filter(|page| **page == Page::Given);
-                    prop_assert_eq!(map.take_back(at), given.is_some());
+                    let given = pages.get_mut(at).filter(|page| **page == Page::Given(device));
+                    prop_assert_eq!(map.take_back(device, at), given.is_some());
                     given.into_iter().for_each(|page| *page = Page::Free);
                 }
                 19 => {
-                    map.card_was_reset();
-                    let cards = pages.iter_mut().filter(|page| **page != Page::Claimed);
-                    cards.for_each(|page| *page = Page::Free);
+                    map.device_was_reset(device);
+                    let its = [Page::Orphaned(device), Page::Given(device)];
+                    let freed = pages.iter_mut().filter(|page| its.contains(page));
+                    freed.for_each(|page| *page = Page::Free);
                 }
                 _ => {}
             }

@@ -1,142 +1,189 @@
-//! Giving up on commands, and what their statuses mean.
+//! One command's use of the buffer that callers share, as a single future.
+//!
+//! It is written by hand so that all of the waiting is compiled once, and each command adds only
+//! the closure that writes its input.
 
+use core::future::poll_fn;
+use core::ops::Deref;
+use core::pin::Pin;
+use core::task::{Context, Poll};
 use core::time::Duration;
 
-use crate::counters::{Incident, Tally};
-use crate::dma::{Host, Lock, Shared};
+use crate::dma::{Attachment, Guard, Lock};
 use crate::platform::Platform;
-use crate::verbs::backend::EventRing;
-use crate::verbs::event::Inbox;
-use crate::{CommandError, Error, Event};
+use crate::verbs::backend::Fallible;
+use crate::verbs::types::Error;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Timeouts {
-    pub(crate) command: Duration,
-    /// How often the card's health is looked at.
-    pub(crate) health_interval: Duration,
-    /// How long the firmware may take to give pages back.
-    pub(crate) reclaim: Duration,
+/// Writes a command's input, once it is the command's turn.
+pub(crate) trait Fill<S>: FnMut(&mut S) + Unpin {}
+
+impl<S, F: FnMut(&mut S) + Unpin> Fill<S> for F {}
+
+/// Where a command's input is written and its output read. Callers take turns at it.
+pub(crate) trait CommandBuffer {
+    /// A caller is done with the buffer, which the card may still have.
+    fn vacate(&mut self) {}
 }
 
-impl Timeouts {
-    /// What Linux allows a card that states none of its own.
-    const DEFAULT: Self = Self {
-        command: Duration::from_secs(60),
-        health_interval: Duration::from_secs(2),
-        reclaim: Duration::from_secs(5),
-    };
+/// A family's way to run commands.
+pub(crate) trait CommandInterface<P: Platform> {
+    type Buffer: CommandBuffer;
+    type Command: Copy + Unpin;
+
+    fn buffer(&self) -> &Lock<Self::Buffer>;
+
+    /// How long a command may take.
+    fn timeout(&self) -> Duration;
+
+    /// Gives the card a command, whose input is zero but for what `fill` writes.
+    fn send(
+        &self,
+        buffer: &mut Self::Buffer,
+        command: Self::Command,
+        fill: &mut dyn FnMut(&mut Self::Buffer),
+    ) -> Result<(), Error>;
+
+    /// One look at the buffer's command: its outcome, or an error if the card will never give one.
+    fn look(
+        &self,
+        attachment: &Attachment<P>,
+        buffer: &mut Self::Buffer,
+        after: Duration,
+    ) -> Option<Result<Result<(), Error>, Error>>;
+
+    /// Takes note of how a command went, unless it was abandoned.
+    fn settle(&self, _: Self::Command, _: &Result<(), Error>) {}
 }
 
-const INTERNAL_ERROR: u8 = 0x01;
-const BAD_SYSTEM_STATE: u8 = 0x04;
+/// The buffer, for as long as one caller has it.
+pub(crate) struct CommandGuard<'a, S: CommandBuffer>(Guard<'a, S>);
 
-/// Whether the card still works. Once a command is lost its state is unknown, and every later one
-/// fails the same way.
-pub(crate) struct Health<E> {
-    failure: Lock<Option<Error>>,
-    due: Lock<Duration>,
-    pub(crate) timeouts: Timeouts,
-    tally: &'static Tally,
-    /// Present once the card has an event queue.
-    pub(crate) inbox: Option<Shared<Inbox<E>>>,
+impl<S: CommandBuffer> Deref for CommandGuard<'_, S> {
+    type Target = S;
+
+    fn deref(&self) -> &S {
+        &self.0
+    }
 }
 
-impl<E: EventRing> Health<E> {
-    pub(crate) fn new(host: &Host<impl Platform>) -> Self {
-        Self {
-            failure: Lock::new(None),
-            due: Lock::new(host.platform().now() + Timeouts::DEFAULT.health_interval),
-            timeouts: Timeouts::DEFAULT,
-            tally: host.epoch.tally(),
-            inbox: None,
-        }
+impl<S: CommandBuffer> Drop for CommandGuard<'_, S> {
+    fn drop(&mut self) {
+        self.0.vacate();
+    }
+}
+
+/// Awaiting it runs the command, and ignores any output.
+pub(crate) struct CommandFuture<'a, P: Platform, C: CommandInterface<P>, F> {
+    turn: Turn<'a, P, C>,
+    fill: F,
+}
+
+impl<'a, P: Platform, C: CommandInterface<P>, F: Fill<C::Buffer>> CommandFuture<'a, P, C, F> {
+    pub(crate) fn new(
+        attachment: &'a Attachment<P>,
+        interface: &'a C,
+        command: C::Command,
+        fill: F,
+    ) -> Self {
+        let turn = Turn {
+            attachment,
+            interface,
+            command,
+            buffer: None,
+            is_sent: false,
+            since: None,
+        };
+        Self { turn, fill }
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        self.failure.lock().map_or(Ok(()), Err)
+    /// Runs the command, and keeps the buffer so that its output can be read.
+    pub(crate) fn reply(mut self) -> impl Fallible<CommandGuard<'a, C::Buffer>> {
+        poll_fn(move |context| self.turn.poll_reply(context, &mut self.fill))
     }
 
-    /// Other commands' callers get this error too, so it must not say that the card is unchanged.
-    pub(crate) fn fail(&self, error: Error) -> Error {
-        debug_assert!(!error.left_card_unchanged());
-        let mut failure = self.failure.lock();
-        *failure.get_or_insert_with(|| {
-            self.tally.count(Incident::CardFailure);
-            if let Some(inbox) = &self.inbox {
-                inbox.report(Event::CardFailed);
-            }
-            error
+    /// Runs the command, and picks something from its output.
+    pub(crate) fn read<T>(mut self, pick: impl Fn(&C::Buffer) -> T) -> impl Fallible<T> {
+        poll_fn(move |context| {
+            let reply = self.turn.poll_reply(context, &mut self.fill);
+            reply.map_ok(|output| pick(&output))
         })
     }
+}
 
-    /// Reads the events that wait, and asks the card how it is if that is due.
-    pub(crate) fn watch(&self, now: Duration, ask: impl FnOnce() -> Result<(), Error>) {
-        if let Some(mut due) = self.due.try_lock().filter(|due| now >= **due) {
-            *due = now + self.timeouts.health_interval;
-            if let Err(error) = ask() {
-                self.fail(error);
-            }
-        }
-        if let Some(inbox) = &self.inbox {
-            inbox.collect();
-        }
-    }
+impl<P: Platform, C: CommandInterface<P>, F: Fill<C::Buffer>> Future
+    for CommandFuture<'_, P, C, F>
+{
+    type Output = Result<(), Error>;
 
-    /// One look at a command that was sent `after` ago: its outcome, or why it will have none.
-    pub(crate) fn judge<T>(
-        &self,
-        command: &'static str,
-        after: Duration,
-        outcome: impl FnOnce() -> Option<T>,
-        syndrome: impl FnOnce() -> Result<(), Error>,
-    ) -> Option<Result<T, Error>> {
-        if let Err(error) = self.check() {
-            return Some(Err(error));
-        }
-        let timeout = Error::Timeout {
-            waiting_for: command,
-            after,
-        };
-        let give_up = || Err(self.fail(syndrome().err().unwrap_or(timeout)));
-        outcome()
-            .map(Ok)
-            .or_else(|| (after >= self.timeouts.command).then(give_up))
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { turn, fill } = self.get_mut();
+        turn.poll_done(context, fill)
     }
 }
 
-/// The error for a status that is not zero.
-pub(crate) fn refusal(
-    command: &'static str,
-    status: u8,
-    syndrome: u32,
-    creates_queue: bool,
-) -> Error {
-    let meaning = match status {
-        INTERNAL_ERROR => "internal error",
-        0x02 => "no such operation",
-        0x03 => "bad parameter",
-        BAD_SYSTEM_STATE => "bad system state",
-        0x05 => "no such resource",
-        0x06 => "resource busy",
-        0x08 => "a limit of the card's is exceeded",
-        0x09 => "bad resource state",
-        0x0a => "bad index",
-        0x0b => "the firmware image is corrupt",
-        0x0c => "context memory is not mapped",
-        0x0f => "the card has run out of resources",
-        0x10 => "bad queue pair state",
-        0x20 => "bad address or size",
-        0x40 => "the CQ holds more entries than its new size",
-        0x50 => "bad input length, or on mlx4 not the primary function",
-        0x51 => "bad output length",
-        _ => "unknown status",
-    };
-    let is_healthy = !matches!(status, INTERNAL_ERROR | BAD_SYSTEM_STATE);
-    Error::Command(CommandError {
-        command,
-        status,
-        meaning,
-        syndrome,
-        refuses_queue: creates_queue && is_healthy,
-    })
+/// All of a command but the closure that writes its input.
+struct Turn<'a, P: Platform, C: CommandInterface<P>> {
+    attachment: &'a Attachment<P>,
+    interface: &'a C,
+    command: C::Command,
+    buffer: Option<CommandGuard<'a, C::Buffer>>,
+    is_sent: bool,
+    /// When the present wait began: for the buffer, for its last command, or for ours.
+    since: Option<Duration>,
+}
+
+impl<'a, P: Platform, C: CommandInterface<P>> Turn<'a, P, C> {
+    #[inline(never)]
+    fn poll_done(
+        &mut self,
+        context: &mut Context<'_>,
+        fill: &mut dyn FnMut(&mut C::Buffer),
+    ) -> Poll<Result<(), Error>> {
+        self.poll_reply(context, fill).map_ok(drop)
+    }
+
+    #[inline(never)]
+    fn poll_reply(
+        &mut self,
+        context: &mut Context<'_>,
+        fill: &mut dyn FnMut(&mut C::Buffer),
+    ) -> Poll<Result<CommandGuard<'a, C::Buffer>, Error>> {
+        let Some(outcome) = self.advance(fill) else {
+            // Nothing else would wake it under an executor.
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        };
+        let buffer = self.buffer.take();
+        Poll::Ready(outcome.map(|()| buffer.expect("the command ran in it")))
+    }
+
+    /// Goes as far as it can without waiting.
+    fn advance(&mut self, fill: &mut dyn FnMut(&mut C::Buffer)) -> Option<Result<(), Error>> {
+        loop {
+            let now = self.attachment.platform().now();
+            let after = now.saturating_sub(*self.since.get_or_insert(now));
+            let Some(CommandGuard(buffer)) = &mut self.buffer else {
+                let Some(buffer) = self.interface.buffer().try_lock() else {
+                    // The command ahead has a deadline of its own, if its future is polled.
+                    let busy = Error::Busy("the command ahead is no longer being polled");
+                    return (after > 2 * self.interface.timeout()).then_some(Err(busy));
+                };
+                (self.buffer, self.since) = (Some(CommandGuard(buffer)), None);
+                continue;
+            };
+            match self.interface.look(self.attachment, buffer, after)? {
+                Err(lost) => return Some(Err(lost)),
+                Ok(outcome) if self.is_sent => {
+                    self.interface.settle(self.command, &outcome);
+                    return Some(outcome);
+                }
+                // A dropped future may have left its command with the card.
+                Ok(_abandoned) => {}
+            }
+            if let Err(error) = self.interface.send(buffer, self.command, fill) {
+                return Some(Err(error));
+            }
+            (self.is_sent, self.since) = (true, None);
+        }
+    }
 }

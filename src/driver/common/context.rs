@@ -3,7 +3,7 @@
 use crate::platform::BusAddress;
 use crate::sizing::footprint::PAGE;
 use crate::verbs::backend::KeySpec;
-use crate::{Error, Mtu, PairState};
+use crate::verbs::types::{Error, Mtu, PairState};
 
 /// There is no second path to fail over to.
 pub(crate) const MIGRATED: u32 = 3;

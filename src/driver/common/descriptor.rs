@@ -1,11 +1,15 @@
 //! The parts of a descriptor that are the same on both families.
 
+#![expect(
+    unsafe_code,
+    reason = "the encoders rely on the queue that owns their ring"
+)]
+
 use core::ptr::NonNull;
 
-use crate::locals::settled;
-use crate::verbs::backend::{LocalKey, Segment};
-use crate::verbs::counter::Counter;
-use crate::verbs::work::{Control, Opcode, flag};
+use crate::locals::in_register;
+use crate::verbs::backend::Counter;
+use crate::verbs::types::{Flags, LocalKey, Operation, Segment, WorkHeader};
 
 pub(crate) const UNIT: usize = size_of::<Unit>();
 /// Where the control segment has the bits that ask for a completion.
@@ -24,6 +28,12 @@ pub(crate) type Unit = [u64; 2];
 #[inline(always)]
 pub(crate) const fn words(first: u32, second: u32) -> u64 {
     ((first as u64) << 32 | second as u64).to_be()
+}
+
+/// `bits` if the flag is set, and otherwise none.
+#[inline(always)]
+pub(crate) const fn flag(is_set: bool, bits: u8) -> u8 {
+    if is_set { bits } else { 0 }
 }
 
 /// Writes a doorbell record: a big-endian word, whose high half stays zero.
@@ -46,10 +56,10 @@ impl StaticKey {
         Self(words(0, key.0))
     }
 
-    /// See [`settled`].
+    /// See [`in_register`].
     #[inline(always)]
-    pub(crate) fn settled(self) -> Self {
-        Self(settled(self.0 as usize) as u64)
+    pub(crate) fn in_register(self) -> Self {
+        Self(in_register(self.0 as usize) as u64)
     }
 
     #[inline(always)]
@@ -99,21 +109,29 @@ pub(crate) unsafe fn frame_header<const LEN: usize>(frame: &Segment) -> [u8; LEN
     unsafe { core::ptr::with_exposed_provenance::<[u8; LEN]>(frame.address as usize).read() }
 }
 
-impl Control<'_> {
-    /// The card's number for the operation.
+impl WorkHeader<'_> {
+    /// The operation's number, which is the same on both families.
     #[inline(always)]
-    pub(crate) fn opcode_byte(&self) -> u8 {
-        self.opcode as u8 | self.flags & flag::IMMEDIATE
+    pub(crate) fn opcode(&self) -> u8 {
+        match (self.operation, self.flags.has(Flags::IMMEDIATE)) {
+            (Operation::Write, false) => 0x08,
+            (Operation::Write, true) => 0x09,
+            (Operation::Send, false) => 0x0a,
+            (Operation::Send, true) => 0x0b,
+            (Operation::Read, _) => 0x10,
+            (Operation::CompareSwap, _) => 0x11,
+            (Operation::FetchAdd, _) => 0x12,
+        }
     }
 
     /// The units before the data, the control segment among them.
     #[inline(always)]
     pub(crate) fn header_units(&self, is_datagram: bool) -> usize {
-        match self.opcode {
+        match self.operation {
             _ if is_datagram => 4,
-            Opcode::Send => 1,
-            Opcode::Write | Opcode::Read => 2,
-            Opcode::CompareSwap | Opcode::FetchAdd => 3,
+            Operation::Send => 1,
+            Operation::Write | Operation::Read => 2,
+            Operation::CompareSwap | Operation::FetchAdd => 3,
         }
     }
 
@@ -124,12 +142,12 @@ impl Control<'_> {
             (1..)
                 .zip(address)
                 .for_each(|(index, unit)| put(index, unit));
-        } else if self.opcode != Opcode::Send {
+        } else if self.operation != Operation::Send {
             put(
                 1,
                 [self.remote_address.to_be(), words(self.remote_key.0, 0)],
             );
-            if self.opcode.is_atomic() {
+            if self.operation.is_atomic() {
                 put(2, [self.swap_or_add.to_be(), self.compare.to_be()]);
             }
         }

@@ -1,14 +1,17 @@
 //! An event queue's ring, which is polled and never interrupts, and the events of both families.
 
+#![expect(unsafe_code, reason = "the mask keeps every access inside the ring")]
+
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::dma::Lent;
+use super::registers::RegisterPage;
+use crate::dma::{Lent, Mapping, MemoryError};
 use crate::platform::{Barrier, Registers};
 use crate::sizing::footprint::{EVENT_RING_PAGES, PAGE};
-use crate::verbs::backend::Notice;
-use crate::{CqError, CqNumber, Event, Memory, MemoryError, PairNumber, SrqNumber, Status};
+use crate::verbs::backend::DeviceEvent;
+use crate::verbs::types::{CqError, CqNumber, Event, PairNumber, SrqNumber, Status};
 
 const CQ_ERROR: u8 = 0x04;
 const WQ_CATAS_ERROR: u8 = 0x05;
@@ -17,7 +20,7 @@ const WQ_INVAL_REQ_ERROR: u8 = 0x10;
 const WQ_ACCESS_ERROR: u8 = 0x11;
 const SRQ_CATAS_ERROR: u8 = 0x12;
 const SRQ_LAST_WQE: u8 = 0x13;
-/// The events that [`Report::notice`] knows.
+/// The events that [`Report::event`] knows.
 pub(crate) const WANTED: u64 = 1 << CQ_ERROR
     | 1 << WQ_CATAS_ERROR
     | 1 << PORT_CHANGE
@@ -46,26 +49,26 @@ impl Report {
         (self.header >> 16) as u8
     }
 
-    pub(crate) fn notice(&self) -> Notice {
+    pub(crate) fn event(&self) -> DeviceEvent {
         let (pair, cq) = (PairNumber::new(self.pair), CqNumber(self.cq & 0xff_ffff));
-        let pair_failed = |cause| Notice::Event(Event::PairFailed { pair, cause });
+        let pair_failed = |cause| DeviceEvent::Event(Event::PairFailed { pair, cause });
         match (self.kind(), self.header as u8) {
             (CQ_ERROR, _) if self.cq_syndrome == CQ_OVERRUN => {
-                Notice::CqFailed(cq, CqError::Overrun)
+                DeviceEvent::CqFailed(cq, CqError::Overrun)
             }
-            (CQ_ERROR, _) => Notice::CqFailed(cq, CqError::Access),
+            (CQ_ERROR, _) => DeviceEvent::CqFailed(cq, CqError::Access),
             (WQ_CATAS_ERROR, _) => pair_failed(Status::LocalOperation),
             (WQ_INVAL_REQ_ERROR, _) => pair_failed(Status::RemoteInvalidRequest),
             (WQ_ACCESS_ERROR, _) => pair_failed(Status::RemoteAccess),
-            (SRQ_CATAS_ERROR, _) => Notice::Event(Event::SrqFailed {
+            (SRQ_CATAS_ERROR, _) => DeviceEvent::Event(Event::SrqFailed {
                 srq: SrqNumber(pair.get()),
             }),
-            (SRQ_LAST_WQE, _) => Notice::LastReceive(pair),
-            (PORT_CHANGE, state @ (PORT_DOWN | PORT_ACTIVE)) => Notice::Event(Event::Link {
+            (SRQ_LAST_WQE, _) => DeviceEvent::LastWqeReached(pair),
+            (PORT_CHANGE, state @ (PORT_DOWN | PORT_ACTIVE)) => DeviceEvent::Event(Event::Link {
                 port: self.port,
                 is_up: state == PORT_ACTIVE,
             }),
-            _ => Notice::Nothing,
+            _ => DeviceEvent::Nothing,
         }
     }
 }
@@ -79,9 +82,9 @@ pub(crate) struct Ring<const WORDS: usize> {
 }
 
 impl<const WORDS: usize> Ring<WORDS> {
-    pub(crate) fn new(memory: Memory, stride: usize, owner_bit: u8) -> Result<Self, MemoryError> {
+    pub(crate) fn new(mapping: Mapping, stride: usize, owner_bit: u8) -> Result<Self, MemoryError> {
         assert!(stride >= 4 * WORDS && stride.is_power_of_two());
-        let pages = Lent::new(memory, EVENT_RING_PAGES * PAGE)?;
+        let pages = mapping.lend(EVENT_RING_PAGES * PAGE)?;
         let ring = Self {
             pages,
             stride,
@@ -111,7 +114,10 @@ impl<const WORDS: usize> Ring<WORDS> {
     }
 
     /// The next event's words, and the consumer index that frees its entry. One core at a time.
-    pub(crate) fn next(&self, doorbells: &impl Registers) -> Option<([u32; WORDS], u32)> {
+    pub(crate) fn next(
+        &self,
+        doorbells: &RegisterPage<impl Registers>,
+    ) -> Option<([u32; WORDS], u32)> {
         if !self.is_pending() {
             return None;
         }
@@ -140,11 +146,11 @@ mod tests {
     /// mlx5's doorbell has the queue's number in the byte above.
     #[test]
     fn the_consumer_index_wraps_at_24_bits() {
-        let memory = Memory::new(std::vec![0; 1 << 17].leak()).unwrap();
-        let ring = Ring::<16>::new(memory, 64, 1).unwrap();
+        let ring = Ring::<16>::new(Mapping::of_nothing(1 << 17), 64, 1).unwrap();
+        let doorbells = RegisterPage::of(Doorbells::default());
         // The last entry of an odd lap, for which a blank one passes as written.
         ring.consumed.store(0xff_ffff, Relaxed);
-        assert_eq!(ring.next(&Doorbells::default()).unwrap().1, 0);
-        assert_eq!(ring.next(&Doorbells::default()), None);
+        assert_eq!(ring.next(&doorbells).unwrap().1, 0);
+        assert_eq!(ring.next(&doorbells), None);
     }
 }

@@ -4,16 +4,15 @@ pub(crate) mod command;
 pub(crate) mod context;
 pub(crate) mod descriptor;
 pub(crate) mod event;
-pub(crate) mod exchange;
 pub(crate) mod field;
+pub(crate) mod health;
 pub(crate) mod recv;
+pub(crate) mod registers;
 #[cfg(test)]
 pub(crate) mod vectors;
 
-use crate::Error;
-
-use crate::platform::{Bar, Caching, Platform, PlatformError};
-use crate::sizing::footprint::PAGE;
+use crate::log::log;
+use crate::verbs::types::Error;
 
 pub(crate) fn require(present: bool, otherwise: &'static str) -> Result<(), Error> {
     if present {
@@ -23,24 +22,17 @@ pub(crate) fn require(present: bool, otherwise: &'static str) -> Result<(), Erro
     }
 }
 
-/// Maps one 4 KiB page of a BAR for BlueFlame.
-pub(crate) fn map_combining<P: Platform>(
-    platform: &P,
-    bar: Bar,
-    page: usize,
-) -> Result<P::Registers, PlatformError> {
-    let start = page * PAGE;
-    // SAFETY: a page has one caching for as long as the queue that it was allotted to exists.
-    unsafe { platform.registers(bar, start..start + PAGE, Caching::WriteCombining) }
-}
-
-/// Maps one 4 KiB page of a BAR, uncached.
-pub(crate) fn map_page<P: Platform>(
-    platform: &P,
-    bar: Bar,
-    page: usize,
-) -> Result<P::Registers, PlatformError> {
-    let start = page * PAGE;
-    // SAFETY: as in `map_combining`. The card's own registers are always uncached.
-    unsafe { platform.registers(bar, start..start + PAGE, Caching::Uncached) }
+/// The outcome of a command that Linux also goes on without, if the card refuses it. The log says
+/// what the refusal may mean.
+pub(crate) fn unless_refused<T>(
+    outcome: Result<T, Error>,
+    meaning: &str,
+) -> Result<Option<T>, Error> {
+    match outcome {
+        Err(Error::Command(refusal)) => {
+            log!(info, "{=str}: {}", meaning, refusal);
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
+    }
 }

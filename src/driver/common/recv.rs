@@ -1,13 +1,19 @@
 //! Receive descriptors: a list of data segments, ended early by a segment with the invalid key.
 
+#![expect(
+    unsafe_code,
+    reason = "the encoder relies on the queue that owns its ring"
+)]
+
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::descriptor::{StaticKey, Unit, record, words};
-use crate::dma::Pages;
+use crate::dma::Lent;
 use crate::platform::{Barrier, Registers};
 use crate::sizing::RecvGeometry;
-use crate::verbs::backend::{self, LocalKey, Segment, SrqSpec};
-use crate::verbs::counter::{Counter, Position};
+use crate::verbs::backend::{self, Counter, Position, SrqSpec};
+use crate::verbs::types::{LocalKey, Segment};
 
 const INVALID_KEY: LocalKey = LocalKey(0x100);
 const END: Unit = [words(0, INVALID_KEY.0), 0];
@@ -46,9 +52,7 @@ impl RecvRing {
             units,
         }
     }
-}
 
-impl RecvRing {
     /// Writes the units of an entry from `from` on, and returns the entry.
     ///
     /// # Safety
@@ -82,18 +86,20 @@ impl backend::RecvRing for RecvRing {
     }
 
     /// As in Linux, the entries start linked in a ring, with every segment invalid.
-    unsafe fn shared(spec: &SrqSpec, pages: &Pages) -> Self {
-        let (first, units) = (pages.start().cast::<Unit>(), spec.units as usize);
+    fn shared(spec: &SrqSpec, pages: &Lent) -> Self {
+        let (first, units) = (pages.at(0, spec.ring_bytes()).cast(), spec.units as usize);
         let (record, key) = (spec.record(pages), StaticKey::new(spec.static_key));
-        for unit in 0..spec.entries as usize * units {
+        let ring = pages.words()[..spec.ring_bytes() / size_of::<u64>()]
+            .as_chunks::<2>()
+            .0;
+        for (unit, [first_word, _]) in ring.iter().enumerate() {
             let next = (unit / units + 1) as u32 % spec.entries;
-            let content = if unit % units == 0 {
+            let [content, _] = if unit % units == 0 {
                 link(next as u16)
             } else {
                 END
             };
-            // SAFETY: `record` has checked that the pages hold the ring.
-            unsafe { first.add(unit).write(content) };
+            first_word.store(content, Relaxed);
         }
         Self {
             first,
@@ -111,7 +117,7 @@ impl backend::RecvRing for RecvRing {
 
     /// The card reads the record when a message arrives, so there is no doorbell to ring.
     #[inline(always)]
-    unsafe fn announce(&self, doorbells: &impl Registers, head: Counter) {
+    unsafe fn update_record(&self, doorbells: &impl Registers, head: Counter) {
         doorbells.barrier(Barrier::Write);
         // SAFETY: the record is the queue's own.
         unsafe { record(self.record, head) };

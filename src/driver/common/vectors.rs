@@ -1,32 +1,37 @@
 //! The tables of what rdma-core writes for a list of requests, for both families' tests.
 
+#![expect(unsafe_code, reason = "the rings are the test's own")]
+
 use std::collections::HashMap;
 use std::ptr::NonNull;
 use std::string::String;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::vec::Vec;
 use std::{format, vec};
 
 use super::descriptor::AddressVector;
 use super::recv::RecvRing;
 use crate::platform::Registers;
-use crate::sizing::{self, Limits, Request};
-use crate::verbs::backend::{LocalKey, Payload, RecvRing as _, Segment};
-use crate::verbs::counter::{Counter, Mask, Position};
-use crate::verbs::work::{Control, Opcode, flag};
-use crate::{PairNumber, RemoteKey};
+use crate::sizing::{self};
+use crate::sizing::{Limits, Request};
+use crate::verbs::backend::{
+    BlueFlame, Counter, DoorbellPage, Mask, Position, blueflame_buffer_bytes,
+};
+use crate::verbs::types::{
+    Flags, LocalKey, Operation, PairNumber, Payload, RemoteKey, Segment, WorkHeader,
+};
 
 /// The key of each row's first segment, which here comes from the queue.
 pub(crate) const STATIC_KEY: LocalKey = LocalKey(0xab_cd00);
 const UNTOUCHED: u8 = 0xa5;
 
-#[derive(Default)]
-pub(crate) struct Doorbells(Mutex<Vec<(usize, String)>>);
+#[derive(Clone, Default)]
+pub(crate) struct Doorbells(Arc<Mutex<Vec<(usize, String)>>>);
 
 impl Doorbells {
     /// Each write's offset, and its bytes in hex.
     pub(crate) fn rung(self) -> Vec<(usize, String)> {
-        self.0.into_inner().unwrap()
+        self.0.lock().unwrap().clone()
     }
 }
 
@@ -108,27 +113,26 @@ impl Row {
             .collect()
     }
 
-    pub(crate) fn control(&self) -> Control<'static> {
+    pub(crate) fn work(&self) -> WorkHeader<'static> {
         let get = |name| self.argument(name).unwrap_or(0);
+        let has_flag = |name| self.0["flags"].contains(name);
         let named = [
-            ("signalled", flag::SIGNALLED),
-            ("fence", flag::FENCED),
-            ("solicited", flag::SOLICITED),
+            (has_flag("signalled"), Flags::SIGNALLED),
+            (has_flag("fence"), Flags::FENCED),
+            (has_flag("solicited"), Flags::SOLICITED),
+            (self.argument("imm").is_some(), Flags::IMMEDIATE),
         ];
-        let flags = named
-            .iter()
-            .filter(|(name, _)| self.0["flags"].contains(name))
-            .map(|(_, bit)| bit);
-        Control {
-            opcode: match self.0["opcode"] {
-                "SEND" | "SEND_WITH_IMM" => Opcode::Send,
-                "WRITE" | "WRITE_WITH_IMM" => Opcode::Write,
-                "READ" => Opcode::Read,
-                "CMP_SWAP" => Opcode::CompareSwap,
-                "FETCH_ADD" => Opcode::FetchAdd,
+        WorkHeader {
+            operation: match self.0["opcode"] {
+                "SEND" | "SEND_WITH_IMM" => Operation::Send,
+                "WRITE" | "WRITE_WITH_IMM" => Operation::Write,
+                "READ" => Operation::Read,
+                "CMP_SWAP" => Operation::CompareSwap,
+                "FETCH_ADD" => Operation::FetchAdd,
                 other => panic!("unknown opcode {other}"),
             },
-            flags: flags.sum::<u8>() | self.argument("imm").map_or(0, |_| flag::IMMEDIATE),
+            flags: (named.into_iter().filter(|&(is_set, _)| is_set))
+                .fold(Flags::NONE, |all, (_, flag)| all.with(flag)),
             immediate: get("imm") as u32,
             remote_address: get("raddr"),
             remote_key: RemoteKey(get("rkey") as u32),
@@ -218,9 +222,25 @@ pub(crate) fn expect_receives(table: &'static str, card: Limits) {
         // SAFETY: the ring is ours, and empty.
         unsafe {
             ring.write(row.position(), &row.segments());
-            ring.announce(&doorbells, row.counter().plus(1));
+            ring.update_record(&doorbells, row.counter().plus(1));
         }
         row.expect(&memory, record);
         assert!(doorbells.rung().is_empty());
     }
+}
+
+#[test]
+fn the_two_blueflame_buffers_take_turns() {
+    let (bytes, written) = (blueflame_buffer_bytes(1, 9).unwrap(), Doorbells::default());
+    let mut register = BlueFlame::new(DoorbellPage(1), written.clone(), 0x800, bytes);
+    for words in [2, 1, 1] {
+        // SAFETY: nothing is behind these registers.
+        unsafe { register.write(0..words) };
+    }
+    assert_eq!(
+        [48, 256, 257].map(|bytes| register.words_for(bytes)),
+        [Some(8), Some(32), None]
+    );
+    let offsets = written.rung().into_iter().map(|(offset, _)| offset);
+    assert!(offsets.eq([0x800, 0x808, 0x900, 0x800]));
 }

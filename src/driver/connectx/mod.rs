@@ -1,28 +1,30 @@
-//! The driver that is either back end, as the card requires.
+//! The driver that passes each call to the back end of the card's family.
 
-mod choice;
-mod rings;
+mod either;
+mod formats;
 
-use choice::{Either, map, with};
+use either::{Either, map, with};
 
-use crate::dma::{Host, Pages, Resetter};
+use super::common::recv::RecvRing;
+use super::{Mlx4, Mlx5};
+use crate::dma::{Attachment, Lent, Memory, Resetter};
 use crate::platform::{BusAddress, Platform};
-use crate::sizing::CqGeometry;
-use crate::verbs::backend::Attempt;
+use crate::sizing::{CqGeometry, Family, Limits};
+use crate::verbs::Nic;
 use crate::verbs::backend::{
-    Backend, DomainNumber, DoorbellPage, EventRing, Facts, Flaming, KeySpec, LocalKey, PairSpec,
-    Place, SrqSpec, Transition,
+    BlueFlamePage, CqCommands, DeviceAttributes, DoorbellCommands, DoorbellPage, Driver, Formats,
+    KeySpec, Lifecycle, MemoryCommands, Monitor, PairCommands, PairSpec, PortCommands,
+    SharedEvents, SrqCommands, SrqSpec, TableIndex, Transition,
 };
-use crate::verbs::event::Inbox;
-use crate::{
-    Address, CqNumber, Driver, Error, Family, FlowControl, Mac, Memory, Mlx4, Mlx5, Nic,
-    PairNumber, PairStatus, Refused, SrqNumber,
+use crate::verbs::types::{
+    Address, CqNumber, DomainNumber, Error, FlowControl, LocalKey, Mac, PairNumber, PairStatus,
+    Refused, SrqNumber,
 };
 
 /// The [`Driver`] for a card of any family, which it tells by the PCI device id.
 ///
-/// A program that uses it is compiled once, and not once for each family. In return each post and
-/// poll branches on the family, so [`Mlx4`] and [`Mlx5`] are faster.
+/// Each post and poll branches on the family, so [`Mlx4`] and [`Mlx5`] are a little faster. With
+/// only one of the cargo features `mlx4` and `mlx5`, this is another name for that family's driver.
 pub struct ConnectX<P: Platform>(Either<Mlx4<P>, Mlx5<P>>);
 
 impl<P: Platform> ConnectX<P> {
@@ -36,21 +38,8 @@ impl<P: Platform> Driver for ConnectX<P> {
     type Platform = P;
 }
 
-/// Either back end's type of that name.
-macro_rules! either {
-    ($name:ident) => {
-        Either<<Mlx4<P> as Backend>::$name, <Mlx5<P> as Backend>::$name>
-    };
-}
-
-impl<P: Platform> Backend for ConnectX<P> {
+impl<P: Platform> Lifecycle for ConnectX<P> {
     type Board = P;
-    type Doorbells = P::Registers;
-    type SendRing = either!(SendRing);
-    type RecvRing = crate::driver::common::recv::RecvRing;
-    type CqFormat = either!(CqFormat);
-    type Collector = either!(Collector);
-    type Card = either!(Card);
 
     const ONLY: Option<Family> = None;
 
@@ -61,177 +50,135 @@ impl<P: Platform> Backend for ConnectX<P> {
         }
     }
 
-    async fn bring_up(host: &Host<P>, family: Family) -> Result<Self::Card, Error> {
-        match family {
-            Family::Mlx4 => Mlx4::bring_up(host, family).await.map(Either::Mlx4),
-            Family::Mlx5 => Mlx5::bring_up(host, family).await.map(Either::Mlx5),
+    async fn bring_up(
+        attachment: Attachment<P>,
+        family: Family,
+    ) -> Result<Self, (Error, Attachment<P>)> {
+        Ok(Self(match family {
+            Family::Mlx4 => Either::Mlx4(Mlx4::bring_up(attachment, family).await?),
+            Family::Mlx5 => Either::Mlx5(Mlx5::bring_up(attachment, family).await?),
+        }))
+    }
+
+    async fn shut_down(&self) -> Result<(), Error> {
+        with!(&self.0, card => card.shut_down().await)
+    }
+
+    fn attachment(&self) -> &Attachment<P> {
+        with!(&self.0, card => card.attachment())
+    }
+
+    fn attachment_mut(&mut self) -> &mut Attachment<P> {
+        with!(&mut self.0, card => card.attachment_mut())
+    }
+}
+
+/// Implements methods by calling the same method of the card's own back end.
+macro_rules! pass_on {
+    () => {};
+    (fn $name:ident(&self $(, $argument:ident: $type:ty)*) $(-> $output:ty)?; $($rest:tt)*) => {
+        fn $name(&self $(, $argument: $type)*) $(-> $output)? {
+            with!(&self.0, card => card.$name($($argument),*))
         }
-    }
+        pass_on!($($rest)*);
+    };
+    (async fn $name:ident$(<$life:lifetime>)?(&$($own:lifetime)? self $(, $argument:ident: $type:ty)*) -> $output:ty; $($rest:tt)*) => {
+        async fn $name$(<$life>)?(&$($own)? self $(, $argument: $type)*) -> Result<$output, Error> {
+            with!(&self.0, card => card.$name($($argument),*).await)
+        }
+        pass_on!($($rest)*);
+    };
+}
 
-    fn new(host: Host<P>, card: Self::Card) -> Self {
-        Self(map!(card, card => Backend::new(host, card)))
+impl<P: Platform> Monitor for ConnectX<P> {
+    pass_on! {
+        fn attributes(&self) -> &DeviceAttributes;
+        fn limits(&self) -> Limits;
+        fn events(&self) -> SharedEvents;
+        fn serve(&self);
+        fn health(&self) -> Result<(), Error>;
     }
+}
 
-    fn host(&self) -> &Host<P> {
-        with!(&self.0, card => card.host())
+impl<P: Platform> PortCommands for ConnectX<P> {
+    pass_on! {
+        fn mac(&self, port: u8) -> Result<Mac, Error>;
+        async fn is_up(&self, port: u8) -> bool;
+        async fn set_mtu(&self, port: u8, bytes: u32) -> u32;
+        async fn flow_control(&self, port: u8) -> Option<FlowControl>;
+        async fn set_flow_control(&self, port: u8, flow: FlowControl) -> ();
+        async fn set_address(&self, index: u8, address: &Address, present: bool) -> ();
     }
+}
 
-    fn host_mut(&mut self) -> &mut Host<P> {
-        with!(&mut self.0, card => card.host_mut())
+impl<P: Platform> MemoryCommands for ConnectX<P> {
+    pass_on! {
+        async fn create_domain(&self) -> DomainNumber;
+        async fn destroy_domain(&self, domain: DomainNumber) -> ();
+        async fn create_key(&self, spec: &KeySpec) -> LocalKey;
+        async fn destroy_key(&self, key: LocalKey) -> ();
     }
+}
 
-    fn into_host(self) -> Host<P> {
-        with!(self.0, card => card.into_host())
-    }
+impl<P: Platform> DoorbellCommands for ConnectX<P> {
+    type Doorbells = P::Registers;
 
-    fn facts(&self) -> &Facts {
-        with!(&self.0, card => card.facts())
+    pass_on! {
+        async fn create_doorbells(&self) -> DoorbellPage;
+        async fn destroy_doorbells(&self, page: DoorbellPage) -> ();
+        fn map_doorbells(&self, page: DoorbellPage) -> Result<P::Registers, Error>;
+        fn map_blueflame(&self, page: DoorbellPage, bytes: usize)
+            -> Result<BlueFlamePage<P::Registers>, Error>;
     }
+}
 
-    fn limits(&self) -> crate::sizing::Limits {
-        with!(&self.0, card => card.limits())
+impl<P: Platform> CqCommands for ConnectX<P> {
+    pass_on! {
+        async fn create_cq(
+            &self, geometry: CqGeometry, ring: BusAddress, record: BusAddress, page: DoorbellPage
+        ) -> CqNumber;
+        async fn resize_cq(&self, cq: CqNumber, to: CqGeometry, ring: BusAddress) -> ();
+        async fn destroy_cq(&self, cq: CqNumber) -> ();
     }
+}
 
-    fn inbox(&self) -> &Inbox<dyn EventRing> {
-        with!(&self.0, card => card.inbox())
+impl<P: Platform> SrqCommands for ConnectX<P> {
+    pass_on! {
+        async fn create_srq(&self, spec: &SrqSpec, pages: &Lent) -> SrqNumber;
+        async fn destroy_srq(&self, srq: SrqNumber) -> ();
     }
+}
 
-    fn collector(&self) -> Self::Collector {
-        map!(&self.0, card => card.collector())
+impl<P: Platform> PairCommands for ConnectX<P> {
+    pass_on! {
+        fn can_use_index(&self, index: TableIndex, is_free: &dyn Fn(PairNumber) -> bool) -> bool;
+        async fn create_pair(&self, spec: &PairSpec, rings: &Lent) -> PairNumber;
+        async fn modify_pair<'a>(
+            &'a self, spec: &'a PairSpec, pair: PairNumber, to: Transition<'a>
+        ) -> ();
+        async fn query_pair<'a>(&'a self, spec: &'a PairSpec, pair: PairNumber) -> PairStatus;
+        async fn destroy_pair(&self, spec: &PairSpec, pair: PairNumber) -> ();
     }
+}
+
+impl<P: Platform> Formats for ConnectX<P> {
+    type SendRing = Either<<Mlx4<P> as Formats>::SendRing, <Mlx5<P> as Formats>::SendRing>;
+    type RecvRing = RecvRing;
+    type CqFormat = Either<<Mlx4<P> as Formats>::CqFormat, <Mlx5<P> as Formats>::CqFormat>;
 
     fn cq_format(&self) -> Self::CqFormat {
         map!(&self.0, card => card.cq_format())
-    }
-
-    fn serve(&self) {
-        with!(&self.0, card => card.serve())
-    }
-
-    fn health(&self) -> Result<(), Error> {
-        with!(&self.0, card => card.health())
-    }
-
-    fn mac(&self, port: u8) -> Result<Mac, Error> {
-        with!(&self.0, card => card.mac(port))
-    }
-
-    fn map_doorbells(&self, page: DoorbellPage) -> Result<P::Registers, Error> {
-        with!(&self.0, card => card.map_doorbells(page))
-    }
-
-    fn map_flame(&self, page: DoorbellPage, bytes: usize) -> Result<Flaming<P::Registers>, Error> {
-        with!(&self.0, card => card.map_flame(page, bytes))
-    }
-
-    fn can_place(&self, place: Place, is_free: &dyn Fn(PairNumber) -> bool) -> bool {
-        with!(&self.0, card => card.can_place(place, is_free))
     }
 
     fn encoders(
         &self,
         spec: &PairSpec,
         pair: PairNumber,
-        rings: &Pages,
-    ) -> (Self::SendRing, Self::RecvRing) {
+        rings: &Lent,
+    ) -> (Self::SendRing, RecvRing) {
         match map!(&self.0, card => card.encoders(spec, pair, rings)) {
             Either::Mlx4((send, recv)) => (Either::Mlx4(send), recv),
             Either::Mlx5((send, recv)) => (Either::Mlx5(send), recv),
         }
-    }
-
-    fn shut_down(&self) -> impl Attempt {
-        map!(&self.0, card => card.shut_down())
-    }
-
-    fn is_up(&self, port: u8) -> impl Attempt<bool> {
-        map!(&self.0, card => card.is_up(port))
-    }
-
-    fn set_mtu(&self, port: u8, bytes: u32) -> impl Attempt<u32> {
-        map!(&self.0, card => card.set_mtu(port, bytes))
-    }
-
-    fn flow_control(&self, port: u8) -> impl Attempt<Option<FlowControl>> {
-        map!(&self.0, card => card.flow_control(port))
-    }
-
-    fn set_flow_control(&self, port: u8, flow: FlowControl) -> impl Attempt {
-        map!(&self.0, card => card.set_flow_control(port, flow))
-    }
-
-    fn set_address(&self, index: u8, address: &Address, present: bool) -> impl Attempt {
-        map!(&self.0, card => card.set_address(index, address, present))
-    }
-
-    fn create_domain(&self) -> impl Attempt<DomainNumber> {
-        map!(&self.0, card => card.create_domain())
-    }
-
-    fn destroy_domain(&self, domain: DomainNumber) -> impl Attempt {
-        map!(&self.0, card => card.destroy_domain(domain))
-    }
-
-    fn create_key(&self, spec: &KeySpec) -> impl Attempt<LocalKey> {
-        map!(&self.0, card => card.create_key(spec))
-    }
-
-    fn destroy_key(&self, key: LocalKey) -> impl Attempt {
-        map!(&self.0, card => card.destroy_key(key))
-    }
-
-    fn create_doorbells(&self) -> impl Attempt<DoorbellPage> {
-        map!(&self.0, card => card.create_doorbells())
-    }
-
-    fn destroy_doorbells(&self, page: DoorbellPage) -> impl Attempt {
-        map!(&self.0, card => card.destroy_doorbells(page))
-    }
-
-    fn create_cq(
-        &self,
-        geometry: CqGeometry,
-        ring: &Pages,
-        record: &Pages,
-        doorbells: DoorbellPage,
-    ) -> impl Attempt<CqNumber> {
-        map!(&self.0, card => card.create_cq(geometry, ring, record, doorbells))
-    }
-
-    fn resize_cq(&self, cq: CqNumber, to: CqGeometry, ring: BusAddress) -> impl Attempt {
-        map!(&self.0, card => card.resize_cq(cq, to, ring))
-    }
-
-    fn destroy_cq(&self, cq: CqNumber) -> impl Attempt {
-        map!(&self.0, card => card.destroy_cq(cq))
-    }
-
-    fn create_srq<'a>(&'a self, spec: &'a SrqSpec, pages: &'a Pages) -> impl Attempt<SrqNumber> {
-        map!(&self.0, card => card.create_srq(spec, pages))
-    }
-
-    fn destroy_srq(&self, srq: SrqNumber) -> impl Attempt {
-        map!(&self.0, card => card.destroy_srq(srq))
-    }
-
-    fn create_pair(&self, spec: &PairSpec, rings: &Pages) -> impl Attempt<PairNumber> {
-        map!(&self.0, card => card.create_pair(spec, rings))
-    }
-
-    fn modify_pair<'a>(
-        &'a self,
-        spec: &'a PairSpec,
-        pair: PairNumber,
-        to: Transition<'a>,
-    ) -> impl Attempt {
-        map!(&self.0, card => card.modify_pair(spec, pair, to))
-    }
-
-    fn query_pair<'a>(&'a self, spec: &'a PairSpec, pair: PairNumber) -> impl Attempt<PairStatus> {
-        map!(&self.0, card => card.query_pair(spec, pair))
-    }
-
-    fn destroy_pair(&self, spec: &PairSpec, pair: PairNumber) -> impl Attempt {
-        map!(&self.0, card => card.destroy_pair(spec, pair))
     }
 }

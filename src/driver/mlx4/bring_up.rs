@@ -2,7 +2,7 @@
 
 use super::capabilities::{Capabilities, SPECIAL_PAIRS};
 use super::command::{Channel, Commands};
-use super::context_memory::Loan;
+use super::context_memory::ContextMemory;
 use super::event::Events;
 use super::layout::{mod_stat_cfg, query_fw};
 use super::numbers::Numbers;
@@ -11,13 +11,12 @@ use super::opcodes::{
 };
 use super::port::Addresses;
 use super::{Card, Objects};
-use crate::dma::{Host, Lock, Shared};
-use crate::driver::common::require;
-use crate::log::log;
+use crate::dma::{Attachment, Lock, Memory, Shared};
+use crate::driver::common::{require, unless_refused};
 use crate::platform::{Bar, Platform};
 use crate::sizing::{FirmwareVersion, Limits};
-use crate::verbs::event::Inbox;
-use crate::{Error, Memory};
+use crate::verbs::backend::EventQueue;
+use crate::verbs::types::Error;
 
 /// The first with today's port commands. No later one exists.
 const COMMAND_INTERFACE_REVISION: u32 = 3;
@@ -28,64 +27,71 @@ struct Firmware {
     error_buffer: (Bar, usize),
 }
 
-pub(super) async fn bring_up<P: Platform>(host: &Host<P>) -> Result<Card<P::Registers>, Error> {
-    host.step("wait for the firmware");
-    let mut channel = Channel::new(host).await?;
+pub(super) async fn bring_up<P: Platform>(
+    attachment: &Attachment<P>,
+) -> Result<Card<P::Registers>, Error> {
+    attachment.step("wait for the firmware");
+    let mut channel = Channel::new(attachment).await?;
     let firmware = Commands {
-        host,
+        attachment,
         channel: &channel,
     }
     .query_firmware()
     .await?;
     channel.watch_errors(
-        host.platform(),
+        attachment.platform(),
         firmware.error_buffer.0,
         firmware.error_buffer.1,
     )?;
     let commands = Commands {
-        host,
+        attachment,
         channel: &channel,
     };
 
-    host.step("start the firmware");
+    attachment.step("start the firmware");
     commands.map_firmware_area(firmware.pages).await?;
     commands.order(RUN_FW, 0).await?;
     commands.select_small_pages().await?;
 
-    host.step("read the capabilities");
+    attachment.step("read the capabilities");
     let mut capabilities = commands.read_capabilities(firmware.version).await?;
 
-    host.step("map the context memory");
-    let loan = commands.map_contexts(&capabilities, firmware.pages).await?;
-    if let Limits::Mlx4(limits) = &mut capabilities.facts.limits {
-        limits.firmware_pages = loan.pages;
+    attachment.step("map the context memory");
+    let contexts = commands.map_contexts(&capabilities, firmware.pages).await?;
+    if let Limits::Mlx4(limits) = &mut capabilities.attributes.limits {
+        limits.firmware_pages = contexts.pages;
     }
 
-    host.step("initialise the card");
-    commands.initialise(&capabilities, &loan.tables).await?;
-    // SAFETY: the event queue is the first ring.
-    unsafe { loan.translations.map_static_memory() };
+    attachment.step("initialise the card");
+    commands.initialise(&capabilities, &contexts.tables).await?;
+    contexts.translations.map_static_memory();
 
-    host.step("create the event queue");
-    let inbox = commands
-        .create_events(&capabilities, &loan.translations)
+    attachment.step("create the event queue");
+    let events = commands
+        .create_events(&capabilities, &contexts.translations)
         .await?;
-    channel.health.inbox = Some(inbox.clone());
+    channel.health.events = Some(events.clone());
     let commands = Commands {
-        host,
+        attachment,
         channel: &channel,
     };
     commands
         .order(CONF_SPECIAL_QP, capabilities.pairs.start)
         .await?;
 
-    host.step("start the ports");
+    attachment.step("start the ports");
     commands.start_ports(&capabilities).await?;
-    Card::new(host.mapping.memory, channel, inbox, capabilities, loan)
+    Card::new(
+        attachment.mapping.memory,
+        channel,
+        events,
+        capabilities,
+        contexts,
+    )
 }
 
 pub(super) async fn shut_down<P: Platform>(
-    host: &Host<P>,
+    attachment: &Attachment<P>,
     card: &Card<P::Registers>,
 ) -> Result<(), Error> {
     let Objects {
@@ -95,16 +101,16 @@ pub(super) async fn shut_down<P: Platform>(
         return Err(Error::Busy("the card still has queues, keys or domains"));
     }
     let commands = Commands {
-        host,
+        attachment,
         channel: &card.channel,
     };
     for port in card.capabilities.ethernet_ports() {
         commands.order(CLOSE_PORT, port.into()).await?;
     }
     commands.order(CONF_SPECIAL_QP, 0).await?;
-    commands.destroy_events(card.inbox.ring.number).await?;
+    commands.destroy_events(card.events.ring.number).await?;
     commands.order(CLOSE_HCA, 0).await?;
-    commands.unmap_contexts(&card.loan.tables).await?;
+    commands.unmap_contexts(&card.contexts.tables).await?;
     commands.order(UNMAP_FA, 0).await
 }
 
@@ -137,29 +143,24 @@ impl<P: Platform> Commands<'_, P> {
         let selected = self.run(MOD_STAT_CFG, 0, |input| {
             input.set(&[(mod_stat_cfg::log_pg_sz_m, 1)])
         });
-        match selected.await {
-            Err(Error::Command(refusal)) => log!(debug, "going on without it: {}", refusal),
-            outcome => outcome?,
-        }
-        Ok(())
+        unless_refused(selected.await, "the card keeps its own page size").map(drop)
     }
 }
 
 impl<R> Card<R> {
-    #[inline(never)]
     fn new(
         memory: Memory,
         channel: Channel<R>,
-        inbox: Shared<Inbox<Events<R>>>,
+        events: Shared<EventQueue<Events<R>>>,
         capabilities: Capabilities,
-        loan: Loan,
+        contexts: ContextMemory,
     ) -> Result<Self, Error> {
         Ok(Self {
             objects: Shared::new(memory, Objects::none(&capabilities))?,
             channel,
-            inbox,
+            events,
             capabilities,
-            loan,
+            contexts,
         })
     }
 }

@@ -10,13 +10,11 @@ use crate::driver::common::context::MOST_LOG_READ_DEPTH;
 use crate::driver::common::field::Field;
 use crate::driver::common::require;
 use crate::platform::Platform;
+use crate::sizing::Mlx4Limits;
 use crate::sizing::footprint::PAGE;
-use crate::sizing::{FirmwareVersion, Limits, Mlx4Limits};
-use crate::verbs::DEFAULT_LINK_MTU;
-use crate::verbs::MOST_PORTS;
-use crate::verbs::backend::{Atomics, Facts};
-use crate::verbs::flame;
-use crate::{Error, Mac, RoceVersion};
+use crate::sizing::{FirmwareVersion, Limits};
+use crate::verbs::backend::{Atomics, DeviceAttributes, blueflame_buffer_bytes};
+use crate::verbs::types::{DEFAULT_LINK_MTU, Error, MOST_PORTS, Mac, RoceVersion};
 
 /// QP0 and QP1 of both ports have a block of this many numbers, which is aligned to its size.
 pub(super) const SPECIAL_PAIRS: u32 = 8;
@@ -56,7 +54,7 @@ pub(super) struct EthernetPort {
 
 /// Each range holds the numbers that are ours. Those below it are the firmware's.
 pub(super) struct Capabilities {
-    pub(super) facts: Facts,
+    pub(super) attributes: DeviceAttributes,
     pub(super) ports: [Option<EthernetPort>; MOST_PORTS],
     /// The special pairs, and then the ordinary ones.
     pub(super) pairs: Range<u32>,
@@ -83,7 +81,7 @@ pub(super) struct Capabilities {
 
 impl Capabilities {
     pub(super) fn has_roce_v2(&self) -> bool {
-        self.facts.versions.contains(&RoceVersion::V2)
+        self.attributes.versions.contains(&RoceVersion::V2)
     }
 
     pub(super) fn port(&self, port: u8) -> Result<EthernetPort, Error> {
@@ -91,7 +89,7 @@ impl Capabilities {
     }
 
     pub(super) fn ethernet_ports(&self) -> impl Iterator<Item = u8> {
-        (1..=self.facts.ports).filter(|&port| self.port(port).is_ok())
+        (1..=self.attributes.ports).filter(|&port| self.port(port).is_ok())
     }
 }
 
@@ -110,11 +108,11 @@ impl<P: Platform> Commands<'_, P> {
             let most_context_memory = u64::from_be_bytes(answer.get_bytes(dev_cap::max_icm_size));
             decode(&|field| answer.get(field), most_context_memory, firmware)?
         };
-        for port in 1..=found.facts.ports {
+        for port in 1..=found.attributes.ports {
             let answer = self.order(QUERY_PORT, port.into()).reply().await?;
             if answer.get(query_port::ethernet) == 1 {
                 let addresses = 1 << answer.get(query_port::log_max_gids);
-                found.facts.addresses = found.facts.addresses.min(addresses);
+                found.attributes.addresses = found.attributes.addresses.min(addresses);
                 found.ports[usize::from(port - 1)] = Some(EthernetPort {
                     mac: Mac(answer.get_bytes(query_port::mac)),
                     most_frame: answer.get(query_port::eth_mtu),
@@ -172,7 +170,7 @@ fn decode(
         firmware_pages: 0,
     };
     Ok(Capabilities {
-        facts: Facts {
+        attributes: DeviceAttributes {
             limits: Limits::Mlx4(limits),
             firmware: fw_ver,
             ports: get(dev_cap::num_ports).min(MOST_PORTS as u32) as u8,
@@ -180,7 +178,7 @@ fn decode(
             // Linux forces only frames and datagrams back, and never a connected pair.
             has_forced_loopback: false,
             addresses: MOST_ADDRESSES as u16,
-            srq_shape: [power(dev_cap::log_max_srq_sz), limits.max_rq_sg.into()],
+            srq_limits: [power(dev_cap::log_max_srq_sz), limits.max_rq_sg.into()],
             versions: match has(dev_cap::roce_v1_v2) {
                 true => &[RoceVersion::V2, RoceVersion::V1],
                 false => &[RoceVersion::V1],
@@ -192,7 +190,10 @@ fn decode(
             } else {
                 Atomics::None
             },
-            flame_bytes: flame::buffer_bytes(get(dev_cap::bf), get(dev_cap::log_bf_reg_size)),
+            blueflame_bytes: blueflame_buffer_bytes(
+                get(dev_cap::bf),
+                get(dev_cap::log_bf_reg_size),
+            ),
         },
         ports: [None; MOST_PORTS],
         pairs: special..room(special + SPECIAL_PAIRS, dev_cap::log_max_qp)?.end,

@@ -3,36 +3,38 @@
 use core::time::Duration;
 
 use super::event::Events;
+use super::hcr::Hcr;
 use super::opcodes::Command;
-use super::slot::Slot;
-use crate::Error;
-use crate::dma::{Host, Lock};
-use crate::driver::common::command::Health;
-use crate::driver::common::exchange::{Carrier, Exchange, Fill};
-use crate::driver::common::map_page;
+use crate::dma::{Attachment, Lock};
+use crate::driver::common::command::{CommandFuture, CommandInterface, Fill};
+use crate::driver::common::health::Health;
+use crate::driver::common::registers::RegisterPage;
 use crate::platform::{Bar, Platform, Registers};
 use crate::sizing::footprint::PAGE;
 use crate::task::until;
+use crate::verbs::types::Error;
 
 /// What runs commands, apart from the board.
 pub(super) struct Channel<R> {
-    slot: Lock<Slot<R>>,
+    hcr: Lock<Hcr<R>>,
     pub(super) health: Health<Events<R>>,
     /// The page of the error buffer, and its offset there, once the firmware has said where it is.
-    error_buffer: Option<(R, usize)>,
+    error_buffer: Option<(RegisterPage<R>, usize)>,
 }
 
 impl<R: Registers> Channel<R> {
     /// Waits until the firmware takes commands.
-    pub(super) async fn new<P: Platform<Registers = R>>(host: &Host<P>) -> Result<Self, Error> {
-        let (slot, health) = (Slot::new(host)?, Health::new(host));
-        until(host.platform(), |after| {
-            let is_ready = || slot.is_ready().then_some(());
-            health.judge("the card's firmware to start", after, is_ready, || Ok(()))
+    pub(super) async fn new<P: Platform<Registers = R>>(
+        attachment: &Attachment<P>,
+    ) -> Result<Self, Error> {
+        let (hcr, health) = (Hcr::new(attachment)?, Health::new(attachment));
+        until(attachment.platform(), |after| {
+            let is_ready = || hcr.is_ready().then_some(());
+            health.poll_outcome("the card's firmware to start", after, is_ready, || Ok(()))
         })
         .await?;
         Ok(Self {
-            slot: Lock::new(slot),
+            hcr: Lock::new(hcr),
             health,
             error_buffer: None,
         })
@@ -45,13 +47,12 @@ impl<R: Registers> Channel<R> {
         if !at.is_multiple_of(size_of::<u32>()) || at > u32::MAX as usize {
             return Err(Error::BadReply("the place of its error buffer"));
         }
-        self.error_buffer = Some((map_page(platform, bar, at / PAGE)?, at % PAGE));
+        self.error_buffer = Some((RegisterPage::map(platform, bar, at / PAGE)?, at % PAGE));
         Ok(())
     }
 
     fn check_syndrome(&self) -> Result<(), Error> {
-        // SAFETY: `watch_errors` checked the offset.
-        let read = |(page, offset): &(R, usize)| u32::from_be(unsafe { page.read32(*offset) });
+        let read = |(page, offset): &(RegisterPage<R>, usize)| page.read(*offset);
         match self.error_buffer.as_ref().map_or(0, read) {
             0 => Ok(()),
             // A card that has left the bus reads as all ones.
@@ -63,13 +64,13 @@ impl<R: Registers> Channel<R> {
     }
 }
 
-impl<P: Platform> Carrier<P> for Channel<P::Registers> {
-    type Slot = Mailbox<P>;
+impl<P: Platform> CommandInterface<P> for Channel<P::Registers> {
+    type Buffer = Mailbox<P>;
     /// With its input modifier.
     type Command = (Command, u32);
 
-    fn slot(&self) -> &Lock<Mailbox<P>> {
-        &self.slot
+    fn buffer(&self) -> &Lock<Mailbox<P>> {
+        &self.hcr
     }
 
     fn timeout(&self) -> Duration {
@@ -78,39 +79,39 @@ impl<P: Platform> Carrier<P> for Channel<P::Registers> {
 
     fn send(
         &self,
-        slot: &mut Mailbox<P>,
+        hcr: &mut Mailbox<P>,
         (command, modifier): Self::Command,
         fill: &mut dyn FnMut(&mut Mailbox<P>),
     ) -> Result<(), Error> {
-        slot.prepare(command, modifier);
-        fill(slot);
-        slot.submit();
+        hcr.prepare(command, modifier);
+        fill(hcr);
+        hcr.submit();
         Ok(())
     }
 
     fn look(
         &self,
-        host: &Host<P>,
-        slot: &mut Mailbox<P>,
+        attachment: &Attachment<P>,
+        hcr: &mut Mailbox<P>,
         after: Duration,
     ) -> Option<Result<Result<(), Error>, Error>> {
         Commands {
-            host,
+            attachment,
             channel: self,
         }
         .serve();
-        let name = slot.command.name;
+        let name = hcr.command.name;
         self.health
-            .judge(name, after, || slot.reap(), || self.check_syndrome())
+            .poll_outcome(name, after, || hcr.reap(), || self.check_syndrome())
     }
 }
 
 /// Where a command's input is written, and its output read.
-pub(super) type Mailbox<P> = Slot<<P as Platform>::Registers>;
-type Call<'a, P, F> = Exchange<'a, P, Channel<<P as Platform>::Registers>, F>;
+pub(super) type Mailbox<P> = Hcr<<P as Platform>::Registers>;
+type Call<'a, P, F> = CommandFuture<'a, P, Channel<<P as Platform>::Registers>, F>;
 
 pub(super) struct Commands<'a, P: Platform> {
-    pub(super) host: &'a Host<P>,
+    pub(super) attachment: &'a Attachment<P>,
     pub(super) channel: &'a Channel<P::Registers>,
 }
 
@@ -128,7 +129,7 @@ impl<'a, P: Platform> Commands<'a, P> {
     where
         F: FnMut(&mut Mailbox<P>) + Unpin,
     {
-        Exchange::new(self.host, self.channel, (command, modifier), fill)
+        CommandFuture::new(self.attachment, self.channel, (command, modifier), fill)
     }
 
     /// A command that takes at most the number of its object.
@@ -147,7 +148,7 @@ impl<'a, P: Platform> Commands<'a, P> {
     }
 
     pub(super) fn serve(self) {
-        let now = self.host.platform().now();
+        let now = self.attachment.platform().now();
         self.channel
             .health
             .watch(now, || self.channel.check_syndrome());

@@ -1,12 +1,12 @@
 //! The completion queue entry. Where entries have 64 bytes, it is their second half.
 
+#![expect(unsafe_code, reason = "an entry is read only while it is ours")]
+
 use core::ptr::NonNull;
 
-use crate::locals::settled;
-use crate::verbs::backend::{CqEntry, CqFormat, Decoded, Fingerprint, PairSpec, SCATTERED_BYTES};
-use crate::verbs::completion::Outcome;
-use crate::verbs::counter::Counter;
-use crate::{Kind, PairNumber, Status};
+use crate::locals::in_register;
+use crate::verbs::backend::{Counter, CqEntry, CqFormat, Decoded, PairSpec, PairTag};
+use crate::verbs::types::{Kind, Outcome, PairNumber, SCATTERED_BYTES, Status};
 
 // `owner_sr_opcode` is these two, a bit for data scattered into the descriptor, and the opcode.
 const OWNER: u8 = 0x80;
@@ -52,8 +52,8 @@ impl CqFormat for Format {
         BLANK
     }
 
-    fn fingerprint(self, _: &PairSpec, pair: PairNumber) -> Option<Fingerprint> {
-        Some(Fingerprint(pair.get().to_be()))
+    fn pair_tag(self, _: &PairSpec, pair: PairNumber) -> Option<PairTag> {
+        Some(PairTag(pair.get().to_be()))
     }
 
     #[inline(always)]
@@ -90,8 +90,8 @@ impl CqEntry for &Entry {
     }
 
     #[inline(always)]
-    fn fingerprint(self) -> Fingerprint {
-        Fingerprint(self.vlan_my_qpn)
+    fn pair_tag(self) -> PairTag {
+        PairTag(self.vlan_my_qpn)
     }
 
     #[inline(always)]
@@ -107,7 +107,7 @@ impl CqEntry for &Entry {
     #[inline(always)]
     fn received(self) -> Outcome {
         Outcome {
-            len: settled(u32::from_be(self.byte_cnt) as usize),
+            len: in_register(u32::from_be(self.byte_cnt) as usize),
             sender: PairNumber::new(u32::from_be(self.g_mlpath_rqpn)),
             ..Outcome::new(Kind::Recv, Status::Success)
         }

@@ -10,13 +10,13 @@ use super::opcodes::{
     Command, INIT_HCA, MAP_FA, MAP_ICM, MAP_ICM_AUX, SET_ICM_SIZE, UNMAP_ICM, UNMAP_ICM_AUX,
 };
 use super::translation::Translations;
-use crate::Error;
 use crate::dma::Lent;
 use crate::driver::common::field::Field;
 use crate::platform::{BusAddress, Platform};
 use crate::sizing::Family;
 use crate::sizing::footprint::{self, PAGE};
-use crate::verbs::backend::Attempt;
+use crate::verbs::backend::Fallible;
+use crate::verbs::types::Error;
 
 /// The control keys of each kind of queue start this many entries apart.
 const CMPT_SPACING: u64 = 1 << 24;
@@ -70,7 +70,7 @@ impl Tables {
         for (base, entries, size) in [
             (
                 init_hca::rdmarc_base,
-                pairs * u32::from(card.facts.read_depth),
+                pairs * u32::from(card.attributes.read_depth),
                 sizes.rdmarc,
             ),
             (init_hca::qpc_base, pairs, sizes.qpc),
@@ -103,7 +103,7 @@ impl Tables {
 }
 
 /// The pages that the card holds, until it is reset.
-pub(super) struct Loan {
+pub(super) struct ContextMemory {
     pub(super) tables: Tables,
     pub(super) translations: Translations,
     /// Without those that translate the static memory.
@@ -113,12 +113,14 @@ pub(super) struct Loan {
 impl<P: Platform> Commands<'_, P> {
     /// `demand` is all that the card will then hold, but for its table of the static memory.
     fn lend(self, pages: u64, demand: u64) -> Result<Lent, Error> {
-        let memory = self.host.mapping.memory;
-        Lent::new(memory, pages as usize * PAGE).map_err(|_| Error::CardNeedsMemory {
-            pages: demand,
-            needed: footprint::card_and_domain(Family::Mlx4, demand),
-            free: memory.free_bytes() as u64,
-        })
+        let mapping = self.attachment.mapping;
+        mapping
+            .lend(pages as usize * PAGE)
+            .map_err(|_| Error::CardNeedsMemory {
+                pages: demand,
+                needed: footprint::card_and_domain(Family::Mlx4, demand),
+                free: mapping.memory.free_bytes() as u64,
+            })
     }
 
     /// Gives the firmware the memory that it runs in.
@@ -127,14 +129,18 @@ impl<P: Platform> Commands<'_, P> {
         self.map(
             MAP_FA,
             None,
-            self.host.mapping.bus(area.start()),
+            self.attachment.mapping.bus(area.start()),
             pages as usize,
         )
         .await
     }
 
-    pub(super) async fn map_contexts(self, card: &Capabilities, held: u32) -> Result<Loan, Error> {
-        let mapping = self.host.mapping;
+    pub(super) async fn map_contexts(
+        self,
+        card: &Capabilities,
+        held: u32,
+    ) -> Result<ContextMemory, Error> {
+        let mapping = self.attachment.mapping;
         let tables = Tables::plan(card, Translations::entries(card, mapping)?);
         if tables.end > card.most_context_memory {
             return Err(Error::Unsupported("the card's context memory is too small"));
@@ -161,9 +167,8 @@ impl<P: Platform> Commands<'_, P> {
                 .await?;
             next.0 += (table.pages * PAGE) as u64;
         }
-        // SAFETY: the pages start with the translation table, which was planned for this card.
-        let translations = unsafe { Translations::new(lent, card, mapping) };
-        Ok(Loan {
+        let translations = Translations::new(lent, card, mapping);
+        Ok(ContextMemory {
             tables,
             translations,
             pages: demand as u32,
@@ -213,7 +218,7 @@ impl<P: Platform> Commands<'_, P> {
     }
 
     /// Tells the card where its tables are, and how large.
-    pub(super) fn initialise(self, card: &Capabilities, tables: &Tables) -> impl Attempt {
+    pub(super) fn initialise(self, card: &Capabilities, tables: &Tables) -> impl Fallible {
         // A flag left clear says so, and decides the byte order of atomics.
         const { assert!(cfg!(target_endian = "little")) };
         self.run(INIT_HCA, 0, |input| {
@@ -235,7 +240,7 @@ impl<P: Platform> Commands<'_, P> {
                 (init_hca::cqe_64, card.cqe_64.into()),
                 (init_hca::eqe_64, card.eqe_64.into()),
                 (init_hca::log_num_qps, card.pairs.end.ilog2()),
-                (init_hca::log_rd_per_qp, card.facts.read_depth.ilog2()),
+                (init_hca::log_rd_per_qp, card.attributes.read_depth.ilog2()),
                 (init_hca::log_num_srqs, card.reserved_srqs.ilog2() + 1),
                 (init_hca::log_num_cqs, card.cqs.end.ilog2()),
                 (init_hca::log_num_eqs, log_num_eqs),

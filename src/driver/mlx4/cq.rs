@@ -6,13 +6,12 @@ use super::layout::cqc;
 use super::opcodes::{MODIFY_CQ, SW2HW_CQ};
 use crate::platform::{BusAddress, Platform};
 use crate::sizing::CqGeometry;
-use crate::verbs::backend::Attempt;
-use crate::verbs::backend::DoorbellPage;
-use crate::{CqNumber, Error};
+use crate::verbs::backend::{DoorbellPage, Fallible};
+use crate::verbs::types::{CqNumber, Error};
 
 impl<P: Platform> Mlx4<P> {
     fn describe_ring(&self, input: &mut Mailbox<P>, shape: CqGeometry, ring: BusAddress) {
-        let first_page = self.card.loan.translations.of_ring(ring);
+        let first_page = self.card.contexts.translations.of_ring(ring);
         input.set(&[
             (cqc::log_cq_size, shape.ring_entries.ilog2()),
             (cqc::mtt_base_addr_l, first_page.0),
@@ -32,7 +31,7 @@ impl<P: Platform> Mlx4<P> {
             self.describe_ring(input, shape, ring);
             input.set(&[
                 (cqc::usr_page, doorbells.0),
-                (cqc::c_eqn, self.card.inbox.ring.number),
+                (cqc::c_eqn, self.card.events.ring.number),
             ]);
             input.set_wide(cqc::db_record_addr, record.0);
         });
@@ -45,7 +44,7 @@ impl<P: Platform> Mlx4<P> {
         cq: CqNumber,
         shape: CqGeometry,
         ring: BusAddress,
-    ) -> impl Attempt {
+    ) -> impl Fallible {
         self.commands().run(MODIFY_CQ, cq.0, move |input| {
             self.describe_ring(input, shape, ring)
         })

@@ -1,14 +1,18 @@
 //! The encoders against the bytes that rdma-core writes for the same requests.
 
+#![expect(unsafe_code, reason = "the ring is the test's own")]
+
 use core::ptr::NonNull;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 use std::string::ToString;
-use std::vec;
 use std::vec::Vec;
 
 use super::send::{SendRing, invalidate};
 use crate::driver::common::vectors::{Doorbells, STATIC_KEY, bytes_of, expect_receives, rows};
-use crate::sizing::{self, Limits, Mlx4Limits, Request, Transport};
-use crate::verbs::backend::{DomainNumber, SendRing as _};
+use crate::sizing::{self, Mlx4Limits};
+use crate::sizing::{Limits, Request, Transport};
+use crate::verbs::types::DomainNumber;
 
 const TABLE: &str = include_str!("../../../tests/vectors/wqe-mlx4.tsv");
 const CARD: Limits = Limits::Mlx4(Mlx4Limits::CONNECTX3);
@@ -24,34 +28,38 @@ fn sends_and_stamps_match_rdma_core() {
     let shape =
         sizing::send_ring(CARD, Transport::Rc, Request::new().depth(3).send_sge(16)).unwrap();
     assert_eq!((shape.ring_entries, shape.stride), (8, STRIDE as u32));
-    let mut memory = vec![0u64; 8 * STRIDE / 8];
+    let memory = Vec::from_iter((0..8 * STRIDE / 8).map(|_| AtomicU64::new(0)));
+    let bytes = || {
+        bytes_of(&Vec::from_iter(
+            memory.iter().map(|word| word.load(Relaxed)),
+        ))
+    };
 
     for row in rows {
         if row.0["index"] == "0" {
-            // SAFETY: the ring is ours.
-            unsafe { invalidate(NonNull::from(&mut memory[..]).cast(), &shape) };
+            invalidate(&memory);
         }
-        let (before, doorbells) = (bytes_of(&memory), Doorbells::default());
+        let (before, doorbells) = (bytes(), Doorbells::default());
         let (start, keys) = (
-            NonNull::from(&mut memory[..]).cast(),
+            NonNull::from(&memory[..]).cast(),
             (DomainNumber(0), STATIC_KEY),
         );
         let mut ring = SendRing::new(start, &shape, row.pair(), keys, false);
-        ring.turn(row.lap());
+        ring.start_lap(row.lap());
         // SAFETY: the ring is ours, and every earlier request has completed.
         row.with_payload(|payload| unsafe {
             let (last, _) = ring.encode(
                 &doorbells,
                 row.position(),
-                &row.control(),
+                &row.work(),
                 row.address_vector(),
                 payload,
             );
-            ring.release(&doorbells, last);
-            ring.announce(&doorbells, row.counter().plus(1), last);
+            ring.hand_over(&doorbells, last);
+            ring.ring_doorbell(&doorbells, row.counter().plus(1), last);
         });
 
-        let after = bytes_of(&memory);
+        let after = bytes();
         let first = usize::from(row.counter().low_bits()) % 8 * STRIDE;
         let descriptor = first..first + row.0["wqe"].len() / 2;
         row.expect_descriptor(&after[descriptor.clone()], &BLUEFLAME_BYTES);

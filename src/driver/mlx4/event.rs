@@ -1,17 +1,17 @@
 //! The event queue, which is polled and never armed.
 
+use super::DOORBELL_BAR;
 use super::capabilities::Capabilities;
 use super::command::Commands;
 use super::layout::{eqc, query_func};
-use super::map_doorbells;
 use super::opcodes::{HW2SW_EQ, MAP_EQ, QUERY_FUNC, SW2HW_EQ};
 use super::translation::Translations;
-use crate::Error;
 use crate::dma::Shared;
 use crate::driver::common::event::{Report, Ring, WANTED};
+use crate::driver::common::registers::RegisterPage;
 use crate::platform::{Platform, Registers};
-use crate::verbs::backend::{DoorbellPage, EventRing, Notice};
-use crate::verbs::event::Inbox;
+use crate::verbs::backend::{DeviceEvent, EventQueue, EventRing};
+use crate::verbs::types::Error;
 
 const ENTRY_WORDS: usize = 8;
 const OWNER: u8 = 0x80;
@@ -23,7 +23,7 @@ const DOORBELLS: usize = 0x800;
 
 pub(crate) struct Events<R> {
     pub(super) number: u32,
-    doorbells: R,
+    doorbells: RegisterPage<R>,
     ring: Ring<ENTRY_WORDS>,
 }
 
@@ -32,7 +32,7 @@ impl<P: Platform> Commands<'_, P> {
         self,
         card: &Capabilities,
         translations: &Translations,
-    ) -> Result<Shared<Inbox<Events<P::Registers>>>, Error> {
+    ) -> Result<Shared<EventQueue<Events<P::Registers>>>, Error> {
         let number = match card.num_sys_eqs {
             0 => card.event_queues.start,
             _ => {
@@ -47,9 +47,13 @@ impl<P: Platform> Commands<'_, P> {
                 "it leaves no event queue that a CQ can name",
             ));
         }
-        let mapping = self.host.mapping;
-        let doorbells = map_doorbells(self.host.platform(), DoorbellPage(number / 4))?;
-        let ring = Ring::new(mapping.memory, if card.eqe_64 { 64 } else { 32 }, OWNER)?;
+        let mapping = self.attachment.mapping;
+        let doorbells = RegisterPage::map(
+            self.attachment.platform(),
+            DOORBELL_BAR,
+            number as usize / 4,
+        )?;
+        let ring = Ring::new(mapping, if card.eqe_64 { 64 } else { 32 }, OWNER)?;
         self.run(SW2HW_EQ, number, |input| {
             input.set(&[
                 (eqc::state, FIRED),
@@ -67,10 +71,7 @@ impl<P: Platform> Commands<'_, P> {
             doorbells,
             ring,
         };
-        Ok(Shared::new(
-            mapping.memory,
-            Inbox::new(events, self.host.epoch),
-        )?)
+        Ok(EventQueue::new(events, mapping)?)
     }
 
     pub(super) async fn destroy_events(self, number: u32) -> Result<(), Error> {
@@ -84,11 +85,10 @@ impl<R: Registers> EventRing for Events<R> {
         self.ring.is_pending()
     }
 
-    unsafe fn next(&self) -> Option<Notice> {
+    fn next(&self) -> Option<DeviceEvent> {
         let (words, consumed) = self.ring.next(&self.doorbells)?;
         let doorbell = DOORBELLS + 8 * (self.number as usize % 4);
-        // SAFETY: the offset is in the doorbell page, and the write only frees an entry.
-        unsafe { self.doorbells.write32(doorbell, consumed.to_be()) };
+        self.doorbells.write(doorbell, consumed);
         let report = Report {
             header: words[0],
             cq: words[1],
@@ -96,6 +96,6 @@ impl<R: Registers> EventRing for Events<R> {
             pair: words[1],
             port: (words[3] >> 28) as u8,
         };
-        Some(report.notice())
+        Some(report.event())
     }
 }

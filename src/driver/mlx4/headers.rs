@@ -4,7 +4,8 @@ use core::net::IpAddr;
 
 use heapless::Vec;
 
-use crate::{Destination, Psn, Route, ip};
+use crate::ip;
+use crate::verbs::types::{Destination, Psn, Route};
 
 pub(super) const ROCE_V2_PORT: u16 = 4791;
 /// The one that Linux uses for QP1.

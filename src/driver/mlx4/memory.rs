@@ -4,8 +4,8 @@ use super::Mlx4;
 use super::layout::mpt;
 use super::opcodes::{HW2SW_MPT, SW2HW_MPT};
 use crate::platform::Platform;
-use crate::verbs::backend::{KeySpec, LocalKey};
-use crate::{Access, Error};
+use crate::verbs::backend::KeySpec;
+use crate::verbs::types::{Access, Error, LocalKey};
 
 /// The status of an entry that is being handed to the card.
 const OWNED_BY_SOFTWARE: u32 = 0xf;
@@ -19,11 +19,10 @@ impl<P: Platform> Mlx4<P> {
 
     pub(super) async fn create_key(&self, spec: &KeySpec) -> Result<LocalKey, Error> {
         // The card looks up a key by its low bits, and compares the rest.
-        let tag = self.host.platform().entropy() as u32 & !self.key_mask();
+        let tag = self.attachment.platform().entropy() as u32 & !self.key_mask();
         let keys = &self.card.objects.keys;
         let number = keys.take(&|_| true)?;
-        // SAFETY: the number has just been taken.
-        let translated = unsafe { self.card.loan.translations.of_key(number, spec) };
+        let translated = self.card.contexts.translations.of_key(number, spec);
         let (pages, log_page) = keys.settle(number, translated)?;
         let created = self.commands().run(SW2HW_MPT, number, |input| {
             input.set(&[

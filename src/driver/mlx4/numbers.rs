@@ -4,8 +4,8 @@ use core::ops::Range;
 
 use bitvec::BitArr;
 
-use crate::Error;
 use crate::dma::Lock;
+use crate::verbs::types::Error;
 
 /// The context memory has room for at least this many of each kind of object.
 pub(super) const LEAST: u32 = 1024;

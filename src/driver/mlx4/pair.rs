@@ -1,13 +1,13 @@
 //! The commands that move queue pairs between states, and query them.
 
-use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::Mlx4;
 use super::command::Mailbox;
 use super::layout::{modify_qp, path, qpc};
 use super::opcodes::{Command, INIT2RTR_QP, QP_2ERR, QP_2RST, QUERY_QP, RST2INIT_QP, RTR2RTS_QP};
 use super::send;
-use crate::dma::Pages;
+use crate::dma::Lent;
 use crate::driver::common::context::{
     LOG_ACK_REQ_FREQ, MIGRATED, log_stride, optional, pair_state,
 };
@@ -15,7 +15,7 @@ use crate::platform::Platform;
 use crate::sizing::footprint::RECORD;
 use crate::sizing::{Grant, Transport};
 use crate::verbs::backend::{Atomics, PairSpec, Transition};
-use crate::{
+use crate::verbs::types::{
     Access, Connection, Endpoint, Error, Mtu, PairNumber, PairStatus, Psn, QKey, RoceVersion, Route,
 };
 
@@ -52,41 +52,35 @@ fn sched_queue(port: u8, priority: u8) -> u32 {
     (DEFAULT | (port - 1) << 6 | priority << 3).into()
 }
 
-/// A pair's memory: the ring with the larger stride, the other, and the receive ring's record.
-pub(super) struct Rings {
-    pub(super) recv: NonNull<u8>,
-    pub(super) send: NonNull<u8>,
-    pub(super) record: NonNull<u32>,
+/// Where things are in a pair's pages: the ring with the larger stride, the other, and the receive
+/// ring's doorbell record.
+pub(super) struct Offsets {
+    pub(super) recv: usize,
+    pub(super) send: usize,
+    pub(super) record: usize,
 }
 
-impl Rings {
-    pub(super) fn of(pages: &Pages, Grant { send, recv, .. }: &Grant) -> Self {
+impl Offsets {
+    pub(super) fn of(Grant { send, recv, .. }: &Grant) -> Self {
         let (recv_bytes, send_bytes) = (recv.ring_bytes as usize, send.ring_bytes as usize);
-        assert!(recv_bytes + send_bytes + RECORD <= pages.len());
         let (recv, send) = match recv.stride > send.stride {
             true => (0, recv_bytes),
             false => (send_bytes, 0),
         };
         // The card counts at least one receive entry, so the record keeps clear of it.
         let record = recv_bytes + send_bytes + RECORD / 2;
-        // SAFETY: just checked.
-        let [recv, send, record] = [recv, send, record].map(|at| unsafe { pages.start().add(at) });
-        Self {
-            recv,
-            send,
-            record: record.cast(),
-        }
+        Self { recv, send, record }
     }
 }
 
 /// The commands on one pair.
-pub(super) struct PairCommands<'a, P: Platform> {
+pub(super) struct OnPair<'a, P: Platform> {
     pub(super) driver: &'a Mlx4<P>,
     pub(super) spec: &'a PairSpec,
     pub(super) number: PairNumber,
 }
 
-impl<P: Platform> PairCommands<'_, P> {
+impl<P: Platform> OnPair<'_, P> {
     pub(super) async fn modify(self, to: Transition<'_>) -> Result<(), Error> {
         let (driver, transport) = (self.driver, self.spec.transport);
         let commands: &[Command] = match to {
@@ -196,23 +190,26 @@ impl<P: Platform> PairCommands<'_, P> {
         }
     }
 
-    fn initialise(&self, input: &mut Mailbox<P>, pages: &Pages) {
+    fn initialise(&self, input: &mut Mailbox<P>, pages: &Lent) {
         let taken = match self.spec.transport {
             Transport::Ethernet => 0,
             Transport::Management => also::PKEY_INDEX | optional::Q_KEY,
             _ => also::PKEY_INDEX,
         };
         self.begin(input, State::Init, taken);
-        let (mapping, rings) = (self.driver.host.mapping, Rings::of(pages, &self.spec.grant));
-        // SAFETY: a pair that is new or reset has nothing posted, and the card is not reading it.
-        unsafe {
-            rings.record.write(0);
-            send::invalidate(rings.send, &self.spec.grant.send);
-        }
+        // A pair that is new or reset has nothing posted, and the card is not reading it.
+        let (mapping, at) = (
+            self.driver.attachment.mapping,
+            Offsets::of(&self.spec.grant),
+        );
+        let words_from = |offset| &pages.words()[offset / size_of::<u64>()..];
+        words_from(at.record)[0].store(0, Relaxed);
+        let send_words = self.spec.grant.send.ring_bytes as usize / size_of::<u64>();
+        send::invalidate(&words_from(at.send)[..send_words]);
         let first_page = self
             .driver
             .card
-            .loan
+            .contexts
             .translations
             .of_ring(mapping.bus(pages.start()));
         input.set(&[(qpc::mtt_base_addr_l, first_page.0)]);
@@ -222,7 +219,10 @@ impl<P: Platform> PairCommands<'_, P> {
             Transport::Ethernet => input.set(&[(qpc::vsd, 1)]),
             _ => {}
         }
-        input.set_wide(qpc::db_record_addr, mapping.bus(rings.record.cast()).0);
+        input.set_wide(
+            qpc::db_record_addr,
+            mapping.bus(pages.at(at.record, size_of::<u32>())).0,
+        );
     }
 
     /// Starts the transition to receiving, on a port's first MAC address.
@@ -291,7 +291,7 @@ impl<P: Platform> PairCommands<'_, P> {
             (qpc::mtu, local.mtu.min(peer.mtu) as u32),
             (
                 qpc::msg_max,
-                card.capabilities.facts.limits.max_msg_sz().ilog2(),
+                card.capabilities.attributes.limits.max_msg_sz().ilog2(),
             ),
             (qpc::remote_qpn, peer.pair.get()),
             (qpc::next_rcv_psn, peer.psn.get()),
@@ -306,7 +306,7 @@ impl<P: Platform> PairCommands<'_, P> {
             ]);
         }
         if is_rc {
-            let has_atomics = card.capabilities.facts.atomics != Atomics::None;
+            let has_atomics = card.capabilities.attributes.atomics != Atomics::None;
             input.set(&[
                 (qpc::rre, access.allows(Access::READ).into()),
                 (

@@ -8,9 +8,8 @@ use super::layout::{config_dev, port_general, query_port};
 use super::opcodes::{CONFIG_DEV, INIT_PORT, QUERY_PORT, SET_PORT, SET_VLAN_FLTR};
 use crate::driver::common::context::frame_bytes;
 use crate::platform::Platform;
-use crate::verbs::DEFAULT_LINK_MTU;
-use crate::verbs::backend::Attempt;
-use crate::{Address, Error, FlowControl};
+use crate::verbs::backend::Fallible;
+use crate::verbs::types::{Address, DEFAULT_LINK_MTU, Error, FlowControl};
 
 /// What a SET_PORT sets. Each table is written whole.
 #[derive(Clone, Copy)]
@@ -115,7 +114,7 @@ impl<P: Platform> Commands<'_, P> {
         port: u8,
         setting: Setting,
         fill: impl FnMut(&mut Mailbox<P>) + Unpin,
-    ) -> impl Attempt {
+    ) -> impl Fallible {
         self.run(SET_PORT, (setting as u32) << 8 | u32::from(port), fill)
     }
 
@@ -144,7 +143,7 @@ impl<P: Platform> Commands<'_, P> {
         Ok(())
     }
 
-    fn set_flow_control(self, port: u8, flow: FlowControl) -> impl Attempt {
+    fn set_flow_control(self, port: u8, flow: FlowControl) -> impl Fallible {
         self.set_port(port, Setting::General, move |input| {
             let (pause, priorities) = flow.fields();
             input.set(&[
@@ -177,7 +176,7 @@ impl<P: Platform> Commands<'_, P> {
         .await
     }
 
-    pub(super) fn is_up(self, port: u8) -> impl Attempt<bool> {
+    pub(super) fn is_up(self, port: u8) -> impl Fallible<bool> {
         self.order(QUERY_PORT, port.into())
             .read(|output| output.get(query_port::link_up) == 1)
     }

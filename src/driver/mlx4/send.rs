@@ -7,20 +7,27 @@
 //! With a fixed stride each request has one entry. In a shrinking ring it takes as many as it
 //! needs, and a NOP fills the ring's end whenever the largest request would not fit there.
 
+#![expect(
+    unsafe_code,
+    reason = "the encoder relies on the pair that owns its ring"
+)]
+
 use core::hint::cold_path;
 use core::iter;
 use core::ptr::NonNull;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::driver::common::descriptor::{
-    AddressVector, FLAGS_BYTE, INLINE, INLINE_HEADER, StaticKey, UNIT, Unit, copy_inline, words,
+    AddressVector, FLAGS_BYTE, INLINE, INLINE_HEADER, StaticKey, UNIT, Unit, copy_inline, flag,
+    words,
 };
 use crate::platform::{Barrier, Registers};
 use crate::sizing::SendGeometry;
-use crate::verbs::backend::{self, DomainNumber, LocalKey, Payload, Segment};
-use crate::verbs::counter::{Counter, Mask, Position};
-use crate::verbs::flame::Flame;
-use crate::verbs::work::{Control, flag};
-use crate::{Destination, PairNumber, Route};
+use crate::verbs::backend::{self, BlueFlame, Counter, Mask, Position};
+use crate::verbs::types::{
+    Destination, DomainNumber, Flags, LocalKey, PairNumber, Payload, Route, Segment, WorkHeader,
+};
 
 const CHUNK: usize = 64;
 const DOORBELL: usize = 0x14;
@@ -36,6 +43,7 @@ const STAMP: u32 = u32::MAX;
 const SIZE_BYTE: usize = 7;
 const FENCE: u8 = 0x40;
 const CQ_UPDATE: u8 = 0x0c;
+const SOLICITED: u8 = 0x02;
 
 #[inline(always)]
 fn address_vector(domain: DomainNumber, to: &Destination) -> AddressVector {
@@ -81,14 +89,10 @@ pub(super) fn descriptor_units(header_units: usize, payload: Payload<'_>) -> usi
 }
 
 /// Stamps all of a ring, as it must be before its first lap.
-///
-/// # Safety
-///
-/// `ring` has that shape, and the card is not using it.
-pub(super) unsafe fn invalidate(ring: NonNull<u8>, shape: &SendGeometry) {
-    for chunk in (0..shape.ring_bytes as usize).step_by(CHUNK) {
-        // SAFETY: the caller's promise. The second word says that no old descriptor is there.
-        unsafe { ring.add(chunk).cast().write(words(STAMP, 0)) };
+pub(super) fn invalidate(ring: &[AtomicU64]) {
+    for first_of_chunk in ring.iter().step_by(CHUNK / size_of::<u64>()) {
+        // The second half says that no old descriptor is there.
+        first_of_chunk.store(words(STAMP, 0), Relaxed);
     }
 }
 
@@ -149,7 +153,7 @@ impl SendRing {
         Self {
             first: ring,
             key: StaticKey::new(key),
-            flags: words(if signal_all { CQ_UPDATE.into() } else { 0 }, 0),
+            flags: words(flag(signal_all, CQ_UPDATE).into(), 0),
             scale: shape.stride as usize / Counter::STEP,
             mask: Mask::new(shape.ring_entries),
             lap: Counter::ZERO,
@@ -273,26 +277,16 @@ impl SendRing {
         &self,
         doorbells: &impl Registers,
         at: Position,
-        control: &Control<'_>,
+        work: &WorkHeader<'_>,
         address: Option<AddressVector>,
         payload: Payload<'_>,
     ) -> (Descriptor, u32) {
-        let (start, data) = (self.entry(at), control.header_units(address.is_some()));
+        let (start, data) = (self.entry(at), work.header_units(address.is_some()));
         let units = descriptor_units(data, payload);
-        let fence = if control.flags & flag::FENCED == 0 {
-            0
-        } else {
-            FENCE
-        };
-        let signalled = if control.flags & flag::SIGNALLED == 0 {
-            0
-        } else {
-            CQ_UPDATE
-        };
-        let flags = words(
-            (signalled | control.flags & flag::SOLICITED).into(),
-            control.immediate,
-        );
+        let fence = flag(work.flags.has(Flags::FENCED), FENCE);
+        let flags = flag(work.flags.has(Flags::SIGNALLED), CQ_UPDATE)
+            | flag(work.flags.has(Flags::SOLICITED), SOLICITED);
+        let flags = words(flags.into(), work.immediate);
 
         // SAFETY: the caller's promise.
         let entries = unsafe {
@@ -316,7 +310,7 @@ impl SendRing {
                 .cast()
                 .write((units as u32 | u32::from(fence)).to_be());
             start.add(8).cast().write(self.flags | flags);
-            control.headers(address, |index, unit| start.cast().add(index).write(unit));
+            work.headers(address, |index, unit| start.cast().add(index).write(unit));
             match payload {
                 // Backwards, so that each chunk's first segment is its last to be written.
                 Payload::Segments(segments) => {
@@ -332,7 +326,7 @@ impl SendRing {
                 Payload::Inline(bytes) => put_inline(doorbells, start, data * UNIT, bytes),
             }
         }
-        let owner_opcode = self.owner | u32::from(control.opcode_byte()).to_be();
+        let owner_opcode = self.owner | u32::from(work.opcode()).to_be();
         (
             Descriptor {
                 start,
@@ -397,13 +391,13 @@ impl backend::SendRing for SendRing {
     const SMALLEST_GRANT: usize = CHUNK;
 
     #[inline(always)]
-    fn turn(&mut self, lap: Counter) {
+    fn start_lap(&mut self, lap: Counter) {
         (self.lap, self.owner) = (lap, self.owner(lap).to_be());
     }
 
     #[inline(always)]
-    fn measure(&self, control: &Control<'_>, payload: Payload<'_>) -> usize {
-        descriptor_units(control.header_units(control.destination.is_some()), payload) * UNIT
+    fn descriptor_bytes(&self, work: &WorkHeader<'_>, payload: Payload<'_>) -> usize {
+        descriptor_units(work.header_units(work.destination.is_some()), payload) * UNIT
     }
 
     #[inline(always)]
@@ -411,28 +405,26 @@ impl backend::SendRing for SendRing {
         &self,
         doorbells: &impl Registers,
         at: Position,
-        control: &Control<'_>,
+        work: &WorkHeader<'_>,
         payload: Payload<'_>,
     ) -> (Descriptor, u32) {
-        let address = control
-            .destination
-            .map(|to| address_vector(self.domain, to));
+        let address = work.destination.map(|to| address_vector(self.domain, to));
         // SAFETY: the caller's promise.
-        unsafe { self.encode(doorbells, at, control, address, payload) }
+        unsafe { self.encode(doorbells, at, work, address, payload) }
     }
 
     unsafe fn write_special(
         &self,
         doorbells: &impl Registers,
         at: Position,
-        control: &Control<'_>,
+        work: &WorkHeader<'_>,
         segment: &Segment,
     ) -> (Descriptor, u32) {
         // SAFETY: the caller's promise.
         let descriptor = unsafe {
-            match control.destination {
-                Some(to) => self.encode_management(doorbells, at, (control, to), segment),
-                None => self.encode_frame(doorbells, at, control, segment),
+            match work.destination {
+                Some(to) => self.encode_management(doorbells, at, (work, to), segment),
+                None => self.encode_frame(doorbells, at, work, segment),
             }
         };
         (descriptor, 1)
@@ -452,7 +444,7 @@ impl backend::SendRing for SendRing {
     }
 
     #[inline(always)]
-    unsafe fn release(&self, doorbells: &impl Registers, descriptor: Descriptor) {
+    unsafe fn hand_over(&self, doorbells: &impl Registers, descriptor: Descriptor) {
         doorbells.barrier(Barrier::Write);
         // SAFETY: the caller's promise.
         unsafe {
@@ -464,37 +456,37 @@ impl backend::SendRing for SendRing {
     }
 
     #[inline(always)]
-    unsafe fn announce(&self, doorbells: &impl Registers, _: Counter, _: Descriptor) {
+    unsafe fn ring_doorbell(&self, doorbells: &impl Registers, _: Counter, _: Descriptor) {
         doorbells.barrier(Barrier::Doorbell);
         // SAFETY: the caller's promise.
         unsafe { doorbells.write32(DOORBELL, self.doorbell) };
     }
 
     #[inline(never)]
-    unsafe fn announce_by_flame<R: Registers>(
+    unsafe fn ring_blueflame<R: Registers>(
         &self,
         doorbells: &R,
-        flame: &mut Flame<R>,
+        blueflame: &mut BlueFlame<R>,
         head: Counter,
         last: Descriptor,
-        lone: bool,
+        is_lone: bool,
     ) {
         // Neither Linux nor rdma-core copies from a shrinking ring.
-        let may_copy = lone && !matches!(self.upkeep, Upkeep::StampAndPad);
+        let may_copy = is_lone && !matches!(self.upkeep, Upkeep::StampAndPad);
         // SAFETY: the caller's promise. The descriptor's entry is whole chunks, and does not wrap.
         unsafe {
             let units = usize::from(last.start.add(SIZE_BYTE).read() & !FENCE);
-            let Some(count) = flame
+            let Some(count) = blueflame
                 .words_for(units * UNIT)
                 .filter(|_| may_copy && units > 1)
             else {
-                return self.announce(doorbells, head, last);
+                return self.ring_doorbell(doorbells, head, last);
             };
             // The copy is its own doorbell, so it also has its counter and its pair's number.
             let counter = u32::from(head.low_bits().wrapping_sub(1));
             let names = words(counter << 8, u32::from_be(self.doorbell));
             let word = |index| last.start.cast::<u64>().add(index).read();
-            flame.write(iter::once(word(0) | names).chain((1..count).map(word)));
+            blueflame.write(iter::once(word(0) | names).chain((1..count).map(word)));
         }
     }
 }

@@ -1,15 +1,18 @@
 //! Descriptors for whole frames: a raw pair's, and QP1's with the headers that we build.
 
+#![expect(
+    unsafe_code,
+    reason = "the encoder relies on the pair that owns its ring"
+)]
+
 use core::ptr::NonNull;
 
 use super::headers;
 use super::send::{Descriptor, SendRing, descriptor_units, put};
 use crate::driver::common::descriptor::{FLAGS_BYTE, INLINE, frame_header, words};
 use crate::platform::Registers;
-use crate::verbs::backend::{Payload, Segment};
-use crate::verbs::counter::Position;
-use crate::verbs::work::{Control, flag};
-use crate::{Destination, Mac, Psn};
+use crate::verbs::backend::Position;
+use crate::verbs::types::{Destination, Flags, Mac, Payload, Psn, Segment, WorkHeader};
 
 const FORCE_LOOPBACK: u8 = 0x01;
 /// The card computes the ICRC into an inline segment of this many bytes.
@@ -36,18 +39,18 @@ impl SendRing {
         &self,
         doorbells: &impl Registers,
         at: Position,
-        control: &Control<'_>,
+        work: &WorkHeader<'_>,
         frame: &Segment,
     ) -> Descriptor {
         // On a raw pair this flag says that the frame gets no ICRC.
-        let control = Control {
-            flags: control.flags | flag::SOLICITED,
-            ..*control
+        let work = WorkHeader {
+            flags: work.flags.with(Flags::SOLICITED),
+            ..*work
         };
         // SAFETY: the caller's promise.
         unsafe {
             let (descriptor, _) =
-                self.encode(doorbells, at, &control, None, Payload::Segments(&[*frame]));
+                self.encode(doorbells, at, &work, None, Payload::Segments(&[*frame]));
             name_destination(descriptor.start, Mac(frame_header(frame)));
             descriptor
         }
@@ -60,7 +63,7 @@ impl SendRing {
         &self,
         doorbells: &impl Registers,
         at: Position,
-        (control, to): (&Control<'_>, &Destination),
+        (work, to): (&WorkHeader<'_>, &Destination),
         datagram: &Segment,
     ) -> Descriptor {
         let headers = headers::of(
@@ -87,8 +90,7 @@ impl SendRing {
                 [words(INLINE | ICRC_BYTES, 0), 0],
             );
             put(doorbells, start, data, self.key.data_segment(datagram));
-            let (descriptor, _) =
-                self.encode(doorbells, at, control, None, Payload::Inline(&headers));
+            let (descriptor, _) = self.encode(doorbells, at, work, None, Payload::Inline(&headers));
             start
                 .add(4)
                 .cast()

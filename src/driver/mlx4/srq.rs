@@ -3,23 +3,25 @@
 use super::Mlx4;
 use super::layout::srqc;
 use super::opcodes::SW2HW_SRQ;
-use crate::Error;
-use crate::SrqNumber;
-use crate::dma::Pages;
+use crate::dma::Lent;
 use crate::driver::common::context::log_stride;
 use crate::platform::Platform;
 use crate::verbs::backend::SrqSpec;
+use crate::verbs::types::{Error, SrqNumber};
 
 impl<P: Platform> Mlx4<P> {
     pub(super) async fn create_srq(
         &self,
         spec: &SrqSpec,
-        pages: &Pages,
+        pages: &Lent,
     ) -> Result<SrqNumber, Error> {
-        let (card, mapping) = (&self.card, self.host.mapping);
+        let (card, mapping) = (&self.card, self.attachment.mapping);
         let number = card.objects.srqs.take(&|_| true)?;
         let created = self.commands().run(SW2HW_SRQ, number, |input| {
-            let first_page = card.loan.translations.of_ring(mapping.bus(pages.start()));
+            let first_page = card
+                .contexts
+                .translations
+                .of_ring(mapping.bus(pages.start()));
             input.set(&[
                 (srqc::srqn, number),
                 (srqc::log_srq_size, spec.entries.ilog2()),

@@ -2,13 +2,12 @@
 
 use super::Mlx4;
 use super::context_memory::LOG_STEERING_ENTRIES;
+use super::hcr::Hcr;
 use super::layout::mgm;
 use super::opcodes::{MGID_HASH, WRITE_MCG};
-use super::slot::Slot;
 use crate::driver::common::require;
 use crate::platform::{Platform, Registers};
-use crate::verbs::MOST_PORTS;
-use crate::{Error, Mac, PairNumber};
+use crate::verbs::types::{Error, MOST_PORTS, Mac, PairNumber};
 
 const ETHERNET: u32 = 1;
 const UNICAST: u8 = 1 << 1;
@@ -34,7 +33,7 @@ impl Rules {
     }
 
     /// Fills in one entry of a chain: its last, if it has become shorter than that meanwhile.
-    fn write(&self, hash: u32, position: usize, input: &mut Slot<impl Registers>) {
+    fn write(&self, hash: u32, position: usize, input: &mut Hcr<impl Registers>) {
         let Some((position, (spare, rule))) =
             self.chain(hash).enumerate().take(position + 1).last()
         else {

@@ -3,13 +3,15 @@
 //! After the firmware's own entries, each key has a few for its large pages. Then each page of the
 //! static memory has one, written once. So a ring needs no entries allotted, freed or counted.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use super::capabilities::Capabilities;
-use crate::Error;
 use crate::dma::{Lent, Mapping};
 use crate::driver::common::context::PageList;
 use crate::platform::BusAddress;
 use crate::sizing::footprint::PAGE;
 use crate::verbs::backend::KeySpec;
+use crate::verbs::types::Error;
 
 const PRESENT: u64 = 1;
 /// One cache line. With pages of 1 GiB it maps a region of at least 7.
@@ -46,10 +48,8 @@ impl Translations {
         Ok(first_static + (bytes / PAGE) as u32)
     }
 
-    /// # Safety
-    ///
     /// `table` starts with [`Self::entries`] entries.
-    pub(super) unsafe fn new(table: Lent, card: &Capabilities, mapping: Mapping) -> Self {
+    pub(super) fn new(table: Lent, card: &Capabilities, mapping: Mapping) -> Self {
         let (first_for_keys, first_static) = Self::sections(card);
         Self {
             table,
@@ -60,35 +60,21 @@ impl Translations {
     }
 
     /// Writes the static memory's entries. INIT_HCA may clear the table, so this comes after it.
-    ///
-    /// # Safety
-    ///
-    /// The card has no ring or key yet.
-    pub(super) unsafe fn map_static_memory(&self) {
+    pub(super) fn map_static_memory(&self) {
         let extent = self.mapping.memory.extent();
         let list = PageList {
             first: self.mapping.bus(extent.cast()),
             log_page: PAGE.ilog2(),
             pages: extent.len() / PAGE,
         };
-        // SAFETY: the table was planned for them, and the caller's promise.
-        unsafe { self.write(self.first_static, &list) };
+        self.write(self.first_static, &list);
     }
 
-    /// # Safety
-    ///
-    /// The entries are in the table, and nobody else is using them.
-    unsafe fn write(&self, first: u32, list: &PageList) {
-        for page in 0..list.pages {
-            let entry = (list.first.0 + ((page as u64) << list.log_page)) | PRESENT;
-            // SAFETY: the caller's promise.
-            unsafe {
-                self.table
-                    .start()
-                    .cast::<u64>()
-                    .add(first as usize + page)
-                    .write(entry.to_be())
-            };
+    fn write(&self, first: u32, list: &PageList) {
+        let entries = &self.table.words()[first as usize..][..list.pages];
+        for (page, entry) in (0u64..).zip(entries) {
+            let address = list.first.0 + (page << list.log_page);
+            entry.store((address | PRESENT).to_be(), Relaxed);
         }
     }
 
@@ -107,24 +93,16 @@ impl Translations {
         self.find(ring).expect("every ring is in static memory")
     }
 
-    /// The pages of a key, and the log of their size.
-    ///
-    /// # Safety
-    ///
-    /// The caller has taken the key's number, and has not given it to the card yet.
-    pub(super) unsafe fn of_key(
-        &self,
-        number: u32,
-        spec: &KeySpec,
-    ) -> Result<(Offset, u32), Error> {
+    /// The pages of a key, and the log of their size. The caller has taken the key's number, and with
+    /// it the key's entries.
+    pub(super) fn of_key(&self, number: u32, spec: &KeySpec) -> Result<(Offset, u32), Error> {
         let list = PageList::of(spec)?;
         let what = "the number of large pages in a region of the board's memory";
         if let Err(error) = Error::check_range(what, list.pages as u64, 1, FOR_EACH_KEY.into()) {
             return Ok((self.find(spec.bus).ok_or(error)?, PAGE.ilog2()));
         }
         let first = self.first_for_keys + FOR_EACH_KEY * number;
-        // SAFETY: these entries go with the number.
-        unsafe { self.write(first, &list) };
+        self.write(first, &list);
         Ok((Self::offset(first), list.log_page))
     }
 }

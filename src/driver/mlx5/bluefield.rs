@@ -4,12 +4,12 @@ use core::time::Duration;
 
 use super::command::Commands;
 use super::layout::{header, host_params, initial_seg, vport_state};
-use super::ledger::Function;
 use super::opcodes::{DISABLE_HCA, ENABLE_HCA, MODIFY_VPORT_STATE, QUERY_ESW_FUNCTIONS};
+use super::page_accounts::Function;
 use super::segment::Segment;
 use super::switch::Switch;
-use crate::Error;
 use crate::platform::Platform;
+use crate::verbs::types::Error;
 
 /// The PCI device ids of BlueField to BlueField-4.
 const DEVICE_IDS: [u16; 4] = [0xa2d2, 0xa2d6, 0xa2dc, 0xa2df];
@@ -81,7 +81,7 @@ impl<P: Platform> Commands<'_, P> {
 
     /// The host's own driver cannot start before this.
     async fn enable_host(self) -> Result<u32, Error> {
-        let free = self.host.mapping.memory.free_bytes();
+        let free = self.attachment.mapping.memory.free_bytes();
         let enabled = self.order(ENABLE_HCA, &HOST.fields()).await;
         // Pages that were lacking explain a refusal, so they are reported first.
         let pages = self.give_host_pages(free).await?;

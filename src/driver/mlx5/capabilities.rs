@@ -2,20 +2,18 @@
 
 use super::bluefield::NIC_MODE;
 use super::command::Commands;
+use super::command_entry::CommandEntry;
 use super::layout::{atomic_caps, hca_cap, header, roce_cap};
 use super::opcodes::{QUERY_HCA_CAP, SET_HCA_CAP};
-use super::slot::Slot;
 use super::switch::Switch;
+use crate::driver::common::command::CommandGuard;
 use crate::driver::common::context::MOST_LOG_READ_DEPTH;
-use crate::driver::common::exchange::Held;
 use crate::driver::common::require;
 use crate::platform::Platform;
-use crate::sizing::{Limits, Mlx5Limits};
-use crate::verbs::DEFAULT_LINK_MTU;
-use crate::verbs::backend::Attempt;
-use crate::verbs::backend::{Atomics, Facts};
-use crate::verbs::flame;
-use crate::{Error, RoceVersion};
+use crate::sizing::Limits;
+use crate::sizing::Mlx5Limits;
+use crate::verbs::backend::{Atomics, DeviceAttributes, Fallible, blueflame_buffer_bytes};
+use crate::verbs::types::{DEFAULT_LINK_MTU, Error, RoceVersion};
 
 #[derive(Clone, Copy)]
 enum Group {
@@ -32,7 +30,7 @@ const REAL_TIME_ONLY: u32 = 1;
 #[derive(Clone, Copy)]
 pub(super) struct Capabilities {
     pub(super) switch: Switch,
-    pub(super) facts: Facts,
+    pub(super) attributes: DeviceAttributes,
     /// The READs and atomics that a pair may have outstanding.
     pub(super) log_max_ra_req_qp: u32,
     pub(super) min_udp_source_port: u16,
@@ -47,15 +45,15 @@ pub(super) struct Capabilities {
 }
 
 impl<'a, P: Platform> Commands<'a, P> {
-    fn current(self, group: Group) -> impl Attempt<Held<'a, Slot>> {
+    fn current(self, group: Group) -> impl Fallible<CommandGuard<'a, CommandEntry>> {
         self.query((group as u32) << 1 | 1)
     }
 
-    fn maximum(self, group: Group) -> impl Attempt<Held<'a, Slot>> {
+    fn maximum(self, group: Group) -> impl Fallible<CommandGuard<'a, CommandEntry>> {
         self.query((group as u32) << 1)
     }
 
-    fn query(self, op_mod: u32) -> impl Attempt<Held<'a, Slot>> {
+    fn query(self, op_mod: u32) -> impl Fallible<CommandGuard<'a, CommandEntry>> {
         self.run(QUERY_HCA_CAP, move |input| {
             input.set(&[(header::op_mod, op_mod)])
         })
@@ -127,7 +125,7 @@ impl<'a, P: Platform> Commands<'a, P> {
             general.get(hca_cap::cqe_version) == 1,
             "the card's completions carry no user index",
         )?;
-        let srq_shape = [
+        let srq_limits = [
             1 << general.get(hca_cap::log_max_srq_sz).min(30),
             general.get(hca_cap::max_wqe_sz_rq) / 16,
         ];
@@ -138,7 +136,7 @@ impl<'a, P: Platform> Commands<'a, P> {
             log_max_cq_sz: general.get(hca_cap::log_max_cq_sz) as u8,
             log_max_msg: general.get(hca_cap::log_max_msg) as u8,
             cq_resize: general.get(hca_cap::cq_resize) == 1,
-            firmware_pages: self.channel.pager.lock().ledger.held(),
+            firmware_pages: self.channel.pager.lock().accounts.held(),
             later_pages: 0,
             host_pages: 0,
         });
@@ -154,7 +152,7 @@ impl<'a, P: Platform> Commands<'a, P> {
             hca_cap::num_vhca_ports,
         ]
         .map(|field| general.get(field));
-        let flame_bytes = flame::buffer_bytes(
+        let blueflame_bytes = blueflame_buffer_bytes(
             general.get(hca_cap::bf),
             general.get(hca_cap::log_bf_reg_size),
         );
@@ -177,18 +175,18 @@ impl<'a, P: Platform> Commands<'a, P> {
         )?;
         Ok(Capabilities {
             switch,
-            facts: Facts {
+            attributes: DeviceAttributes {
                 limits,
                 firmware: self.channel.segment.firmware(),
                 ports: 1,
                 link_mtu: DEFAULT_LINK_MTU,
                 has_forced_loopback: roce.get(roce_cap::fl_rc_qp_when_roce_enabled) == 1,
-                srq_shape,
+                srq_limits,
                 versions: &[RoceVersion::V2],
                 addresses: roce.get(roce_cap::roce_address_table_size) as u16,
                 read_depth: 1 << log_responses.min(MOST_LOG_READ_DEPTH),
                 atomics,
-                flame_bytes,
+                blueflame_bytes,
             },
             log_max_ra_req_qp: log_requests.min(MOST_LOG_READ_DEPTH),
             min_udp_source_port: roce.get(roce_cap::r_roce_min_src_udp_port) as u16,

@@ -1,29 +1,34 @@
 //! Running commands, one at a time, while the card's page requests are served beside them.
 
+#![expect(
+    unsafe_code,
+    reason = "the command ring is kept for as long as its entries"
+)]
+
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
+use super::command_entry::CommandEntry;
 use super::event::Events;
 use super::heartbeat::Heartbeat;
 use super::layout::header;
 use super::opcodes::{Command, Effect};
 use super::pages::Pager;
 use super::segment::Segment;
-use super::slot::Slot;
-use crate::Error;
-use crate::dma::{Host, Lent, Lock};
-use crate::driver::common::command::{Health, Timeouts};
-use crate::driver::common::exchange::{Carrier, Exchange, Fill};
+use crate::dma::{Attachment, Lent, Lock};
+use crate::driver::common::command::{CommandFuture, CommandInterface, Fill};
 use crate::driver::common::field::Field;
+use crate::driver::common::health::{Health, Timeouts};
 use crate::platform::Platform;
 use crate::sizing::footprint::PAGE;
-use crate::verbs::backend::Attempt;
+use crate::verbs::backend::Fallible;
+use crate::verbs::types::Error;
 
 /// What runs commands, apart from the board.
 pub(super) struct Channel<R> {
     pub(super) segment: Segment<R>,
-    slot: Lock<Slot>,
+    slot: Lock<CommandEntry>,
     pub(super) pager: Lock<Pager>,
     pub(super) health: Health<Events<R>>,
     heartbeat: Heartbeat<R>,
@@ -33,19 +38,19 @@ pub(super) struct Channel<R> {
 }
 
 impl<R: crate::platform::Registers> Channel<R> {
-    pub(super) fn new<P>(host: &Host<P>, segment: Segment<R>) -> Result<Self, Error>
+    pub(super) fn new<P>(attachment: &Attachment<P>, segment: Segment<R>) -> Result<Self, Error>
     where
         P: Platform<Registers = R>,
     {
         let (entries, stride) = segment.command_ring()?;
-        let heartbeat = Heartbeat::new(host.platform())?;
-        let ring = Lent::new(host.mapping.memory, PAGE)?;
-        // SAFETY: the entries fit the page, these two differ, and the ring is kept beside them.
+        let heartbeat = Heartbeat::new(attachment.platform())?;
+        let ring = attachment.mapping.lend(PAGE)?;
+        // SAFETY: these two entries differ, and the ring is kept beside them.
         let slot = |index| unsafe {
-            Slot::new(
-                host.mapping,
+            CommandEntry::new(
+                attachment.mapping,
                 index,
-                ring.start().add(index as usize * stride),
+                ring.at(index as usize * stride, stride),
             )
         };
         // Pages go through the last entry, as in the vendor's drivers.
@@ -53,25 +58,24 @@ impl<R: crate::platform::Registers> Channel<R> {
             Lock::new(slot(0)?),
             Lock::new(Pager::new(slot(entries - 1)?)),
         );
-        // SAFETY: the page is lent.
-        unsafe { segment.set_command_ring(host.mapping.bus(ring.start())) };
+        segment.set_command_ring(attachment.mapping.bus(ring.start()));
         Ok(Self {
             segment,
             slot,
             pager,
-            health: Health::new(host),
+            health: Health::new(attachment),
             heartbeat,
             objects: AtomicU32::new(0),
             _ring: ring,
         })
     }
 
-    pub(super) fn on<'a, P>(&'a self, host: &'a Host<P>) -> Commands<'a, P>
+    pub(super) fn on<'a, P>(&'a self, attachment: &'a Attachment<P>) -> Commands<'a, P>
     where
         P: Platform<Registers = R>,
     {
         Commands {
-            host,
+            attachment,
             channel: self,
         }
     }
@@ -89,11 +93,11 @@ impl<R: crate::platform::Registers> Channel<R> {
     }
 }
 
-impl<P: Platform> Carrier<P> for Channel<P::Registers> {
-    type Slot = Slot;
+impl<P: Platform> CommandInterface<P> for Channel<P::Registers> {
+    type Buffer = CommandEntry;
     type Command = Command;
 
-    fn slot(&self) -> &Lock<Slot> {
+    fn buffer(&self) -> &Lock<CommandEntry> {
         &self.slot
     }
 
@@ -103,9 +107,9 @@ impl<P: Platform> Carrier<P> for Channel<P::Registers> {
 
     fn send(
         &self,
-        slot: &mut Slot,
+        slot: &mut CommandEntry,
         command: Command,
-        fill: &mut dyn FnMut(&mut Slot),
+        fill: &mut dyn FnMut(&mut CommandEntry),
     ) -> Result<(), Error> {
         slot.prepare(command)?;
         fill(slot);
@@ -117,15 +121,15 @@ impl<P: Platform> Carrier<P> for Channel<P::Registers> {
 
     fn look(
         &self,
-        host: &Host<P>,
-        slot: &mut Slot,
+        attachment: &Attachment<P>,
+        slot: &mut CommandEntry,
         after: Duration,
     ) -> Option<Result<Result<(), Error>, Error>> {
         // The card may hold a command back until it has been given pages.
-        self.on(host).serve();
+        self.on(attachment).serve();
         let (outcome, syndrome) = (|| self.segment.reap(slot), || self.segment.check_syndrome());
         self.health
-            .judge(slot.command.name, after, outcome, syndrome)
+            .poll_outcome(slot.command.name, after, outcome, syndrome)
     }
 
     fn settle(&self, command: Command, outcome: &Result<(), Error>) {
@@ -137,10 +141,10 @@ impl<P: Platform> Carrier<P> for Channel<P::Registers> {
     }
 }
 
-pub(super) type Call<'a, P, F> = Exchange<'a, P, Channel<<P as Platform>::Registers>, F>;
+pub(super) type Call<'a, P, F> = CommandFuture<'a, P, Channel<<P as Platform>::Registers>, F>;
 
 pub(super) struct Commands<'a, P: Platform> {
-    pub(super) host: &'a Host<P>,
+    pub(super) attachment: &'a Attachment<P>,
     pub(super) channel: &'a Channel<P::Registers>,
 }
 
@@ -160,9 +164,9 @@ impl<'a, P: Platform> Commands<'a, P> {
     /// A command whose input is what `fill` writes.
     pub(super) fn run<F>(self, command: Command, fill: F) -> Call<'a, P, F>
     where
-        F: FnMut(&mut Slot) + Unpin,
+        F: FnMut(&mut CommandEntry) + Unpin,
     {
-        Exchange::new(self.host, self.channel, command, fill)
+        CommandFuture::new(self.attachment, self.channel, command, fill)
     }
 
     /// A command whose input is just `fields`.
@@ -170,24 +174,28 @@ impl<'a, P: Platform> Commands<'a, P> {
         self,
         command: Command,
         fields: &[(Field, u32)],
-    ) -> Call<'a, P, impl Fill<Slot>> {
+    ) -> Call<'a, P, impl Fill<CommandEntry>> {
         self.run(command, |input| input.set(fields))
     }
 
     /// A command that takes nothing but the number of its object.
-    pub(super) fn order_on(self, command: Command, object: u32) -> Call<'a, P, impl Fill<Slot>> {
+    pub(super) fn order_on(
+        self,
+        command: Command,
+        object: u32,
+    ) -> Call<'a, P, impl Fill<CommandEntry>> {
         self.run(command, move |input| input.set(&[(header::object, object)]))
     }
 }
 
-impl<P: Platform, F: Fill<Slot>> Call<'_, P, F> {
+impl<P: Platform, F: Fill<CommandEntry>> Call<'_, P, F> {
     /// Runs a command that creates an object, and returns its number as `wrap` makes it.
-    pub(super) fn create<T>(self, wrap: impl Fn(u32) -> T) -> impl Attempt<T> {
+    pub(super) fn create<T>(self, wrap: impl Fn(u32) -> T) -> impl Fallible<T> {
         self.read(move |output| wrap(output.get(header::object)))
     }
 
     /// Runs a command, and returns one field of its output.
-    pub(super) fn get(self, field: Field) -> impl Attempt<u32> {
+    pub(super) fn get(self, field: Field) -> impl Fallible<u32> {
         self.read(move |output| output.get(field))
     }
 }

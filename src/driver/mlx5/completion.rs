@@ -1,13 +1,13 @@
 //! The completion queue entry.
 
+#![expect(unsafe_code, reason = "an entry is read only while it is ours")]
+
 use core::ptr::NonNull;
 
-use crate::locals::settled;
+use crate::locals::in_register;
 use crate::sizing::Transport;
-use crate::verbs::backend::{CqEntry, CqFormat, Decoded, Fingerprint, PairSpec, SCATTERED_BYTES};
-use crate::verbs::completion::Outcome;
-use crate::verbs::counter::Counter;
-use crate::{Kind, PairNumber, Status};
+use crate::verbs::backend::{Counter, CqEntry, CqFormat, Decoded, PairSpec, PairTag};
+use crate::verbs::types::{Kind, Outcome, PairNumber, SCATTERED_BYTES, Status};
 
 const REQ: u8 = 0;
 const RESP_WR_IMM: u8 = 1;
@@ -63,9 +63,9 @@ impl CqFormat for Format {
     }
 
     /// A raw pair's receives have a flow tag in place of its number.
-    fn fingerprint(self, spec: &PairSpec, pair: PairNumber) -> Option<Fingerprint> {
-        let both = user_index(spec.place.index) ^ pair.get();
-        (spec.transport != Transport::Ethernet).then_some(Fingerprint(both.to_be()))
+    fn pair_tag(self, spec: &PairSpec, pair: PairNumber) -> Option<PairTag> {
+        let both = user_index(spec.table_index.index) ^ pair.get();
+        (spec.transport != Transport::Ethernet).then_some(PairTag(both.to_be()))
     }
 
     #[inline(always)]
@@ -101,8 +101,8 @@ impl CqEntry for &Entry {
     }
 
     #[inline(always)]
-    fn fingerprint(self) -> Fingerprint {
-        Fingerprint(self.user_index ^ self.opcode_qpn)
+    fn pair_tag(self) -> PairTag {
+        PairTag(self.user_index ^ self.opcode_qpn)
     }
 
     #[inline(always)]
@@ -119,7 +119,7 @@ impl CqEntry for &Entry {
     fn received(self) -> Outcome {
         let [.., a, b, c, d, _, _, _, _] = self.first_half;
         Outcome {
-            len: settled(u32::from_be(self.byte_cnt) as usize),
+            len: in_register(u32::from_be(self.byte_cnt) as usize),
             sender: PairNumber::new(u32::from_be_bytes([a, b, c, d])),
             solicited: Some(self.op_own & SOLICITED != 0),
             ..Outcome::new(Kind::Recv, Status::Success)

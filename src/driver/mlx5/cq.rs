@@ -1,15 +1,14 @@
 //! The commands that create and resize completion queues.
 
 use super::command::Commands;
+use super::command_entry::CommandEntry;
 use super::layout::{cqc, header, modify_cq};
 use super::opcodes::{CREATE_CQ, MODIFY_CQ};
-use super::slot::Slot;
-use crate::CqNumber;
 use crate::platform::{BusAddress, Platform};
 use crate::sizing::footprint::PAGE;
 use crate::sizing::{CqGeometry, EntrySize};
-use crate::verbs::backend::Attempt;
-use crate::verbs::backend::DoorbellPage;
+use crate::verbs::backend::{DoorbellPage, Fallible};
+use crate::verbs::types::CqNumber;
 
 const RESIZE: u32 = 1;
 /// `log_cq_size`, `page_offset` and `log_page_size`.
@@ -19,7 +18,7 @@ fn pages(shape: CqGeometry) -> usize {
     (shape.ring_bytes as usize).div_ceil(PAGE)
 }
 
-fn describe_ring(input: &mut Slot, shape: CqGeometry, ring: BusAddress) {
+fn describe_ring(input: &mut CommandEntry, shape: CqGeometry, ring: BusAddress) {
     input.set(&[
         (
             cqc::cqe_sz,
@@ -39,7 +38,7 @@ impl<P: Platform> Commands<'_, P> {
         record: BusAddress,
         doorbells: DoorbellPage,
         event_queue: u8,
-    ) -> impl Attempt<CqNumber> {
+    ) -> impl Fallible<CqNumber> {
         self.run(CREATE_CQ.listing(pages(shape)), move |input| {
             describe_ring(input, shape, ring);
             input.set(&[
@@ -56,7 +55,7 @@ impl<P: Platform> Commands<'_, P> {
         cq: CqNumber,
         shape: CqGeometry,
         ring: BusAddress,
-    ) -> impl Attempt {
+    ) -> impl Fallible {
         self.run(MODIFY_CQ.listing(pages(shape)), move |input| {
             describe_ring(input, shape, ring);
             input.set(&[

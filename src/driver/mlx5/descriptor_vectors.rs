@@ -1,11 +1,13 @@
 //! The encoders against the bytes that rdma-core writes for the same requests.
 
+#![expect(unsafe_code, reason = "the ring is the test's own")]
+
 use core::ptr::NonNull;
 
 use super::send::SendRing;
 use crate::driver::common::vectors::{Doorbells, STATIC_KEY, expect_receives, rows};
-use crate::sizing::{self, Limits, Mlx5Limits, Request, Transport};
-use crate::verbs::backend::SendRing as _;
+use crate::sizing::{self, Mlx5Limits};
+use crate::sizing::{Limits, Request, Transport};
 
 const TABLE: &str = include_str!("../../../tests/vectors/wqe-mlx5.tsv");
 const CARD: Limits = Limits::Mlx5(Mlx5Limits::CONNECTX4);
@@ -22,17 +24,17 @@ fn sends_match_rdma_core() {
             NonNull::from(&mut record),
         );
         let mut ring = SendRing::new(start, word, &shape.unwrap(), row.pair(), STATIC_KEY, false);
-        ring.turn(row.lap());
+        ring.start_lap(row.lap());
 
-        let (control, at, address) = (row.control(), row.position(), row.address_vector());
+        let (work, at, address) = (row.work(), row.position(), row.address_vector());
         // SAFETY: the ring is ours, and empty.
         row.with_payload(|payload| unsafe {
             let entries = match address {
                 Some(_) => row.0["wqe"].len().div_ceil(128) as u32,
-                None => ring.measure(&control, payload).div_ceil(64) as u32,
+                None => ring.descriptor_bytes(&work, payload).div_ceil(64) as u32,
             };
-            let last = ring.encode(at, &control, address, payload);
-            ring.announce(&doorbells, row.counter().plus(entries), last);
+            let last = ring.encode(at, &work, address, payload);
+            ring.ring_doorbell(&doorbells, row.counter().plus(entries), last);
         });
 
         row.expect(&memory, record);

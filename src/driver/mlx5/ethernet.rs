@@ -4,18 +4,17 @@
 use heapless::Vec;
 
 use super::Mlx5;
+use super::command_entry::CommandEntry;
 use super::completion::user_index;
 use super::layout::{flow, header, queue, rqc, sqc, tirc, tisc, wq};
 use super::opcodes::*;
 use super::pair::Rings;
-use super::slot::Slot;
-use crate::dma::Pages;
+use crate::dma::Lent;
 use crate::driver::common::field::Field;
 use crate::platform::Platform;
 use crate::sizing::footprint::PAGE;
-use crate::verbs::backend::Attempt;
-use crate::verbs::backend::PairSpec;
-use crate::{Error, Mac, PairNumber};
+use crate::verbs::backend::{Fallible, PairSpec};
+use crate::verbs::types::{Error, Mac, PairNumber};
 
 const READY: u32 = 1;
 const CYCLIC: u32 = 1;
@@ -39,7 +38,7 @@ impl<P: Platform> Mlx5<P> {
     pub(super) async fn create_ethernet(
         &self,
         spec: &PairSpec,
-        pages: &Pages,
+        pages: &Lent,
     ) -> Result<PairNumber, Error> {
         match &mut *self.card.ethernet.lock() {
             Some(_) => return Err(Error::Busy("the port has an interface already")),
@@ -67,15 +66,15 @@ impl<P: Platform> Mlx5<P> {
     fn part(
         &self,
         (create, destroy): (Command, &'static Command),
-        fill: impl FnMut(&mut Slot) + Unpin,
-    ) -> impl Attempt<u32> {
+        fill: impl FnMut(&mut CommandEntry) + Unpin,
+    ) -> impl Fallible<u32> {
         self.commands().run(create, fill).create(move |number| {
             self.remember(destroy, [(header::object, number); 2]);
             number
         })
     }
 
-    async fn build_ethernet(&self, spec: &PairSpec, pages: &Pages) -> Result<u32, Error> {
+    async fn build_ethernet(&self, spec: &PairSpec, pages: &Lent) -> Result<u32, Error> {
         let commands = (ALLOC_TRANSPORT_DOMAIN, &DEALLOC_TRANSPORT_DOMAIN);
         let domain = self.part(commands, |_| {}).await?;
         // Our frames leave by our own port, even if the card's two are bonded.
@@ -83,7 +82,8 @@ impl<P: Platform> Mlx5<P> {
             tisc::strict_lag_tx_port_affinity,
             self.card.capabilities.can_bond.into(),
         );
-        let fill = |input: &mut Slot| input.set(&[(tisc::transport_domain, domain), affinity]);
+        let fill =
+            |input: &mut CommandEntry| input.set(&[(tisc::transport_domain, domain), affinity]);
         let tis = self.part((CREATE_TIS, &DESTROY_TIS), fill).await?;
         let (send, recv) = (&spec.grant.send, &spec.grant.recv);
         // The format is free-running where that is offered, and otherwise the card's default.
@@ -121,7 +121,7 @@ impl<P: Platform> Mlx5<P> {
     async fn queue(
         &self,
         [create, modify, destroy]: &'static [Command; 3],
-        (spec, pages): (&PairSpec, &Pages),
+        (spec, pages): (&PairSpec, &Lent),
         (offset, entries, stride): (u32, u32, u32),
         own: &[(Field, u32)],
     ) -> Result<u32, Error> {
@@ -132,14 +132,17 @@ impl<P: Platform> Mlx5<P> {
         let created = self.part((create.listing(listed), destroy), |input| {
             input.set(own);
             input.set(&[
-                (queue::user_index, user_index(spec.place.index)),
+                (queue::user_index, user_index(spec.table_index.index)),
                 (queue::cqn, spec.cq.0),
                 (wq::wq_type, CYCLIC),
                 (wq::pd, spec.domain.0),
                 (wq::log_wq_stride, stride.ilog2()),
                 (wq::log_wq_sz, entries.ilog2()),
             ]);
-            let (mapping, record) = (self.host.mapping, Rings::of(pages, &spec.grant).recv_record);
+            let (mapping, record) = (
+                self.attachment.mapping,
+                Rings::of(pages, &spec.grant).recv_record,
+            );
             input.set_wide(wq::dbr_addr, 0, mapping.bus(record.cast()).0);
             let mut first = mapping.bus(pages.start());
             first.0 += u64::from(offset);

@@ -4,16 +4,16 @@ use heapless::Deque;
 
 use super::command::Commands;
 use super::layout::{create_eq, eqc};
-use super::ledger::Function;
 use super::opcodes::{ALLOC_UAR, CREATE_EQ};
-use super::segment::map_page;
-use crate::Error;
+use super::page_accounts::Function;
+use super::segment::BAR;
 use crate::dma::{Lock, Shared};
 use crate::driver::common::event::{Report, Ring, WANTED};
+use crate::driver::common::registers::RegisterPage;
 use crate::platform::{Platform, Registers};
 use crate::sizing::footprint::{EVENT_RING_PAGES, PAGE};
-use crate::verbs::backend::{DoorbellPage, EventRing, Notice};
-use crate::verbs::event::Inbox;
+use crate::verbs::backend::{DeviceEvent, DoorbellPage, EventQueue, EventRing};
+use crate::verbs::types::Error;
 
 const PAGE_REQUEST: u8 = 0x0b;
 const ENTRY_WORDS: usize = 16;
@@ -32,17 +32,19 @@ pub(super) struct PageRequest {
 pub(crate) struct Events<R> {
     pub(super) number: u8,
     pub(super) page: DoorbellPage,
-    doorbells: R,
+    doorbells: RegisterPage<R>,
     ring: Ring<ENTRY_WORDS>,
     page_requests: Lock<Deque<PageRequest, KEPT_REQUESTS>>,
 }
 
 impl<P: Platform> Commands<'_, P> {
-    pub(super) async fn create_events(self) -> Result<Shared<Inbox<Events<P::Registers>>>, Error> {
-        let mapping = self.host.mapping;
+    pub(super) async fn create_events(
+        self,
+    ) -> Result<Shared<EventQueue<Events<P::Registers>>>, Error> {
+        let mapping = self.attachment.mapping;
         let page = self.order(ALLOC_UAR, &[]).create(DoorbellPage).await?;
-        let doorbells = map_page(self.host.platform(), page.0)?;
-        let ring = Ring::new(mapping.memory, 4 * ENTRY_WORDS, OWNER)?;
+        let doorbells = RegisterPage::map(self.attachment.platform(), BAR, page.0 as usize)?;
+        let ring = Ring::new(mapping, 4 * ENTRY_WORDS, OWNER)?;
 
         let created = self.run(CREATE_EQ.listing(EVENT_RING_PAGES), |input| {
             input.set(&[
@@ -59,10 +61,7 @@ impl<P: Platform> Commands<'_, P> {
             ring,
             page_requests: Lock::new(Deque::new()),
         };
-        Ok(Shared::new(
-            mapping.memory,
-            Inbox::new(events, self.host.epoch),
-        )?)
+        Ok(EventQueue::new(events, mapping)?)
     }
 }
 
@@ -77,7 +76,7 @@ impl<R: Registers> EventRing for Events<R> {
         self.ring.is_pending()
     }
 
-    unsafe fn next(&self) -> Option<Notice> {
+    fn next(&self) -> Option<DeviceEvent> {
         // With no room for a request, the next event stays in the ring until one has been served.
         let mut requests = self
             .page_requests
@@ -85,8 +84,7 @@ impl<R: Registers> EventRing for Events<R> {
             .filter(|kept| !kept.is_full())?;
         let (words, consumed) = self.ring.next(&self.doorbells)?;
         let doorbell = u32::from(self.number) << 24 | consumed;
-        // SAFETY: the offset is in the doorbell page, and the write only frees an entry.
-        unsafe { self.doorbells.write32(CONSUMER_DOORBELL, doorbell.to_be()) };
+        self.doorbells.write(CONSUMER_DOORBELL, doorbell);
 
         let data = &words[8..];
         let report = Report {
@@ -108,6 +106,6 @@ impl<R: Registers> EventRing for Events<R> {
             let kept = requests.push_back(request);
             debug_assert!(kept.is_ok(), "there was room");
         }
-        Some(report.notice())
+        Some(report.event())
     }
 }

@@ -3,18 +3,19 @@
 use core::time::Duration;
 
 use super::layout::initial_seg::health_counter;
-use super::segment::map_page;
-use crate::Error;
+use super::segment::BAR;
 use crate::dma::Lock;
+use crate::driver::common::registers::RegisterPage;
 use crate::platform::{Platform, Registers};
 use crate::sizing::footprint::PAGE;
+use crate::verbs::types::Error;
 
 /// A little longer than Linux, which gives it three looks that are up to 3 s apart.
 const MOST_MISSES: u32 = 5;
 
 pub(super) struct Heartbeat<R> {
     /// The segment's second page.
-    page: R,
+    page: RegisterPage<R>,
     /// The last count, and how many looks in a row have found it again.
     last: Lock<(u32, u32)>,
 }
@@ -22,15 +23,14 @@ pub(super) struct Heartbeat<R> {
 impl<R: Registers> Heartbeat<R> {
     pub(super) fn new(platform: &impl Platform<Registers = R>) -> Result<Self, Error> {
         Ok(Self {
-            page: map_page(platform, (health_counter.word() / PAGE) as u32)?,
+            page: RegisterPage::map(platform, BAR, health_counter.word() / PAGE)?,
             last: Lock::new((0, 0)),
         })
     }
 
     /// One look, once in each `interval`.
     pub(super) fn check(&self, interval: Duration) -> Result<(), Error> {
-        // SAFETY: the offset is aligned, and inside the page.
-        let count = unsafe { self.page.read32(health_counter.word() % PAGE) };
+        let count = self.page.read(health_counter.word() % PAGE);
         let mut last = self.last.lock();
         let misses = if count == last.0 { last.1 + 1 } else { 0 };
         *last = (count, misses.min(MOST_MISSES));

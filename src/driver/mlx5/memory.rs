@@ -5,9 +5,8 @@ use super::layout::{create_mkey, mkc};
 use super::opcodes::{CREATE_MKEY, DESTROY_MKEY};
 use crate::driver::common::context::PageList;
 use crate::platform::Platform;
-use crate::verbs::backend::Attempt;
-use crate::verbs::backend::{KeySpec, LocalKey};
-use crate::{Access, Error};
+use crate::verbs::backend::{Fallible, KeySpec};
+use crate::verbs::types::{Access, Error, LocalKey};
 
 /// The key translates through a list of pages.
 const MTT: u32 = 1;
@@ -23,7 +22,7 @@ impl<P: Platform> Commands<'_, P> {
         // The list is counted in pairs.
         let octwords = pages.div_ceil(2);
         // The card picks the key's upper 24 bits, and we the rest.
-        let variant = self.host.platform().entropy() as u8;
+        let variant = self.attachment.platform().entropy() as u8;
 
         let command = CREATE_MKEY.listing(2 * octwords);
         let created = self.run(command, |input| {
@@ -53,7 +52,7 @@ impl<P: Platform> Commands<'_, P> {
             .await
     }
 
-    pub(super) fn destroy_key(self, key: LocalKey) -> impl Attempt {
+    pub(super) fn destroy_key(self, key: LocalKey) -> impl Fallible {
         self.order_on(DESTROY_MKEY, key.0 >> 8)
     }
 }

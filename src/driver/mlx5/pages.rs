@@ -6,12 +6,12 @@
 use core::time::Duration;
 
 use super::command::Commands;
+use super::command_entry::{CommandEntry, Side};
 use super::event::PageRequest;
 use super::layout::{function, header, pages};
-use super::ledger::{Function, Ledger};
 use super::opcodes::{Command, MANAGE_PAGES, QUERY_PAGES};
-use super::reserve::Provision;
-use super::slot::{Side, Slot};
+use super::page_accounts::{Function, PageAccounts};
+use super::reserve::PageReserve;
 use crate::counters::Incident;
 use crate::dma::Reserve;
 use crate::log::log;
@@ -19,8 +19,8 @@ use crate::platform::{BusAddress, Platform};
 use crate::sizing::Family;
 use crate::sizing::footprint::{self, PAGE};
 use crate::task::until;
-use crate::verbs::backend::Attempt;
-use crate::{Error, Event};
+use crate::verbs::backend::Fallible;
+use crate::verbs::types::{Error, Event};
 
 const CANNOT_GIVE: u32 = 0;
 const GIVE: u32 = 1;
@@ -41,12 +41,12 @@ enum Job {
 }
 
 pub(super) struct Pager {
-    slot: Slot,
+    slot: CommandEntry,
     /// The command with the card, whom it is for, and when it was sent.
     job: Option<(Job, Function, Duration)>,
-    pub(super) ledger: Ledger,
+    pub(super) accounts: PageAccounts,
     /// Present once the card has its pages for bring-up.
-    provision: Option<Provision>,
+    reserve: Option<PageReserve>,
     /// The pages that a BlueField's host has asked for in vain.
     denied_to_host: u32,
     /// Why the card refused the latest command, if it did.
@@ -54,19 +54,19 @@ pub(super) struct Pager {
 }
 
 impl Pager {
-    pub(super) fn new(slot: Slot) -> Self {
+    pub(super) fn new(slot: CommandEntry) -> Self {
         Self {
             slot,
             job: None,
-            ledger: Ledger::default(),
-            provision: None,
+            accounts: PageAccounts::default(),
+            reserve: None,
             denied_to_host: 0,
             refusal: None,
         }
     }
 
     pub(super) fn later_pages(&self) -> u32 {
-        (self.provision).map_or(0, |provision| provision.later_pages(&self.ledger))
+        (self.reserve).map_or(0, |reserve| reserve.later_pages(&self.accounts))
     }
 
     fn prepare_short(&mut self, command: Command) {
@@ -91,9 +91,9 @@ impl<P: Platform> Commands<'_, P> {
         if count.cast_signed() < 0 {
             return Err(Error::BadReply("a negative number of pages at bring-up"));
         }
-        let free = self.host.mapping.memory.free_bytes() as u64;
+        let free = self.attachment.mapping.memory.free_bytes() as u64;
         if count > 0 && !self.give(&mut self.channel.pager.lock(), owner, count) {
-            let pages = u64::from(self.channel.pager.lock().ledger.held()) + u64::from(count);
+            let pages = u64::from(self.channel.pager.lock().accounts.held()) + u64::from(count);
             return Err(Error::CardNeedsMemory {
                 pages,
                 needed: footprint::card_and_domain(Family::Mlx5, pages),
@@ -103,8 +103,8 @@ impl<P: Platform> Commands<'_, P> {
         self.finish_paging().await?.map_or(Ok(()), Err)?;
         if let Stage::Init = stage {
             let mut pager = self.channel.pager.lock();
-            let held = pager.ledger.held();
-            pager.provision = Some(Provision::new(self.host.mapping, owner, held)?);
+            let held = pager.accounts.held();
+            pager.reserve = Some(PageReserve::new(self.attachment.mapping, owner, held)?);
         }
         Ok(())
     }
@@ -113,12 +113,12 @@ impl<P: Platform> Commands<'_, P> {
     pub(super) async fn give_host_pages(self, free: usize) -> Result<u32, Error> {
         self.finish_paging().await?;
         let pager = self.channel.pager.lock();
-        let given = pager.ledger.held_by_host();
+        let given = pager.accounts.held_by_host();
         log!(debug, "the host's function has {} pages", given);
         if pager.denied_to_host == 0 {
             return Ok(given);
         }
-        let own = u64::from(pager.ledger.held() - given);
+        let own = u64::from(pager.accounts.held() - given);
         let host = u64::from(given) + u64::from(pager.denied_to_host);
         Err(Error::CardNeedsMemory {
             pages: own + host,
@@ -129,10 +129,10 @@ impl<P: Platform> Commands<'_, P> {
 
     /// Once the host is disabled, the firmware offers its pages back when it is done with them.
     /// Those that are late are asked for after teardown.
-    pub(super) fn await_host_pages(self) -> impl Attempt {
-        until(self.host.platform(), move |after| {
+    pub(super) fn await_host_pages(self) -> impl Fallible {
+        until(self.attachment.platform(), move |after| {
             self.serve();
-            let is_back = self.channel.pager.lock().ledger.held_by_host() == 0;
+            let is_back = self.channel.pager.lock().accounts.held_by_host() == 0;
             let health = self.channel.health.check();
             (is_back || health.is_err() || after >= self.timeouts().reclaim).then_some(health)
         })
@@ -140,15 +140,15 @@ impl<P: Platform> Commands<'_, P> {
 
     pub(super) async fn take_all_pages(self) -> Result<(), Error> {
         self.finish_paging().await?;
-        for account in self.channel.pager.lock().ledger.accounts() {
+        for account in self.channel.pager.lock().accounts.iter_mut() {
             account.to_take = account.held;
         }
         self.finish_paging().await?.map_or(Ok(()), Err)
     }
 
     /// Returns why the card refused the last command, if it did.
-    fn finish_paging(self) -> impl Attempt<Option<Error>> {
-        until(self.host.platform(), move |after| {
+    fn finish_paging(self) -> impl Fallible<Option<Error>> {
+        until(self.attachment.platform(), move |after| {
             self.serve();
             let mut pager = self.channel.pager.lock();
             match self.channel.health.check() {
@@ -166,7 +166,9 @@ impl<P: Platform> Commands<'_, P> {
     /// Watches the card's health, reads events, and moves the paging on by a step. It never waits.
     pub(super) fn serve(self) {
         let check = || self.channel.check_health();
-        self.channel.health.watch(self.host.platform().now(), check);
+        self.channel
+            .health
+            .watch(self.attachment.platform().now(), check);
         if let (Some(mut pager), Ok(())) =
             (self.channel.pager.try_lock(), self.channel.health.check())
             && let Err(error) = self.step(&mut pager)
@@ -179,17 +181,20 @@ impl<P: Platform> Commands<'_, P> {
     fn step(self, pager: &mut Pager) -> Result<(), Error> {
         self.reap(pager)?;
         while pager.job.is_none()
-            && let Some(inbox) = &self.channel.health.inbox
-            && let Some(request) = inbox.ring.next_page_request()
+            && let Some(events) = &self.channel.health.events
+            && let Some(request) = events.ring.next_page_request()
         {
-            self.host.epoch.tally().count(Incident::PageRequest);
+            self.attachment.epoch().tally().count(Incident::PageRequest);
             if let Some(refusal) = self.answer(pager, request) {
-                inbox.report(refusal);
+                events.report(refusal);
             }
             // This may be the last look for a long time, and the command has borrowed mailboxes.
             self.reap(pager)?;
         }
-        let due = pager.ledger.accounts().find(|account| account.to_take > 0);
+        let due = pager
+            .accounts
+            .iter_mut()
+            .find(|account| account.to_take > 0);
         if pager.job.is_none()
             && let Some(account) = due
         {
@@ -207,7 +212,7 @@ impl<P: Platform> Commands<'_, P> {
             return Ok(());
         };
         let Some(outcome) = self.channel.segment.reap(&pager.slot) else {
-            let after = self.host.platform().now().saturating_sub(sent);
+            let after = self.attachment.platform().now().saturating_sub(sent);
             if after < self.timeouts().command {
                 return Ok(());
             }
@@ -234,7 +239,7 @@ impl<P: Platform> Commands<'_, P> {
             (_, Err(error)) => return Err(error),
         };
         self.free(&pager.slot, side, freed)?;
-        if let Some(account) = pager.ledger.find(function) {
+        if let Some(account) = pager.accounts.find(function) {
             account.held -= freed;
             if let Job::Take(_) = job {
                 // A function that returns nothing will not be asked again.
@@ -253,8 +258,8 @@ impl<P: Platform> Commands<'_, P> {
 
     /// `listed` is the number of pages whose mailboxes may come out of the reserve.
     fn update_reserve(self, pager: &Pager, listed: u32) {
-        if let Some(provision) = pager.provision {
-            provision.update(self.host.mapping, &pager.ledger, listed);
+        if let Some(reserve) = pager.reserve {
+            reserve.update(self.attachment.mapping, &pager.accounts, listed);
         }
     }
 
@@ -262,7 +267,7 @@ impl<P: Platform> Commands<'_, P> {
     fn answer(self, pager: &mut Pager, request: PageRequest) -> Option<Event> {
         let (function, count) = (request.function, request.count.unsigned_abs());
         if request.count <= 0 {
-            let account = pager.ledger.find(function)?;
+            let account = pager.accounts.find(function)?;
             account.to_take = account.to_take.saturating_add(count).min(account.held);
             return None;
         }
@@ -279,20 +284,20 @@ impl<P: Platform> Commands<'_, P> {
         })
     }
 
-    /// Sends `count` pages, unless memory is short or the ledger is full.
+    /// Sends `count` pages, unless memory is short or no more functions can have an account.
     fn give(self, pager: &mut Pager, function: Function, count: u32) -> bool {
-        let share = (pager.provision).map_or(Reserve::Keep, |kept| kept.share_of(function));
+        let share = (pager.reserve).map_or(Reserve::Keep, |kept| kept.share_of(function));
         let from_reserve = match share {
             Reserve::Spend => count,
             Reserve::Keep => 0,
         };
         self.update_reserve(pager, from_reserve);
-        let Some(account) = pager.ledger.open(function) else {
+        let Some(account) = pager.accounts.open(function) else {
             return false;
         };
         let (slot, mut listed) = (&mut pager.slot, 0);
         let given = slot.prepare(MANAGE_PAGES.listing(count as usize)).is_ok()
-            && self.host.mapping.give(count as usize, share, |page| {
+            && self.attachment.mapping.give(count as usize, share, |page| {
                 slot.set_wide(pages::pas, listed, page.0);
                 listed += 1;
             });
@@ -308,14 +313,14 @@ impl<P: Platform> Commands<'_, P> {
         let (Job::Give(count) | Job::Take(count), slot) = (job, &mut pager.slot);
         slot.set(&function.fields());
         slot.set(&[(header::op_mod, op_mod), (pages::input_num_entries, count)]);
-        pager.job = Some((job, function, self.host.platform().now()));
+        pager.job = Some((job, function, self.attachment.platform().now()));
         self.channel.segment.submit(slot);
     }
 
     /// Frees the pages that the slot lists.
-    fn free(self, slot: &Slot, side: Side, count: u32) -> Result<(), Error> {
+    fn free(self, slot: &CommandEntry, side: Side, count: u32) -> Result<(), Error> {
         let page = |index| BusAddress(u64::from_be_bytes(slot.bytes(side, pages::pas, index)));
-        if !(0..count as usize).all(|index| self.host.mapping.take_back(page(index))) {
+        if !(0..count as usize).all(|index| self.attachment.mapping.take_back(page(index))) {
             return Err(Error::BadReply("it returned a page that it never had"));
         }
         Ok(())

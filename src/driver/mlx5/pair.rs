@@ -1,26 +1,28 @@
 //! The commands that create queue pairs, move them between states and query them.
 
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::capabilities::Capabilities;
 use super::command::Commands;
+use super::command_entry::CommandEntry;
 use super::completion::user_index;
 use super::layout::{ads, header, modify_qp, qpc};
 use super::opcodes::{
     CREATE_QP, Command, INIT2RTR_QP, QP_2ERR, QP_2RST, QUERY_QP, RST2INIT_QP, RTR2RTS_QP,
 };
 use super::port::PORT;
-use super::slot::Slot;
-use crate::dma::Pages;
+use crate::dma::Lent;
 use crate::driver::common::context::{
     LOG_ACK_REQ_FREQ, MIGRATED, log_stride, optional, pair_state,
 };
 use crate::platform::Platform;
 use crate::sizing::footprint::PAGE;
 use crate::sizing::{Grant, Transport};
-use crate::verbs::backend::Attempt;
-use crate::verbs::backend::{Atomics, PairSpec, Transition};
-use crate::{Access, Connection, Endpoint, Error, Mtu, PairNumber, PairStatus, Psn, QKey, Route};
+use crate::verbs::backend::{Atomics, Fallible, PairSpec, Transition};
+use crate::verbs::types::{
+    Access, Connection, Endpoint, Error, Mtu, PairNumber, PairStatus, Psn, QKey, Route,
+};
 
 const REGULAR_RQ: u32 = 0;
 const SHARED_RQ: u32 = 1;
@@ -37,36 +39,36 @@ pub(super) struct Rings {
 }
 
 impl Rings {
-    pub(super) fn of(pages: &Pages, grant: &Grant) -> Self {
+    pub(super) fn of(pages: &Lent, grant: &Grant) -> Self {
         let (recv_bytes, send_bytes) = (
             grant.recv.ring_bytes as usize,
             grant.send.ring_bytes as usize,
         );
-        assert!(recv_bytes + send_bytes + 2 * size_of::<u32>() <= pages.len());
-        // SAFETY: just checked.
-        unsafe {
-            let (recv, send) = (pages.start(), pages.start().add(recv_bytes));
-            let recv_record = send.add(send_bytes).cast::<u32>();
-            Self {
-                recv,
-                send,
-                recv_record,
-                send_record: recv_record.add(1),
-            }
+        let record = |nth| {
+            pages.at(
+                recv_bytes + send_bytes + nth * size_of::<u32>(),
+                size_of::<u32>(),
+            )
+        };
+        Self {
+            recv: pages.at(0, recv_bytes),
+            send: pages.at(recv_bytes, send_bytes),
+            recv_record: record(0).cast(),
+            send_record: record(1).cast(),
         }
     }
 }
 
 /// The commands on one pair.
-pub(super) struct PairCommands<'a, P: Platform> {
+pub(super) struct OnPair<'a, P: Platform> {
     pub(super) commands: Commands<'a, P>,
     pub(super) capabilities: &'a Capabilities,
     pub(super) spec: &'a PairSpec,
 }
 
-impl<P: Platform> PairCommands<'_, P> {
+impl<P: Platform> OnPair<'_, P> {
     /// Writes the part of the context that Linux repeats in every command.
-    fn begin(&self, input: &mut Slot, pair: PairNumber) {
+    fn begin(&self, input: &mut CommandEntry, pair: PairNumber) {
         let service = match self.spec.transport {
             Transport::Rc => 0,
             Transport::Uc => 1,
@@ -83,7 +85,7 @@ impl<P: Platform> PairCommands<'_, P> {
         ]);
     }
 
-    fn begin_transition(&self, input: &mut Slot, pair: PairNumber) {
+    fn begin_transition(&self, input: &mut CommandEntry, pair: PairNumber) {
         self.begin(input, pair);
         input.set(&[(qpc::log_ack_req_freq, LOG_ACK_REQ_FREQ)]);
         if let Transport::Ud | Transport::Management = self.spec.transport {
@@ -106,18 +108,20 @@ impl<P: Platform> PairCommands<'_, P> {
         self.spec.transport == Transport::Management
     }
 
-    fn set_record(&self, input: &mut Slot, pages: &Pages) {
+    fn set_record(&self, input: &mut CommandEntry, pages: &Lent) {
         let record = Rings::of(pages, &self.spec.grant).recv_record;
-        // SAFETY: a pair that is new or reset has nothing posted, and the card is not reading it.
-        unsafe { record.write_bytes(0, 2) };
+        // A pair that is new or reset has nothing posted, and the card is not reading it.
+        let Grant { send, recv, .. } = self.spec.grant;
+        let records = (recv.ring_bytes + send.ring_bytes) as usize / size_of::<u64>();
+        pages.words()[records].store(0, Relaxed);
         input.set_wide(
             qpc::dbr_addr,
             0,
-            self.commands.host.mapping.bus(record.cast()).0,
+            self.commands.attachment.mapping.bus(record.cast()).0,
         );
     }
 
-    pub(super) fn create(self, pages: &Pages) -> impl Attempt<PairNumber> {
+    pub(super) fn create(self, pages: &Lent) -> impl Fallible<PairNumber> {
         let Grant { send, recv, .. } = &self.spec.grant;
         let listed = (recv.ring_bytes as usize + send.ring_bytes as usize).div_ceil(PAGE);
         self.commands
@@ -126,7 +130,7 @@ impl<P: Platform> PairCommands<'_, P> {
                 input.set(&[
                     (qpc::log_sq_size, send.ring_entries.ilog2()),
                     (qpc::uar_page, self.spec.doorbells.0),
-                    (qpc::user_index, user_index(self.spec.place.index)),
+                    (qpc::user_index, user_index(self.spec.table_index.index)),
                     // The mode for 32 bytes is 1.
                     (qpc::cs_res, self.spec.scatters.into()),
                     (qpc::ts_format, self.capabilities.has_ts_formats.into()),
@@ -149,7 +153,11 @@ impl<P: Platform> PairCommands<'_, P> {
                     ]);
                 }
                 self.set_record(input, pages);
-                input.set_pages(self.commands.host.mapping.bus(pages.start()), PAGE, listed);
+                input.set_pages(
+                    self.commands.attachment.mapping.bus(pages.start()),
+                    PAGE,
+                    listed,
+                );
             })
             .create(PairNumber::new)
     }
@@ -172,7 +180,13 @@ impl<P: Platform> PairCommands<'_, P> {
     }
 
     /// Writes the input of one of a transition's commands.
-    fn describe(&self, input: &mut Slot, command: Command, pair: PairNumber, to: &Transition<'_>) {
+    fn describe(
+        &self,
+        input: &mut CommandEntry,
+        command: Command,
+        pair: PairNumber,
+        to: &Transition<'_>,
+    ) {
         if let Transition::Error | Transition::Reset = to {
             return input.set(&[(header::object, pair.get())]);
         }
@@ -194,7 +208,7 @@ impl<P: Platform> PairCommands<'_, P> {
         }
     }
 
-    fn initialise(&self, input: &mut Slot, pages: &Pages) {
+    fn initialise(&self, input: &mut CommandEntry, pages: &Lent) {
         input.set(&[(ads::vhca_port_num, PORT)]);
         if self.is_qp1() {
             input.set(&[(qpc::q_key, QKey::MANAGEMENT.0)]);
@@ -202,7 +216,7 @@ impl<P: Platform> PairCommands<'_, P> {
         self.set_record(input, pages);
     }
 
-    fn receive_datagrams(&self, input: &mut Slot, qkey: QKey) {
+    fn receive_datagrams(&self, input: &mut CommandEntry, qkey: QKey) {
         if !self.is_qp1() {
             input.set(&[
                 (modify_qp::opt_param_mask, optional::Q_KEY),
@@ -211,7 +225,7 @@ impl<P: Platform> PairCommands<'_, P> {
         }
     }
 
-    fn address(&self, input: &mut Slot, local: Endpoint, connection: &Connection) {
+    fn address(&self, input: &mut CommandEntry, local: Endpoint, connection: &Connection) {
         let Connection { route, peer, .. } = connection;
         let source_port = Route::udp_source_port(local.pair, peer.pair);
         input.set_bytes(ads::rgid_rip, &route.peer.0);
@@ -231,7 +245,7 @@ impl<P: Platform> PairCommands<'_, P> {
         ]);
     }
 
-    fn receive_from(&self, input: &mut Slot, local: Endpoint, connection: &Connection) {
+    fn receive_from(&self, input: &mut CommandEntry, local: Endpoint, connection: &Connection) {
         let Connection { peer, access, .. } = connection;
         match connection.is_forced_loopback {
             // As in Linux's steering, such a path has no addresses.
@@ -243,7 +257,7 @@ impl<P: Platform> PairCommands<'_, P> {
             (qpc::mtu, local.mtu.min(peer.mtu) as u32),
             (
                 qpc::log_msg_max,
-                self.capabilities.facts.limits.max_msg_sz().ilog2(),
+                self.capabilities.attributes.limits.max_msg_sz().ilog2(),
             ),
             (qpc::remote_qpn, peer.pair.get()),
             (qpc::next_rcv_psn, peer.psn.get()),
@@ -251,8 +265,8 @@ impl<P: Platform> PairCommands<'_, P> {
             (modify_qp::opt_param_mask, optional::RWE),
         ]);
         if self.spec.transport == Transport::Rc {
-            let atomics =
-                access.allows(Access::ATOMIC) && self.capabilities.facts.atomics != Atomics::None;
+            let atomics = access.allows(Access::ATOMIC)
+                && self.capabilities.attributes.atomics != Atomics::None;
             input.set(&[
                 (qpc::rre, access.allows(Access::READ).into()),
                 (qpc::rae, atomics.into()),
@@ -267,7 +281,12 @@ impl<P: Platform> PairCommands<'_, P> {
         }
     }
 
-    fn start_sending(&self, input: &mut Slot, local: Endpoint, connection: Option<&Connection>) {
+    fn start_sending(
+        &self,
+        input: &mut CommandEntry,
+        local: Endpoint,
+        connection: Option<&Connection>,
+    ) {
         if !self.is_qp1() {
             input.set(&[(qpc::next_send_psn, local.psn.get())]);
         }

@@ -2,6 +2,7 @@
 
 use super::capabilities::{Capabilities, ROCE_V2};
 use super::command::{Call, Commands};
+use super::command_entry::CommandEntry;
 use super::layout::{
     access_register, header, modify_nic_vport, nic_vport_select, paos, pfcc, pmtu, query_nic_vport,
     roce_addr, set_roce_address, vport_state,
@@ -10,25 +11,26 @@ use super::opcodes::{
     ACCESS_REG, MODIFY_NIC_VPORT_CONTEXT, QUERY_NIC_VPORT_CONTEXT, QUERY_VPORT_STATE,
     SET_ROCE_ADDRESS,
 };
-use super::slot::Slot;
+use crate::driver::common::command::Fill;
 use crate::driver::common::context::{FRAMING, frame_bytes};
-use crate::driver::common::exchange::Fill;
 use crate::driver::common::field::Field;
+use crate::driver::common::unless_refused;
 use crate::log::log;
 use crate::platform::Platform;
-use crate::verbs::backend::Attempt;
-use crate::{Address, Error, FlowControl, Mac};
+use crate::verbs::backend::Fallible;
+use crate::verbs::types::{Address, Error, FlowControl, Mac};
 
 #[derive(Clone, Copy)]
-enum Register {
+pub(super) enum Register {
     Pmtu = 0x5003,
     Paos = 0x5006,
     Pfcc = 0x5007,
     HostEndianness = 0x7004,
+    Dtor = 0xc00e,
 }
 
 #[derive(Clone, Copy)]
-enum Direction {
+pub(super) enum Direction {
     Write = 0,
     Read = 1,
 }
@@ -41,27 +43,21 @@ const DOWN: u32 = 2;
 /// The port may be another function's, as a virtual function's is, and no capability says so. Like
 /// Linux, we ask, and carry on if the card refuses.
 fn if_allowed<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
-    match outcome {
-        Err(Error::Command(refusal)) => {
-            log!(info, "the port may be another function's: {}", refusal);
-            Ok(None)
-        }
-        other => other.map(Some),
-    }
+    unless_refused(outcome, "the port may be another function's")
 }
 
 impl<'a, P: Platform> Commands<'a, P> {
-    fn access<const FIELDS: usize>(
+    pub(super) fn access<const FIELDS: usize>(
         self,
         direction: Direction,
         register: Register,
         fields: [(Field, u32); FIELDS],
-    ) -> Call<'a, P, impl Fill<Slot>> {
-        // PFCC has two words of 8 bytes more than the others.
-        let more = if matches!(register, Register::Pfcc) {
-            2
-        } else {
-            0
+    ) -> Call<'a, P, impl Fill<CommandEntry>> {
+        // The register's words of 8 bytes, beyond the two that every one has.
+        let more = match register {
+            Register::Pmtu | Register::Paos | Register::HostEndianness => 0,
+            Register::Pfcc => 2,
+            Register::Dtor => 6,
         };
         self.run(ACCESS_REG.listing(more).returning(more), move |input| {
             input.set(&fields);
@@ -73,17 +69,17 @@ impl<'a, P: Platform> Commands<'a, P> {
     }
 
     /// Tells the card how to read the words that peers' atomics change. All zeros is little-endian.
-    pub(super) fn set_host_endianness(self) -> impl Attempt {
+    pub(super) fn set_host_endianness(self) -> impl Fallible {
         const { assert!(cfg!(target_endian = "little")) };
         self.access(Direction::Write, Register::HostEndianness, [])
     }
 
-    pub(super) fn read_mac(self) -> impl Attempt<Mac> {
+    pub(super) fn read_mac(self) -> impl Fallible<Mac> {
         self.order(QUERY_NIC_VPORT_CONTEXT, &[])
             .read(|vport| Mac(vport.get_bytes(query_nic_vport::permanent_address)))
     }
 
-    pub(super) fn set_roce(self, enabled: bool) -> impl Attempt {
+    pub(super) fn set_roce(self, enabled: bool) -> impl Fallible {
         self.run(MODIFY_NIC_VPORT_CONTEXT, move |input| {
             input.set(&[
                 (nic_vport_select::roce_en, 1),
@@ -166,7 +162,7 @@ impl<'a, P: Platform> Commands<'a, P> {
         if_allowed(self.set_port_state(UP).await).map(drop)
     }
 
-    fn set_port_state(self, state: u32) -> impl Attempt {
+    fn set_port_state(self, state: u32) -> impl Fallible {
         let fields = [
             (paos::local_port, PORT),
             (paos::admin_status, state),
@@ -175,7 +171,7 @@ impl<'a, P: Platform> Commands<'a, P> {
         self.access(Direction::Write, Register::Paos, fields)
     }
 
-    pub(super) fn is_up(self) -> impl Attempt<bool> {
+    pub(super) fn is_up(self) -> impl Fallible<bool> {
         self.order(QUERY_VPORT_STATE, &[])
             .read(|vport| vport.get(vport_state::state) == UP)
     }
@@ -186,7 +182,7 @@ impl<'a, P: Platform> Commands<'a, P> {
         capabilities: &Capabilities,
         index: u8,
         entry: Option<(&Address, Mac)>,
-    ) -> impl Attempt {
+    ) -> impl Fallible {
         self.run(SET_ROCE_ADDRESS, move |input| {
             let is_ipv6 = entry.is_none_or(|(address, _)| address.gid.ip().is_ipv6());
             let port = if capabilities.has_vhca_ports { PORT } else { 0 };

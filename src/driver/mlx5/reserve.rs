@@ -3,20 +3,21 @@
 //! It asks when objects are first made, and nothing says beforehand for how many. By then a program
 //! may have taken all the memory that it could get.
 
-use super::ledger::{Function, Ledger};
-use crate::Error;
+use super::page_accounts::{Function, PageAccounts};
 use crate::dma::{Mapping, Reserve};
+use crate::sizing::Family;
 use crate::sizing::footprint::{PAGE, card_and_domain, giving_mailboxes};
-use crate::sizing::{Family, reserved_pages};
+use crate::sizing::reserved_pages;
+use crate::verbs::types::Error;
 
 #[derive(Clone, Copy)]
-pub(super) struct Provision {
+pub(super) struct PageReserve {
     /// Whether we are a BlueField's Arm side, whose host has no share in the reserve.
     is_embedded: bool,
     startup_pages: u32,
 }
 
-impl Provision {
+impl PageReserve {
     /// Starts the reserve of a function that has just been given the last of its `startup_pages`.
     pub(super) fn new(mapping: Mapping, own: Function, startup_pages: u32) -> Result<Self, Error> {
         let (startup, free) = (u64::from(startup_pages), mapping.memory.free_bytes() as u64);
@@ -29,7 +30,7 @@ impl Provision {
                 free: free + startup * PAGE as u64,
             });
         }
-        mapping.reserve(pages as usize);
+        mapping.reserve(pages as u32);
         Ok(Self {
             is_embedded: own.is_embedded,
             startup_pages,
@@ -44,24 +45,24 @@ impl Provision {
     }
 
     /// The pages that were reserved, or those given since bring-up if they are more.
-    pub(super) fn later_pages(self, ledger: &Ledger) -> u32 {
-        self.given(ledger).max(self.expected()) as u32
+    pub(super) fn later_pages(self, accounts: &PageAccounts) -> u32 {
+        self.given(accounts).max(self.expected()) as u32
     }
 
     /// Reserves what is still expected, and its mailboxes but for those of `listed` pages.
-    pub(super) fn update(self, mapping: Mapping, ledger: &Ledger, listed: u32) {
+    pub(super) fn update(self, mapping: Mapping, accounts: &PageAccounts, listed: u32) {
         let mailboxes = giving_mailboxes(self.expected());
-        let pages = self.expected().saturating_sub(self.given(ledger))
+        let pages = self.expected().saturating_sub(self.given(accounts))
             + mailboxes.saturating_sub(giving_mailboxes(listed.into()));
-        mapping.reserve(pages as usize);
+        mapping.reserve(pages as u32);
     }
 
     fn expected(self) -> u64 {
         reserved_pages(self.startup_pages.into())
     }
 
-    fn given(self, ledger: &Ledger) -> u64 {
-        let held = ledger.held_on_side(self.is_embedded);
+    fn given(self, accounts: &PageAccounts) -> u64 {
+        let held = accounts.held_on_side(self.is_embedded);
         held.saturating_sub(self.startup_pages).into()
     }
 }

@@ -2,13 +2,15 @@
 
 use core::time::Duration;
 
+use super::command_entry::{CommandEntry, ENTRY_BYTES};
 use super::layout::initial_seg;
-use crate::Error;
-use crate::driver::common::{self, field::Field};
+use crate::driver::common::field::Field;
+use crate::driver::common::registers::RegisterPage;
 use crate::platform::{Bar, Barrier, BusAddress, Platform, Registers};
 use crate::sizing::FirmwareVersion;
 use crate::sizing::footprint::PAGE;
 use crate::task::until;
+use crate::verbs::types::Error;
 
 const COMMAND_INTERFACE_REVISION: u32 = 5;
 /// As long as Linux allows the firmware to start.
@@ -17,25 +19,22 @@ pub(super) const START_TIMEOUT: Duration = Duration::from_secs(120);
 const DISABLED: u32 = 1;
 const SW_RESET: u32 = 7;
 
-/// Maps one 4 KiB page of BAR 0. The segment comes first, and then the doorbells.
-pub(super) fn map_page<P: Platform>(platform: &P, page: u32) -> Result<P::Registers, Error> {
-    Ok(common::map_page(platform, Bar(0), page as usize)?)
-}
+/// The segment comes first in it, and then the doorbell pages.
+pub(super) const BAR: Bar = Bar(0);
 
-pub(super) struct Segment<R>(pub(super) R);
+pub(super) struct Segment<R>(RegisterPage<R>);
 
 impl<R: Registers> Segment<R> {
-    pub(super) fn get(&self, field: Field) -> u32 {
-        // SAFETY: every field that is read here is in the first page.
-        field.extract(u32::from_be(unsafe { self.0.read32(field.word()) }))
+    pub(super) fn map(platform: &impl Platform<Registers = R>) -> Result<Self, Error> {
+        Ok(Self(RegisterPage::map(platform, BAR, 0)?))
     }
 
-    /// # Safety
-    ///
-    /// Any DMA that the write starts is sound.
-    unsafe fn write(&self, field: Field, word: u32) {
-        // SAFETY: as in `get`, and the caller's promise.
-        unsafe { self.0.write32(field.word(), word.to_be()) };
+    pub(super) fn get(&self, field: Field) -> u32 {
+        field.extract(self.0.read(field.word()))
+    }
+
+    fn write(&self, field: Field, word: u32) {
+        self.0.write(field.word(), word);
     }
 
     pub(super) fn firmware(&self) -> FirmwareVersion {
@@ -101,35 +100,28 @@ impl<R: Registers> Segment<R> {
         }
         let entries = 1 << self.get(initial_seg::log_cmdq_size);
         let stride = 1 << self.get(initial_seg::log_cmdq_stride);
-        let fits = stride >= super::slot::ENTRY_BYTES && entries as usize * stride <= PAGE;
+        let fits = stride >= ENTRY_BYTES && entries as usize * stride <= PAGE;
         if !fits || !(2..=u32::BITS).contains(&entries) {
             return Err(Error::BadReply("the size of its command ring"));
         }
         Ok((entries, stride))
     }
 
-    /// # Safety
-    ///
-    /// `ring` is a page lent to the card.
-    pub(super) unsafe fn set_command_ring(&self, ring: BusAddress) {
+    pub(super) fn set_command_ring(&self, ring: BusAddress) {
         self.0.barrier(Barrier::Doorbell);
-        // SAFETY: the caller's promise. The low word goes last, and its low bits select the full
-        // driver interface by being zero.
-        unsafe {
-            self.write(initial_seg::cmdq_phy_addr_63_32, (ring.0 >> 32) as u32);
-            self.write(initial_seg::cmdq_phy_addr_31_12, ring.0 as u32);
-        }
+        // The low word goes last, and its low bits select the full driver interface by being zero.
+        self.write(initial_seg::cmdq_phy_addr_63_32, (ring.0 >> 32) as u32);
+        self.write(initial_seg::cmdq_phy_addr_31_12, ring.0 as u32);
     }
 
-    pub(super) fn submit(&self, slot: &mut super::slot::Slot) {
+    pub(super) fn submit(&self, slot: &mut CommandEntry) {
         slot.seal();
         self.0.barrier(Barrier::Doorbell);
-        // SAFETY: a slot's mailboxes are lent to the card, and so is what its command names.
-        unsafe { self.write(initial_seg::command_doorbell_vector, 1 << slot.index) };
+        self.write(initial_seg::command_doorbell_vector, 1 << slot.index);
     }
 
     /// The command's outcome, if the card has given the slot back.
-    pub(super) fn reap(&self, slot: &super::slot::Slot) -> Option<Result<(), Error>> {
+    pub(super) fn reap(&self, slot: &CommandEntry) -> Option<Result<(), Error>> {
         (!slot.is_with_card()).then(|| {
             self.0.barrier(Barrier::Read);
             slot.outcome()

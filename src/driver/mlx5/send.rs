@@ -1,18 +1,22 @@
 //! Send descriptors: a control segment, the operation's own segments, and then the data.
 
+#![expect(
+    unsafe_code,
+    reason = "the encoder relies on the pair that owns its ring"
+)]
+
 use core::ptr::NonNull;
 
 use crate::driver::common::descriptor::{
-    AddressVector, FLAGS_BYTE, INLINE, INLINE_HEADER, StaticKey, UNIT, Unit, copy_inline,
+    AddressVector, FLAGS_BYTE, INLINE, INLINE_HEADER, StaticKey, UNIT, Unit, copy_inline, flag,
     frame_header, record, words,
 };
 use crate::platform::{Barrier, Registers};
 use crate::sizing::SendGeometry;
-use crate::verbs::backend::{self, LocalKey, Payload, Segment};
-use crate::verbs::counter::{Counter, Position};
-use crate::verbs::flame::Flame;
-use crate::verbs::work::{Control, flag};
-use crate::{Destination, PairNumber, Route};
+use crate::verbs::backend::{self, BlueFlame, Counter, Position};
+use crate::verbs::types::{
+    Destination, Flags, LocalKey, PairNumber, Payload, Route, Segment, WorkHeader,
+};
 
 /// A ring entry.
 const BLOCK: usize = 64;
@@ -23,6 +27,11 @@ const SIZE_BYTE: usize = 7;
 const INDEX_SHIFT: u32 = 40;
 /// An Ethernet header with a VLAN tag.
 const INLINE_FRAME_BYTES: u32 = 18;
+
+// The control segment's flags, which the manual calls `fm_ce_se`.
+const SOLICITED: u8 = 0x02;
+const CQ_UPDATE: u8 = 0x08;
+const FENCE: u8 = 0x80;
 
 #[inline(always)]
 fn address_vector(from: PairNumber, to: &Destination) -> AddressVector {
@@ -123,14 +132,7 @@ impl SendRing {
             key: StaticKey::new(key),
             pair,
             template: template(pair, Counter::ZERO),
-            flags: words(
-                if signal_all {
-                    flag::SIGNALLED.into()
-                } else {
-                    0
-                },
-                0,
-            ),
+            flags: words(flag(signal_all, CQ_UPDATE).into(), 0),
             bytes: shape.ring_bytes as usize,
         }
     }
@@ -142,7 +144,7 @@ impl SendRing {
     pub(super) unsafe fn encode(
         &self,
         at: Position,
-        control: &Control<'_>,
+        work: &WorkHeader<'_>,
         address: Option<AddressVector>,
         payload: Payload<'_>,
     ) -> Descriptor {
@@ -160,26 +162,26 @@ impl SendRing {
             self.first.add(wrapped(index * UNIT)).cast().write(unit)
         };
 
-        let (data, opcode) = (
-            control.header_units(address.is_some()),
-            control.opcode_byte(),
-        );
+        let (data, opcode) = (work.header_units(address.is_some()), work.opcode());
         // No grant lets this outgrow the field's six bits.
         let size = (data + data_units(payload)) as u64;
         // A batch's last request is signalled only after it is written.
-        let is_signalled = control.flags & flag::SIGNALLED != 0;
+        let is_signalled = work.flags.has(Flags::SIGNALLED);
         let fields = with_index(u64::from(opcode) << 32 | size, at, is_signalled);
         let doorbell = (self.template + fields).to_be();
-        let flags = words((control.flags & !flag::IMMEDIATE).into(), control.immediate);
+        let flags = flag(is_signalled, CQ_UPDATE)
+            | flag(work.flags.has(Flags::SOLICITED), SOLICITED)
+            | flag(work.flags.has(Flags::FENCED), FENCE);
+        let flags = words(flags.into(), work.immediate);
         let standing = if is_signalled { 0 } else { self.flags };
         put(0, [doorbell, standing | flags]);
 
-        control.headers(address, put);
+        work.headers(address, put);
         match payload {
             Payload::Segments(segments) => {
-                segments.iter().zip(data..).for_each(|(segment, index)| {
-                    put(index, self.key.settled().data_segment(segment))
-                });
+                for (index, segment) in segments.iter().enumerate() {
+                    put(data + index, self.key.in_register().data_segment(segment));
+                }
             }
             Payload::Inline(bytes) => {
                 let header = wrapped(data * UNIT);
@@ -211,13 +213,13 @@ impl backend::SendRing for SendRing {
     const SMALLEST_GRANT: usize = BLOCK;
 
     #[inline(always)]
-    fn turn(&mut self, lap: Counter) {
+    fn start_lap(&mut self, lap: Counter) {
         self.template = template(self.pair, lap);
     }
 
     #[inline(always)]
-    fn measure(&self, control: &Control<'_>, payload: Payload<'_>) -> usize {
-        (control.header_units(control.destination.is_some()) + data_units(payload)) * UNIT
+    fn descriptor_bytes(&self, work: &WorkHeader<'_>, payload: Payload<'_>) -> usize {
+        (work.header_units(work.destination.is_some()) + data_units(payload)) * UNIT
     }
 
     #[inline(always)]
@@ -225,29 +227,26 @@ impl backend::SendRing for SendRing {
         &self,
         _: &impl Registers,
         at: Position,
-        control: &Control<'_>,
+        work: &WorkHeader<'_>,
         payload: Payload<'_>,
     ) -> (Descriptor, u32) {
-        let address = control.destination.map(|to| address_vector(self.pair, to));
-        let entries = self.measure(control, payload).div_ceil(BLOCK) as u32;
+        let address = work.destination.map(|to| address_vector(self.pair, to));
+        let entries = self.descriptor_bytes(work, payload).div_ceil(BLOCK) as u32;
         // SAFETY: the caller's promise.
-        (
-            unsafe { self.encode(at, control, address, payload) },
-            entries,
-        )
+        (unsafe { self.encode(at, work, address, payload) }, entries)
     }
 
     unsafe fn write_special(
         &self,
         doorbells: &impl Registers,
         at: Position,
-        control: &Control<'_>,
+        work: &WorkHeader<'_>,
         segment: &Segment,
     ) -> (Descriptor, u32) {
-        if control.destination.is_some() {
+        if work.destination.is_some() {
             let payload = Payload::Segments(core::slice::from_ref(segment));
             // SAFETY: the caller's promise. QP1's descriptors are those of any UD pair.
-            return unsafe { self.write(doorbells, at, control, payload) };
+            return unsafe { self.write(doorbells, at, work, payload) };
         }
         // SAFETY: the caller's promise, and a frame has at least 60 bytes.
         let [a, b, rest @ ..]: [u8; INLINE_FRAME_BYTES as usize] = unsafe { frame_header(segment) };
@@ -271,7 +270,7 @@ impl backend::SendRing for SendRing {
         ];
         // SAFETY: the caller's promise.
         (
-            unsafe { self.encode(at, control, Some(units), Payload::Segments(&[])) },
+            unsafe { self.encode(at, work, Some(units), Payload::Segments(&[])) },
             1,
         )
     }
@@ -285,14 +284,14 @@ impl backend::SendRing for SendRing {
     #[inline(always)]
     unsafe fn signal(&self, descriptor: Descriptor) {
         // SAFETY: the card has not been told of the descriptor.
-        unsafe { *descriptor.start.add(FLAGS_BYTE).as_mut() |= flag::SIGNALLED };
+        unsafe { *descriptor.start.add(FLAGS_BYTE).as_mut() |= CQ_UPDATE };
     }
 
     #[inline(always)]
-    unsafe fn release(&self, _: &impl Registers, _: Descriptor) {}
+    unsafe fn hand_over(&self, _: &impl Registers, _: Descriptor) {}
 
     #[inline(always)]
-    unsafe fn announce(&self, doorbells: &impl Registers, head: Counter, last: Descriptor) {
+    unsafe fn ring_doorbell(&self, doorbells: &impl Registers, head: Counter, last: Descriptor) {
         // SAFETY: the caller's promise.
         unsafe {
             doorbells.barrier(Barrier::Write);
@@ -303,19 +302,19 @@ impl backend::SendRing for SendRing {
     }
 
     #[inline(never)]
-    unsafe fn announce_by_flame<R: Registers>(
+    unsafe fn ring_blueflame<R: Registers>(
         &self,
         doorbells: &R,
-        flame: &mut Flame<R>,
+        blueflame: &mut BlueFlame<R>,
         head: Counter,
         last: Descriptor,
-        lone: bool,
+        is_lone: bool,
     ) {
         let units = usize::from(last.doorbell.to_ne_bytes()[SIZE_BYTE]);
         // The first word alone is an ordinary doorbell.
-        let words = flame
+        let words = blueflame
             .words_for(units * UNIT)
-            .filter(|_| lone && units > 1)
+            .filter(|_| is_lone && units > 1)
             .unwrap_or(1);
         let start = last.start.addr().get() - self.first.addr().get();
         let offsets = (start..).step_by(size_of::<u64>()).take(words);
@@ -323,7 +322,7 @@ impl backend::SendRing for SendRing {
         unsafe {
             doorbells.barrier(Barrier::Write);
             record(self.record, head);
-            flame.write(offsets.map(|at| self.first.add(at & (self.bytes - 1)).cast().read()));
+            blueflame.write(offsets.map(|at| self.first.add(at & (self.bytes - 1)).cast().read()));
         }
     }
 }

@@ -3,18 +3,17 @@
 use super::command::Commands;
 use super::layout::{queue, wq};
 use super::opcodes::CREATE_RMP;
-use crate::SrqNumber;
-use crate::dma::Pages;
+use crate::dma::Lent;
 use crate::platform::Platform;
 use crate::sizing::footprint::PAGE;
-use crate::verbs::backend::Attempt;
-use crate::verbs::backend::SrqSpec;
+use crate::verbs::backend::{Fallible, SrqSpec};
+use crate::verbs::types::SrqNumber;
 
 const READY: u32 = 1;
 
 impl<P: Platform> Commands<'_, P> {
-    pub(super) fn create_srq(self, spec: &SrqSpec, pages: &Pages) -> impl Attempt<SrqNumber> {
-        let (mapping, listed) = (self.host.mapping, spec.ring_bytes().div_ceil(PAGE));
+    pub(super) fn create_srq(self, spec: &SrqSpec, pages: &Lent) -> impl Fallible<SrqNumber> {
+        let (mapping, listed) = (self.attachment.mapping, spec.ring_bytes().div_ceil(PAGE));
         self.run(CREATE_RMP.listing(listed), move |input| {
             input.set(&[
                 (queue::state, READY),

@@ -7,10 +7,10 @@
 use super::command::Commands;
 use super::layout::{header, l2_table, modify_nic_vport, nic_vport_select, vport_state};
 use super::opcodes::{MODIFY_NIC_VPORT_CONTEXT, MODIFY_VPORT_STATE, SET_L2_TABLE_ENTRY};
-use crate::log::log;
+use crate::driver::common::unless_refused;
 use crate::platform::Platform;
-use crate::verbs::backend::Attempt;
-use crate::{Error, Mac};
+use crate::verbs::backend::Fallible;
+use crate::verbs::types::{Error, Mac};
 
 const UNICAST_LIST: u32 = 0;
 const MULTICAST_LIST: u32 = 1;
@@ -46,7 +46,7 @@ impl<P: Platform> Commands<'_, P> {
     }
 
     /// Tells whoever manages the switch that frames to this address are ours.
-    fn ask_for(self, list: u32, mac: Mac) -> impl Attempt {
+    fn ask_for(self, list: u32, mac: Mac) -> impl Fallible {
         self.run(MODIFY_NIC_VPORT_CONTEXT.listing(1), move |input| {
             input.set(&[
                 (nic_vport_select::addresses_list, 1),
@@ -60,11 +60,5 @@ impl<P: Platform> Commands<'_, P> {
 
 /// Linux goes on when any of these is refused, since the switch may pass the frames anyway.
 fn was_accepted(outcome: Result<(), Error>) -> Result<bool, Error> {
-    match outcome {
-        Err(refusal @ Error::Command(_)) => {
-            log!(warn, "the switch may not pass our frames: {}", refusal);
-            Ok(false)
-        }
-        outcome => outcome.map(|()| true),
-    }
+    Ok(unless_refused(outcome, "the switch may not pass our frames")?.is_some())
 }

@@ -3,17 +3,13 @@
 use core::time::Duration;
 
 use super::command::Commands;
-use super::layout::{access_register, dtor, header, initial_seg};
-use super::opcodes::ACCESS_REG;
+use super::layout::{dtor, initial_seg};
+use super::port::{Direction, Register};
 use super::segment::Segment;
-use crate::driver::common::command::Timeouts;
+use crate::driver::common::health::Timeouts;
 use crate::platform::{Platform, Registers};
-use crate::verbs::backend::Attempt;
+use crate::verbs::backend::Fallible;
 
-const DTOR: u32 = 0xc00e;
-const READ: u32 = 1;
-/// The register's words of 8 bytes, beyond the two that every one has.
-const MORE_WORDS: usize = 6;
 /// The field can say years, and every wait must end.
 const LONGEST: Duration = Duration::from_secs(600);
 
@@ -39,21 +35,18 @@ impl<R: Registers> Segment<R> {
 
 impl<P: Platform> Commands<'_, P> {
     /// `known`, with what the card's register adds to them.
-    pub(super) fn read_timeouts(self, known: Timeouts) -> impl Attempt<Timeouts> {
-        let command = ACCESS_REG.listing(MORE_WORDS).returning(MORE_WORDS);
-        self.run(command, |input| {
-            input.set(&[(header::op_mod, READ), (access_register::register_id, DTOR)])
-        })
-        .read(move |register| {
-            let stated = |field| decode(register.get(field));
-            // A stalled heartbeat has us reset the card, so we are never quicker to see one.
-            let interval = stated(dtor::health_poll_to).unwrap_or_default();
-            Timeouts {
-                health_interval: interval.max(known.health_interval),
-                reclaim: stated(dtor::reclaim_pages_to).unwrap_or(known.reclaim),
-                ..known
-            }
-        })
+    pub(super) fn read_timeouts(self, known: Timeouts) -> impl Fallible<Timeouts> {
+        self.access(Direction::Read, Register::Dtor, [])
+            .read(move |register| {
+                let stated = |field| decode(register.get(field));
+                // A stalled heartbeat has us reset the card, so we are never quicker to see one.
+                let interval = stated(dtor::health_poll_to).unwrap_or_default();
+                Timeouts {
+                    health_interval: interval.max(known.health_interval),
+                    reclaim: stated(dtor::reclaim_pages_to).unwrap_or(known.reclaim),
+                    ..known
+                }
+            })
     }
 }
 

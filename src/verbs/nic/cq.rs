@@ -1,94 +1,64 @@
 //! Creating, resizing and destroying completion queues.
 
-use super::untyped::UntypedCq;
-use super::{Nic, after_failure};
-use crate::dma::{Lent, Pages, Shared};
+use super::Nic;
+use super::reclaim::{free_cq, free_if_refused};
 use crate::sizing::footprint::RECORD;
 use crate::sizing::{self, CqGeometry, CqRequest};
-use crate::verbs::backend::{Collector, CqFormat};
-use crate::verbs::cq::{CqState, CqUse, Ring};
-use crate::{Completion, Cq, CqError, Driver, Error, MemoryError, Refused};
-
-/// The memory of a CQ that the card does not have yet.
-struct Draft {
-    geometry: CqGeometry,
-    state: Shared<CqState>,
-    ring: Ring,
-    record: Lent,
-}
-
-impl Draft {
-    #[inline(never)]
-    fn discard(self, error: Error) -> Error {
-        after_failure(error, [self.ring.pages, self.record])
-    }
-}
+use crate::verbs::backend::{CqFormat, Driver};
+use crate::verbs::queue::{Completion, Cq, CqCore, CqRing, CqState, InUse};
+use crate::verbs::types::{CqError, Error, Refused};
 
 impl<D: Driver> Nic<D> {
     /// Creates a CQ for pairs to share.
+    #[doc(alias = "ibv_create_cq")]
     pub async fn create_cq<const N: usize>(&self, request: CqRequest) -> Result<Cq<D, N>, Error> {
-        self.create_untyped_cq(request).await.map(Cq::typed)
+        self.create_cq_core(request, N).await.map(Cq::new)
     }
 
-    pub(super) async fn create_untyped_cq(
+    pub(super) async fn create_cq_core(
         &self,
         request: CqRequest,
-    ) -> Result<UntypedCq<D>, Error> {
-        let mut new = self.draft_cq(request)?;
+        buffer_bytes: usize,
+    ) -> Result<CqCore<D>, Error> {
+        let (mapping, geometry) = (self.mapping(), sizing::cq_ring(self.limits(), request)?);
+        let (pairs, registry) = (request.pairs as usize, self.registry.clone());
+        let mut state = CqState::new(mapping, geometry, pairs, buffer_bytes, registry)?;
+        let record = mapping.lend(RECORD)?;
+        let ring = match self.blank_ring(geometry) {
+            Ok(ring) => ring,
+            Err(error) => return Err(free_if_refused(error, [record])),
+        };
         let page = match self.driver.create_doorbells().await {
             Ok(page) => page,
-            Err(error) => return Err(new.discard(error)),
+            Err(error) => return Err(free_if_refused(error, [ring.pages, record])),
         };
-        let error = match self.driver.map_doorbells(page) {
-            Ok(doorbells) => {
-                let (ring, record) = (&new.ring.pages, &new.record);
-                match self
-                    .driver
-                    .create_cq(new.geometry, ring, record, page)
-                    .await
-                {
-                    Ok(number) => {
-                        let fresh = new.state.get_mut().expect("nothing shares it yet");
-                        (fresh.number, fresh.doorbells) = (number, page);
-                        self.driver.inbox().watch(&new.state);
-                        return Ok(Cq::new(
-                            new.ring,
-                            new.record,
-                            doorbells,
-                            new.state,
-                            &self.driver,
-                        ));
-                    }
-                    Err(error) => error,
-                }
+
+        let created = async {
+            let doorbells = self.driver.map_doorbells(page)?;
+            let [ring, record] = [&ring.pages, &record].map(|pages| mapping.bus(pages.start()));
+            let number = self.driver.create_cq(geometry, ring, record, page).await?;
+            Ok((doorbells, number))
+        };
+        match created.await {
+            Ok((doorbells, number)) => {
+                let fresh = state.get_mut().expect("nothing shares it yet");
+                (fresh.number, fresh.doorbells) = (number, page);
+                self.registry.add_cq(&state);
+                Ok(CqCore::new(ring, record, doorbells, state, &self.driver))
             }
-            Err(error) => error,
-        };
-        let error = new.discard(error);
-        self.driver.destroy_doorbells(page).await?;
-        Err(error)
+            Err(error) => {
+                let error = free_if_refused(error, [ring.pages, record]);
+                self.driver.destroy_doorbells(page).await.and(Err(error))
+            }
+        }
     }
 
-    #[inline(never)]
-    fn draft_cq(&self, request: CqRequest) -> Result<Draft, Error> {
-        let (memory, geometry) = (self.memory(), sizing::cq_ring(self.limits(), request)?);
-        let state = CqState::new(
-            memory,
+    fn blank_ring(&self, geometry: CqGeometry) -> Result<CqRing, Error> {
+        Ok(CqRing::new(
+            self.mapping(),
             geometry,
-            request.pairs as usize,
-            self.registry.clone(),
-        )?;
-        let record = Pages::new(memory, RECORD)?;
-        Ok(Draft {
-            geometry,
-            state,
-            ring: self.blank_ring(geometry)?,
-            record: record.lend(),
-        })
-    }
-
-    fn blank_ring(&self, geometry: CqGeometry) -> Result<Ring, MemoryError> {
-        Ring::new(self.memory(), geometry, self.driver.cq_format().blank())
+            self.driver.cq_format().blank(),
+        )?)
     }
 
     /// Gives a CQ room for `entries`, which must cover what its pairs have reserved. No completion is
@@ -96,114 +66,116 @@ impl<D: Driver> Nic<D> {
     ///
     /// The next poll frees the old ring, and must come before another resize. If the future is dropped
     /// midway, the CQ goes on working but cannot be resized again.
+    #[doc(alias = "ibv_resize_cq")]
     pub fn resize_cq<'a, const N: usize>(
         &'a self,
         cq: &Cq<D, N>,
         entries: u32,
     ) -> impl Future<Output = Result<CqGeometry, Error>> + use<'a, D, N> {
-        let cq = CqUse::new(&cq.state);
+        let cq = InUse::new(&cq.core.state);
         async move { self.resize(&cq, CqRequest::new(entries)).await }
     }
 
-    pub(super) async fn resize(&self, cq: &CqUse, request: CqRequest) -> Result<CqGeometry, Error> {
+    pub(super) async fn resize(
+        &self,
+        cq: &CqState,
+        request: CqRequest,
+    ) -> Result<CqGeometry, Error> {
         self.check(cq.epoch)?;
-        let old = cq.room.lock().geometry;
-        let request = request.entry_size(old.entry_size);
-        let new = sizing::cq_ring(self.limits(), request)?;
+        let old = cq.control.lock().geometry;
+        let new = sizing::cq_ring(self.limits(), request.entry_size(old.entry_size))?;
         if new.ring_entries == old.ring_entries {
             return Ok(old);
         }
         if !self.limits().resizes_cqs() {
             return Err(Error::Unsupported("the card cannot resize a CQ"));
         }
-        let ring = self.blank_ring(new)?;
-        let start = self.driver.host().mapping.bus(ring.pages.start());
-        begin_resize(cq, new, ring)?;
+        begin_resize(cq, new)?;
+        let resized = async {
+            let ring = self.blank_ring(new)?;
+            let start = self.mapping().bus(ring.pages.start());
+            // The poll may come to the card's mark in the old ring before the command has returned.
+            cq.control.lock().next_ring = Some(ring);
+            self.driver.resize_cq(cq.number, new, start).await
+        };
+        let resized = resized.await;
 
-        let resized = self.driver.resize_cq(cq.number, new, start).await;
-        let mut room = cq.room.lock();
+        let mut control = cq.control.lock();
         match resized {
-            Ok(()) => room.geometry = new,
+            Ok(()) => control.geometry = new,
             Err(error) if error.left_card_unchanged() => {
-                after_failure(error, room.next_ring.take().map(|ring| ring.pages));
+                free_if_refused(error, control.next_ring.take().map(|ring| ring.pages));
             }
             // Either ring may be in use, so the smaller capacity stays the limit.
             Err(error) => return Err(error),
         }
-        (room.limit, room.resizing) = (room.geometry.capacity, false);
+        (control.limit, control.resizing) = (control.geometry.capacity, false);
         resized.map(|()| new)
     }
 
     /// Destroys a CQ whose pairs have been destroyed. `each` gets what they still had in flight.
+    #[doc(alias = "ibv_destroy_cq")]
     pub async fn destroy_cq<const N: usize>(
         &self,
         mut cq: Cq<D, N>,
         each: impl FnMut(Completion<N>),
     ) -> Result<(), Refused<Cq<D, N>>> {
-        let mut destroyed = self.empty_cq(&mut cq, each);
-        if destroyed.is_ok() {
-            destroyed = self.retire_cq(cq.untyped()).await;
-        }
-        if let Err(error) = destroyed {
+        if let Err(error) = self.empty_and_remove_cq(&mut cq, each).await {
             return Err(Refused::new(error, cq));
         }
-        // SAFETY: it has just been destroyed.
-        unsafe { cq.free() };
+        free_cq(cq.core);
         Ok(())
     }
 
-    /// Gives `each` all that is left in a CQ, unless something still relies on it.
-    pub(super) fn empty_cq<const N: usize>(
+    /// Gives `each` all that is left in a CQ and takes it off the card, unless it is still in use.
+    pub(super) async fn empty_and_remove_cq<const N: usize>(
         &self,
         cq: &mut Cq<D, N>,
         mut each: impl FnMut(Completion<N>),
     ) -> Result<(), Error> {
-        if self.is_current(cq.state.epoch)? && cq.untyped().is_in_use() {
+        if self.is_current(cq.core.state.epoch)? && cq.core.is_in_use() {
             return Err(Error::Busy(
                 "the CQ still has queue pairs, or is being resized",
             ));
         }
         // A pair destroyed on another core may not have said so yet.
-        cq.state.alert();
-        while let Ok(1..) = cq.poll_slowly(&mut each) {}
-        Ok(())
+        cq.core.state.alert();
+        while let Ok(1..) = cq.poll(&mut each) {}
+        self.remove_cq(&mut cq.core).await
     }
 
     /// Takes an empty CQ off the card. It can be called again after a failure.
-    pub(super) async fn retire_cq(&self, cq: &mut UntypedCq<D>) -> Result<(), Error> {
+    pub(super) async fn remove_cq(&self, cq: &mut CqCore<D>) -> Result<(), Error> {
         if !self.is_current(cq.state.epoch)? {
             return Ok(());
         }
-        if !cq.destroyed {
-            self.driver.destroy_cq(cq.number()).await?;
-            cq.destroyed = true;
+        if !cq.is_destroyed {
+            self.driver.destroy_cq(cq.state.number).await?;
+            cq.is_destroyed = true;
             // Its number may be reused from here on, so no pair may be created on it.
             cq.state.fail(CqError::Stale);
-            // Its last events must not be taken for those of the next CQ with its number.
-            self.driver.collector().collect();
-            self.driver.inbox().forget(&cq.state);
+            self.events.catch_up(|_| false);
+            self.registry.remove_cq(&cq.state);
         }
         self.driver.destroy_doorbells(cq.state.doorbells).await
     }
 }
 
-/// Leaves the new ring where the poll will find it, since it may come to the card's mark before the
-/// command has returned.
-fn begin_resize(cq: &CqState, new: CqGeometry, ring: Ring) -> Result<(), Error> {
-    let mut room = cq.room.lock();
-    let allowed = match room.fault {
-        Some(fault) => Err(fault.into()),
-        None if room.resizing || room.next_ring.is_some() => Err(Error::Busy(
+/// Holds the CQ's reservations to what both rings have room for, and keeps other resizes out.
+fn begin_resize(cq: &CqState, new: CqGeometry) -> Result<(), Error> {
+    let mut control = cq.control.lock();
+    control.fault.map_or(Ok(()), Err)?;
+    if control.resizing || control.next_ring.is_some() {
+        return Err(Error::Busy(
             "the CQ's last resize has not ended, or it has not been polled since",
-        )),
-        None => Error::check_range("the CQ's capacity", new.capacity, room.reserved, u32::MAX),
-    };
-    if allowed.is_ok() {
-        (room.limit, room.resizing, room.next_ring) =
-            (room.limit.min(new.capacity), true, Some(ring));
-    } else {
-        // SAFETY: the card never heard of it.
-        drop(unsafe { ring.pages.reclaim() });
+        ));
     }
-    allowed
+    Error::check_range(
+        "the CQ's capacity",
+        new.capacity,
+        control.reserved,
+        u32::MAX,
+    )?;
+    (control.limit, control.resizing) = (control.limit.min(new.capacity), true);
+    Ok(())
 }

@@ -1,32 +1,29 @@
 //! The control path: an open card, which creates and destroys everything else.
 
 mod cq;
-mod memory;
+mod domain;
 mod numbers;
 mod pair;
 mod port;
+mod reclaim;
+mod region;
 mod special;
 mod srq;
 mod states;
-mod untyped;
 
-use core::mem::ManuallyDrop;
-use core::{fmt, ptr};
+use core::fmt;
+use core::ops::Deref;
 
 use bitvec::BitArr;
-pub use memory::Domain;
 
-use super::public::{Driver, Error, Event, Refused};
-use super::registry::{MOST_ADDRESSES, Registry};
-
-use crate::dma::{Epoch, Host, Lent, Lock, RESET, Shared};
+use crate::counters::Counters;
+use crate::dma::{Attachment, Epoch, Lock, Mapping, Memory, RESET, Shared};
 use crate::log::log;
 use crate::platform::{Platform, PlatformError};
 use crate::sizing::{Family, FirmwareVersion, Limits};
-use crate::{Counters, Memory};
-
-pub(crate) const MOST_PORTS: usize = 2;
-pub(crate) const DEFAULT_LINK_MTU: u32 = 1500;
+use crate::verbs::backend::{Driver, SharedEvents};
+use crate::verbs::queue::{MOST_ADDRESSES, Registry};
+use crate::verbs::types::{Error, Event, MOST_PORTS, Refused};
 
 /// An open card.
 ///
@@ -35,9 +32,12 @@ pub(crate) const DEFAULT_LINK_MTU: u32 = 1500;
 /// but what it had created stays taken until the card is closed.
 ///
 /// Dropping a `Nic` resets the card.
+#[doc(alias("ibv_context", "HCA"))]
 pub struct Nic<D: Driver> {
     driver: D,
-    registry: Shared<Registry>,
+    events: SharedEvents,
+    /// After the driver, whose attachment has a last try at a reset as it is dropped.
+    registry: OwnedRegistry,
     addresses: Lock<BitArr!(for MOST_ADDRESSES)>,
     ports: Lock<[port::PortUse; MOST_PORTS]>,
 }
@@ -48,6 +48,8 @@ impl<D: Driver> Nic<D> {
     /// 13 MiB more are set aside for what it asks for later.
     ///
     /// [`ConnectX`](crate::ConnectX) takes any card, and [`Family::of`] says which other `D` does.
+    /// Other cards may be open on the same memory.
+    #[doc(alias = "ibv_open_device")]
     pub async fn open(platform: D::Platform, memory: Memory) -> Result<Self, Refused<D::Platform>> {
         let id = platform.device_id();
         let family = match family_for(id, D::ONLY) {
@@ -55,67 +57,59 @@ impl<D: Driver> Nic<D> {
             Err(error) => return Err(Refused::new(error, platform)),
         };
         log!(info, "bring-up: {=str} 15b3:{=u16:04x}", RESET, id);
-        let mut host = Host::new(platform, memory, D::resetter(family))
+        let attachment = Attachment::new(platform, memory, D::resetter(family))
             .map_err(|(board, error): (_, Error)| Refused::new(error, board).at(RESET))?;
-        // The registry comes last. An earlier life's may still be held, and must not cut short the
+        let mut driver = (D::bring_up(attachment, family).await)
+            .map_err(|(error, mut attachment)| give_up(error, &mut attachment))?;
+        // The registry comes last. An earlier epoch's may still be held, and must not cut short the
         // long run of pages that an mlx4 card takes again.
-        let brought_up = D::bring_up(&host, family).await;
-        match brought_up.and_then(|card| Ok((card, Registry::new(memory)?))) {
-            Ok((card, registry)) => {
-                let nic = Self {
-                    driver: D::new(host, card),
-                    registry,
-                    addresses: Lock::new(Default::default()),
-                    ports: Lock::new(Default::default()),
-                };
-                nic.driver.inbox().watch_pairs(&nic.registry);
-                log!(
-                    info,
-                    "the card is up, with firmware {}: {}",
-                    nic.firmware(),
-                    nic.limits()
-                );
-                Ok(nic)
-            }
-            Err(error) => {
-                if let Err(also) = host.stop(|| ()) {
-                    log!(
-                        warn,
-                        "the card would not reset, so its memory stays taken: {}",
-                        also
-                    );
-                }
-                let step = host.last_step();
-                Err(Refused::new(error, host.into_platform()).at(step))
-            }
-        }
+        let registry = Registry::new(driver.attachment().mapping)
+            .map_err(|error| give_up(error.into(), driver.attachment_mut()))?;
+        let events = driver.events();
+        events.listen(registry.clone().into_dyn(|pointer| pointer));
+        let nic = Self {
+            driver,
+            events,
+            registry: OwnedRegistry(registry),
+            addresses: Lock::new(Default::default()),
+            ports: Lock::new(Default::default()),
+        };
+        log!(
+            info,
+            "the card is up, with firmware {}: {}",
+            nic.firmware(),
+            nic.limits()
+        );
+        Ok(nic)
     }
 
     /// The limits that the card reported.
+    #[doc(alias = "ibv_query_device")]
     pub fn limits(&self) -> Limits {
         self.driver.limits()
     }
 
     /// The version of the card's own firmware.
     pub fn firmware(&self) -> FirmwareVersion {
-        self.driver.facts().firmware
+        self.driver.attributes().firmware
     }
 
     /// The static memory that the card was opened with. Its pairs take buffers from this alone.
     pub fn memory(&self) -> Memory {
-        self.driver.host().mapping.memory
+        self.mapping().memory
     }
 
     /// The board.
     pub fn platform(&self) -> &D::Platform {
-        self.driver.host().platform()
+        self.driver.attachment().platform()
     }
 
     /// Returns the next event, watches the card's health, and gives it the pages that it has asked
     /// for. It never waits. Call it now and then, from any core.
+    #[doc(alias = "ibv_get_async_event")]
     pub fn poll_event(&self) -> Option<Event> {
         self.driver.serve();
-        self.driver.inbox().next_event()
+        self.events.next_event()
     }
 
     /// Why the card has failed, if it has. It does the work of [`Self::poll_event`] but takes no
@@ -125,7 +119,7 @@ impl<D: Driver> Nic<D> {
         self.driver.health()
     }
 
-    /// How often things have gone wrong, since the memory was claimed. Events are counted when
+    /// How often things have gone wrong, since the card was first opened on this memory. Events are counted when
     /// anything is polled, and failed requests when their CQ is.
     pub fn counters(&self) -> Counters {
         self.epoch().tally().read()
@@ -138,6 +132,7 @@ impl<D: Driver> Nic<D> {
     /// dropping them frees their memory. A post that is under way on another core fails too, unless
     /// it is about to ring its doorbell, in which case this waits for it. If the reset fails, posts
     /// fail but nothing is freed.
+    #[doc(alias = "ibv_close_device")]
     pub async fn close(mut self) -> Result<D::Platform, Refused<Self>> {
         if let Err(error) = self.driver.shut_down().await {
             log!(
@@ -149,41 +144,70 @@ impl<D: Driver> Nic<D> {
         if let Err(error) = self.end_epoch() {
             return Err(Refused::new(error, self));
         }
-        let nic = ManuallyDrop::new(self);
-        // SAFETY: `nic` is not used again, and its other fields own nothing.
-        let (driver, _registry) = unsafe { (ptr::read(&nic.driver), ptr::read(&nic.registry)) };
-        Ok(driver.into_host().into_platform())
+        Ok(self.driver.attachment_mut().take_platform())
     }
 
     fn end_epoch(&mut self) -> Result<(), PlatformError> {
         self.registry.shut_gates();
-        let settle = || self.registry.wait_for_doorbells();
-        self.driver.host_mut().stop(settle)?;
-        self.driver.inbox().forget_cqs();
-        Ok(())
+        let after_reset = || self.registry.wait_for_doorbells();
+        self.driver.attachment_mut().stop(after_reset)
+    }
+
+    fn mapping(&self) -> Mapping {
+        self.driver.attachment().mapping
     }
 
     fn epoch(&self) -> Epoch {
-        self.driver.host().epoch
+        self.mapping().epoch
     }
 
     /// Accepts only a handle that the card knows.
     fn check(&self, handle: Epoch) -> Result<(), Error> {
-        if self.is_current(handle)? {
-            Ok(())
-        } else {
-            Err(Error::Stale)
+        match self.is_current(handle)? {
+            true => Ok(()),
+            false => Err(Error::Stale),
         }
     }
 
-    /// False for a stale handle, whose object went with the reset.
+    /// False for a stale handle of this memory, whose object went with its card's reset.
     fn is_current(&self, handle: Epoch) -> Result<bool, Error> {
-        if handle.shares_memory(self.epoch()) {
-            Ok(handle == self.epoch())
+        if handle == self.epoch() {
+            Ok(true)
+        } else if handle.is_over() && self.memory().has_served(handle) {
+            Ok(false)
         } else {
             Err(Error::OtherCard)
         }
     }
+}
+
+/// The registry keeps the card's CQs, and they keep the registry. Dropping this ends that cycle.
+struct OwnedRegistry(Shared<Registry>);
+
+impl Deref for OwnedRegistry {
+    type Target = Shared<Registry>;
+
+    fn deref(&self) -> &Shared<Registry> {
+        &self.0
+    }
+}
+
+impl Drop for OwnedRegistry {
+    fn drop(&mut self) {
+        self.0.release_cqs();
+    }
+}
+
+/// Resets a card whose bring-up has failed, and gives the board back with the error.
+fn give_up<P: Platform>(error: Error, attachment: &mut Attachment<P>) -> Refused<P> {
+    if let Err(also) = attachment.stop(|| ()) {
+        log!(
+            warn,
+            "the card would not reset, so its memory stays taken: {}",
+            also
+        );
+    }
+    Refused::new(error, attachment.take_platform()).at(attachment.last_step())
 }
 
 /// A driver of `only` one family takes an unknown card for one of its own, as a newer model may be.
@@ -203,21 +227,10 @@ fn family_for(device_id: u16, only: Option<Family>) -> Result<Family, Error> {
     }
 }
 
-/// Frees the pages that a failed command named, unless the card may have kept them.
-fn after_failure(error: Error, named: impl IntoIterator<Item = Lent>) -> Error {
-    if error.left_card_unchanged() {
-        // SAFETY: the card refused the command, or never saw it.
-        named
-            .into_iter()
-            .for_each(|pages| drop(unsafe { pages.reclaim() }));
-    }
-    error
-}
-
 impl<D: Driver> Drop for Nic<D> {
     fn drop(&mut self) {
         if self.end_epoch().is_err() {
-            // The host tries once more as it is dropped, and knows nothing of posts.
+            // The attachment tries once more as it is dropped, and knows nothing of posts.
             self.registry.wait_for_doorbells();
         }
     }

@@ -1,10 +1,10 @@
-//! Giving a new pair a number under which no earlier pair can still be heard of.
+//! Giving a new pair a number that no earlier pair's completion can still carry.
 
 use super::Nic;
-use crate::dma::Pages;
+use crate::dma::{Array, Lent};
 use crate::sizing::Transport;
-use crate::verbs::backend::{Collector, PairSpec};
-use crate::{Array, Driver, Error, PairNumber};
+use crate::verbs::backend::{Driver, PairSpec};
+use crate::verbs::types::{Error, Event, PairNumber};
 
 impl<D: Driver> Nic<D> {
     /// Creates a pair on the card, in the reset state.
@@ -12,10 +12,10 @@ impl<D: Driver> Nic<D> {
     /// The card may hand out the number of a destroyed pair whose CQ has not been polled since. A
     /// pair with such a number is left standing until another number has come, and then destroyed.
     /// The outer error says that this failed, so that the card still knows of `rings`.
-    pub(super) async fn create_unmistakable(
+    pub(super) async fn create_with_unused_number(
         &self,
         spec: &PairSpec,
-        rings: &Pages,
+        rings: &Lent,
     ) -> Result<Result<PairNumber, Error>, Error> {
         // These have no choice of number, and their completions never reach a user.
         let is_special = matches!(spec.transport, Transport::Management | Transport::Ethernet);
@@ -26,7 +26,7 @@ impl<D: Driver> Nic<D> {
         while let Ok(number) = created
             && is_taken(number)
         {
-            let noted = self.note(&mut standing, number);
+            let noted = self.keep_standing(&mut standing, number);
             created = match noted {
                 Ok(()) => self.driver.create_pair(spec, rings).await,
                 Err(error) => self
@@ -43,14 +43,15 @@ impl<D: Driver> Nic<D> {
         }
 
         if let (Ok(number), false) = (created, is_special) {
-            self.driver.collector().collect();
-            self.driver.inbox().forget_pair(number);
+            let is_outdated =
+                |event: &Event| matches!(*event, Event::PairFailed { pair, .. } if pair == number);
+            self.events.catch_up(is_outdated);
         }
         Ok(created)
     }
 
     /// Adds a number to those that are left standing, whose memory is taken only for the first.
-    fn note(
+    fn keep_standing(
         &self,
         standing: &mut Option<(Array<PairNumber>, usize)>,
         number: PairNumber,

@@ -1,20 +1,20 @@
 //! Creating queue pairs, halving until they fit, and destroying them.
 
-use core::marker::PhantomData;
-use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::Ordering::Relaxed;
 
-use super::untyped::{UntypedLink, UntypedPair};
-use super::{Domain, Nic, after_failure};
+use super::Nic;
+use super::reclaim::{free_cq, free_if_refused};
 use crate::dma::{Lent, Shared};
 use crate::log::log;
 use crate::sizing::{CqRequest, Grant, Request, Transport, Tried, footprint};
-use crate::verbs::backend::{CqFormat, Flaming, PairSpec, Transition};
-use crate::verbs::books::Books;
-use crate::verbs::cq::{CqUse, Stoppage};
-use crate::verbs::post::{Producer, SendRules};
-use crate::verbs::srq::SrqBooks;
-use crate::{
-    Completion, Cq, CreateError, Driver, Error, Link, Pair, PairState, PairType, Refused, SrqNumber,
+use crate::verbs::backend::{BlueFlamePage, CqFormat, Driver, PairSpec, Transition};
+use crate::verbs::memory::Domain;
+use crate::verbs::queue::{
+    Completion, Cq, CqState, InUse, Link, LinkCore, Pair, PairCore, PairTracker, Producer,
+    Reservation, SendRules, SrqTracker, StopCause,
+};
+use crate::verbs::types::{
+    CreateError, Error, PairNumber, PairState, PairType, Refused, SrqNumber,
 };
 
 /// One attempt at a pair.
@@ -25,7 +25,7 @@ pub(super) struct Plan<'a> {
     pub(super) tried: Tried,
     /// The port of QP1.
     pub(super) port: u8,
-    pub(super) srq: Option<(SrqNumber, &'a Shared<SrqBooks>)>,
+    pub(super) srq: Option<(SrqNumber, &'a Shared<SrqTracker>)>,
 }
 
 impl<'a> Plan<'a> {
@@ -65,26 +65,23 @@ impl<'a> Plan<'a> {
 impl<D: Driver> Nic<D> {
     /// Creates a pair with a CQ of its own, halving the send depth until both fit the card's limits
     /// and the static memory, and the card accepts them. A failed attempt keeps nothing.
+    #[doc(alias = "ibv_create_qp")]
     pub async fn create_link<T: PairType, const N: usize>(
         &self,
         _: T,
         domain: &Domain,
         request: Request,
     ) -> Result<(Link<D, T, N>, Grant), CreateError> {
-        let mut plan = Plan::first(T::TRANSPORT, domain, request);
-        loop {
-            match self.attempt_link(&plan).await {
-                Ok(link) => {
-                    let grant = link.pair.grant();
-                    return Ok((Link::typed(link), grant));
-                }
-                Err(error) => plan.halve(error)?,
-            }
-        }
+        let link = self
+            .fit_link(Plan::first(T::TRANSPORT, domain, request), N)
+            .await?;
+        let grant = link.pair.spec.grant;
+        Ok((link.typed(), grant))
     }
 
     /// Creates a pair on a shared CQ, halving its send depth as [`Self::create_link`] does, and also
     /// until the CQ has room. The CQ can be polled meanwhile.
+    #[doc(alias = "ibv_create_qp")]
     pub fn create_pair<'a, T: PairType, const N: usize>(
         &'a self,
         _: T,
@@ -92,48 +89,138 @@ impl<D: Driver> Nic<D> {
         cq: &Cq<D, N>,
         request: Request,
     ) -> impl Future<Output = Result<(Pair<D, T, N>, Grant), CreateError>> + use<'a, D, T, N> {
-        let cq = CqUse::new(&cq.state);
+        let cq = InUse::new(&cq.core.state);
         async move {
-            self.fit_pair(Plan::first(T::TRANSPORT, domain, request), &cq)
-                .await
+            let pair = self
+                .fit_pair(Plan::first(T::TRANSPORT, domain, request), &cq)
+                .await?;
+            let grant = pair.spec.grant;
+            Ok((Pair::new(pair), grant))
         }
     }
 
-    pub(super) async fn fit_pair<T: PairType, const N: usize>(
+    async fn fit_link(
         &self,
         mut plan: Plan<'_>,
-        cq: &CqUse,
-    ) -> Result<(Pair<D, T, N>, Grant), CreateError> {
+        buffer_bytes: usize,
+    ) -> Result<LinkCore<D>, CreateError> {
         loop {
-            match self.attempt_pair(&plan, cq).await {
-                Ok(pair) => {
-                    let grant = pair.grant();
-                    return Ok((Pair::typed(pair), grant));
-                }
+            match self.attempt_link(&plan, buffer_bytes).await {
+                Ok(link) => return Ok(link),
                 Err(error) => plan.halve(error)?,
             }
         }
     }
 
-    pub(super) async fn attempt_link(&self, plan: &Plan<'_>) -> Result<UntypedLink<D>, Error> {
+    pub(super) async fn fit_pair(
+        &self,
+        mut plan: Plan<'_>,
+        cq: &Shared<CqState>,
+    ) -> Result<PairCore<D>, CreateError> {
+        loop {
+            match self.attempt_pair(&plan, cq).await {
+                Ok(pair) => return Ok(pair),
+                Err(error) => plan.halve(error)?,
+            }
+        }
+    }
+
+    pub(super) async fn attempt_link(
+        &self,
+        plan: &Plan<'_>,
+        buffer_bytes: usize,
+    ) -> Result<LinkCore<D>, Error> {
         let Plan { request, tried, .. } = *plan;
         self.check(plan.domain.epoch)?;
         Grant::size(self.limits(), plan.transport, request, tried, None)?;
         let own = CqRequest::own(&request.depth(tried.last()));
-        let mut cq = self.create_untyped_cq(own).await?;
-        let attempt = self.attempt_pair(plan, &CqUse::new(&cq.state)).await;
-        match attempt {
-            Ok(pair) => Ok(Link { pair, cq }),
+        let mut cq = self.create_cq_core(own, buffer_bytes).await?;
+        match self.attempt_pair(plan, &cq.state).await {
+            Ok(pair) => Ok(LinkCore { pair, cq }),
             Err(error) => {
-                self.retire_cq(&mut cq).await?;
-                // SAFETY: it has just been destroyed.
-                unsafe { cq.free() };
+                self.remove_cq(&mut cq).await?;
+                free_cq(cq);
                 Err(error)
             }
         }
     }
 
-    async fn attempt_pair(&self, plan: &Plan<'_>, cq: &CqUse) -> Result<UntypedPair<D>, Error> {
+    async fn attempt_pair(
+        &self,
+        plan: &Plan<'_>,
+        cq: &Shared<CqState>,
+    ) -> Result<PairCore<D>, Error> {
+        let Plan {
+            domain, request, ..
+        } = *plan;
+        let (mut spec, mut reservation) = self.size_pair(plan, cq)?;
+        let mut doorbells = self.driver.map_doorbells(cq.doorbells)?;
+        let mut tracker = PairTracker::new(self.mapping(), &spec.grant)?;
+        let ring_bytes = footprint::pair_ring_bytes(&spec.grant.send, &spec.grant.recv);
+        let rings = self.mapping().lend(ring_bytes)?;
+
+        let mut blueflame = None;
+        if request.blueflame {
+            match self.create_blueflame().await {
+                Ok(Some((own, register))) => {
+                    (spec.doorbells, doorbells, blueflame) = (register.page, own, Some(register))
+                }
+                Ok(None) => {}
+                Err(error) => return Err(free_if_refused(error, [rings])),
+            }
+        }
+        let number = match self.create_initialised(&spec, &rings).await? {
+            Ok(number) => number,
+            Err(error) => {
+                let error = free_if_refused(error, [rings]);
+                if blueflame.is_some() && error.left_card_unchanged() {
+                    self.driver.destroy_doorbells(spec.doorbells).await?;
+                }
+                return Err(error);
+            }
+        };
+        if plan.transport == Transport::Management {
+            self.grow_cq((cq, &mut reservation), (&mut spec, number), request)
+                .await;
+        }
+
+        let (reserved, fresh) = (
+            spec.grant.reserved,
+            tracker.get_mut().expect("nothing shares it yet"),
+        );
+        (fresh.number, fresh.reserved) = (number, reserved.total());
+        (fresh.context, fresh.table_index) = (request.context, spec.table_index.index);
+        match self.driver.cq_format().pair_tag(&spec, number) {
+            Some(tag) => fresh.pair_tag = tag,
+            None => fresh.is_anonymous = true,
+        }
+        fresh.srq = plan.srq.map(|(_, receives)| receives.clone());
+        reservation.attach(tracker.clone());
+
+        let (send, recv) = self.driver.encoders(&spec, number, &rings);
+        Ok(PairCore {
+            send: Producer::new(send, &tracker.send, reserved.send),
+            recv: Producer::new(recv, &tracker.recv, reserved.recv),
+            doorbells,
+            blueflame,
+            epoch: self.epoch(),
+            tracker,
+            spec,
+            rules: SendRules::new(self.driver.attributes(), request.signal_all),
+            endpoint: self.new_endpoint(number),
+            state: PairState::Init,
+            rings: Some(rings),
+            cq: cq.clone(),
+            domain: domain.join(),
+        })
+    }
+
+    /// Works out the grant at the plan's depth, and reserves its share of the CQ.
+    fn size_pair<'a>(
+        &self,
+        plan: &Plan<'_>,
+        cq: &'a CqState,
+    ) -> Result<(PairSpec, Reservation<'a>), Error> {
         let Plan {
             transport,
             domain,
@@ -144,16 +231,16 @@ impl<D: Driver> Nic<D> {
         } = *plan;
         self.check(domain.epoch)?;
         self.check(cq.epoch)?;
-        let (grant, mut claim) = {
-            let mut room = cq.room.lock();
-            room.fault.map_or(Ok(()), Err)?;
-            let shared = (room.geometry, room.limit - room.reserved);
-            let grant = Grant::size(self.limits(), transport, request, tried, Some(shared))?;
-            let is_free = |number| !self.registry.has_pair(number);
-            let suits = |place| self.driver.can_place(place, &is_free);
-            (grant, cq.claim(&mut room, grant.reserved.total(), suits)?)
-        };
-        let mut spec = PairSpec {
+        let static_key = domain.static_key()?;
+
+        let mut control = cq.control.lock();
+        control.fault.map_or(Ok(()), Err)?;
+        let shared = (control.geometry, control.unreserved());
+        let grant = Grant::size(self.limits(), transport, request, tried, Some(shared))?;
+        let is_free = |number| !self.registry.has_pair(number);
+        let suits = |index| self.driver.can_use_index(index, &is_free);
+        let reservation = cq.reserve(&mut control, grant.reserved.total(), suits)?;
+        let spec = PairSpec {
             transport,
             grant,
             signal_all: request.signal_all,
@@ -161,157 +248,99 @@ impl<D: Driver> Nic<D> {
                 && srq.is_none()
                 && matches!(transport, Transport::Rc | Transport::Uc),
             domain: domain.number,
-            static_key: domain.static_key()?,
+            static_key,
             cq: cq.number,
             doorbells: cq.doorbells,
-            place: claim.place,
+            table_index: reservation.table_index,
             srq: srq.map(|(number, _)| number),
             port,
         };
-        let mut doorbells = self.driver.map_doorbells(cq.doorbells)?;
-        let mut books = Books::new(self.memory(), &grant)?;
-        let rings = Lent::new(
-            self.memory(),
-            footprint::pair_ring_bytes(&grant.send, &grant.recv),
-        )?;
+        Ok((spec, reservation))
+    }
 
-        let mut flame = None;
-        if D::SPECIALISES && request.blueflame {
-            match self.create_flame().await {
-                Ok(Some((own, register))) => {
-                    (spec.doorbells, doorbells, flame) = (register.page, own, Some(register))
-                }
-                Ok(None) => {}
-                Err(error) => return Err(after_failure(error, [rings])),
-            }
-        }
-        let mut created = self.create_unmistakable(&spec, &rings).await?;
+    /// Creates a pair on the card, in the init state. The outer error says that a half-made pair
+    /// could not be destroyed, so that the card still knows of `rings`.
+    async fn create_initialised(
+        &self,
+        spec: &PairSpec,
+        rings: &Lent,
+    ) -> Result<Result<PairNumber, Error>, Error> {
+        let created = self.create_with_unused_number(spec, rings).await?;
         if let Ok(number) = created
             && let Err(error) = self
                 .driver
-                .modify_pair(&spec, number, Transition::Init(&rings))
+                .modify_pair(spec, number, Transition::Init(rings))
                 .await
         {
-            self.driver.destroy_pair(&spec, number).await?;
-            created = Err(error);
+            self.driver.destroy_pair(spec, number).await?;
+            return Ok(Err(error));
         }
-        let number = match created {
-            Ok(number) => number,
-            Err(error) => {
-                let error = after_failure(error, [rings]);
-                if D::SPECIALISES && flame.is_some() && error.left_card_unchanged() {
-                    self.driver.destroy_doorbells(spec.doorbells).await?;
-                }
-                return Err(error);
-            }
-        };
-
-        if transport == Transport::Management {
-            self.grow_cq((cq, &mut claim), (&mut spec, number), request)
-                .await;
-        }
-        let (grant, fresh) = (
-            spec.grant,
-            books.get_mut().expect("nothing shares them yet"),
-        );
-        (fresh.number, fresh.reserved) = (number, grant.reserved.total());
-        (fresh.context, fresh.place) = (request.context, spec.place.index);
-        match self.driver.cq_format().fingerprint(&spec, number) {
-            Some(fingerprint) => fresh.fingerprint = fingerprint,
-            None => fresh.is_anonymous = true,
-        }
-        fresh.srq = srq.map(|(_, books)| books.clone());
-        claim.attach(books.clone());
-        let (send, recv) = self.driver.encoders(&spec, number, &rings);
-        Ok(Pair {
-            send: Producer::new(send, &books.send, grant.reserved.send),
-            recv: Producer::new(recv, &books.recv, grant.reserved.recv),
-            doorbells,
-            flame,
-            epoch: self.epoch(),
-            books,
-            spec,
-            rules: SendRules::new(self.driver.facts(), request.signal_all),
-            endpoint: self.new_endpoint(number),
-            state: PairState::Init,
-            rings: Some(rings),
-            cq: cq.0.clone(),
-            domain: domain.join(),
-            transport: PhantomData,
-        })
+        Ok(created)
     }
 
     /// A doorbell page with BlueFlame, if the card and the board have it.
-    async fn create_flame(&self) -> Result<Option<Flaming<D::Doorbells>>, Error> {
-        let Some(bytes) = self.driver.facts().flame_bytes else {
+    async fn create_blueflame(&self) -> Result<Option<BlueFlamePage<D::Doorbells>>, Error> {
+        let Some(bytes) = self.driver.attributes().blueflame_bytes else {
             return Ok(None);
         };
         let page = self.driver.create_doorbells().await?;
-        let flaming = self.driver.map_flame(page, bytes).ok();
-        if flaming.is_none() {
+        let mapped = self.driver.map_blueflame(page, bytes).ok();
+        if mapped.is_none() {
             self.driver.destroy_doorbells(page).await?;
         }
-        Ok(flaming)
+        Ok(mapped)
     }
 
     /// Destroys a pair. Its CQ's next polls return what it had in flight, flushed unless it had
     /// already ended, and then free its reservation.
+    #[doc(alias = "ibv_destroy_qp")]
     pub async fn destroy_pair<T: PairType, const N: usize>(
         &self,
         mut pair: Pair<D, T, N>,
     ) -> Result<(), Refused<Pair<D, T, N>>> {
-        self.retire_pair(pair.untyped())
+        self.remove_pair(&mut pair.core)
             .await
             .map_err(|error| Refused::new(error, pair))
     }
 
     /// Destroys a pair and its CQ. `each` gets what was still in flight.
+    #[doc(alias = "ibv_destroy_qp")]
     pub async fn destroy_link<T: PairType, const N: usize>(
         &self,
         mut link: Link<D, T, N>,
         each: impl FnMut(Completion<N>),
     ) -> Result<(), Refused<Link<D, T, N>>> {
-        let retired = self.retire_pair(link.pair.untyped()).await;
-        let mut retired = retired.and_then(|()| self.empty_cq(&mut link.cq, each));
-        if retired.is_ok() {
-            retired = self.retire_cq(link.cq.untyped()).await;
-        }
-        if let Err(error) = retired {
+        let removed = async {
+            self.remove_pair(&mut link.pair.core).await?;
+            self.empty_and_remove_cq(&mut link.cq, each).await
+        };
+        if let Err(error) = removed.await {
             return Err(Refused::new(error, link));
         }
-        // SAFETY: it has just been destroyed.
-        unsafe { link.cq.free() };
+        free_cq(link.cq.core);
         Ok(())
     }
 
     /// Takes a pair off the card. It can be called again after a failure.
-    async fn retire_pair(&self, pair: &mut UntypedPair<D>) -> Result<(), Error> {
+    pub(super) async fn remove_pair(&self, pair: &mut PairCore<D>) -> Result<(), Error> {
         if !self.is_current(pair.epoch)? {
             return Ok(());
         }
         if pair.rings.is_some() {
             self.stop(pair).await?;
-            // Taken first: should this future be dropped, the number may already be another pair's.
-            let rings = pair.rings.take();
-            if let Err(error) = self.driver.destroy_pair(&pair.spec, pair.number()).await {
-                pair.rings = rings.filter(|_| error.left_card_unchanged());
-                return Err(error);
-            }
-            // SAFETY: the card has just destroyed the pair.
-            drop(rings.map(|rings| unsafe { rings.reclaim() }));
-            pair.cq.report(&pair.books, Stoppage::Destroyed);
+            self.destroy_pair_and_rings(pair).await?;
+            pair.cq.report(&pair.tracker, StopCause::Destroyed);
             pair.domain.leave();
-            if let Some(srq) = &pair.books.srq {
-                srq.users.fetch_sub(1, Release);
+            if let Some(srq) = &pair.tracker.srq {
+                srq.users.remove();
             }
         }
         // Taken first, as the rings are, and only once the card has no pair on its page.
-        if D::SPECIALISES
-            && pair.books.destroyed.load(Relaxed)
-            && let Some(flame) = pair.flame.take()
-            && let Err(error) = self.driver.destroy_doorbells(flame.page).await
+        if pair.tracker.destroyed.load(Relaxed)
+            && let Some(blueflame) = pair.blueflame.take()
+            && let Err(error) = self.driver.destroy_doorbells(blueflame.page).await
         {
-            pair.flame = Some(flame).filter(|_| error.left_card_unchanged());
+            pair.blueflame = Some(blueflame).filter(|_| error.left_card_unchanged());
             return Err(error);
         }
         Ok(())

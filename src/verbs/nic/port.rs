@@ -2,11 +2,15 @@
 
 use core::time::Duration;
 
-use super::{MOST_ADDRESSES, MOST_PORTS, Nic};
+use super::Nic;
 use crate::log::log;
 use crate::platform::Platform;
 use crate::task::until;
-use crate::{Address, Driver, Error, FlowControl, Mtu, Port, Refused, RoceVersion, Source};
+use crate::verbs::backend::Driver;
+use crate::verbs::queue::MOST_ADDRESSES;
+use crate::verbs::types::{
+    Address, Error, FlowControl, MOST_PORTS, Mtu, Port, Refused, RoceVersion, Source,
+};
 
 /// How often the card is asked about a link that is awaited. Its events are left for the program.
 const LINK_LOOK: Duration = Duration::from_millis(20);
@@ -21,6 +25,7 @@ pub(super) struct PortUse {
 
 impl<D: Driver> Nic<D> {
     /// The state of a port, counting from 1.
+    #[doc(alias = "ibv_query_port")]
     pub async fn port(&self, port: u8) -> Result<Port, Error> {
         let link_mtu = self
             .with_port(port, |used| used.link_mtu)?
@@ -63,7 +68,7 @@ impl<D: Driver> Nic<D> {
 
     /// Whether the card has [`Connection::forced_loopback`](crate::Connection::forced_loopback).
     pub fn has_forced_loopback(&self) -> bool {
-        self.driver.facts().has_forced_loopback
+        self.driver.attributes().has_forced_loopback
     }
 
     /// Sets the most bytes in an IP packet on a port, from 1500 at first. Pairs that are created or
@@ -86,7 +91,7 @@ impl<D: Driver> Nic<D> {
     }
 
     fn first_link_mtu(&self) -> u32 {
-        self.driver.facts().link_mtu
+        self.driver.attributes().link_mtu
     }
 
     pub(crate) fn hold_link_mtu(&self, port: u8, is_held: bool) -> Result<(), Error> {
@@ -135,7 +140,7 @@ impl<D: Driver> Nic<D> {
             "the port",
             port,
             1,
-            self.driver.facts().ports.min(MOST_PORTS as u8),
+            self.driver.attributes().ports.min(MOST_PORTS as u8),
         )
     }
 
@@ -145,11 +150,12 @@ impl<D: Driver> Nic<D> {
     }
 
     /// Gives the card an address to send from and to answer on.
+    #[doc(alias = "ibv_query_gid")]
     pub async fn add_address(&self, address: Address) -> Result<Source, Error> {
         address.check()?;
         self.check_port(address.port)?;
         let mac = self.driver.mac(address.port)?;
-        let versions = self.driver.facts().versions;
+        let versions = self.driver.attributes().versions;
         let version = address.version.unwrap_or(versions[0]);
         if !versions.contains(&version) {
             return Err(Error::Unsupported(match version {
@@ -176,7 +182,7 @@ impl<D: Driver> Nic<D> {
     }
 
     fn claim_address(&self) -> Result<u8, Error> {
-        let most = MOST_ADDRESSES.min(self.driver.facts().addresses.into());
+        let most = MOST_ADDRESSES.min(self.driver.attributes().addresses.into());
         let mut taken = self.addresses.lock();
         let index = taken[..most].first_zero().unwrap_or(most);
         Error::check_range("the number of addresses", index as u64 + 1, 0, most as u64)?;

@@ -1,14 +1,15 @@
 //! The pairs that make a port reachable: one for raw Ethernet frames, and QP1.
 
+use super::Nic;
 use super::pair::Plan;
-use super::untyped::UntypedLink;
-use super::{Domain, Nic};
+use super::reclaim::free_cq;
 use crate::log::log;
-use crate::sizing::{self, CqRequest, Family, Management, Request, Resize, Transport};
-use crate::verbs::backend::{PairSpec, Transition};
-use crate::verbs::cq::{Claim, CqUse};
-use crate::verbs::pair::{Ethernet, Qp1};
-use crate::{Driver, Error, Link, PairNumber, QKey, RoceVersion, Source};
+use crate::sizing::{self};
+use crate::sizing::{CqRequest, Family, Management, Request, Resize, Transport};
+use crate::verbs::backend::{Driver, PairSpec, Transition};
+use crate::verbs::memory::Domain;
+use crate::verbs::queue::{CqState, Link, Reservation};
+use crate::verbs::types::{Error, Ethernet, PairNumber, PairType, QKey, Qp1, RoceVersion, Source};
 
 impl<D: Driver> Nic<D> {
     /// A pair that sends whole frames, and receives those for the port's own address or for all.
@@ -19,9 +20,7 @@ impl<D: Driver> Nic<D> {
         request: Request,
     ) -> Result<Link<D, Ethernet, N>, Error> {
         let plan = Plan::first(Transport::Ethernet, domain, request);
-        self.create_special(plan, source, source.version())
-            .await
-            .map(Link::typed)
+        self.create_special(plan, source, source.version()).await
     }
 
     /// QP1, on a CQ that is made for what is requested and then resized for what was granted.
@@ -44,7 +43,7 @@ impl<D: Driver> Nic<D> {
             planned => planned,
         };
         Ok((
-            Link::typed(link),
+            link,
             Management {
                 resize,
                 final_cq,
@@ -71,18 +70,18 @@ impl<D: Driver> Nic<D> {
         }
         let plan = Plan::first(Transport::Management, domain, request);
         let link = self.create_special(plan, source, RoceVersion::V2).await?;
-        Ok(Some(Link::typed(link)))
+        Ok(Some(link))
     }
 
-    async fn create_special(
+    async fn create_special<T: PairType, const N: usize>(
         &self,
         mut plan: Plan<'_>,
         source: &Source,
         version: RoceVersion,
-    ) -> Result<UntypedLink<D>, Error> {
+    ) -> Result<Link<D, T, N>, Error> {
         self.check(source.epoch)?;
         plan.port = source.address.port;
-        let mut link = self.attempt_link(&plan).await?;
+        let mut link = self.attempt_link(&plan, N).await?;
         let start = Transition::Activate {
             local: link.pair.endpoint,
             port: plan.port,
@@ -90,9 +89,11 @@ impl<D: Driver> Nic<D> {
             qkey: QKey::MANAGEMENT,
         };
         match self.start(&mut link.pair, start).await {
-            Ok(()) => Ok(link),
+            Ok(()) => Ok(link.typed()),
             Err(error) => {
-                self.destroy_link(link, drop).await?;
+                self.remove_pair(&mut link.pair).await?;
+                self.remove_cq(&mut link.cq).await?;
+                free_cq(link.cq);
                 Err(error)
             }
         }
@@ -102,7 +103,7 @@ impl<D: Driver> Nic<D> {
     /// and otherwise the pair stays held to the room that it has.
     pub(super) async fn grow_cq(
         &self,
-        (cq, claim): (&CqUse, &mut Claim<'_>),
+        (cq, reservation): (&CqState, &mut Reservation<'_>),
         (spec, number): (&mut PairSpec, PairNumber),
         request: Request,
     ) {
@@ -126,7 +127,7 @@ impl<D: Driver> Nic<D> {
         }
         match self.resize(cq, CqRequest::new(sends + recvs)).await {
             Ok(geometry) => {
-                claim.grow_to(sends + recvs);
+                reservation.grow_to(sends + recvs);
                 (grant.cq, grant.reserved.send, grant.reserved.recv) = (geometry, sends, recvs);
             }
             Err(error) => log!(debug, "QP1 is held to its first CQ: {}", error),

@@ -1,16 +1,16 @@
 //! Creating and destroying shared receive queues, and the pairs that use them.
 
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-
+use super::Nic;
 use super::pair::Plan;
-use super::{Domain, Nic, after_failure};
-use crate::dma::Lent;
+use super::reclaim::free_if_refused;
+use crate::dma::Shared;
 use crate::sizing::{Grant, Request};
-use crate::verbs::backend::{RecvRing, SrqSpec};
-use crate::verbs::books::Books;
-use crate::verbs::cq::{CqUse, Stoppage};
-use crate::verbs::srq::{SrqBooks, SrqUse};
-use crate::{Cq, CreateError, Driver, Error, Pair, PairType, Refused, Srq};
+use crate::verbs::backend::{Driver, RecvRing, SrqSpec};
+use crate::verbs::memory::Domain;
+use crate::verbs::queue::{
+    Cq, CqState, InUse, Pair, PairTracker, Srq, SrqCore, SrqTracker, StopCause,
+};
+use crate::verbs::types::{CreateError, Error, Event, PairType, Refused};
 
 /// What mlx4's fields can express.
 const MOST_ENTRIES: u32 = 1 << 15;
@@ -19,6 +19,7 @@ const MOST_UNITS: u32 = 32;
 impl<D: Driver> Nic<D> {
     /// Creates a shared receive queue for `depth` receives of `sge` parts each. It takes the place
     /// of one pair on `cq`, and `depth` of its entries.
+    #[doc(alias = "ibv_create_srq")]
     pub fn create_srq<'a, const N: usize>(
         &'a self,
         domain: &'a Domain,
@@ -26,67 +27,71 @@ impl<D: Driver> Nic<D> {
         depth: u32,
         sge: u32,
     ) -> impl Future<Output = Result<Srq<D, N>, Error>> + use<'a, D, N> {
-        let cq = CqUse::new(&cq.state);
+        let cq = InUse::new(&cq.core.state);
         async move {
-            self.check(domain.epoch)?;
-            self.check(cq.epoch)?;
-            // One entry is always spare, and each starts with a link that is as long as a segment.
-            let [entries, units] = self.driver.facts().srq_shape;
-            Error::check_range(
-                "the SRQ's depth",
-                depth,
-                1,
-                entries.min(MOST_ENTRIES).saturating_sub(1),
-            )?;
-            Error::check_range(
-                "the SRQ's number of SGEs",
-                sge,
-                1,
-                units.min(MOST_UNITS).saturating_sub(1),
-            )?;
-            let claim = {
-                let mut room = cq.room.lock();
-                room.fault.map_or(Ok(()), Err)?;
-                let free = room.limit - room.reserved;
-                Error::check_range("the SRQ's share of its CQ", depth, 1, free)?;
-                cq.claim(&mut room, depth, |_| true)?
-            };
-            let spec = SrqSpec {
-                entries: (depth + 1).next_power_of_two(),
-                units: (sge + 1).next_power_of_two(),
-                domain: domain.number,
-                static_key: domain.static_key()?,
-            };
-            let doorbells = self.driver.map_doorbells(cq.doorbells)?;
-            let shared = SrqBooks::new(self.memory(), spec.entries)?;
-            let books = Books::of_srq(self.memory(), shared.clone(), depth, claim.place.index)?;
-            let pages = Lent::new(self.memory(), spec.bytes())?;
-            // SAFETY: the pages are new.
-            let ring = unsafe { D::RecvRing::shared(&spec, &pages) };
-            let number = match self.driver.create_srq(&spec, &pages).await {
-                Ok(number) => number,
-                Err(error) => return Err(after_failure(error, [pages])),
-            };
-            claim.attach(books.clone());
-            Ok(Srq {
-                ring,
-                posted: 0,
-                depth,
-                sge: spec.units - 1,
-                shared,
-                doorbells,
-                epoch: self.epoch(),
-                number,
-                books,
-                pages: Some(pages),
-                cq: cq.0.clone(),
-                domain: domain.join(),
-            })
+            self.create_srq_core(domain, &cq, depth, sge)
+                .await
+                .map(Srq::new)
         }
+    }
+
+    async fn create_srq_core(
+        &self,
+        domain: &Domain,
+        cq: &Shared<CqState>,
+        depth: u32,
+        sge: u32,
+    ) -> Result<SrqCore<D>, Error> {
+        self.check(domain.epoch)?;
+        self.check(cq.epoch)?;
+        // One entry is always spare, and each starts with a link that is as long as a segment.
+        let [entries, units] = self.driver.attributes().srq_limits;
+        let [most_depth, most_sge] =
+            [entries.min(MOST_ENTRIES), units.min(MOST_UNITS)].map(|most| most.saturating_sub(1));
+        Error::check_range("the SRQ's depth", depth, 1, most_depth)?;
+        Error::check_range("the SRQ's number of SGEs", sge, 1, most_sge)?;
+        let reservation = {
+            let mut control = cq.control.lock();
+            control.fault.map_or(Ok(()), Err)?;
+            Error::check_range("the SRQ's share of its CQ", depth, 1, control.unreserved())?;
+            cq.reserve(&mut control, depth, |_| true)?
+        };
+        let spec = SrqSpec {
+            entries: (depth + 1).next_power_of_two(),
+            units: (sge + 1).next_power_of_two(),
+            domain: domain.number,
+            static_key: domain.static_key()?,
+        };
+        let doorbells = self.driver.map_doorbells(cq.doorbells)?;
+        let receives = SrqTracker::new(self.memory(), spec.entries)?;
+        let index = reservation.table_index.index;
+        let tracker = PairTracker::of_srq(self.mapping(), receives.clone(), depth, index)?;
+        let pages = self.mapping().lend(spec.bytes())?;
+        let ring = D::RecvRing::shared(&spec, &pages);
+        let number = match self.driver.create_srq(&spec, &pages).await {
+            Ok(number) => number,
+            Err(error) => return Err(free_if_refused(error, [pages])),
+        };
+        reservation.attach(tracker.clone());
+        Ok(SrqCore {
+            ring,
+            posted: 0,
+            depth,
+            sge: spec.units - 1,
+            receives,
+            doorbells,
+            epoch: self.epoch(),
+            number,
+            tracker,
+            pages: Some(pages),
+            cq: cq.clone(),
+            domain: domain.join(),
+        })
     }
 
     /// Like [`Self::create_pair`], on the CQ of `srq`, whose receives the pair takes. It has none
     /// of its own, and no message comes in its CQ entry, whatever `request` says.
+    #[doc(alias = "ibv_create_qp")]
     pub fn create_pair_on<'a, T: PairType, const N: usize>(
         &'a self,
         _: T,
@@ -94,45 +99,42 @@ impl<D: Driver> Nic<D> {
         srq: &Srq<D, N>,
         request: Request,
     ) -> impl Future<Output = Result<(Pair<D, T, N>, Grant), CreateError>> + use<'a, D, T, N> {
-        let (cq, number, shared) = (CqUse::new(&srq.cq), srq.number, SrqUse::new(&srq.shared));
+        let srq = &srq.core;
+        let (cq, number, receives) = (InUse::new(&srq.cq), srq.number, InUse::new(&srq.receives));
         async move {
-            let SrqUse(books) = &shared;
             // The pair's own count, which stays if this is dropped while the card may have the pair.
-            books.users.fetch_add(1, Relaxed);
+            receives.users.add();
             let mut plan = Plan::first(T::TRANSPORT, domain, request.recv_depth(0));
-            plan.srq = Some((number, books));
-            let created = self.fit_pair(plan, &cq).await;
+            plan.srq = Some((number, &receives));
             // If the card may have kept the pair then it has failed, and destroys nothing more.
-            if created.is_err() {
-                books.users.fetch_sub(1, Release);
-            }
-            created
+            let pair = (self.fit_pair(plan, &cq).await).inspect_err(|_| receives.users.remove())?;
+            let grant = pair.spec.grant;
+            Ok((Pair::new(pair), grant))
         }
     }
 
     /// Destroys a shared receive queue whose pairs have been destroyed. Its CQ's next polls return
     /// the receives that are left, flushed and with pair number 0.
+    #[doc(alias = "ibv_destroy_srq")]
     pub async fn destroy_srq<const N: usize>(
         &self,
         mut srq: Srq<D, N>,
     ) -> Result<(), Refused<Srq<D, N>>> {
-        let retired = self.retire_srq(&mut srq).await;
-        retired.map_err(|error| Refused::new(error, srq))
+        let removed = self.remove_srq(&mut srq.core).await;
+        removed.map_err(|error| Refused::new(error, srq))
     }
 
-    async fn retire_srq<const N: usize>(&self, srq: &mut Srq<D, N>) -> Result<(), Error> {
+    async fn remove_srq(&self, srq: &mut SrqCore<D>) -> Result<(), Error> {
         if !self.is_current(srq.epoch)? {
             return Ok(());
         }
-        if srq.shared.users.load(Acquire) != 0 {
+        if srq.receives.users.any() {
             return Err(Error::Busy("the SRQ still has queue pairs"));
         }
-        self.driver.destroy_srq(srq.number).await?;
-        // Its number may be the next queue's.
-        self.driver.inbox().forget_srq(srq.number);
-        // SAFETY: the card has just destroyed the queue, and its handle is about to be dropped.
-        drop(srq.pages.take().map(|pages| unsafe { pages.reclaim() }));
-        srq.cq.report(&srq.books, Stoppage::Destroyed);
+        self.destroy_srq_and_ring(srq).await?;
+        self.events
+            .catch_up(|event| *event == Event::SrqFailed { srq: srq.number });
+        srq.cq.report(&srq.tracker, StopCause::Destroyed);
         srq.domain.leave();
         Ok(())
     }

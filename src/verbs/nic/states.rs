@@ -4,20 +4,16 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::time::Duration;
 
 use super::Nic;
-use super::untyped::UntypedPair;
 use crate::dma::Lent;
 use crate::log::log;
 use crate::platform::Platform;
 use crate::sizing::Transport;
 use crate::task::until;
-use crate::verbs::backend::Attempt;
-use crate::verbs::backend::Transition;
-use crate::verbs::books::{Books, Phase};
-use crate::verbs::cq::Stoppage;
-use crate::verbs::post::Producer;
-use crate::{
-    Connected, Connection, Driver, Endpoint, Error, Pair, PairNumber, PairState, PairStatus,
-    PairType, Psn, QKey, Ud,
+use crate::verbs::backend::{Driver, Fallible, Transition};
+use crate::verbs::queue::{Pair, PairCore, PairTracker, Phase, Producer, StopCause};
+use crate::verbs::types::{
+    Connected, Connection, Endpoint, Error, PairNumber, PairState, PairStatus, PairType, Psn, QKey,
+    Ud,
 };
 
 /// As long as Linux's IPoIB waits.
@@ -25,6 +21,7 @@ const LAST_RECEIVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl<D: Driver> Nic<D> {
     /// Connects a new or reset pair to its peer, after which it can send.
+    #[doc(alias("ibv_modify_qp", "IBV_QPS_RTR", "IBV_QPS_RTS"))]
     pub async fn connect<T: Connected, const N: usize>(
         &self,
         pair: &mut Pair<D, T, N>,
@@ -42,13 +39,14 @@ impl<D: Driver> Nic<D> {
             ));
         }
         let transition = Transition::Connect {
-            local: connection.local.unwrap_or(pair.endpoint),
+            local: connection.local.unwrap_or(pair.endpoint()),
             connection: &connection,
         };
-        self.start(pair.untyped(), transition).await
+        self.start(&mut pair.core, transition).await
     }
 
     /// Lets a new or reset UD pair send on a port, and receive there the datagrams that carry `qkey`.
+    #[doc(alias = "ibv_modify_qp")]
     pub async fn activate<const N: usize>(
         &self,
         pair: &mut Pair<D, Ud, N>,
@@ -57,17 +55,17 @@ impl<D: Driver> Nic<D> {
     ) -> Result<(), Error> {
         self.check_port(port)?;
         let transition = Transition::Activate {
-            local: pair.endpoint,
+            local: pair.endpoint(),
             port,
-            version: self.driver.facts().versions[0],
+            version: self.driver.attributes().versions[0],
             qkey,
         };
-        self.start(pair.untyped(), transition).await
+        self.start(&mut pair.core, transition).await
     }
 
     pub(super) async fn start(
         &self,
-        pair: &mut UntypedPair<D>,
+        pair: &mut PairCore<D>,
         transition: Transition<'_>,
     ) -> Result<(), Error> {
         self.rings_of(pair)?;
@@ -85,10 +83,12 @@ impl<D: Driver> Nic<D> {
 
     /// Puts a pair in the error state: what is in flight, and what is posted later, completes as
     /// flushed. Unsignalled sends that had already ended come back with the next send that does.
+    #[doc(alias("ibv_modify_qp", "IBV_QPS_ERR"))]
     pub async fn flush<T: PairType, const N: usize>(
         &self,
         pair: &mut Pair<D, T, N>,
     ) -> Result<(), Error> {
+        let pair = &mut pair.core;
         self.rings_of(pair)?;
         if pair.state == PairState::Reset {
             return Err(Error::WrongState(pair.state));
@@ -104,15 +104,17 @@ impl<D: Driver> Nic<D> {
     ///
     /// Its CQ's next polls return all that it had in flight. It takes posts again once one of them
     /// has found the CQ empty.
+    #[doc(alias("ibv_modify_qp", "IBV_QPS_RESET"))]
     pub async fn reset<T: PairType, const N: usize>(
         &self,
         pair: &mut Pair<D, T, N>,
     ) -> Result<(), Error> {
+        let pair = &mut pair.core;
         self.rings_of(pair)?;
-        self.stop(pair.untyped()).await?;
+        self.stop(pair).await?;
         // If the last reset is still draining, nothing has been posted since.
-        if pair.books.is_in(Phase::Live) {
-            pair.cq.report(&pair.books, Stoppage::Reset);
+        if pair.tracker.is_in(Phase::Live) {
+            pair.cq.report(&pair.tracker, StopCause::Reset);
         }
         let (rings, reserved) = (self.rings_of(pair)?, pair.spec.grant.reserved);
         self.driver
@@ -120,29 +122,30 @@ impl<D: Driver> Nic<D> {
             .await?;
 
         let (send, recv) = self.driver.encoders(&pair.spec, pair.number(), rings);
-        pair.send = Producer::new(send, &pair.books.send, reserved.send);
-        pair.recv = Producer::new(recv, &pair.books.recv, reserved.recv);
+        pair.send = Producer::new(send, &pair.tracker.send, reserved.send);
+        pair.recv = Producer::new(recv, &pair.tracker.recv, reserved.recv);
         (pair.endpoint, pair.state) = (self.new_endpoint(pair.number()), PairState::Init);
         Ok(())
     }
 
     /// Asks the card about a pair.
+    #[doc(alias = "ibv_query_qp")]
     pub async fn query<T: PairType, const N: usize>(
         &self,
         pair: &Pair<D, T, N>,
     ) -> Result<PairStatus, Error> {
-        self.rings_of(pair)?;
-        self.driver.query_pair(&pair.spec, pair.number()).await
+        self.rings_of(&pair.core)?;
+        self.driver.query_pair(&pair.core.spec, pair.number()).await
     }
 
     /// Refuses further posts, and has the card stop work on the pair.
-    pub(super) async fn stop(&self, pair: &mut UntypedPair<D>) -> Result<(), Error> {
+    pub(super) async fn stop(&self, pair: &mut PairCore<D>) -> Result<(), Error> {
         // A reset alone would not say which shared receive the pair had begun to fill.
         if pair.spec.srq.is_some() && !matches!(pair.state, PairState::Reset | PairState::Init) {
             self.driver
                 .modify_pair(&pair.spec, pair.number(), Transition::Error)
                 .await?;
-            self.await_last_receive(&pair.books).await?;
+            self.await_last_receive(&pair.tracker).await?;
         }
         // No sooner, or another try after a failure would skip the above.
         pair.state = PairState::Reset;
@@ -151,29 +154,26 @@ impl<D: Driver> Nic<D> {
         self.driver
             .modify_pair(&pair.spec, pair.number(), Transition::Reset)
             .await?;
-        pair.books.has_left_srq.store(false, Relaxed);
+        pair.tracker.has_left_srq.store(false, Relaxed);
         Ok(())
     }
 
     /// Without the event, a receive that the pair had taken comes back only with the shared queue.
-    fn await_last_receive(&self, books: &Books) -> impl Attempt {
+    fn await_last_receive(&self, tracker: &PairTracker) -> impl Fallible {
         until(self.platform(), move |waited| {
             let health = self.health();
-            if health.is_err() || books.has_left_srq.load(Acquire) {
+            if health.is_err() || tracker.has_left_srq.load(Acquire) {
                 return Some(health);
             }
             (waited >= LAST_RECEIVE_TIMEOUT).then(|| {
-                log!(warn, "pair {} sent no last-WQE event", books.number);
+                log!(warn, "pair {} sent no last-WQE event", tracker.number);
                 Ok(())
             })
         })
     }
 
     /// Accepts only a pair that the card knows.
-    fn rings_of<'a, T: PairType, const N: usize>(
-        &self,
-        pair: &'a Pair<D, T, N>,
-    ) -> Result<&'a Lent, Error> {
+    fn rings_of<'a>(&self, pair: &'a PairCore<D>) -> Result<&'a Lent, Error> {
         self.check(pair.epoch)?;
         pair.rings
             .as_ref()
@@ -188,7 +188,7 @@ impl<D: Driver> Nic<D> {
             pair,
             psn,
             mtu,
-            read_depth: self.driver.facts().read_depth,
+            read_depth: self.driver.attributes().read_depth,
         }
     }
 }

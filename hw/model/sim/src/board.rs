@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use bluebell::platform::{
-    Bar, Barrier, BusAddress, Caching, Platform, PlatformError, Registers, Reset,
+    Bar, Barrier, BusAddress, Caching, PciAddress, Platform, PlatformError, Registers, Reset,
 };
 use bluebell_model::{Barrier as Seen, Profile};
 use parking_lot::Mutex;
@@ -31,6 +31,7 @@ pub struct Board {
     sim: Sim,
     bus: Bus,
     device_id: u16,
+    pci_address: Option<PciAddress>,
     entropy: Mutex<StdRng>,
 }
 
@@ -41,6 +42,7 @@ impl Board {
             sim,
             bus,
             device_id: profile.pci_id().device,
+            pci_address: None,
             entropy,
         }
     }
@@ -50,6 +52,13 @@ impl Board {
     #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {
         *self.entropy.lock() = StdRng::seed_from_u64(seed);
+        self
+    }
+
+    /// Gives the card an address, by which a memory that serves several cards tells them apart.
+    #[must_use]
+    pub fn with_pci_address(mut self, address: PciAddress) -> Self {
+        self.pci_address = Some(address);
         self
     }
 }
@@ -75,6 +84,10 @@ unsafe impl Platform for Board {
 
     fn device_id(&self) -> u16 {
         self.device_id
+    }
+
+    fn pci_address(&self) -> Option<PciAddress> {
+        self.pci_address
     }
 
     unsafe fn registers(

@@ -25,7 +25,7 @@ pub use bluebell_model::{
 pub use board::{Board, Window};
 use parking_lot::Mutex;
 
-/// Memory for one card. It is never returned to the heap, as static memory is not.
+/// Static memory for a test. It is never returned to the heap, as static memory is not.
 pub fn memory(bytes: usize) -> Result<Memory, MemoryError> {
     const PAGE: usize = 4096;
     let leaked = vec![0u8; bytes + PAGE].leak();

@@ -62,12 +62,12 @@ const RECV: Role = role("a descriptor", Store, "RecvRing>::write");
 const RECORD: Role = role(
     "the doorbell record",
     Store,
-    r"^volatile .*Ring>::announce(_by_flame)? \S*::record$",
+    r"^volatile .*Ring>::(ring_doorbell|ring_blueflame|update_record) \S*::record$",
 );
 const OWNER_WORD: Role = role(
     "the ownership word",
     Store,
-    "^volatile .*SendRing>::release$",
+    "^volatile .*SendRing>::hand_over$",
 );
 
 // On mlx4 the first word of each 64 bytes makes the rest of them valid.
@@ -85,12 +85,12 @@ const NOP_OWNER: Role = role("its ownership", Store, "^volatile .*::stamp_and_pa
 const FAST_OWNER: Role = role(
     "the fast path's ownership",
     Load,
-    "^volatile .*::(read_plain|unsignalled)$",
+    r"^volatile .*::(read_plain|unsignalled_sends \S*::ownership)$",
 );
 const SLOW_OWNER: Role = role(
     "the slow path's ownership",
     Load,
-    "^volatile .*::read_entry$",
+    r"^volatile .*::read_entry \S*::ownership$",
 );
 const ENTRY: Role = role("the entry's body", Load, "::completion::Entry(_as_|::)");
 const FAST_INDEX: Role = role(
@@ -98,7 +98,11 @@ const FAST_INDEX: Role = role(
     Store,
     r"^volatile .*::read_plain(::\S+)?$",
 );
-const SLOW_INDEX: Role = role("the slow path's index", Store, "^volatile .*::consume$");
+const SLOW_INDEX: Role = role(
+    "the slow path's index",
+    Store,
+    r"^volatile .*::consume \S*Record::update$",
+);
 
 const EVENT_OWNER: Role = role(
     "an event's ownership",
@@ -114,7 +118,7 @@ const EVENT: Role = role(
 const COMMAND: Role = role(
     "a command",
     Store,
-    r"::Slot\S*::(prepare|chain|set|write|seal)\b",
+    r"::(Hcr|CommandEntry)\S*::(prepare|chain|set|write|seal)\b",
 );
 const COMMAND_RING: Role = role("the cleared command ring", Store, "::dma::");
 const COMMAND_DOORBELL: Role = role("its doorbell", Store, r"::submit .*Mmio\S*::write32$");
@@ -124,9 +128,9 @@ const RING_ADDRESS: Role = role(
     r"::set_command_ring .*Mmio\S*::write32$",
 );
 const MLX4_GO: Role = role("the go bit", Load, r"::reap .*Mmio\S*::read32$");
-const MLX4_OUTPUT: Role = role("the output", Load, r"::Slot\S*::(get|get_bytes|read)\b");
+const MLX4_OUTPUT: Role = role("the output", Load, r"::Hcr\S*::(get|get_bytes|read)\b");
 const MLX5_OWNER: Role = role("a command's ownership", Load, "^volatile .*::is_with_card ");
-const MLX5_OUTPUT: Role = role("its outcome", Load, "::Slot::outcome");
+const MLX5_OUTPUT: Role = role("its outcome", Load, "::CommandEntry::outcome");
 
 const REGION_LOAD: Role = role(
     "the region's bytes",

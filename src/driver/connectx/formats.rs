@@ -1,0 +1,196 @@
+//! The ring formats of whichever family the card is. Each method branches on the family.
+
+#![expect(
+    unsafe_code,
+    reason = "a descriptor goes back only to the ring that wrote it"
+)]
+
+use core::hint::unreachable_unchecked;
+use core::ptr::NonNull;
+
+use super::either::{Either, map, with};
+use crate::platform::Registers;
+use crate::verbs::backend::{
+    BlueFlame, Counter, CqEntry, CqFormat, Decoded, PairSpec, PairTag, Position, SendRing,
+};
+use crate::verbs::types::{Outcome, PairNumber, Payload, SCATTERED_BYTES, Segment, WorkHeader};
+
+/// Evaluates an expression on a ring and one of its own descriptors.
+macro_rules! with_own {
+    ($ring:ident = $rings:expr, $descriptor:ident => $result:expr) => {
+        match ($rings, $descriptor) {
+            (Either::Mlx4($ring), Either::Mlx4($descriptor)) => $result,
+            (Either::Mlx5($ring), Either::Mlx5($descriptor)) => $result,
+            _ => unreachable_unchecked(),
+        }
+    };
+}
+
+#[inline(always)]
+fn written<A, B>(either: Either<(A, u32), (B, u32)>) -> (Either<A, B>, u32) {
+    match either {
+        Either::Mlx4((descriptor, entries)) => (Either::Mlx4(descriptor), entries),
+        Either::Mlx5((descriptor, entries)) => (Either::Mlx5(descriptor), entries),
+    }
+}
+
+impl<A: SendRing, B: SendRing> SendRing for Either<A, B> {
+    type Descriptor = Either<A::Descriptor, B::Descriptor>;
+
+    const SMALLEST_GRANT: usize = if A::SMALLEST_GRANT < B::SMALLEST_GRANT {
+        A::SMALLEST_GRANT
+    } else {
+        B::SMALLEST_GRANT
+    };
+
+    #[inline(always)]
+    fn start_lap(&mut self, lap: Counter) {
+        with!(self, ring => ring.start_lap(lap))
+    }
+
+    #[inline(always)]
+    fn descriptor_bytes(&self, work: &WorkHeader<'_>, payload: Payload<'_>) -> usize {
+        with!(self, ring => ring.descriptor_bytes(work, payload))
+    }
+
+    #[inline(always)]
+    unsafe fn write(
+        &self,
+        doorbells: &impl Registers,
+        at: Position,
+        work: &WorkHeader<'_>,
+        payload: Payload<'_>,
+    ) -> (Self::Descriptor, u32) {
+        // SAFETY: the caller's promise.
+        written(unsafe { map!(self, ring => ring.write(doorbells, at, work, payload)) })
+    }
+
+    unsafe fn write_special(
+        &self,
+        doorbells: &impl Registers,
+        at: Position,
+        work: &WorkHeader<'_>,
+        segment: &Segment,
+    ) -> (Self::Descriptor, u32) {
+        // SAFETY: the caller's promise.
+        written(unsafe { map!(self, ring => ring.write_special(doorbells, at, work, segment)) })
+    }
+
+    #[inline(always)]
+    unsafe fn position(&self, descriptor: Self::Descriptor) -> Position {
+        // SAFETY: as in `signal`.
+        unsafe { with_own!(ring = self, descriptor => ring.position(descriptor)) }
+    }
+
+    #[inline(always)]
+    unsafe fn signal(&self, descriptor: Self::Descriptor) {
+        // SAFETY: the caller's promise, so this ring wrote the descriptor.
+        unsafe { with_own!(ring = self, descriptor => ring.signal(descriptor)) }
+    }
+
+    #[inline(always)]
+    unsafe fn hand_over(&self, doorbells: &impl Registers, descriptor: Self::Descriptor) {
+        // SAFETY: as in `signal`.
+        unsafe { with_own!(ring = self, descriptor => ring.hand_over(doorbells, descriptor)) }
+    }
+
+    #[inline(always)]
+    unsafe fn ring_doorbell(
+        &self,
+        doorbells: &impl Registers,
+        head: Counter,
+        last: Self::Descriptor,
+    ) {
+        // SAFETY: as in `signal`.
+        unsafe { with_own!(ring = self, last => ring.ring_doorbell(doorbells, head, last)) }
+    }
+
+    unsafe fn ring_blueflame<R: Registers>(
+        &self,
+        doorbells: &R,
+        blueflame: &mut BlueFlame<R>,
+        head: Counter,
+        last: Self::Descriptor,
+        is_lone: bool,
+    ) {
+        // SAFETY: as in `signal`.
+        unsafe {
+            with_own!(ring = self, last => ring.ring_blueflame(doorbells, blueflame, head, last, is_lone))
+        }
+    }
+}
+
+impl<A: CqFormat, B: CqFormat> CqFormat for Either<A, B> {
+    type Entry<'a> = Either<A::Entry<'a>, B::Entry<'a>>;
+
+    fn blank(self) -> u8 {
+        with!(self, format => format.blank())
+    }
+
+    fn pair_tag(self, spec: &PairSpec, pair: PairNumber) -> Option<PairTag> {
+        with!(self, format => format.pair_tag(spec, pair))
+    }
+
+    #[inline(always)]
+    fn is_written(self, owner: u8, lap: u8) -> bool {
+        with!(self, format => format.is_written(owner, lap))
+    }
+
+    #[inline(always)]
+    fn is_sent(self, owner: u8, lap: u8) -> bool {
+        with!(self, format => format.is_sent(owner, lap))
+    }
+
+    #[inline(always)]
+    fn is_received(self, owner: u8, lap: u8) -> bool {
+        with!(self, format => format.is_received(owner, lap))
+    }
+
+    #[inline(always)]
+    fn is_scattered(self, owner: u8, lap: u8) -> bool {
+        with!(self, format => format.is_scattered(owner, lap))
+    }
+
+    #[inline(always)]
+    unsafe fn entry<'a>(self, owner: NonNull<u8>) -> Self::Entry<'a> {
+        // SAFETY: the caller's promise.
+        unsafe { map!(self, format => format.entry(owner)) }
+    }
+}
+
+impl<A: CqEntry, B: CqEntry> CqEntry for Either<A, B> {
+    #[inline(always)]
+    fn pair_index(self) -> usize {
+        with!(self, entry => entry.pair_index())
+    }
+
+    #[inline(always)]
+    fn pair_tag(self) -> PairTag {
+        with!(self, entry => entry.pair_tag())
+    }
+
+    #[inline(always)]
+    fn counter(self) -> u16 {
+        with!(self, entry => entry.counter())
+    }
+
+    #[inline(always)]
+    fn starts_at(self, tail: Counter) -> bool {
+        with!(self, entry => entry.starts_at(tail))
+    }
+
+    #[inline(always)]
+    fn received(self) -> Outcome {
+        with!(self, entry => entry.received())
+    }
+
+    #[inline(always)]
+    fn scattered(self) -> Option<[u8; SCATTERED_BYTES]> {
+        with!(self, entry => entry.scattered())
+    }
+
+    #[inline(always)]
+    fn decode(self) -> Decoded {
+        with!(self, entry => entry.decode())
+    }
+}

@@ -1,0 +1,289 @@
+//! The local memory that a request names, and how it comes back.
+
+#![expect(
+    unsafe_code,
+    reason = "the owner has the only handle to its buffer or list"
+)]
+
+use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+use core::slice;
+
+use super::region::RegionUse;
+use super::{Held, List};
+use crate::dma::{Buffer, Handle, Shared};
+use crate::verbs::types::{LocalKey, Segment};
+
+/// A segment's length has 31 bits.
+pub(in crate::verbs) const MOST_BYTES: usize = (1 << 31) - 1;
+
+/// The memory that a request took, on its way back.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Returned<const N: usize> {
+    /// The request named no memory, inline data, or part of a region.
+    Nothing,
+    /// The whole buffer, even if only part was named.
+    Buffer(Buffer<N>),
+    /// A list, with its parts still in it.
+    List(List<N>),
+}
+
+impl<const N: usize> Returned<N> {
+    /// The buffer, if that is what came back.
+    #[inline(always)]
+    pub fn into_buffer(self) -> Option<Buffer<N>> {
+        match self {
+            Self::Buffer(buffer) => Some(buffer),
+            Self::Nothing | Self::List(_) => None,
+        }
+    }
+}
+
+/// What kind of memory a request names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Form {
+    Buffer,
+    List,
+    /// Part of a region, under the region's key.
+    Keyed,
+    /// Static memory that needs no giving back, or none.
+    Unowned,
+    /// Bytes that the post copies.
+    Inline,
+}
+
+/// What a request owns or borrows before it is posted. It has no lifetime, so that its destructor
+/// holds no borrow open.
+#[derive(Debug)]
+struct Owner(Held);
+
+impl Drop for Owner {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: the owner is gone.
+        unsafe { discard(self.0) }
+    }
+}
+
+/// One call with no reference in it, so that a request need not be in memory to be dropped.
+///
+/// # Safety
+///
+/// `held` is that of an [`Owner`] that is not used again.
+#[cold]
+#[inline(never)]
+unsafe fn discard(held: Held) {
+    // A region is only borrowed until the post.
+    if held.region().is_none() {
+        // SAFETY: no card has seen it, and size does not matter to a drop.
+        drop(unsafe { held.release::<0>() });
+    }
+}
+
+/// The local memory of one request. If it is dropped unposted, so is its buffer or list.
+///
+/// It is a whole [`Buffer`] or a [`List`], through `From`; a [`Buffer::part`] or a
+/// [`Region::part`](crate::Region::part); or [`Data::none`].
+#[doc(alias("ibv_sge", "SGE"))]
+#[derive(Debug)]
+#[must_use = "it does nothing until it is posted"]
+pub struct Data<'a, const N: usize> {
+    owner: Owner,
+    /// Kept apart from the owner's tags, so that the compiler can see it through an inlined post.
+    form: Form,
+    /// For inline bytes, the CPU's.
+    address: u64,
+    /// Over [`MOST_BYTES`] if the range was out of bounds.
+    pub(in crate::verbs) len: usize,
+    /// A region's. Static memory has the queue's.
+    key: LocalKey,
+    /// A region, like inline bytes, is only borrowed until the post.
+    region: PhantomData<&'a RegionUse>,
+}
+
+// SAFETY: what `owner` owns is `Send`, and what it borrows is `Sync`.
+unsafe impl<const N: usize> Send for Data<'_, N> {}
+
+#[inline(always)]
+fn len_within(range: &Range<usize>, bound: usize) -> usize {
+    if range.start <= range.end && range.end <= bound {
+        range.end - range.start
+    } else {
+        usize::MAX
+    }
+}
+
+impl<'a, const N: usize> Data<'a, N> {
+    #[inline(always)]
+    const fn new(form: Form, held: Held, address: u64, len: usize) -> Self {
+        Self {
+            owner: Owner(held),
+            form,
+            address,
+            len,
+            key: LocalKey(0),
+            region: PhantomData,
+        }
+    }
+
+    /// No memory: a message of no bytes, or a receive for a WRITE with immediate data.
+    #[inline(always)]
+    pub const fn none() -> Self {
+        Self::new(Form::Unowned, Held::NOTHING, 0, 0)
+    }
+
+    /// Static memory that the caller keeps track of. Nothing comes back with the completion.
+    ///
+    /// # Safety
+    ///
+    /// The caller owns `bytes`, which are part of a [`Buffer`] or [`Block`](crate::Block) of the
+    /// card's [`Memory`](crate::Memory). From the post to its completion, nothing frees or writes
+    /// them, and nothing reads them if the request writes them.
+    #[inline(always)]
+    pub unsafe fn raw(bytes: NonNull<[u8]>) -> Self {
+        let address = bytes.cast::<u8>().as_ptr().expose_provenance() as u64;
+        Self::new(Form::Unowned, Held::NOTHING, address, bytes.len())
+    }
+
+    #[inline(always)]
+    pub(in crate::verbs) fn inline(bytes: &'a [u8]) -> Self {
+        let address = bytes.as_ptr().expose_provenance() as u64;
+        Self::new(Form::Inline, Held::NOTHING, address, bytes.len())
+    }
+
+    /// Makes [keyed](Self::keyed) data hold a reference to its region while it is in flight.
+    #[inline(always)]
+    pub(super) fn counted_in(mut self, region: &'a Shared<RegionUse>) -> Self {
+        self.owner.0 = Held::of_region(region.as_raw());
+        self
+    }
+
+    /// A range of the `bound` bytes that `key` covers from `start`.
+    #[inline(always)]
+    pub(super) fn keyed(start: u64, bound: usize, key: LocalKey, range: Range<usize>) -> Self {
+        let address = start.wrapping_add(range.start as u64);
+        Self {
+            key,
+            ..Self::new(
+                Form::Keyed,
+                Held::NOTHING,
+                address,
+                len_within(&range, bound),
+            )
+        }
+    }
+
+    pub(super) fn is_list(&self) -> bool {
+        self.form == Form::List
+    }
+
+    #[inline(always)]
+    pub(in crate::verbs) fn is_part_of_buffer(&self) -> bool {
+        self.form == Form::Buffer && self.is_one_segment()
+    }
+
+    /// Says again, as a constant, that it is a buffer.
+    #[inline(always)]
+    pub(in crate::verbs) fn known_as_buffer(&mut self) {
+        assert!(self.form == Form::Buffer);
+        self.form = Form::Buffer;
+    }
+
+    /// Gives the memory back unposted.
+    pub fn into_memory(self) -> Returned<N> {
+        // SAFETY: the card never saw it.
+        unsafe { self.into_held().release() }
+    }
+
+    #[inline(always)]
+    pub(in crate::verbs) fn into_held(self) -> Held {
+        let held = ManuallyDrop::new(self.owner).0;
+        if self.form == Form::Keyed
+            && let Some(region) = held.region()
+        {
+            // SAFETY: we borrow a reference, and this makes one of our own.
+            unsafe { Shared::retain(region) };
+        }
+        match self.form {
+            Form::Unowned | Form::Inline => Held::NOTHING,
+            Form::Buffer | Form::List | Form::Keyed => held,
+        }
+    }
+
+    #[inline(always)]
+    pub(in crate::verbs) fn is_whole_buffer(&self) -> bool {
+        self.form == Form::Buffer && self.len == N
+    }
+
+    /// Whether it is one run of registered memory, neither empty nor out of bounds.
+    #[inline(always)]
+    pub(in crate::verbs) fn is_one_segment(&self) -> bool {
+        matches!(self.form, Form::Buffer | Form::Unowned | Form::Keyed)
+            && (1..=MOST_BYTES).contains(&self.len)
+    }
+
+    #[inline(always)]
+    pub(in crate::verbs) fn segment(&self) -> Segment {
+        Segment {
+            address: self.address,
+            len: self.len as u32,
+            key: (self.form == Form::Keyed).then_some(self.key),
+        }
+    }
+
+    /// The segments of a list. Anything else has none.
+    #[inline(always)]
+    pub(in crate::verbs) fn listed(&self) -> &[Segment] {
+        match self.form {
+            // SAFETY: we own the list, and nothing can change it while we are borrowed.
+            Form::List => unsafe {
+                ManuallyDrop::new(self.owner.0.as_list::<N>())
+                    .segments()
+                    .as_ref()
+            },
+            _ => &[],
+        }
+    }
+
+    /// Inline bytes, unless there are none.
+    #[inline(always)]
+    pub(in crate::verbs) fn inlined(&self) -> Option<&[u8]> {
+        let has_bytes = self.form == Form::Inline && self.len > 0;
+        // SAFETY: these are the parts of the slice that we borrow.
+        has_bytes.then(|| unsafe {
+            slice::from_raw_parts(
+                ptr::with_exposed_provenance(self.address as usize),
+                self.len,
+            )
+        })
+    }
+}
+
+impl<const N: usize> Buffer<N> {
+    /// Names a range of the buffer, which still moves into the post whole. A range outside the
+    /// buffer makes the post fail.
+    #[inline(always)]
+    pub fn part(self, range: Range<usize>) -> Data<'static, N> {
+        let buffer = self.into_address().as_ptr();
+        let address = buffer.expose_provenance().wrapping_add(range.start) as u64;
+        Data::new(Form::Buffer, Held(buffer), address, len_within(&range, N))
+    }
+}
+
+impl<const N: usize> From<Buffer<N>> for Data<'_, N> {
+    #[inline(always)]
+    fn from(buffer: Buffer<N>) -> Self {
+        buffer.part(0..N)
+    }
+}
+
+impl<const N: usize> From<List<N>> for Data<'_, N> {
+    #[inline(always)]
+    fn from(list: List<N>) -> Self {
+        let len = list.bytes();
+        Self::new(Form::List, Held::of_list(list), 0, len)
+    }
+}

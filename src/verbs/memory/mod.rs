@@ -1,0 +1,17 @@
+//! The memory that requests name: protection domains, regions, and the data of one request.
+
+mod data;
+mod domain;
+mod held;
+mod list;
+mod region;
+
+pub use data::{Data, Returned};
+pub use domain::Domain;
+pub use list::List;
+pub use region::Region;
+
+pub(super) use data::MOST_BYTES;
+pub(super) use held::Held;
+pub(super) use region::KeyState;
+pub(crate) use region::RegionHandle;

@@ -1,0 +1,62 @@
+//! The only places where the control path frees pages that a card has been told of.
+//!
+//! Each stands beside the command, or the refusal, that shows that the card has let go of them.
+//! Pages that are dropped anywhere else stay out of use until the card is reset.
+
+#![expect(
+    unsafe_code,
+    reason = "pages are freed only once the card has let go of them"
+)]
+
+use super::Nic;
+use crate::dma::Lent;
+use crate::verbs::backend::Driver;
+use crate::verbs::queue::{CqCore, PairCore, SrqCore};
+use crate::verbs::types::Error;
+
+/// # Safety
+///
+/// The card has let go of the pages, or never heard of them.
+unsafe fn free(pages: impl IntoIterator<Item = Lent>) {
+    // SAFETY: the caller's promise.
+    (pages.into_iter()).for_each(|pages| drop(unsafe { pages.reclaim() }));
+}
+
+/// Frees the new pages that only a failed command named, unless the card may have kept them.
+pub(super) fn free_if_refused(error: Error, named: impl IntoIterator<Item = Lent>) -> Error {
+    if error.left_card_unchanged() {
+        // SAFETY: the card refused the command, or never saw it.
+        unsafe { free(named) };
+    }
+    error
+}
+
+/// Frees the pages of a CQ that the card no longer has.
+pub(super) fn free_cq<D: Driver>(cq: CqCore<D>) {
+    assert!(cq.is_destroyed || cq.state.epoch.is_over());
+    // SAFETY: just checked.
+    unsafe { free(cq.into_pages()) };
+}
+
+impl<D: Driver> Nic<D> {
+    /// Destroys a pair that is in the reset state, and frees its rings.
+    pub(super) async fn destroy_pair_and_rings(&self, pair: &mut PairCore<D>) -> Result<(), Error> {
+        // Taken first: should this future be dropped, the number may already be another pair's.
+        let rings = pair.rings.take();
+        let destroyed = self.driver.destroy_pair(&pair.spec, pair.number()).await;
+        match destroyed {
+            // SAFETY: the card has just destroyed the pair, and its state refuses every post.
+            Ok(()) => unsafe { free(rings) },
+            Err(error) => pair.rings = rings.filter(|_| error.left_card_unchanged()),
+        }
+        destroyed
+    }
+
+    /// Destroys a shared receive queue whose handle is about to be dropped, and frees its ring.
+    pub(super) async fn destroy_srq_and_ring(&self, srq: &mut SrqCore<D>) -> Result<(), Error> {
+        self.driver.destroy_srq(srq.number).await?;
+        // SAFETY: the card has just destroyed the queue.
+        unsafe { free(srq.pages.take()) };
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! Giving memory regions their keys, and taking them away.
+
+use super::Nic;
+use crate::dma::Block;
+use crate::platform::Platform;
+use crate::verbs::backend::{Driver, KeySpec};
+use crate::verbs::memory::{Domain, KeyState, Region};
+use crate::verbs::types::{Access, Error, Refused};
+
+/// A region's address equals its bus address in these low bits, so that the largest pages map it.
+const KEPT_BITS: u64 = (1 << 30) - 1;
+/// The top bits stay clear, so that no range of a region wraps.
+const RANDOM_BITS: u64 = u64::MAX >> 2 & !KEPT_BITS;
+
+impl<D: Driver> Nic<D> {
+    /// Makes a block a region of `domain`, under a key of its own, and gives peers `access` to it.
+    ///
+    /// The block comes back with the error, unless the card failed in a way that leaves in doubt
+    /// whether it has it.
+    #[doc(alias = "ibv_reg_mr")]
+    pub async fn register(
+        &self,
+        domain: &Domain,
+        block: Block,
+        access: Access,
+    ) -> Result<Region, Refused<Option<Block>>> {
+        if let Err(error) = self.check_block(domain, &block) {
+            return Err(Refused::new(error, Some(block)));
+        }
+        let mut region = Region::new(block, self.driver.attachment(), domain, access)
+            .map_err(|(error, block)| Refused::new(error, Some(block)))?;
+        match self.give_key(&mut region).await {
+            Ok(()) => Ok(region),
+            Err(error) => {
+                let block = (!region.may_have_key()).then(|| region.into_block(self.platform()));
+                Err(Refused::new(error, block))
+            }
+        }
+    }
+
+    fn check_block(&self, domain: &Domain, block: &Block) -> Result<(), Error> {
+        self.check(domain.epoch)?;
+        if block.is_empty() {
+            return Err(Error::Invalid("a region cannot be empty"));
+        }
+        // The card has no mapping of another static memory.
+        match block.memory() {
+            Some(memory) if !memory.is_same_as(self.memory()) => Err(Error::OtherCard),
+            _ => Ok(()),
+        }
+    }
+
+    /// Registers a region again, with its bytes and its rights, after its card has been closed and
+    /// opened again. It gets a new [`Region::remote`].
+    ///
+    /// The bytes are kept whatever happens. If the card refuses, call this again; if it fails, or
+    /// the future is dropped midway, call it after the next opening.
+    pub async fn renew(&self, region: &mut Region, domain: &Domain) -> Result<(), Error> {
+        self.check(domain.epoch)?;
+        if self.is_current(region.domain.epoch)? && region.may_have_key() {
+            return Err(Error::Busy("the card has the region already"));
+        }
+        region.move_to(self.driver.attachment(), domain)?;
+        self.give_key(region).await
+    }
+
+    async fn give_key(&self, region: &mut Region) -> Result<(), Error> {
+        let bus = region.bus();
+        let address = self.platform().entropy() & RANDOM_BITS | bus.0 & KEPT_BITS;
+        let spec = KeySpec {
+            domain: region.domain.number,
+            access: region.access,
+            address,
+            bus,
+            len: region.len() as u64,
+        };
+        region.key_state = KeyState::InDoubt;
+        let created = self.driver.create_key(&spec).await;
+        region.key_state = match created {
+            Ok(key) => KeyState::Keyed { key, address },
+            Err(error) if error.left_card_unchanged() => KeyState::Keyless,
+            Err(_) => KeyState::InDoubt,
+        };
+        created.map(drop)
+    }
+
+    /// Destroys a region's key, so that no peer reaches it any more, and gives the block back.
+    ///
+    /// While a request or a list still names the region, this is refused as [`Error::Busy`]. If
+    /// peers had rights to it the key is destroyed all the same, so a request that has yet to use it
+    /// fails. Call this again for the block once they have come back.
+    #[doc(alias = "ibv_dereg_mr")]
+    pub async fn revoke(&self, mut region: Region) -> Result<Block, Refused<Region>> {
+        match self.take_key(&mut region).await {
+            Ok(()) => Ok(region.into_block(self.platform())),
+            Err(error) => Err(Refused::new(error, region)),
+        }
+    }
+
+    async fn take_key(&self, region: &mut Region) -> Result<(), Error> {
+        if !self.is_current(region.domain.epoch)? {
+            return Ok(());
+        }
+        let is_named = region.is_in_use();
+        match region.key_state {
+            KeyState::InDoubt => {
+                return Err(Error::Busy(
+                    "the region's renewal never ended: close the card first",
+                ));
+            }
+            KeyState::Keyed { key, .. } if !is_named || region.access != Access::LOCAL => {
+                self.driver.destroy_key(key).await?;
+                region.key_state = KeyState::Keyless;
+            }
+            KeyState::Keyed { .. } | KeyState::Keyless => {}
+        }
+        match is_named {
+            true => Err(Error::Busy(
+                "no peer reaches the region now, but a request or a list still names it",
+            )),
+            false => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! The datapath: queue pairs, completion queues and shared receive queues, and what is in flight.
+//!
+//! A post writes a descriptor to the card's ring, and the request's id and memory to a *shadow ring*
+//! beside it. A poll reads a CQ entry, finds the pair's *tracker* in the CQ's table, and takes the
+//! request from its shadow ring.
+//!
+//! [`Pair`], [`Cq`] and [`Srq`] are typed handles. Each wraps a core that knows neither the type of
+//! pair nor the size of buffers, and the control path works on the cores alone.
+
+mod close_gate;
+mod completion;
+mod cq;
+mod in_use;
+mod pair;
+mod post;
+mod registry;
+mod shadow;
+mod srq;
+mod srq_tracker;
+mod tracker;
+mod work;
+
+pub use completion::Completion;
+pub use cq::Cq;
+pub use pair::{Link, Pair};
+pub use srq::Srq;
+pub use work::{Recv, Work};
+
+pub(super) use cq::{CqCore, CqRing, CqState, Reservation, StopCause};
+pub(super) use in_use::InUse;
+pub(super) use pair::{LinkCore, PairCore};
+pub(super) use post::{Producer, SendRules};
+pub(super) use registry::{MOST_ADDRESSES, Registry};
+pub(super) use srq::SrqCore;
+pub(super) use srq_tracker::SrqTracker;
+pub(super) use tracker::{PairTracker, Phase};
