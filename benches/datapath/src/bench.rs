@@ -5,28 +5,28 @@ use core::hint::black_box;
 use core::net::Ipv4Addr;
 
 use bluebell::{
-    Address, Array, Connection, Cq, CqRequest, Driver, Error, Memory, Nic, Ops, Rc, Remote,
+    Access, Address, Array, Connection, Cq, CqRequest, Driver, Error, Memory, Nic, Ops, Rc, Remote,
     RemoteKey, Request, block_on,
 };
 
 use crate::Meter;
 use crate::cases::{Api, Case, Phase, Shape, Traffic};
 use crate::null_card::{Firmware, NullCard, NullPair};
-use crate::supply::{BUFFER, Local, PLACES, Plain, Raw, Store, Style};
+use crate::supply::{BUFFER, Local, PLACES, Plain, Raw, Registered, Store, Style};
 use crate::workloads::{self, BATCH, INLINE_BYTES, Lap, Post, Queue, Reap, WRITE_BYTES};
 
 const STANDARD_DEPTH: u32 = 512;
 const SHALLOW_DEPTH: u32 = 64;
 
-pub(crate) struct Bench<F: Firmware> {
+pub(crate) struct Bench<F: Firmware, D: Driver<Platform = NullCard<F>>> {
     case: Case,
-    pairs: Array<Queue<F::Driver>>,
+    pairs: Array<Queue<D>>,
     /// The card's side of each pair.
     null_pairs: Array<NullPair>,
-    cq: Cq<F::Driver, BUFFER>,
+    cq: Cq<D, BUFFER>,
     store: Store,
     lap: Lap,
-    nic: Nic<F::Driver>,
+    nic: Nic<D>,
 }
 
 fn poster<D: Driver, S: Style, const MANY: bool>(traffic: Traffic) -> Post<D> {
@@ -45,9 +45,15 @@ fn loops<D: Driver>(case: Case) -> (Post<D>, Reap<D>) {
     let traffic = case.traffic;
     let (post, reap): (_, Reap<D>) = match (case.api, case.shape) {
         (_, Shape::Pairs(_)) => (poster::<D, Local, true>(traffic), reap::<D, Local>),
-        (Api::LocalPool, _) => (poster::<D, Local, false>(traffic), reap::<D, Local>),
+        (Api::LocalPool | Api::ConnectX, _) => {
+            (poster::<D, Local, false>(traffic), reap::<D, Local>)
+        }
         (Api::Pool, _) => (poster::<D, Plain, false>(traffic), reap::<D, Plain>),
         (Api::Raw, _) => (poster::<D, Raw, false>(traffic), reap::<D, Raw>),
+        (Api::Region, _) => (
+            poster::<D, Registered, false>(traffic),
+            reap::<D, Registered>,
+        ),
     };
     match traffic {
         // It has no buffers to give back.
@@ -56,14 +62,14 @@ fn loops<D: Driver>(case: Case) -> (Post<D>, Reap<D>) {
     }
 }
 
-impl<F: Firmware> Bench<F> {
+impl<F: Firmware, D: Driver<Platform = NullCard<F>>> Bench<F, D> {
     pub(crate) async fn new(case: Case, memory: Memory) -> Result<Self, Error> {
         let (depth, count) = match case.shape {
             Shape::Standard => (STANDARD_DEPTH, 1),
             Shape::Depth(depth) => (depth, 1),
             Shape::Pairs(count) => (SHALLOW_DEPTH, count),
         };
-        let nic = Nic::<F::Driver>::open(NullCard::new(memory)?, memory).await?;
+        let nic = Nic::<D>::open(NullCard::new(memory)?, memory).await?;
         let domain = nic.create_domain().await?;
         let source = nic
             .add_address(Address::new(Ipv4Addr::new(192, 0, 2, 1)))
@@ -89,6 +95,9 @@ impl<F: Firmware> Bench<F> {
                 .await?;
         }
 
+        let region = nic
+            .register(&domain, memory.block(PLACES * BUFFER)?, Access::LOCAL)
+            .await?;
         let requests = u64::from(depth) / BATCH * BATCH * u64::from(count);
         Ok(Self {
             case,
@@ -98,6 +107,7 @@ impl<F: Firmware> Bench<F> {
             store: Store {
                 pool: memory.buffers(requests as usize)?,
                 block: memory.block(PLACES * BUFFER)?,
+                region,
             },
             lap: Lap {
                 first_id: 0,

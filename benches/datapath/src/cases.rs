@@ -2,10 +2,10 @@
 
 use core::fmt;
 
-use bluebell::{Error, Memory, block_on};
+use bluebell::{ConnectX, Driver, Error, Memory, block_on};
 
 use crate::bench::Bench;
-use crate::null_card::Firmware;
+use crate::null_card::{Firmware, NullCard};
 use crate::null_mlx4::ConnectX3;
 use crate::null_mlx5::ConnectX5;
 use crate::{Meter, teardown};
@@ -26,12 +26,15 @@ pub(crate) enum Phase {
     Reaping,
 }
 
-/// Where the requests' memory comes from.
+/// How the library is used: where the requests' memory comes from, and through which driver.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Api {
     LocalPool,
     Pool,
     Raw,
+    Region,
+    /// Like `LocalPool`, through the driver of both families.
+    ConnectX,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -109,10 +112,17 @@ impl Case {
             measured,
             api,
             shape,
-            run: run::<F>,
+            run: match api {
+                Api::ConnectX => run::<F, ConnectX<NullCard<F>>>,
+                _ => run::<F, F::Driver>,
+            },
         };
         let standard = (THE_PEERS.into_iter().chain([REAP32]))
-            .flat_map(|workload| [(workload, Api::LocalPool), (workload, Api::Raw)])
+            .flat_map(|workload| {
+                [Api::LocalPool, Api::Raw, Api::Region, Api::ConnectX].map(|api| (workload, api))
+            })
+            // Inline data comes from no region.
+            .filter(|&((_, traffic, _), api)| (traffic, api) != (Traffic::SendInline, Api::Region))
             .chain(OTHER_STYLES)
             .map(move |(workload, api)| case(workload, api, Shape::Standard));
         let shapes = [
@@ -139,7 +149,7 @@ impl Case {
     }
 }
 
-fn run<F: Firmware>(
+fn run<F: Firmware, D: Driver<Platform = NullCard<F>>>(
     case: Case,
     memory: Memory,
     least: u64,
@@ -152,7 +162,7 @@ fn run<F: Firmware>(
         }
     }
 
-    let mut bench = block_on(Bench::<F>::new(case, memory))?;
+    let mut bench = block_on(Bench::<F, D>::new(case, memory))?;
     // This one warms the caches.
     let each = bench.lap(&mut Unmetered);
     Ok((0..least.div_ceil(each)).map(|_| bench.lap(meter)).sum())
@@ -181,6 +191,8 @@ impl fmt::Display for Case {
         f.write_str(match self.api {
             Api::LocalPool | Api::Pool => "\tbluebell",
             Api::Raw => "\tbluebell_raw",
+            Api::Region => "\tbluebell_region",
+            Api::ConnectX => "\tbluebell_connectx",
         })
     }
 }

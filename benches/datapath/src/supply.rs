@@ -2,7 +2,7 @@
 
 use core::ptr::NonNull;
 
-use bluebell::{Block, Buffer, Completion, Data, LocalPool, Pool};
+use bluebell::{Block, Buffer, Completion, Data, LocalPool, Pool, Region};
 
 use crate::workloads::check;
 
@@ -14,45 +14,65 @@ pub(crate) struct Store {
     pub(crate) pool: Pool<Buffer<BUFFER>>,
     /// [`PLACES`] buffers' worth.
     pub(crate) block: Block,
+    /// As many again.
+    pub(crate) region: Region,
 }
 
-pub(crate) trait Supply {
-    fn take(&mut self, id: u64, len: usize) -> Data<'static, BUFFER>;
+pub(crate) trait Supply<'a> {
+    fn take(&mut self, id: u64, len: usize) -> Data<'a, BUFFER>;
     fn take_back(&mut self, done: Completion<BUFFER>);
 }
 
 /// One way of using a [`Store`] for a lap.
 pub(crate) trait Style {
-    fn supply(store: &mut Store) -> impl Supply;
+    fn supply(store: &mut Store) -> impl Supply<'_>;
 }
 
 pub(crate) struct Local;
 pub(crate) struct Plain;
 pub(crate) struct Raw;
+pub(crate) struct Registered;
 
 impl Style for Local {
-    fn supply(store: &mut Store) -> impl Supply {
+    fn supply(store: &mut Store) -> impl Supply<'_> {
         store.pool.local()
     }
 }
 
 impl Style for Plain {
-    fn supply(store: &mut Store) -> impl Supply {
+    fn supply(store: &mut Store) -> impl Supply<'_> {
         &mut store.pool
     }
 }
 
 impl Style for Raw {
-    fn supply(store: &mut Store) -> impl Supply {
+    fn supply(store: &mut Store) -> impl Supply<'_> {
         Places(NonNull::from(&mut store.block[..PLACES * BUFFER]).cast())
     }
 }
 
+impl Style for Registered {
+    fn supply(store: &mut Store) -> impl Supply<'_> {
+        &store.region
+    }
+}
+
+impl<'a> Supply<'a> for &'a Region {
+    #[inline]
+    fn take(&mut self, id: u64, len: usize) -> Data<'a, BUFFER> {
+        let start = id as usize % PLACES * BUFFER;
+        self.part(start..start + len)
+    }
+
+    #[inline]
+    fn take_back(&mut self, _: Completion<BUFFER>) {}
+}
+
 macro_rules! supply_from {
     ($($pool:ty),*) => {$(
-        impl Supply for $pool {
+        impl<'a> Supply<'a> for $pool {
             #[inline]
-            fn take(&mut self, _: u64, len: usize) -> Data<'static, BUFFER> {
+            fn take(&mut self, _: u64, len: usize) -> Data<'a, BUFFER> {
                 check(self.get()).part(0..len)
             }
 
@@ -69,9 +89,9 @@ supply_from!(LocalPool<'_, Buffer<BUFFER>>, &mut Pool<Buffer<BUFFER>>);
 /// The peer's way: an address worked out from the id, and no owner.
 struct Places(NonNull<[u8; BUFFER]>);
 
-impl Supply for Places {
+impl<'a> Supply<'a> for Places {
     #[inline]
-    fn take(&mut self, id: u64, len: usize) -> Data<'static, BUFFER> {
+    fn take(&mut self, id: u64, len: usize) -> Data<'a, BUFFER> {
         // SAFETY: the place is inside the block, which outlives the lap. Neither we nor the null
         // card touch its bytes.
         unsafe {
