@@ -1,4 +1,4 @@
-//! The entries that the hardware page explains.
+//! The entries that `docs/audit.md` explains.
 //!
 //! A table's heading names its kind and its owner, which is a family or a profile. A row names entries as code
 //! in its first cell, and then gives a reason and a source.

@@ -18,7 +18,7 @@ use crate::rows::Rows;
 use crate::{Verdict, cargo, interop};
 
 const NAME: &str = "the audit finds nothing unexplained";
-const PAGE: &str = "docs/hardware.md";
+const PAGE: &str = "docs/audit.md";
 /// The usual card of each family, on which the family's tables must be exact.
 pub(crate) const DEVICES: [&str; 2] = [Profile::DEFAULT, "connectx3-pro"];
 /// The cards that have tables of their own, for what they add.
