@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
-use crate::fault::Faults;
+use crate::fault::{Fault, Faults};
 use crate::usage::Recorder;
-use crate::violation::violation;
+use crate::violation::{Violation, violation};
 use crate::wire::{Port, Route, is_multicast};
-use crate::{Fault, Violation};
 
 /// A driver that loops on a mistake must not exhaust memory.
 const MAX_VIOLATIONS: usize = 1000;

@@ -108,7 +108,7 @@ impl std::error::Error for Violation {}
 /// Builds a violation from a kind and a format string.
 macro_rules! violation {
     ($kind:ident, $($detail:tt)*) => {
-        $crate::Violation::new($crate::ViolationKind::$kind, format!($($detail)*))
+        $crate::violation::Violation::new($crate::violation::ViolationKind::$kind, format!($($detail)*))
     };
 }
 

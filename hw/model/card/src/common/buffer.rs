@@ -3,10 +3,9 @@
 use std::ops::Range;
 
 use super::held::Held;
-use crate::Violation;
 use crate::machine::Machine;
 use crate::transport::Denied;
-use crate::violation::require;
+use crate::violation::{Violation, require};
 
 /// The card's page is 4 KiB, whatever the host's is.
 pub(crate) const PAGE_SHIFT: u32 = 12;

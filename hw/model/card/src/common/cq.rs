@@ -2,37 +2,20 @@
 
 use super::arming::{Arming, Request};
 use super::eq::Event;
+use super::objects::Objects;
 use super::refusal::{Outcome, Refusal, Status};
 use super::ring::{COUNTER_MASK, Ring};
+use crate::fault::Fault;
 use crate::machine::Machine;
-use crate::violation::require;
-use crate::{Fault, Violation, ViolationKind};
+use crate::violation::{Violation, ViolationKind, require};
 
 /// The most that 24-bit counters can tell apart.
 pub(crate) const MAX_LOG_SIZE: u32 = 23;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Failure {
+enum Failure {
     Overrun,
     Access,
-}
-
-impl Failure {
-    /// Disarms a fault that names one of these CQs, or names none.
-    pub(crate) fn injected(
-        machine: &mut Machine,
-        cqns: impl Iterator<Item = u32> + Clone,
-    ) -> Option<(u32, Self)> {
-        machine.faults.take(|fault| {
-            let (wanted, failure) = match *fault {
-                Fault::CqOverrun { cqn } => (cqn, Self::Overrun),
-                Fault::CqAccessError { cqn } => (cqn, Self::Access),
-                _ => return None,
-            };
-            let cqn = (cqns.clone()).find(|&cqn| wanted.is_none_or(|wanted| wanted == cqn))?;
-            Some((cqn, failure))
-        })
-    }
 }
 
 pub(crate) struct Cq {
@@ -106,7 +89,7 @@ impl Cq {
         Some(self.fail(cqn, failure))
     }
 
-    pub(crate) fn fail(&mut self, cqn: u32, failure: Failure) -> Event {
+    fn fail(&mut self, cqn: u32, failure: Failure) -> Event {
         self.failure = Some(failure);
         let syndrome = match failure {
             Failure::Overrun => 1,
@@ -134,4 +117,18 @@ impl Cq {
         self.ring = ring;
         Ok(())
     }
+}
+
+/// Fails a CQ if a fault names it, or names none, and returns the event to raise.
+pub(super) fn injected_error(machine: &mut Machine, cqs: &mut Objects<Cq>) -> Option<Event> {
+    let (cqn, failure) = machine.faults.take(|fault| {
+        let (wanted, failure) = match *fault {
+            Fault::CqOverrun { cqn } => (cqn, Failure::Overrun),
+            Fault::CqAccessError { cqn } => (cqn, Failure::Access),
+            _ => return None,
+        };
+        let cqn = (cqs.numbers()).find(|&cqn| wanted.is_none_or(|wanted| wanted == cqn))?;
+        Some((cqn, failure))
+    })?;
+    Some(cqs.get_mut(cqn).ok()?.fail(cqn, failure))
 }

@@ -1,10 +1,9 @@
 //! Events, and the queues that carry them.
 
 use super::ring::{COUNTER_MASK, Ring};
-use crate::Violation;
 use crate::machine::Machine;
 use crate::transport::Alarm;
-use crate::violation::require;
+use crate::violation::{Violation, require};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Event {

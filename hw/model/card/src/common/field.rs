@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use crate::Violation;
 use crate::usage::Setting;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Field {

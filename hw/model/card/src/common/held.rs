@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::buffer::PAGE_SIZE;
-use crate::Violation;
 use crate::machine::Machine;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 /// Written at the start of a page, to find out a driver that goes on using it.
 const MARK: [u8; 8] = *b"firmware";

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::Violation;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 pub(crate) struct Objects<T> {
     name: &'static str,
@@ -48,7 +47,7 @@ impl<T> Objects<T> {
         Some(format!("{} {number:#x}", self.name))
     }
 
-    pub(crate) fn numbers(&self) -> impl Iterator<Item = u32> + Clone {
+    pub(crate) fn numbers(&self) -> impl Iterator<Item = u32> {
         self.live.keys().copied()
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::objects::Objects;
-use crate::Violation;
+use crate::violation::Violation;
 
 /// A barrier does not say which ring it is for, and a receive has no doorbell, so both are found by
 /// looking. This is how many queue pairs one look takes in.

@@ -1,9 +1,9 @@
 //! Commands that fail.
 
+use crate::fault::Fault;
 use crate::machine::Machine;
 use crate::transport::State;
-use crate::violation::violation;
-use crate::{Fault, Violation, ViolationKind};
+use crate::violation::{Violation, ViolationKind, violation};
 
 /// mlx4 lacks `NoResources` and the two lengths.
 #[derive(Clone, Copy)]
@@ -44,14 +44,14 @@ impl Refusal {
         }
     }
 
-    /// Disarms a fault that fails a command which `matches`.
-    pub(crate) fn injected(machine: &mut Machine, matches: impl Fn(u16) -> bool) -> Option<Self> {
+    /// Disarms a fault that fails this command.
+    pub(crate) fn injected(machine: &mut Machine, command: u16) -> Option<Self> {
         machine.faults.take(|fault| match *fault {
             Fault::FailCommand {
                 opcode,
                 status,
                 syndrome,
-            } if opcode.is_none_or(&matches) => Some(Self {
+            } if opcode.is_none_or(|opcode| opcode == command) => Some(Self {
                 status,
                 syndrome,
                 violation: None,

@@ -1,8 +1,8 @@
 //! A ring that the card fills, and whose entries change hands by an ownership bit.
 
 use super::buffer::{Buffer, PAGE_SIZE};
-use crate::Violation;
 use crate::machine::Machine;
+use crate::violation::Violation;
 
 /// Producer and consumer counters have 24 bits.
 pub(crate) const COUNTER_MASK: u32 = 0xff_ffff;

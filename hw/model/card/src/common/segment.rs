@@ -1,10 +1,9 @@
 //! The opcodes and segments that descriptors are made of.
 
 use super::field::{check_reserved, layouts};
-use crate::Violation;
 use crate::transport::{Operation, Region, Segment, Segments};
 use crate::usage::Setting;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 use crate::wire::AtomicEth;
 
 pub(crate) const SEGMENT_LEN: usize = 16;

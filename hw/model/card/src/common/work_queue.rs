@@ -10,10 +10,9 @@ use std::sync::Arc;
 
 use super::buffer::Buffer;
 use super::segment::{SEGMENT_LEN, scatter_list, srq_next};
-use crate::Violation;
 use crate::machine::Machine;
 use crate::transport::Segments;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 /// How much of each post is checked.
 const WINDOW: usize = 256;

@@ -7,10 +7,10 @@ use super::layout::dev_cap::*;
 use super::layout::{mod_stat_cfg, port_guid, query_fw};
 use super::registers::{CLEAR_INTERRUPT, ERROR_BUFFER};
 use super::{Mlx4, Resources, port};
-use crate::Figure;
 use crate::common::buffer::PAGE_SHIFT;
 use crate::common::field::Field;
 use crate::common::refusal::Outcome;
+use crate::profile::Figure;
 
 pub(super) const MAX_ICM: u64 = 1 << 52;
 const CMD_IF_REV: u32 = 3;
@@ -57,7 +57,7 @@ const FROM_PROFILE: &[(Field, Figure)] = &[
 pub(super) struct Caps([u8; 0x100]);
 
 impl Caps {
-    pub(super) fn new(profile: &crate::Profile) -> Self {
+    pub(super) fn new(profile: &crate::profile::Profile) -> Self {
         let (mut bytes, figure) = ([0; _], |figure| profile.get(figure).unwrap_or(0));
         let offered = OFFERED.iter().map(|&field| (field, 1));
         let chosen = (FROM_PROFILE.iter()).map(|&(field, name)| (field, figure(name)));

@@ -4,13 +4,11 @@ use super::Stage::{self, *};
 use super::layout::*;
 use super::raw::steering;
 use super::{Mlx4, caps, cq, eq, memory, port, qp, qp_state, srq, tables};
-use crate::Violation;
 use crate::common::buffer::PAGE_SIZE;
 use crate::common::field::{Field, Part, check_reserved, names_set};
 use crate::common::refusal::{Outcome, Refusal};
-use crate::fault::names_command;
 use crate::usage::{Setting, Subject};
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 /// What a command was given.
 pub(super) struct Call {
@@ -166,11 +164,6 @@ pub(crate) fn opcodes() -> impl Iterator<Item = (&'static str, u16)> {
     listed.chain([("SET_PORT", SET_PORT)])
 }
 
-/// Whether a fault's opcode stands for this one.
-pub(super) fn is_named(wanted: u16, opcode: u16) -> bool {
-    opcodes().any(|command| command.1 == opcode && names_command(wanted, command))
-}
-
 /// Runs the command in the register's `words`, and leaves an immediate result there.
 pub(super) fn execute(card: &mut Mlx4, words: &mut [u8], call: Call, fenced: bool) -> Outcome {
     let (opcode, op_mod) = (hcr::OPCODE.get(words) as u16, hcr::OP_MODIFIER.get(words));
@@ -200,7 +193,7 @@ pub(super) fn execute(card: &mut Mlx4, words: &mut [u8], call: Call, fenced: boo
             SET_PORT => Some(command.name),
             _ => variant(card, name, &call),
         };
-        let injected = Refusal::injected(&mut card.machine, |wanted| is_named(wanted, opcode));
+        let injected = Refusal::injected(&mut card.machine, opcode);
         injected.map_or_else(|| command.answer(card, &call, words), Err)?;
         (card.machine.usage).record(Subject::command(name, op_mod, variant), set);
         Ok(())

@@ -4,12 +4,14 @@ use super::command::Call;
 use super::eq::{ENTRY_LEN, OWNER};
 use super::layout::{cqc, cqc_state, cqe, dev_cap, init_hca, ts_cqe};
 use super::{Mlx4, Resources, tables};
-use crate::common::cq::{Cq, Failure, MAX_LOG_SIZE};
+use crate::common::cq::{Cq, MAX_LOG_SIZE};
 use crate::common::pairs::Use;
 use crate::common::refusal::{Outcome, Refusal, Status};
 use crate::common::ring::Ring;
+use crate::fault::Fault;
 use crate::machine::Machine;
-use crate::{Fault, Figure, Violation};
+use crate::profile::Figure;
+use crate::violation::Violation;
 
 pub(super) type Cqe = [u8; ENTRY_LEN];
 
@@ -41,18 +43,6 @@ impl Resources {
         let paging = (context, cqc::MTT_BASE_ADDR, cqc::LOG_PAGE_SIZE);
         let buffer = self.ring(machine, paging, stride << log_size)?;
         Ok(Ring::new(buffer, log_size, stride, OWNER))
-    }
-}
-
-impl Mlx4 {
-    pub(super) fn strike_cq_errors(&mut self) {
-        let (machine, resources) = (&mut self.machine, &mut self.resources);
-        while let Some((cqn, failure)) = Failure::injected(machine, resources.cqs.numbers())
-            && let Ok(cq) = resources.cqs.get_mut(cqn)
-        {
-            let event = cq.fail(cqn, failure);
-            resources.raise(machine, event);
-        }
     }
 }
 

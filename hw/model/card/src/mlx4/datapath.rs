@@ -7,9 +7,9 @@ use super::descriptor::FMR;
 use super::layout::{cqe, ctrl, local_inval, qpc};
 use super::qp::{self, Qp, Queues};
 use super::{Mlx4, Resources};
-use crate::Fault;
 use crate::common::eq::Event;
 use crate::common::segment::{RDMA_READ, SEGMENT_LEN, scatter_list};
+use crate::fault::Fault;
 use crate::machine::Machine;
 use crate::transport::{
     Access, Alarm, Arrival, Denied, Host, Region, Segment, Segments, Statistic, Status, Ticket,

@@ -6,7 +6,6 @@ use super::port::PathFields;
 use super::qp::{self, Qp};
 use super::raw;
 use super::send_ring::{CHUNK, Fetched};
-use crate::Violation;
 use crate::common::field::{Field, check_reserved, names_set};
 use crate::common::segment::{
     Form, INLINE_HEADER, Opcode, SEGMENT_LEN, SEND_INVAL, data, gather_list, inline_use, opcode,
@@ -14,7 +13,7 @@ use crate::common::segment::{
 };
 use crate::transport::{Datagram, Operation, Request, Segment, Segments, Ticket};
 use crate::usage::Setting;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 use crate::wire::{Route, Service};
 
 pub(super) const LSO: u8 = 0x0e;
@@ -116,7 +115,10 @@ pub(super) fn decode(
     };
     let mut segments = data_segments(rest, whole.len() - rest.len())?;
     form.check(name, &segments)?;
-    let (count, most) = (segments.0.len(), resources.figure(crate::Figure::MaxSqSg));
+    let (count, most) = (
+        segments.0.len(),
+        resources.figure(crate::profile::Figure::MaxSqSg),
+    );
     let fits = inline_use(&segments).is_some() || count <= most as usize;
     require!(fits, OverLimit, "it has {count} SGEs, over {most}");
     set.extend(inline_use(&segments));

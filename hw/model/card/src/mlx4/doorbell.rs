@@ -4,7 +4,6 @@ use super::layout::{cq_arm, cqc, ctrl, dev_cap, qpc};
 use super::qp::{self, Qp};
 use super::send_ring::CHUNK;
 use super::{Mlx4, Resources, descriptor};
-use crate::Violation;
 use crate::common::arming::Request;
 use crate::common::buffer::{PAGE_SHIFT, PAGE_SIZE};
 use crate::common::eq::Event;
@@ -13,7 +12,7 @@ use crate::common::segment::SEGMENT_LEN;
 use crate::machine::Machine;
 use crate::transport::State;
 use crate::usage::{Setting, Subject};
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 pub(super) const LOG_UARS: u32 = 10;
 pub(super) const UAR_AREA: u64 = PAGE_SIZE << LOG_UARS;

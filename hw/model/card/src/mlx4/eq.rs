@@ -9,7 +9,7 @@ use crate::common::refusal::Outcome;
 use crate::common::ring::Ring;
 use crate::machine::Machine;
 
-pub(crate) const MSIX_VECTORS: u32 = 128;
+pub(super) const MSIX_VECTORS: u32 = 128;
 /// The ownership bit in the last byte of an event or a CQE.
 pub(super) const OWNER: u8 = 0x80;
 /// An entry of 64 bytes has its content in the second half.

@@ -5,11 +5,10 @@ use std::time::Duration;
 use super::command::{self, Call};
 use super::layout::hcr;
 use super::{Mlx4, Stage};
-use crate::Violation;
 use crate::common::eq::Event;
 use crate::common::field::check_reserved;
 use crate::machine::Health;
-use crate::violation::require;
+use crate::violation::{Violation, require};
 
 /// Commands that may run at once, when they answer by event.
 pub(super) const LOG_MAX_COMMANDS: u32 = 4;
@@ -76,7 +75,7 @@ impl Mlx4 {
     fn accept(&mut self, words: Words) {
         self.machine.commands += 1;
         let opcode = hcr::OPCODE.get(&words) as u16;
-        let delay = (self.machine.faults).take_delay(|wanted| command::is_named(wanted, opcode));
+        let delay = self.machine.faults.take_delay(opcode);
         let due = self.machine.now.checked_add(delay.unwrap_or_default());
         self.hcr.running.push(Running {
             words,

@@ -12,8 +12,8 @@ use crate::common::buffer::{PAGE_SHIFT, PAGE_SIZE};
 use crate::common::held::Held;
 use crate::common::refusal::Outcome;
 use crate::machine::Machine;
-use crate::violation::{require, violation};
-use crate::{Figure, Violation};
+use crate::profile::Figure;
+use crate::violation::{Violation, require, violation};
 
 /// The auxiliary area holds 8 bytes for each page of ICM, mapped or not, and these pages besides.
 /// That gives the 9068 KiB which a ConnectX-3 asked for 4596096 KiB.

@@ -27,18 +27,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub(crate) use command::opcodes;
-pub(crate) use eq::MSIX_VECTORS;
-pub(crate) use registers::BARS;
 
 use crate::common::cq::Cq;
 use crate::common::eq::Eq;
 use crate::common::field::Field;
 use crate::common::objects::Objects;
 use crate::common::pairs::Pairs;
+use crate::common::pci::PciLayout;
+use crate::common::srq::Srq;
+use crate::common::strike_queue_errors;
 use crate::machine::{Health, Machine};
+use crate::profile::{Figure, Profile};
+use crate::state::Counts;
 use crate::transport::State;
-use crate::{Counts, Figure, Profile};
 use layout::{cqc, qpc};
+
+pub(crate) const PCI: PciLayout = PciLayout {
+    bars: registers::BARS,
+    msix_vectors: eq::MSIX_VECTORS,
+    msix_table: 0x7c000,
+};
 
 /// How far a driver has brought the card up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +70,7 @@ struct Resources {
     released_keys: BTreeMap<u32, u32>,
     eqs: Objects<Eq>,
     cqs: Objects<Cq>,
-    srqs: Objects<srq::Srq>,
+    srqs: Objects<Srq>,
     addresses: port::Addresses,
     steering: raw::steering::Steering,
     /// The first of the special queue pairs.
@@ -144,8 +152,10 @@ impl Mlx4 {
             self.machine.port.incoming.clear();
             return;
         }
-        self.strike_cq_errors();
-        self.strike_srq_errors();
+        let (machine, resources) = (&mut self.machine, &mut self.resources);
+        for event in strike_queue_errors(machine, &mut resources.cqs, &mut resources.srqs) {
+            resources.raise(machine, event);
+        }
         while let Some(frame) = self.machine.port.incoming.pop_front() {
             self.deliver(&frame);
         }
@@ -217,7 +227,7 @@ impl Mlx4 {
         let of_qps =
             |field: Field| (self.qps.census()).map(move |qp| field.get(&qp.queues.context));
         let pds = (of_qps(qpc::PD).chain(resources.mpts.values().map(mpt::Mpt::pd)))
-            .chain(resources.srqs.values().map(srq::Srq::pd));
+            .chain(resources.srqs.values().map(Srq::pd));
         let cq_uars = (resources.cqs.values()).map(|cq| cqc::USR_PAGE.get(&cq.context));
         Counts {
             qps: self.qps.len(),

@@ -5,11 +5,10 @@
 use super::Resources;
 use super::layout::init_hca::MTT_BASE;
 use super::tables::{MTT_LEN, overlap};
-use crate::Violation;
 use crate::common::buffer::{Buffer, PAGE_SHIFT, addresses};
 use crate::common::field::Field;
 use crate::machine::Machine;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 const MTT_PRESENT: u64 = 1;
 const MAX_PAGE_SHIFT: u32 = 31;

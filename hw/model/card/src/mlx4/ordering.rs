@@ -7,9 +7,8 @@
 use std::collections::BTreeSet;
 
 use super::send_ring::{CHUNK, Fetched, SendRing, first_word, is_stamp};
-use crate::Violation;
 use crate::machine::Machine;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 /// How much of each post is checked.
 const WINDOW: usize = 256;

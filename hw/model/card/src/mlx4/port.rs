@@ -8,12 +8,11 @@ use super::command::{Call, PORT_TABLE_LEN};
 use super::layout::{
     config_dev, dev_cap, gid_entry, mac_entry, port_general, query_port, roce_addr, vlan_entry,
 };
-use crate::Violation;
 use crate::common::eq::Event;
 use crate::common::field::Field;
 use crate::common::refusal::Outcome;
 use crate::machine::Health;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 use crate::wire::{Port, ROCE_PORT, Route, Version};
 
 const MAX_MTU: u32 = 9600;
@@ -152,7 +151,10 @@ pub(super) fn query(card: &mut Mlx4, call: &Call, output: &mut [u8]) -> Outcome 
     use query_port::*;
     check_number(call.modifier)?;
     LINK_UP.set(output, card.machine.port.is_up());
-    ETH.set(output, card.resources.figure(crate::Figure::Ethernet));
+    ETH.set(
+        output,
+        card.resources.figure(crate::profile::Figure::Ethernet),
+    );
     SUGGESTED_TYPE.set(output, true);
     IB_MTU.set(output, IB_MTU_4096);
     ETH_MTU.set(output, MAX_MTU);

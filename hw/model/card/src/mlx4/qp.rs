@@ -7,7 +7,6 @@ use super::layout::{dev_cap, path, qpc, qpc_state, rss};
 use super::ordering::Witness;
 use super::send_ring::{CHUNK, SendRing};
 use super::{Mlx4, Resources, qp_state, tables};
-use crate::Violation;
 use crate::common::buffer::Domain;
 use crate::common::field::Part;
 use crate::common::pairs::{Filing, Pair, Use};
@@ -16,7 +15,7 @@ use crate::common::segment::SEGMENT_LEN;
 use crate::common::work_queue::WorkQueue;
 use crate::machine::Machine;
 use crate::transport::{State, Transport};
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 use crate::wire::Service;
 
 pub(super) const CONTEXT_LEN: usize = 0xf8;

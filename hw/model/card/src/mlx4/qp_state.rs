@@ -6,11 +6,10 @@ use super::ordering::Witness;
 use super::port::{self, PathFields};
 use super::qp::{self, Context, ETHERNET_LINK, Qp};
 use super::{Mlx4, Resources};
-use crate::Violation;
 use crate::common::field::Field;
 use crate::common::refusal::{Outcome, Refusal, Status};
 use crate::transport::{Attributes, State};
-use crate::violation::require;
+use crate::violation::{Violation, require};
 use crate::wire::{Psn, Route, Service, Version};
 
 const MIGRATED: u32 = 3;

@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use super::Mlx4;
 use super::doorbell::UAR_AREA;
-use crate::Violation;
 use crate::machine::Health;
 use crate::usage::Subject;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 const CONTROL_SIZE: u64 = 1 << 20;
 /// Each BAR's number and size. BlueFlame pages fill the second half of BAR 2.
-pub(crate) const BARS: &[(u8, u64)] = &[(0, CONTROL_SIZE), (2, 2 * UAR_AREA)];
+pub(super) const BARS: &[(u8, u64)] = &[(0, CONTROL_SIZE), (2, 2 * UAR_AREA)];
 
 pub(super) const ERROR_BUFFER: Range<u64> = 0x1f020..0x1f060;
 pub(super) const CLEAR_INTERRUPT: u64 = 0xf0058;

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use super::layout::{ctrl, qpc};
 use super::qp;
-use crate::Violation;
 use crate::common::buffer::Buffer;
 use crate::common::segment::SEGMENT_LEN;
 use crate::machine::Machine;
-use crate::violation::require;
+use crate::violation::{Violation, require};
 
 /// The card fetches a ring in pieces of this size, and judges each by its first word.
 pub(super) const CHUNK: usize = 64;

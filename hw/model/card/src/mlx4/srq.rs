@@ -9,21 +9,15 @@ use crate::common::eq::Event;
 use crate::common::pairs::Use;
 use crate::common::refusal::Outcome;
 use crate::common::segment::SEGMENT_LEN;
+use crate::common::srq::{Srq, SrqFields};
 use crate::common::work_queue::WorkQueue;
 use crate::machine::Machine;
 use crate::transport::Segments;
 
-pub(super) struct Srq {
-    context: Vec<u8>,
-    ring: WorkQueue,
-    has_failed: bool,
-}
-
-impl Srq {
-    pub(super) fn pd(&self) -> u32 {
-        srqc::PD.get(&self.context)
-    }
-}
+const FIELDS: SrqFields = SrqFields {
+    pd: srqc::PD,
+    limit: srqc::LIMIT_WATERMARK,
+};
 
 impl Resources {
     /// Returns the entry's index too.
@@ -32,26 +26,11 @@ impl Resources {
         machine: &mut Machine,
         srqn: u32,
     ) -> Option<(u16, Segments)> {
-        let srq = self.srqs.get_mut(srqn).ok().filter(|srq| !srq.has_failed)?;
-        let (index, segments, left) = srq.ring.take_linked(machine)?;
-        if u32::from(left) < srqc::LIMIT_WATERMARK.get(&srq.context) {
-            srqc::LIMIT_WATERMARK.set(&mut srq.context, 0u8);
+        let (index, segments, is_under_limit) = self.srqs.get_mut(srqn).ok()?.take(machine)?;
+        if is_under_limit {
             self.raise(machine, Event::SrqLimit { srqn });
         }
         Some((index, segments))
-    }
-}
-
-impl Mlx4 {
-    pub(super) fn strike_srq_errors(&mut self) {
-        let (machine, resources) = (&mut self.machine, &mut self.resources);
-        let first = resources.srqs.numbers().next();
-        if let Some(srqn) = first.filter(|_| machine.faults.take_srq_error())
-            && let Ok(srq) = resources.srqs.get_mut(srqn)
-        {
-            srq.has_failed = true;
-            resources.raise(machine, Event::SrqError { srqn });
-        }
     }
 }
 
@@ -71,13 +50,9 @@ pub(super) fn create(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
     let name = format!("SRQ {srqn:#x}");
     let mut ring = WorkQueue::new(name, (buffer, 0), (log_size, log_stride), record);
     ring.in_order = false;
-    let context = context.to_vec();
-    let srq = Srq {
-        context,
-        ring,
-        has_failed: false,
-    };
-    Ok(resources.srqs.insert(srqn, srq)?)
+    Ok(resources
+        .srqs
+        .insert(srqn, Srq::new(context, FIELDS, ring))?)
 }
 
 pub(super) fn arm(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {

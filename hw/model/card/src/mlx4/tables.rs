@@ -7,11 +7,10 @@ use super::doorbell::{EQS_PER_UAR, FIRST_UAR, LOG_UARS};
 use super::layout::dev_cap as cap;
 use super::layout::init_hca::{self, *};
 use super::{Mlx4, Resources, Stage};
-use crate::Violation;
 use crate::common::buffer::PAGE_SIZE;
 use crate::common::field::Field;
 use crate::common::refusal::Outcome;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 /// The cMPT has a section of this many entries for each of four kinds.
 const CMPT_SHIFT: u32 = 24;

@@ -2,14 +2,15 @@
 
 use super::command::{CONTEXT, Outcome, unknown_mode};
 use super::cx6::layout as newer;
+use super::filter::LOG_MAX_LIST;
 use super::function::Mode;
 use super::layout::{atomic_cap, hca_cap, header, query_hca_cap, roce_cap};
 use super::vport::MIN_SOURCE_PORT;
 use super::{Mlx5, cx6, ethernet, linux};
 use crate::common::field::{Field, Part};
+use crate::profile::{Figure, Profile};
 use crate::violation::require;
 use crate::wire::ROCE_PORT;
-use crate::{Figure, Profile};
 
 const LEN: usize = 0x1000;
 
@@ -53,6 +54,18 @@ const GENERAL: &[(Field, u32)] = &[
     (hca_cap::LOG_MAX_PD, 24),
     (hca_cap::LOG_UAR_PAGE_SZ, 8),
     (hca_cap::DEVICE_FREQUENCY_MHZ, 1000),
+];
+
+/// Shared receive queues, scatter to CQE, and the lengths of rings and of the vport's lists.
+const QUEUES_AND_LISTS: &[(Field, u32)] = &[
+    (hca_cap::LOG_MAX_SRQ_SZ, 15),
+    (hca_cap::LOG_MAX_SRQ, 23),
+    (hca_cap::LOG_MAX_RMP, 23),
+    (hca_cap::SCTR_DATA_CQE, 1),
+    (hca_cap::LOG_MAX_WQ_SZ, 15),
+    (hca_cap::LOG_MAX_VLAN_LIST, LOG_MAX_LIST),
+    (hca_cap::LOG_MAX_CURRENT_MC_LIST, LOG_MAX_LIST),
+    (hca_cap::LOG_MAX_CURRENT_UC_LIST, LOG_MAX_LIST),
 ];
 
 /// Compare-and-swap and fetch-and-add, on eight bytes.
@@ -119,7 +132,14 @@ impl Caps {
         let offer = |usual: &[(Field, u32)], newer: &[(Field, u32)]| {
             page(&[usual, if has_cx6_features { newer } else { &[] }].concat())
         };
-        let general = [GENERAL, linux::CAPS, &Mode::of(profile).caps(profile)].concat();
+        let general = [
+            GENERAL,
+            QUEUES_AND_LISTS,
+            ethernet::CAPS,
+            linux::CAPS,
+            &Mode::of(profile).caps(profile),
+        ]
+        .concat();
         let mut maximum = offer(&general, cx6::GENERAL);
         for &(field, source) in FROM_PROFILE {
             field.set(&mut maximum, figure(source));

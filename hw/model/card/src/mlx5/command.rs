@@ -3,7 +3,7 @@
 use super::layout::*;
 use super::lifecycle::Stage::{self, *};
 use super::linux::{CQ_UMEM, QP_UMEM, umem};
-use super::{Mlx5, caps, cq, doorbell, eq, lifecycle, mkey, pages, qp, qp_state, vport};
+use super::{Mlx5, caps, cq, doorbell, eq, lifecycle, mkey, pages, qp, qp_state, srq, vport};
 use crate::common::field::{Part, check_reserved};
 pub(super) use crate::common::refusal::{Outcome, Refusal, Status};
 use crate::violation::{require, violation};
@@ -114,6 +114,8 @@ const COMMANDS: &[Command] = commands! {
     "ACCESS_REG" 0x805, ON 0x10 0x10 true super::port_registers::access,
         &[(0, access_register::FIELDS)];
     "NOP" 0x80d, ON 0x10 0x10 false lifecycle::nop, &[];
+    "CREATE_RMP" 0x90c, UP 0x110 0x10 false srq::create, &[srq::RMPC, srq::RING];
+    "DESTROY_RMP" 0x90e, UP 0x10 0x10 false srq::destroy, &[OBJECT];
 };
 
 fn all() -> impl Iterator<Item = &'static Command> {
@@ -147,7 +149,7 @@ pub(super) fn execute(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outco
     let outcome = command
         .check(card.stage, &parts, input, output)
         .and_then(|()| {
-            let injected = Refusal::injected(&mut card.machine, |opcode| opcode == asked);
+            let injected = Refusal::injected(&mut card.machine, asked);
             injected.map_or_else(|| (command.run)(card, input, output), Err)
         });
     if outcome.is_ok() {

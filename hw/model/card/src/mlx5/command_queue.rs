@@ -10,9 +10,9 @@ use super::layout::{entry, hca_cap, header, reply};
 use super::mailbox::{Block, DATA_LEN, Delivery, Undelivered, parity, read_chain};
 use crate::common::buffer::PAGE_SIZE;
 use crate::common::field::{Field, check_reserved};
+use crate::fault::Fault;
 use crate::machine::Machine;
-use crate::violation::{require, violation};
-use crate::{Fault, Violation};
+use crate::violation::{Violation, require, violation};
 
 pub(super) const LOG_SLOTS: u32 = 5;
 pub(super) const LOG_SLOT_SIZE: u32 = 6;
@@ -190,7 +190,7 @@ impl Mlx5 {
     fn due(&mut self, command: u16) -> Due {
         let now = self.machine.now;
         let faults = &mut self.machine.faults;
-        if let Some(delay) = faults.take_delay(|opcode| opcode == command) {
+        if let Some(delay) = faults.take_delay(command) {
             let due = now.checked_add(delay).filter(|&due| due < Duration::MAX);
             return due.map_or(Due::Never, Due::At);
         }

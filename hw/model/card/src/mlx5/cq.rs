@@ -6,12 +6,12 @@ use super::eq::OWNER;
 use super::layout::{cqc, cqc_state, cqe, hca_cap, header, modify_cq, object};
 use super::{Mlx5, Resources};
 pub(super) use crate::common::cq::Cq;
-use crate::common::cq::{Failure, MAX_LOG_SIZE};
+use crate::common::cq::MAX_LOG_SIZE;
 use crate::common::pairs::Use;
 use crate::common::ring::Ring;
+use crate::fault::Fault;
 use crate::machine::Machine;
-use crate::violation::violation;
-use crate::{Fault, Violation};
+use crate::violation::{Violation, violation};
 
 pub(super) type Cqe = [u8; 64];
 
@@ -33,16 +33,6 @@ impl Resources {
 }
 
 impl Mlx5 {
-    pub(super) fn strike_cq_errors(&mut self) {
-        let (machine, resources) = (&mut self.machine, &mut self.resources);
-        while let Some((cqn, failure)) = Failure::injected(machine, resources.cqs.numbers())
-            && let Ok(cq) = resources.cqs.get_mut(cqn)
-        {
-            let event = cq.fail(cqn, failure);
-            resources.raise(machine, event);
-        }
-    }
-
     fn cq_ring(&mut self, input: &[u8]) -> Result<Ring, Violation> {
         let context = &input[CONTEXT..];
         let stride = 64 << cqc::CQE_SZ.checked(context, "0 or 1", |size| size <= 1)?;

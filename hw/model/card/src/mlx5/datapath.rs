@@ -7,9 +7,9 @@ use super::eq::Event;
 use super::layout::{cqe, hca_cap};
 use super::qp::{QP1, Qp, Queues, REG_UMR};
 use super::{Mlx5, Resources};
-use crate::Fault;
 use crate::common::pairs::Use;
 use crate::common::segment::{RDMA_READ, scatter_list};
+use crate::fault::Fault;
 use crate::machine::Machine;
 use crate::transport::{
     Access, Alarm, Arrival, Denied, Host, Region, Segment, Segments, Statistic, Status, Ticket,

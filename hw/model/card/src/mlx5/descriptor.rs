@@ -4,14 +4,13 @@ use super::layout::{av, ctrl, qpc};
 use super::linux::umr;
 use super::qp::{self, REG_UMR};
 use super::vport::{PathFields, Vport};
-use crate::Violation;
 use crate::common::field::{check_reserved, names_set};
 use crate::common::segment::{
     Form, Opcode, SEGMENT_LEN, SEND_INVAL, gather_list, inline_use, opcode, remote, take,
 };
 use crate::transport::{Datagram, Operation, Request, Segment, Segments, Ticket};
 use crate::usage::Setting;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 use crate::wire::Service;
 
 const AV_LEN: usize = 48;

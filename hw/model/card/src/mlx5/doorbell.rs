@@ -9,13 +9,12 @@ use super::layout::{ctrl, hca_cap, object, qpc};
 use super::qp::{self, Qp};
 use super::registers::BAR_SIZE;
 use super::{Mlx5, Resources};
-use crate::Violation;
 use crate::common::buffer::{PAGE_SHIFT, PAGE_SIZE};
 use crate::common::pairs::Use;
 use crate::machine::Machine;
 use crate::transport::State;
 use crate::usage::Subject;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 pub(super) const FIRST_UAR: u32 = 0x10;
 

@@ -7,7 +7,7 @@ pub(super) use crate::common::eq::{Eq, Event};
 use crate::common::ring::Ring;
 use crate::machine::Machine;
 
-pub(crate) const MSIX_VECTORS: u32 = 64;
+pub(super) const MSIX_VECTORS: u32 = 64;
 pub(super) const FIRST_EQN: u32 = 0x10;
 
 /// The ownership bit in the last byte of an event or a CQE.

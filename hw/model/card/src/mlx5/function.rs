@@ -2,8 +2,8 @@
 
 use super::layout::{function, hca_cap};
 use crate::common::field::Field;
-use crate::violation::require;
-use crate::{Figure, Profile, Violation};
+use crate::profile::{Figure, Profile};
+use crate::violation::{Violation, require};
 
 /// What a card is to the driver in front of it.
 #[derive(Clone, Copy, PartialEq, Eq)]

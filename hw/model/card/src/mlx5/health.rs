@@ -1,9 +1,9 @@
 //! What the initialisation segment shows of the firmware's state.
 
 use super::Mlx5;
+use crate::fault::Fault;
 use crate::machine::Health;
-use crate::violation::{require, violation};
-use crate::{Fault, Violation};
+use crate::violation::{Violation, require, violation};
 
 /// The values of `nic_interface`.
 pub(super) const FULL_DRIVER: u32 = 0;

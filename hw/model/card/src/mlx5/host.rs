@@ -6,8 +6,10 @@ use super::Mlx5;
 use super::command::{Outcome, Refusal, Status};
 use super::eq::Event;
 use super::function::Mode;
-use crate::violation::{require, violation};
-use crate::{Fault, Figure, HostState, Profile, Violation};
+use crate::fault::Fault;
+use crate::profile::{Figure, Profile};
+use crate::state::HostState;
+use crate::violation::{Violation, require, violation};
 
 #[derive(Default)]
 pub(super) struct Account {

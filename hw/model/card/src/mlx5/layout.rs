@@ -102,6 +102,7 @@ layouts! {
         COUNTER_SET_ID 0x60 8, FRE 0x394 1, SRQN_RMPN_XRQN 0x568 24, CS_REQ 0x630 8, CS_RES 0x638 8,
         TS_FORMAT 0x58 2,
     }
+    rmpc { STATE 0x8 4, }
     /// The ring of a queue that is not part of a pair.
     wq {
         WQ_TYPE 0x0 4, END_PADDING_MODE 0x5 2, PAGE_OFFSET 0x2b 5, LWM 0x30 16, PD 0x48 24,
@@ -132,6 +133,10 @@ layouts! {
     }
     pmtu { LOCAL_PORT 0x8 8, MAX_MTU 0x20 16, ADMIN_MTU 0x40 16, OPER_MTU 0x60 16, }
     paos { LOCAL_PORT 0x8 8, ADMIN_STATUS 0x14 4, OPER_STATUS 0x1c 4, ASE 0x20 1, }
+    pfcc {
+        LOCAL_PORT 0x8 8, PRIO_MASK_TX 0x28 8, PRIO_MASK_RX 0x38 8, PPTX 0x40 1, PFCTX 0x48 8,
+        PPRX 0x60 1, PFCRX 0x68 8,
+    }
     host_endianness { HE 0x0 8, }
 }
 

@@ -5,8 +5,7 @@ use super::command::Outcome;
 use super::cx6::layout::teardown_hca;
 use super::function::Function;
 use super::layout::{issi, query_issi};
-use crate::Violation;
-use crate::violation::require;
+use crate::violation::{Violation, require};
 
 /// The only interface step that the recorded ConnectX-4 offers.
 const ISSI: u32 = 1;

@@ -1,9 +1,8 @@
 //! The chained blocks that carry a command's bytes beyond the first sixteen.
 
 use super::layout::mailbox;
-use crate::Violation;
 use crate::machine::Machine;
-use crate::violation::violation;
+use crate::violation::{Violation, violation};
 
 pub(super) const DATA_LEN: usize = 512;
 const BLOCK_LEN: usize = 576;

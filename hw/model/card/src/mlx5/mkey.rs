@@ -4,12 +4,11 @@ use super::Mlx5;
 use super::command::{CONTEXT, Outcome, PAGE_LIST};
 use super::layout::{create_mkey, hca_cap, mkc, object, special_contexts};
 use super::table::Table;
-use crate::Violation;
 use crate::common::buffer::{Buffer, Domain, PAGE_SHIFT, Place, addresses};
 use crate::common::pairs::Use;
 use crate::machine::Machine;
 use crate::transport::{Access, Denied, Region};
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 /// Stands for bus addresses, on a queue pair with `rlky`.
 const RESERVED_LKEY: u32 = 0x200;

@@ -10,6 +10,7 @@ mod descriptor;
 mod doorbell;
 mod eq;
 mod ethernet;
+mod filter;
 mod function;
 mod health;
 mod host;
@@ -23,6 +24,7 @@ mod port_registers;
 mod qp;
 mod qp_state;
 mod registers;
+mod srq;
 mod switch;
 mod table;
 mod usage;
@@ -32,29 +34,38 @@ mod work_queue;
 use std::time::Duration;
 
 pub(crate) use command::opcodes;
-pub(crate) use eq::MSIX_VECTORS;
-pub(crate) use registers::BARS;
 
 use crate::common::pairs::Pairs;
+use crate::common::pci::PciLayout;
+use crate::common::srq::Srq;
+use crate::common::strike_queue_errors;
 use crate::machine::{Health, Machine};
-use crate::{Counts, HostState, Profile};
+use crate::profile::Profile;
+use crate::state::{Counts, HostState};
 use table::{Numbers, Table};
 use work_queue::WorkQueue;
+
+pub(crate) const PCI: PciLayout = PciLayout {
+    bars: registers::BARS,
+    msix_vectors: eq::MSIX_VECTORS,
+    msix_table: 0x2000,
+};
 
 /// Everything that a driver creates, apart from queue pairs, which work on these.
 struct Resources {
     caps: caps::Caps,
     vport: vport::Vport,
+    filter: filter::ReceiveFilter,
     uars: Table<doorbell::Uar>,
     pds: Table<()>,
     mkeys: Table<mkey::Mkey>,
     eqs: Table<eq::Eq>,
     cqs: Table<cq::Cq>,
-    srqs: Table<linux::srq::Srq>,
+    srqs: Table<Srq>,
     groups: linux::multicast::Groups,
     umems: linux::umem::Umems,
     counters: linux::counters::Counters,
-    notes: linux::identity::Notes,
+    node_description: Vec<u8>,
     l2: switch::L2Table,
 }
 
@@ -63,6 +74,7 @@ impl Resources {
         Self {
             caps: caps::Caps::new(profile),
             vport: vport::Vport::behind(port_registers::first_mtu(profile)),
+            filter: Default::default(),
             uars: Table::new("UAR", doorbell::FIRST_UAR),
             pds: Table::new("PD", 0x11),
             mkeys: Table::new("memory key", 0x15),
@@ -72,7 +84,7 @@ impl Resources {
             groups: Default::default(),
             umems: Default::default(),
             counters: Default::default(),
-            notes: Default::default(),
+            node_description: Vec::new(),
             l2: Default::default(),
         }
     }
@@ -159,8 +171,10 @@ impl Mlx5 {
             return;
         }
         self.strike_page_requests();
-        self.strike_cq_errors();
-        self.strike_srq_errors();
+        let (machine, resources) = (&mut self.machine, &mut self.resources);
+        for event in strike_queue_errors(machine, &mut resources.cqs, &mut resources.srqs) {
+            resources.raise(machine, event);
+        }
         while let Some(frame) = self.machine.port.incoming.pop_front() {
             if crate::wire::is_forced_back(&frame) || self.admits(&frame) {
                 self.deliver(&frame);

@@ -10,9 +10,10 @@ use super::layout::{function, header, page_count, pages_taken};
 use crate::common::buffer::{Buffer, PAGE_SHIFT, addresses};
 use crate::common::field::Field;
 use crate::common::held::Held;
+use crate::fault::Fault;
 use crate::machine::Machine;
-use crate::violation::{require, violation};
-use crate::{Fault, Figure, Profile, Violation};
+use crate::profile::{Figure, Profile};
+use crate::violation::{Violation, require, violation};
 
 const BOOT_PAGES: u32 = 1;
 const INIT_PAGES: u32 = 2;

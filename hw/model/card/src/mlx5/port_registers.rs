@@ -2,12 +2,12 @@
 
 use super::Mlx5;
 use super::command::{CONTEXT, Outcome, Refusal, Status, check_output, unknown_mode};
-use super::layout::{access_register, header, host_endianness, paos, pmtu};
+use super::layout::{access_register, header, host_endianness, paos, pfcc, pmtu};
 use crate::common::field::{Field, check_reserved, names_set};
+use crate::profile::{Figure, Profile};
 use crate::usage::Subject;
-use crate::violation::{require, violation};
-use crate::wire::Port;
-use crate::{Figure, Profile, Violation};
+use crate::violation::{Violation, require, violation};
+use crate::wire::{FlowControl, Port};
 
 pub(super) const MAX_MTU: u32 = 10000;
 /// What a virtual function finds: its physical function has allowed packets of 9000 bytes.
@@ -47,6 +47,13 @@ const REGISTERS: &[Register] = &[
         access: status,
     },
     Register {
+        name: "PFCC",
+        id: PFCC,
+        len: 0x20,
+        fields: pfcc::FIELDS,
+        access: flow_control,
+    },
+    Register {
         name: "HOST_ENDIANNESS",
         id: 0x7004,
         len: 0x10,
@@ -67,7 +74,7 @@ pub(super) fn access(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcom
         true => super::cx6::REGISTERS,
         false => &[],
     };
-    let known = REGISTERS.iter().chain(super::linux::identity::REGISTERS);
+    let known = REGISTERS.iter().chain(super::linux::registers::REGISTERS);
     let mut known = known.chain(newer);
     let register = known.find(|register| register.id == id);
     let register = register.ok_or_else(|| violation!(Unimplemented, "register {id:#x}"))?;
@@ -137,6 +144,35 @@ fn status(card: &mut Mlx5, value: &mut [u8], write: bool) -> Result<(), Violatio
     let code = |up| if up { UP } else { DOWN };
     paos::ADMIN_STATUS.set(value, code(card.machine.port.enabled));
     paos::OPER_STATUS.set(value, code(card.machine.port.is_up()));
+    Ok(())
+}
+
+/// A write always sets both pause bits, and changes only the priorities that its masks name.
+fn flow_control(card: &mut Mlx5, value: &mut [u8], write: bool) -> Result<(), Violation> {
+    pfcc::LOCAL_PORT.checked(value, "1", |port| port == 1)?;
+    let (old, mut flow) = (card.machine.port.flow_control(), FlowControl::default());
+    if write {
+        let merge = |old: u8, new: u32, mask: u32| old & !mask as u8 | (new & mask) as u8;
+        (flow.pause_tx, flow.pause_rx) = (pfcc::PPTX.flag(value), pfcc::PPRX.flag(value));
+        flow.pfc_tx = merge(
+            old.pfc_tx,
+            pfcc::PFCTX.get(value),
+            pfcc::PRIO_MASK_TX.get(value),
+        );
+        flow.pfc_rx = merge(
+            old.pfc_rx,
+            pfcc::PFCRX.get(value),
+            pfcc::PRIO_MASK_RX.get(value),
+        );
+        let mut outcome = Ok(());
+        card.change_port(|port| outcome = port.set_flow_control(flow));
+        outcome?;
+    }
+    let now = card.machine.port.flow_control();
+    pfcc::PPTX.set(value, now.pause_tx);
+    pfcc::PPRX.set(value, now.pause_rx);
+    pfcc::PFCTX.set(value, now.pfc_tx);
+    pfcc::PFCRX.set(value, now.pfc_rx);
     Ok(())
 }
 

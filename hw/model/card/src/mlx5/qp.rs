@@ -6,11 +6,10 @@ use super::Mlx5;
 use super::command::{Outcome, PAGE_LIST, QP_CONTEXT, Refusal, Status};
 use super::layout::{hca_cap, object, qpc, qpc_state};
 use super::work_queue::WorkQueue;
-use crate::Violation;
 use crate::common::buffer::Domain;
 use crate::common::pairs::{Filing, Pair, Use};
 use crate::transport::{State, Transport};
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 use crate::wire::Service;
 
 pub(super) const FIRST_QPN: u32 = 0x1c5;

@@ -6,10 +6,9 @@ use super::layout::{hca_cap, modify_qp, object, path, qpc, roce_cap};
 use super::qp::{self, Context, MIGRATED, Qp, REG_UMR};
 use super::vport::PathFields;
 use super::{Mlx5, Resources, cx6};
-use crate::Violation;
 use crate::common::field::Field;
 use crate::transport::{Attributes, State};
-use crate::violation::require;
+use crate::violation::{Violation, require};
 use crate::wire::{Psn, Route, Service};
 
 // The bits of `opt_param_mask`.

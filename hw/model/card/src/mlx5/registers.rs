@@ -5,13 +5,13 @@ use std::time::Duration;
 use super::command_queue::{LOG_SLOT_SIZE, LOG_SLOTS};
 use super::{Health, Mlx5, cx6};
 use crate::common::buffer::PAGE_SIZE;
+use crate::fault::Fault;
 use crate::usage::Subject;
-use crate::violation::{require, violation};
-use crate::{Fault, Violation};
+use crate::violation::{Violation, require, violation};
 
 pub(super) const BAR_SIZE: u64 = 32 << 20;
 /// Each BAR's number and size.
-pub(crate) const BARS: &[(u8, u64)] = &[(0, BAR_SIZE)];
+pub(super) const BARS: &[(u8, u64)] = &[(0, BAR_SIZE)];
 
 const INIT_SEGMENT_SIZE: u64 = 4 * PAGE_SIZE;
 /// The health buffer has fields of one and two bytes.

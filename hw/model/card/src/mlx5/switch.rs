@@ -6,9 +6,8 @@ use super::Mlx5;
 use super::command::{Command, Outcome, UP, commands, unknown_mode};
 use super::function::Mode;
 use super::layout::{hca_cap, header};
-use crate::Violation;
 use crate::common::field::layouts;
-use crate::violation::require;
+use crate::violation::{Violation, require};
 
 layouts! {
     /// In QUERY_ESW_FUNCTIONS's reply.
@@ -45,13 +44,13 @@ impl Mlx5 {
         let is_led_here = || {
             resources.caps.get(hca_cap::LOG_MAX_L2_TABLE) == 0
                 || resources.l2.0.values().any(|mac| mac == to)
-                || resources.notes.is_promiscuous()
+                || resources.filter.is_promiscuous()
         };
         match self.mode {
             Mode::Adapter | Mode::Virtual if is_looped_back => true,
             // The manager gets whatever no rule claims.
             Mode::Adapter | Mode::Embedded => to[0] & 1 == 1 || is_led_here(),
-            Mode::Virtual | Mode::Separated => resources.notes.asks_for(to),
+            Mode::Virtual | Mode::Separated => resources.filter.asks_for(to),
         }
     }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 
 use super::command::{Refusal, Status};
-use crate::Violation;
 use crate::common::objects::Objects;
+use crate::violation::Violation;
 
 /// Numbers are reused at once, lowest first, and never start at zero, so that a driver which
 /// assumes either is found out.

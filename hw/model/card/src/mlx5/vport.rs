@@ -11,15 +11,15 @@ use super::eq::Event;
 use super::layout::{
     hca_cap, modify_vport, nic_vport, query_vport_state, roce_addr, roce_address, roce_cap,
 };
-use crate::Violation;
 use crate::common::field::Field;
-use crate::violation::{require, violation};
-use crate::wire::{Port, Route, Version};
+use crate::violation::{Violation, require, violation};
+use crate::wire::{Port, Route, Version, guid};
 
 /// Where the context starts in MODIFY_NIC_VPORT_CONTEXT.
 pub(super) const MODIFIED_CONTEXT: usize = 0x100;
 pub(super) const MIN_SOURCE_PORT: u32 = 0xc000;
 
+const INLINE_MODE_L2: u8 = 1;
 const ROCE_V1: u32 = 0;
 const ROCE_V2: u32 = 2;
 const L3_IPV4: u32 = 0;
@@ -191,7 +191,16 @@ pub(super) fn query(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome
         false => card.machine.port.mac,
     };
     context[nic_vport::PERMANENT_ADDRESS.span()].copy_from_slice(&mac);
-    Ok(card.resources.notes.query(mac, input, output)?)
+    let guid = u64::from_be_bytes(guid(mac));
+    for field in [
+        nic_vport::SYSTEM_IMAGE_GUID,
+        nic_vport::PORT_GUID,
+        nic_vport::NODE_GUID,
+    ] {
+        field.set(context, guid);
+    }
+    nic_vport::MIN_WQE_INLINE_MODE.set(context, INLINE_MODE_L2);
+    Ok(card.resources.filter.query(input, output)?)
 }
 
 pub(super) fn modify(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
@@ -207,9 +216,9 @@ pub(super) fn modify(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
     if modify_vport::PERMANENT_ADDRESS.flag(input) {
         card.machine.port.mac = nic_vport::PERMANENT_ADDRESS.array(context);
     }
-    card.resources.notes.modify(input)?;
+    card.resources.filter.modify(input)?;
     if (card.has_drivers_mac || card.machine.port.mac == [0; 6])
-        && let Some(mac) = card.resources.notes.first_unicast()
+        && let Some(mac) = card.resources.filter.first_unicast()
     {
         (card.machine.port.mac, card.has_drivers_mac) = (mac, true);
     }

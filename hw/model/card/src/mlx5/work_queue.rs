@@ -7,11 +7,10 @@ use super::caps::Caps;
 use super::command::PAGE_LIST;
 use super::layout::{ctrl, hca_cap, wq};
 use super::qp::LOG_BLOCK_LEN;
-use crate::Violation;
 use crate::common::segment::SEGMENT_LEN;
 pub(super) use crate::common::work_queue::WorkQueue;
 use crate::machine::Machine;
-use crate::violation::require;
+use crate::violation::{Violation, require};
 
 /// `ds` has six bits. It is read as a byte, so that one that has overflowed is named.
 const MAX_DS: usize = 0x3f;

@@ -44,7 +44,8 @@ pub(super) fn send(shared: &Shared, socket: &UnixDatagram, remote: &Path) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Profile, Server};
+    use crate::profile::Profile;
+    use crate::vfio::Server;
 
     #[test]
     fn a_peer_that_is_slow_to_read_holds_the_card_up_and_loses_nothing() {

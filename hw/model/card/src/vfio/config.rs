@@ -1,6 +1,7 @@
 //! PCI configuration space.
 
-use crate::{Family, PciId, mlx4, mlx5};
+use crate::card::pci_layout;
+use crate::profile::{Family, PciId};
 
 pub(super) const SIZE: usize = 4096;
 
@@ -14,28 +15,6 @@ const INITIATE_RESET: u8 = 0x80;
 const MSIX: usize = 0x9c;
 const VENDOR: usize = 0xc0;
 
-/// What a family looks like on the bus.
-pub(super) struct Shape {
-    pub(super) bars: &'static [(u8, u64)],
-    pub(super) vectors: u32,
-    /// Where the MSI-X table lies in BAR 0. The pending bits are in the next page.
-    table: u32,
-}
-
-impl Shape {
-    pub(super) fn of(family: Family) -> Self {
-        let (bars, vectors, table) = match family {
-            Family::Mlx4 => (mlx4::BARS, mlx4::MSIX_VECTORS, 0x7c000),
-            Family::Mlx5 => (mlx5::BARS, mlx5::MSIX_VECTORS, 0x2000),
-        };
-        Self {
-            bars,
-            vectors,
-            table,
-        }
-    }
-}
-
 pub(super) struct ConfigSpace {
     bytes: [u8; SIZE],
     writable: [u8; SIZE],
@@ -43,7 +22,7 @@ pub(super) struct ConfigSpace {
 
 impl ConfigSpace {
     pub(super) fn new(family: Family, id: PciId) -> Self {
-        let shape = Shape::of(family);
+        let layout = pci_layout(family);
         let (vendor, device) = (u32::from(id.vendor), u32::from(id.device));
         // Each word's offset, value and writable bits.
         let mut words = vec![
@@ -66,11 +45,11 @@ impl ConfigSpace {
             // The table and the pending bits lie in BAR 0, where QEMU emulates them.
             (
                 MSIX,
-                (shape.vectors - 1) << 16 | (VENDOR as u32) << 8 | 0x11,
+                (layout.msix_vectors - 1) << 16 | (VENDOR as u32) << 8 | 0x11,
                 0xc000_0000,
             ),
-            (MSIX + 4, shape.table, 0),
-            (MSIX + 8, shape.table + 0x1000, 0),
+            (MSIX + 4, layout.msix_table, 0),
+            (MSIX + 8, layout.msix_table + 0x1000, 0),
             // The vendor's gateway: a selector whose status says that no address space is offered,
             // a ticket, and the semaphore that takes it.
             (VENDOR, 0x0018_0009, 0),
@@ -78,9 +57,9 @@ impl ConfigSpace {
             (VENDOR + 8, 1, 0),
             (VENDOR + 12, 0, u32::MAX),
         ];
-        for (index, &(bar, size)) in shape.bars.iter().enumerate() {
+        for (index, &(bar, size)) in layout.bars.iter().enumerate() {
             // All have 64 bits. The last holds the doorbells, and is prefetchable.
-            let kind = if index + 1 == shape.bars.len() {
+            let kind = if index + 1 == layout.bars.len() {
                 0xc
             } else {
                 0x4

@@ -12,18 +12,20 @@ use vfio_bindings::bindings::vfio::{
 };
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, ServerBackend, ServerRegion};
 
-use super::config::{self, ConfigSpace, Shape};
+use super::config::{self, ConfigSpace};
 use super::lock;
 use super::memory::GuestRam;
 use super::shared::Shared;
+use crate::card::{Card, pci_layout};
+use crate::fault::Fault;
+use crate::profile::{Family, PciId, Profile};
 use crate::violation::violation;
-use crate::{Card, Family, Fault, PciId, Profile};
 
 pub(super) fn regions(family: Family) -> Vec<ServerRegion> {
     let region = |index| {
         let size = match index {
             CONFIG => config::SIZE as u64,
-            _ => (Shape::of(family).bars.iter())
+            _ => (pci_layout(family).bars.iter())
                 .find(|bar| u32::from(bar.0) == index)
                 .map_or(0, |bar| bar.1),
         };
@@ -47,7 +49,7 @@ pub(super) fn interrupts(family: Family) -> Vec<IrqInfo> {
     let interrupt = |index| IrqInfo {
         index,
         flags: VFIO_IRQ_INFO_EVENTFD,
-        count: u32::from(index == VFIO_PCI_MSIX_IRQ_INDEX) * Shape::of(family).vectors,
+        count: u32::from(index == VFIO_PCI_MSIX_IRQ_INDEX) * pci_layout(family).msix_vectors,
     };
     (0..VFIO_PCI_NUM_IRQS).map(interrupt).collect()
 }

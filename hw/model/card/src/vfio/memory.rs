@@ -15,7 +15,7 @@ use vfio_user::DmaMapFlags;
 use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
 
 use super::lock;
-use crate::{HostMemory, Unmapped};
+use crate::machine::{HostMemory, Unmapped};
 
 /// Where a range of bus addresses leads. Neighbours that are equal merge.
 #[derive(Clone)]

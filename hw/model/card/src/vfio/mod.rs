@@ -14,7 +14,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::{Card, Counts, Fault, HostState, ModelError, Profile, Usage, Violation};
+use crate::card::Card;
+use crate::error::ModelError;
+use crate::fault::Fault;
+use crate::profile::Profile;
+use crate::state::{Counts, HostState};
+use crate::usage::Usage;
+use crate::violation::Violation;
 use function::Function;
 use memory::GuestRam;
 use shared::Shared;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
 
 use super::{TICK, lock};
-use crate::Card;
+use crate::card::Card;
 
 pub(super) struct Shared {
     card: Mutex<Card>,

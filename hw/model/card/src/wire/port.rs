@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use super::tap::Tap;
 use super::{Route, Version};
-use crate::Violation;
-use crate::violation::require;
+use crate::violation::{Violation, require};
 
 const FCS_LEN: usize = 4;
 /// Frames that may wait for a paced wire before senders are held up.

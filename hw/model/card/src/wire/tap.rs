@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pcap_file::pcap::{PcapPacket, PcapWriter};
 
-use crate::ModelError;
+use crate::error::ModelError;
 
 type Writer = PcapWriter<BufWriter<File>>;
 

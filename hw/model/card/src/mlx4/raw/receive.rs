@@ -2,13 +2,12 @@
 
 use etherparse::{EtherType, IpNumber, SingleVlanHeader};
 
-use crate::Violation;
 use crate::mlx4::cq::Cqe;
 use crate::mlx4::datapath::{Datapath, RECV_SEND};
 use crate::mlx4::layout::{cqe, dev_cap, qpc, raw_cqe, rss};
 use crate::mlx4::{Mlx4, Resources, qp};
 use crate::transport::{Access, Host, State};
-use crate::violation::require;
+use crate::violation::{Violation, require};
 use crate::wire::headers::{Headers, TAG};
 use crate::wire::offload::{header_checksum, toeplitz, transport_is_sound};
 

@@ -2,14 +2,13 @@
 
 use etherparse::{EtherType, Ethernet2Header};
 
-use crate::Violation;
 use crate::common::segment::{SEGMENT_LEN, take};
 use crate::mlx4::datapath::Datapath;
 use crate::mlx4::descriptor::LSO;
 use crate::mlx4::layout::{ctrl, dev_cap, lso, qpc, vlan_insert};
 use crate::mlx4::{port, qp};
 use crate::transport::{Segments, Status};
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 use crate::wire::headers::TAG;
 use crate::wire::{MIN_FRAME, offload, seal};
 

@@ -4,12 +4,11 @@
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 
-use crate::Violation;
 use crate::common::refusal::Outcome;
 use crate::mlx4::command::Call;
 use crate::mlx4::layout::{init_hca, mgm, rqp_calc};
 use crate::mlx4::{Mlx4, Resources, port};
-use crate::violation::require;
+use crate::violation::{Violation, require};
 use crate::wire::headers::Headers;
 
 /// Where a group's queue pairs start.

@@ -1,5 +1,5 @@
-//! What a ConnectX-6 Dx offers beyond a ConnectX-4, as far as it changes what Linux sends in
-//! bring-up, or on a kind of object that the model has.
+//! What a ConnectX-6 Dx offers beyond a ConnectX-4, as far as it changes what a driver sends in
+//! bring-up, or on a kind of object that the model has. A profile turns it on with `cx6_features`.
 //!
 //! The values are those of the capability pages in the README of NVIDIA's mlx5ctl.
 

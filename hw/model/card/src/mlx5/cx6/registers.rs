@@ -1,11 +1,10 @@
 //! The registers that a ConnectX-6 Dx adds, and the timeouts that it states.
 
 use super::layout::{cam, dtor, pcmr, qetcr, qtct, sbcam};
-use crate::Violation;
 use crate::common::field::Field;
 use crate::mlx5::Mlx5;
 use crate::mlx5::port_registers::Register;
-use crate::violation::require;
+use crate::violation::{Violation, require};
 
 /// A timeout's top bits give its unit.
 const SECONDS: u32 = 1 << 29;

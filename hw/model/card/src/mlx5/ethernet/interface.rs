@@ -3,12 +3,11 @@
 use super::layout::{modify_rqt, modify_tir, rqtc, tirc, tisc};
 use super::steering::Destination;
 use super::{Ethernet, LOG_MAX_OBJECTS, LOG_MAX_RQT_SIZE};
-use crate::Violation;
 use crate::mlx5::Mlx5;
 use crate::mlx5::command::{Outcome, PAGE_LIST};
 use crate::mlx5::layout::object;
 use crate::mlx5::work_queue::QUEUE_CONTEXT;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 use crate::wire::headers::Headers;
 use crate::wire::offload::toeplitz;
 

@@ -10,7 +10,7 @@ mod send;
 mod steering;
 
 use super::command::{Command, UP, commands};
-use super::layout::{object, wq};
+use super::layout::{hca_cap, object, wq};
 use super::table::Table;
 use super::work_queue::{QUEUE_CONTEXT, WQ, WorkQueue};
 use crate::common::field::{Field, Part};
@@ -19,8 +19,20 @@ use layout::*;
 /// Send queues share doorbells with queue pairs, so their numbers lie above those.
 pub(super) const FIRST_SQN: u32 = 0xc0_0011;
 /// Of each kind of object.
-pub(super) const LOG_MAX_OBJECTS: u32 = 16;
-pub(super) const LOG_MAX_RQT_SIZE: u32 = 11;
+const LOG_MAX_OBJECTS: u32 = 16;
+const LOG_MAX_RQT_SIZE: u32 = 11;
+
+/// The general capabilities that announce these objects.
+pub(super) const CAPS: &[(Field, u32)] = &[
+    (hca_cap::NIC_FLOW_TABLE, 1),
+    (hca_cap::LOG_MAX_TRANSPORT_DOMAIN, LOG_MAX_OBJECTS),
+    (hca_cap::LOG_MAX_RQ, LOG_MAX_OBJECTS),
+    (hca_cap::LOG_MAX_SQ, LOG_MAX_OBJECTS),
+    (hca_cap::LOG_MAX_TIR, LOG_MAX_OBJECTS),
+    (hca_cap::LOG_MAX_TIS, LOG_MAX_OBJECTS),
+    (hca_cap::LOG_MAX_RQT, LOG_MAX_OBJECTS),
+    (hca_cap::LOG_MAX_RQT_SIZE, LOG_MAX_RQT_SIZE),
+];
 
 pub(super) const OFFLOAD_CAPS: &[(Field, u32)] = &[
     (eth_cap::CSUM_CAP, 1),

@@ -1,11 +1,10 @@
 //! A send descriptor that holds several frames, each in a data segment of its own.
 
 use super::layout::eth;
-use crate::Violation;
 use crate::common::field::check_reserved;
 use crate::common::segment::{SEGMENT_LEN, gather_list};
 use crate::transport::Segment;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 pub(super) const ENHANCED_MPSW: u32 = 0x29;
 

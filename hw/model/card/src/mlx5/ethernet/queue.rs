@@ -2,7 +2,6 @@
 
 use super::LOG_MAX_OBJECTS;
 use super::layout::{modify_queue, modify_rq, queue, rqc, sqc};
-use crate::Violation;
 use crate::common::buffer::Domain;
 use crate::machine::Machine;
 use crate::mlx5::command::Outcome;
@@ -10,7 +9,7 @@ use crate::mlx5::cq::Cqe;
 use crate::mlx5::layout::{cqe, hca_cap, object, wq};
 use crate::mlx5::work_queue::{QUEUE_CONTEXT, Role, WQ, WorkQueue};
 use crate::mlx5::{Mlx5, Resources, cx6};
-use crate::violation::require;
+use crate::violation::{Violation, require};
 
 const RESET: u32 = 0;
 pub(super) const READY: u32 = 1;

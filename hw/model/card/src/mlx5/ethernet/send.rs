@@ -3,7 +3,6 @@
 use super::layout::{eth, queue, sqc};
 use super::multi_packet::{self, ENHANCED_MPSW};
 use super::queue::{ERROR, Queue, READY};
-use crate::Violation;
 use crate::common::field::{check_reserved, names_set};
 use crate::common::segment::{SEGMENT_LEN, gather_list};
 use crate::machine::Machine;
@@ -15,7 +14,7 @@ use crate::mlx5::linux::umr;
 use crate::mlx5::{Mlx5, Resources, cx6};
 use crate::transport::{Access, Segment, Segments, Status};
 use crate::usage::Subject;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 use crate::wire::offload;
 
 pub(super) const LOG_MAX_LSO: u32 = 18;

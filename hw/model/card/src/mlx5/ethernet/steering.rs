@@ -6,12 +6,11 @@ use std::ops::RangeInclusive;
 use super::key::Key;
 use super::layout::*;
 use super::{Ethernet, LOG_MAX_OBJECTS};
-use crate::Violation;
 use crate::mlx5::Mlx5;
 use crate::mlx5::command::{Outcome, unknown_mode};
 use crate::mlx5::layout::{header, object};
 use crate::mlx5::table::Table;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 pub(super) const LOG_MAX_SIZE: u32 = 22;
 pub(super) const LOG_MAX_DESTINATIONS: u32 = 5;

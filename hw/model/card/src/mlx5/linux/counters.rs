@@ -1,11 +1,11 @@
 //! The vport's traffic counters, and the counter sets of queues.
 
 use super::layout::{q_counter, q_counters, query_q_counter};
-use crate::Violation;
 use crate::mlx5::Mlx5;
 use crate::mlx5::command::Outcome;
 use crate::mlx5::table::Table;
 use crate::transport::Statistic;
+use crate::violation::Violation;
 use crate::wire::Traffic;
 
 pub(super) const SETS: u32 = 255;

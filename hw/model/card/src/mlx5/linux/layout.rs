@@ -1,4 +1,4 @@
-//! The fields of what only Linux uses.
+//! The fields of what only Linux and rdma-core use.
 
 use crate::common::field::layouts;
 
@@ -14,7 +14,6 @@ layouts! {
         OUT_OF_BUFFER 0x180 32,
     }
     query_vport_counter { PORT_NUM 0x4c 4, }
-    rmpc { STATE 0x8 4, }
     modify_rmp { RMP_STATE 0x40 4, LWM 0xbf 1, }
     cq_arm { SN 0x2 2, SOLICITED 0x7 1, CI 0x8 24, CQN 0x28 24, }
     umr {
@@ -44,10 +43,6 @@ layouts! {
     ptys {
         LOCAL_PORT 0x8 8, PROTO_MASK 0x1d 3, ETH_PROTO_CAPABILITY 0x60 32, ETH_PROTO_ADMIN 0xc0 32,
         ETH_PROTO_OPER 0x120 32,
-    }
-    pfcc {
-        LOCAL_PORT 0x8 8, PRIO_MASK_TX 0x28 8, PRIO_MASK_RX 0x38 8, PPTX 0x40 1, PFCTX 0x48 8,
-        PPRX 0x60 1, PFCRX 0x68 8,
     }
     ppcnt {
         LOCAL_PORT 0x8 8, GRP 0x1a 6, A_FRAMES_TRANSMITTED_OK 0x40 64, A_FRAMES_RECEIVED_OK 0x80 64,

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv6Addr;
 
 use super::layout::mcg;
-use crate::Violation;
 use crate::mlx5::Mlx5;
 use crate::mlx5::command::{Outcome, Refusal, Status};
 use crate::mlx5::layout::object;
 use crate::mlx5::qp::type_name;
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 use crate::wire::is_multicast;
 
 /// As a ConnectX-6 Dx has them.

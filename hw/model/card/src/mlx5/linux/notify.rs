@@ -1,14 +1,13 @@
 //! Arming a CQ, so that a completion raises an event.
 
 use super::layout::cq_arm;
-use crate::Violation;
 use crate::common::arming::Request;
 use crate::common::eq::Event;
 use crate::common::field::{check_reserved, names_set};
 use crate::mlx5::Mlx5;
 use crate::mlx5::layout::cqc;
 use crate::usage::Subject;
-use crate::violation::require;
+use crate::violation::{Violation, require};
 
 impl Mlx5 {
     pub(in crate::mlx5) fn arm_cq(&mut self, uar: u32, doorbell: &[u8]) -> Result<(), Violation> {

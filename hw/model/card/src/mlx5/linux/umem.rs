@@ -5,14 +5,13 @@
 use std::collections::BTreeMap;
 
 use super::layout::{cq_umem, qp_umem, umem};
-use crate::Violation;
 use crate::common::buffer::{Buffer, PAGE_SHIFT, addresses};
 use crate::common::field::Field;
 use crate::mlx5::command::{CONTEXT, Outcome, PAGE_LIST, QP_CONTEXT};
 use crate::mlx5::layout::{cqc, object, qpc};
 use crate::mlx5::table::Table;
 use crate::mlx5::{Mlx5, cq, qp};
-use crate::violation::{require, violation};
+use crate::violation::{Violation, require, violation};
 
 pub(super) const LOG_MAX_UMEMS: u32 = 16;
 const LIST: usize = 0x30;

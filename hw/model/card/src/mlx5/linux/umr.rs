@@ -1,7 +1,6 @@
 //! Changing a memory key with a descriptor (UMR): fast registration and invalidation.
 
 use super::layout::umr;
-use crate::Violation;
 use crate::common::buffer::Domain;
 use crate::common::buffer::addresses;
 use crate::common::field::{Field, check_reserved};
@@ -12,7 +11,7 @@ use crate::mlx5::Resources;
 use crate::mlx5::layout::{ctrl, mkc};
 use crate::mlx5::mkey::{Mkey, OCTWORD};
 use crate::transport::{Access, Denied, Status};
-use crate::violation::require;
+use crate::violation::{Violation, require};
 
 /// Where each part starts in the descriptor.
 const CONTROL: usize = SEGMENT_LEN;

@@ -1,93 +1,23 @@
-//! The card as its users see it.
+//! The card as its users see it. This is the only module that names both families.
 
-use std::io;
-use std::path::{Path, PathBuf};
+mod fault_names;
+
+use std::path::Path;
 use std::time::Duration;
 
-use crate::fault::Faults;
-use crate::machine::Machine;
+pub use fault_names::ParseFaultError;
+
+use crate::common::pci::PciLayout;
+use crate::error::ModelError;
+use crate::fault::{Fault, Faults};
+use crate::machine::{Barrier, HostMemory, Machine};
 use crate::mlx4::{self, Mlx4};
 use crate::mlx5::{self, Mlx5};
-use crate::violation::violation;
-use crate::wire::Port;
-use crate::{Barrier, Family, Fault, FlowControl, HostMemory, Profile, Usage, Violation};
-
-/// Why a card could not be built or served.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ModelError {
-    /// A fault was given that the card's family cannot have.
-    #[error("{fault:x?} cannot strike an {family} card, which has no such command or feature")]
-    ForeignFault {
-        /// The fault.
-        fault: Fault,
-        /// The card's family.
-        family: Family,
-    },
-    /// The capture file could not be written.
-    #[error("cannot write the capture {}: {cause}", path.display())]
-    Capture {
-        /// The file.
-        path: PathBuf,
-        /// What went wrong.
-        cause: io::Error,
-    },
-    /// The vfio-user socket, or that of the wire, failed.
-    #[error("cannot serve the card on {}: {cause}", path.display())]
-    Socket {
-        /// The socket.
-        path: PathBuf,
-        /// What went wrong.
-        cause: io::Error,
-    },
-}
-
-/// What a card holds now, and what it has done since it was built.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counts {
-    /// Live queue pairs.
-    pub qps: usize,
-    /// Live completion queues.
-    pub cqs: usize,
-    /// Live event queues.
-    pub eqs: usize,
-    /// Live memory keys.
-    pub mkeys: usize,
-    /// Live protection domains; on mlx4, those that live objects name.
-    pub pds: usize,
-    /// Live doorbell pages; on mlx4, those that live queue pairs and CQs name.
-    pub uars: usize,
-    /// Entries in the RoCE address table.
-    pub addresses: usize,
-    /// Pages that the firmware holds; on mlx4, with its context memory.
-    pub firmware_pages: usize,
-    /// Pages that a BlueField holds for its host's functions, besides.
-    pub host_pages: usize,
-    /// Commands received.
-    pub commands: u64,
-    /// Send doorbells rung.
-    pub doorbells: u64,
-    /// Completion entries written.
-    pub cqes: u64,
-    /// The times that the model has looked at a queue pair since the last reset: a measure of its
-    /// own work, and of no card's.
-    pub qp_visits: u64,
-}
-
-/// What a BlueField's Arm side has made of the host's physical function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum HostState {
-    /// There is none, or the card is not a BlueField's Arm side.
-    Absent,
-    /// It is not enabled, so the host's driver cannot start.
-    Waiting,
-    /// It is enabled, and its link is held down.
-    CutOff,
-    /// It is enabled.
-    Running,
-}
+use crate::profile::{Family, Profile};
+use crate::state::{Counts, HostState};
+use crate::usage::Usage;
+use crate::violation::{Violation, violation};
+use crate::wire::{FlowControl, Port};
 
 enum Device {
     Mlx4(Box<Mlx4>),
@@ -104,6 +34,13 @@ macro_rules! each {
     };
 }
 
+pub(crate) fn pci_layout(family: Family) -> PciLayout {
+    match family {
+        Family::Mlx4 => mlx4::PCI,
+        Family::Mlx5 => mlx5::PCI,
+    }
+}
+
 /// A software ConnectX. It does all its work inside the calls that it is given.
 pub struct Card {
     device: Device,
@@ -118,6 +55,13 @@ impl Card {
             Family::Mlx5 => Device::Mlx5(Box::new(Mlx5::new(profile, machine))),
         };
         Ok(Self { device })
+    }
+
+    fn family(&self) -> Family {
+        match self.device {
+            Device::Mlx4(_) => Family::Mlx4,
+            Device::Mlx5(_) => Family::Mlx5,
+        }
     }
 
     fn surroundings(&self) -> &Machine {
@@ -143,10 +87,7 @@ impl Card {
 
     /// The size of a BAR in bytes, if the card has it.
     pub fn bar_size(&self, bar: u8) -> Option<u64> {
-        let bars = match self.device {
-            Device::Mlx4(_) => mlx4::BARS,
-            Device::Mlx5(_) => mlx5::BARS,
-        };
+        let bars = pci_layout(self.family()).bars;
         let found = bars.iter().find(|known| known.0 == bar);
         found.map(|&(_, size)| size)
     }
@@ -234,7 +175,11 @@ impl Card {
             Fault::LinkDown => self.change_port(|port| port.cable = false),
             Fault::LinkUp => self.change_port(|port| port.cable = true),
             Fault::LinkTraining(time) => self.change_port(|port| port.train_for(time)),
-            fault => self.machine().faults.arm(fault),
+            fault => {
+                if let Some(fault) = fault.for_family(self.family()) {
+                    self.machine().faults.arm(fault);
+                }
+            }
         }
         self.settle();
     }
