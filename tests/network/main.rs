@@ -9,6 +9,7 @@ mod management;
 mod moves;
 mod reachable;
 mod resets;
+mod two_ports;
 mod unreliable;
 
 /// Makes a test of each generic function for each family.

@@ -12,7 +12,7 @@
 //! |---|---|
 //! | `violation`, `usage`, `state`, `profile`, `fault` | Plain values: what a test gives the card, and what it gets back |
 //! | `error` | [`ModelError`] |
-//! | `wire` | RoCE packets, Ethernet frames and the port |
+//! | `wire` | RoCE packets, Ethernet frames and the ports |
 //! | `transport` | The RC, UC and UD protocols |
 //! | `machine` | What surrounds a card: host memory, the ports and the clock |
 //! | `common` | The queues and checks that both families share |
@@ -35,7 +35,7 @@ mod vfio;
 mod violation;
 mod wire;
 
-pub use card::{Card, ParseFaultError};
+pub use card::{Card, CardPort, ParseFaultError};
 pub use error::ModelError;
 pub use fault::Fault;
 pub use machine::{Barrier, HostMemory, Unmapped};

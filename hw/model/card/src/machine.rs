@@ -1,4 +1,4 @@
-//! What surrounds a card of any family: host memory, the port, the clock, faults and violations.
+//! What surrounds a card of any family: host memory, the ports, the clock, faults and violations.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{Ordering, fence};
@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::fault::{Fault, Faults};
 use crate::usage::Recorder;
 use crate::violation::{Violation, violation};
-use crate::wire::{Port, Route, is_multicast};
+use crate::wire::{PerPort, Port, PortId, Route, is_multicast};
 
 /// A driver that loops on a mistake must not exhaust memory.
 const MAX_VIOLATIONS: usize = 1000;
@@ -75,7 +75,7 @@ pub(crate) struct Machine {
     pub(crate) usage: Recorder,
     /// The MSI-X vectors that were raised and not yet taken.
     pub(crate) interrupts: BTreeSet<u32>,
-    pub(crate) port: Port,
+    pub(crate) ports: PerPort<Port>,
     pub(crate) now: Duration,
     pub(crate) weak_ordering: bool,
     /// Whether barriers and register writes arrive in step with the driver's memory writes.
@@ -95,7 +95,7 @@ impl Machine {
             faults: Faults::default(),
             usage: Recorder::default(),
             interrupts: BTreeSet::new(),
-            port: Port::default(),
+            ports: PerPort([PortId::First, PortId::Second].map(Port::new)),
             now: Duration::ZERO,
             weak_ordering: false,
             sees_barriers: true,
@@ -118,11 +118,12 @@ impl Machine {
     }
 
     /// Sends RoCE. The card's own members of a group hear it too.
-    pub(crate) fn transmit(&mut self, route: &Route, frame: Vec<u8>) {
-        if is_multicast(route.dest_gid) && self.port.is_up() {
-            self.port.incoming.push_back(frame.clone());
+    pub(crate) fn transmit(&mut self, port: PortId, route: &Route, frame: Vec<u8>) {
+        let port = &mut self.ports[port];
+        if is_multicast(route.dest_gid) && port.is_up() {
+            port.incoming.push_back(frame.clone());
         }
-        self.port.transmit(self.now, route, frame);
+        port.transmit(self.now, route, frame);
     }
 
     pub(crate) fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), Violation> {

@@ -1,11 +1,13 @@
 //! The card as its users see it. This is the only module that names both families.
 
 mod fault_names;
+mod port;
 
 use std::path::Path;
 use std::time::Duration;
 
 pub use fault_names::ParseFaultError;
+pub use port::CardPort;
 
 use crate::common::pci::PciLayout;
 use crate::error::ModelError;
@@ -17,7 +19,7 @@ use crate::profile::{Family, Profile};
 use crate::state::{Counts, HostState};
 use crate::usage::Usage;
 use crate::violation::{Violation, violation};
-use crate::wire::{FlowControl, Port};
+use crate::wire::{FlowControl, Port, PortId};
 
 enum Device {
     Mlx4(Box<Mlx4>),
@@ -42,8 +44,11 @@ pub(crate) fn pci_layout(family: Family) -> PciLayout {
 }
 
 /// A software ConnectX. It does all its work inside the calls that it is given.
+///
+/// Its own methods for the wire mean port 1. [`Card::port`] reaches either port.
 pub struct Card {
     device: Device,
+    port_count: u8,
 }
 
 impl Card {
@@ -54,7 +59,14 @@ impl Card {
             Family::Mlx4 => Device::Mlx4(Box::new(Mlx4::new(profile, machine))),
             Family::Mlx5 => Device::Mlx5(Box::new(Mlx5::new(profile, machine))),
         };
-        Ok(Self { device })
+        let port_count = profile.port_count();
+        Ok(Self { device, port_count })
+    }
+
+    /// Runs the queues that a congested wire held up.
+    fn resume(&mut self) {
+        each!(&mut self.device, card => card.resume());
+        self.settle();
     }
 
     fn family(&self) -> Family {
@@ -64,16 +76,23 @@ impl Card {
         }
     }
 
-    fn surroundings(&self) -> &Machine {
+    fn machine(&self) -> &Machine {
         each!(&self.device, card => &card.machine)
+    }
+
+    fn first_port(&mut self) -> CardPort<'_> {
+        CardPort {
+            card: self,
+            id: PortId::First,
+        }
     }
 
     fn settle(&mut self) {
         each!(&mut self.device, card => card.settle());
     }
 
-    fn change_port(&mut self, change: impl FnOnce(&mut Port)) {
-        each!(&mut self.device, card => card.change_port(change));
+    fn change_port(&mut self, port: PortId, change: impl FnOnce(&mut Port)) {
+        each!(&mut self.device, card => card.change_port(port, change));
     }
 
     /// Whether the driver has reset it through a register, and it is not back yet.
@@ -81,7 +100,7 @@ impl Card {
         matches!(&self.device, Device::Mlx4(card) if card.is_restarting())
     }
 
-    pub(crate) fn machine(&mut self) -> &mut Machine {
+    pub(crate) fn machine_mut(&mut self) -> &mut Machine {
         each!(&mut self.device, card => &mut card.machine)
     }
 
@@ -95,7 +114,7 @@ impl Card {
     fn has_bar(&mut self, bar: u8) -> bool {
         let size = self.bar_size(bar);
         let found = size.ok_or_else(|| violation!(BadRegister, "there is no BAR {bar}"));
-        self.machine().note(found).is_some()
+        self.machine_mut().note(found).is_some()
     }
 
     /// Reads 4 or 8 bytes of a BAR, in bus order.
@@ -116,7 +135,7 @@ impl Card {
 
     /// A function-level reset. It revives a dead card; other faults and the violations stay.
     pub fn reset(&mut self) {
-        self.machine().land_guarded_writes();
+        self.machine_mut().land_guarded_writes();
         each!(&mut self.device, card => card.reset());
     }
 
@@ -125,15 +144,15 @@ impl Card {
         match barrier {
             Barrier::Write => each!(&mut self.device, card => card.write_barrier()),
             Barrier::Doorbell => each!(&mut self.device, card => card.doorbell_barrier()),
-            Barrier::Read => self.machine().land_guarded_writes(),
+            Barrier::Read => self.machine_mut().land_guarded_writes(),
         }
     }
 
     /// With weak ordering, a CQE, event or command reply first shows its ownership byte over a
     /// poisoned body. The body lands at the next [`Barrier::Read`].
     pub fn set_weak_ordering(&mut self, weak: bool) {
-        self.machine().land_guarded_writes();
-        self.machine().weak_ordering = weak;
+        self.machine_mut().land_guarded_writes();
+        self.machine_mut().weak_ordering = weak;
     }
 
     /// Moves the card's clock, and runs each timer that falls due on the way.
@@ -144,16 +163,19 @@ impl Card {
                 self.now(),
                 each!(&mut self.device, card => card.next_deadline()),
             );
-            let trained =
-                (self.machine().port.training_left()).map(|left| now.saturating_add(left));
+            let trained = PortId::all(self.port_count)
+                .filter_map(|port| self.machine().ports[port].training_left())
+                .map(|left| now.saturating_add(left));
             let due = timer
                 .into_iter()
                 .chain(trained)
                 .min()
                 .filter(|&due| due < end);
             let step = due.unwrap_or(end).saturating_sub(now);
-            self.machine().now += step;
-            self.change_port(|port| port.pass_time(step));
+            self.machine_mut().now += step;
+            for id in PortId::all(self.port_count) {
+                self.change_port(id, |port| port.pass_time(step));
+            }
             each!(&mut self.device, card => card.run_timers());
             self.settle();
             if due.is_none() {
@@ -164,37 +186,29 @@ impl Card {
 
     /// The time that [`advance`](Self::advance) has added up.
     pub fn now(&self) -> Duration {
-        self.surroundings().now
+        self.machine().now
     }
 
-    /// Injects a fault. One that does not [apply](Fault::applies_to) never strikes.
+    /// Injects a fault. One that does not [apply](Fault::applies_to) never strikes. Loss and link
+    /// faults strike port 1.
     pub fn inject(&mut self, fault: Fault) {
-        match fault {
-            Fault::Loss { percent, seed } => self.machine().port.lose(percent, seed),
-            Fault::DropFrames(count) => self.machine().port.drop_next(count),
-            Fault::LinkDown => self.change_port(|port| port.cable = false),
-            Fault::LinkUp => self.change_port(|port| port.cable = true),
-            Fault::LinkTraining(time) => self.change_port(|port| port.train_for(time)),
-            fault => {
-                if let Some(fault) = fault.for_family(self.family()) {
-                    self.machine().faults.arm(fault);
-                }
-            }
-        }
-        self.settle();
+        self.first_port().inject(fault);
     }
 
-    /// Disarms every fault and brings the link back at once. What has already struck is not undone.
+    /// Disarms every fault and brings each link back at once. What has already struck is not undone.
     pub fn clear_faults(&mut self) {
-        self.machine().faults = Faults::default();
-        self.machine().port.stop_losing();
-        self.inject(Fault::LinkTraining(Duration::ZERO));
-        self.inject(Fault::LinkUp);
+        self.machine_mut().faults = Faults::default();
+        for id in PortId::all(self.port_count) {
+            self.machine_mut().ports[id].stop_losing();
+            let mut port = CardPort { card: self, id };
+            port.inject(Fault::LinkTraining(Duration::ZERO));
+            port.inject(Fault::LinkUp);
+        }
     }
 
     /// The driver's mistakes, oldest first, up to the first thousand.
     pub fn violations(&self) -> &[Violation] {
-        &self.surroundings().violations
+        &self.machine().violations
     }
 
     /// Objects held and work done.
@@ -212,64 +226,64 @@ impl Card {
 
     /// The commands, fields, descriptors and registers that drivers have used.
     pub fn usage(&self) -> Usage {
-        self.surroundings().usage.usage()
+        self.machine().usage.usage()
     }
 
     /// The MSI-X vectors raised since the last call.
     pub fn take_interrupts(&mut self) -> Vec<u32> {
-        Vec::from_iter(std::mem::take(&mut self.machine().interrupts))
+        Vec::from_iter(std::mem::take(&mut self.machine_mut().interrupts))
     }
 
-    /// The port's flow control. All of it is off after a reset.
+    /// A port by its number, from 1. Only an mlx4 card with `dual_port` has a port 2.
+    pub fn port(&mut self, number: u8) -> Option<CardPort<'_>> {
+        let id = PortId::all(self.port_count).find(|id| id.number() == number)?;
+        Some(CardPort { card: self, id })
+    }
+
+    /// [`CardPort::flow_control`], of port 1.
     pub fn flow_control(&self) -> FlowControl {
-        self.surroundings().port.flow_control()
+        self.machine().ports[PortId::First].flow_control()
     }
 
-    /// The port's permanent MAC address.
+    /// [`CardPort::mac`], of port 1.
     pub fn mac(&self) -> [u8; 6] {
-        self.surroundings().port.mac
+        self.machine().ports[PortId::First].mac
     }
 
-    /// Sets the port's permanent MAC address. Do so before a driver reads it.
+    /// [`CardPort::set_mac`], on port 1.
     pub fn set_mac(&mut self, mac: [u8; 6]) {
-        self.machine().port.mac = mac;
+        self.first_port().set_mac(mac);
     }
 
-    /// Takes an Ethernet frame from the wire, without its FCS.
+    /// [`CardPort::receive`], on port 1.
     pub fn receive(&mut self, frame: &[u8]) {
-        let now = self.now();
-        self.machine().port.receive(now, frame);
-        self.settle();
+        self.first_port().receive(frame);
     }
 
-    /// The frames sent to other MAC addresses since the last call.
+    /// [`CardPort::take_outgoing`], on port 1.
     pub fn take_outgoing(&mut self) -> Vec<Vec<u8>> {
-        let was_congested = self.machine().port.is_congested();
-        let frames = std::mem::take(&mut self.machine().port.outgoing);
-        if was_congested {
-            each!(&mut self.device, card => card.resume());
-            self.settle();
-        }
-        frames
+        self.first_port().take_outgoing()
     }
 
-    /// Starts keeping a copy of every frame: sent, received or looped back.
+    /// [`CardPort::tap`], on port 1.
     pub fn tap(&mut self) {
-        self.machine().port.tap.keep();
+        self.first_port().tap();
     }
 
-    /// The frames that [`tap`](Self::tap) has kept since the last call.
+    /// [`CardPort::take_tapped`], on port 1.
     pub fn take_tapped(&mut self) -> Vec<Vec<u8>> {
-        self.machine().port.tap.take()
+        self.first_port().take_tapped()
     }
 
-    /// Starts writing every frame to a pcap file.
+    /// Starts writing every frame of port 1 to a pcap file.
     pub fn capture(&mut self, path: impl AsRef<Path>) -> Result<(), ModelError> {
-        self.machine().port.tap.capture(path.as_ref())
+        self.machine_mut().ports[PortId::First]
+            .tap
+            .capture(path.as_ref())
     }
 
     /// Closes the pcap file, and reports any failure to write it. Dropping the card closes it too.
     pub fn finish_capture(&mut self) -> Result<(), ModelError> {
-        self.machine().port.tap.finish()
+        self.machine_mut().ports[PortId::First].tap.finish()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::held::Held;
+use super::held::FirmwarePages;
 use crate::machine::Machine;
 use crate::transport::Denied;
 use crate::violation::{Violation, require};
@@ -55,7 +55,7 @@ impl Buffer {
     pub(crate) fn check_ring(
         &self,
         machine: &mut Machine,
-        firmware: &Held,
+        firmware: &FirmwarePages,
         len: u64,
     ) -> Result<(), Violation> {
         let page_starts = (PAGE_SIZE - self.start % PAGE_SIZE..len).step_by(PAGE_SIZE as usize);

@@ -2,8 +2,9 @@
 
 use super::ring::{COUNTER_MASK, Ring};
 use crate::machine::Machine;
-use crate::transport::Alarm;
+use crate::transport::QpEvent;
 use crate::violation::{Violation, require};
+use crate::wire::PortId;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
@@ -20,11 +21,12 @@ pub(crate) enum Event {
         cqn: u32,
         syndrome: u8,
     },
-    QpError {
+    Qp {
         qpn: u32,
-        alarm: Alarm,
+        event: QpEvent,
     },
     PortChange {
+        port: PortId,
         up: bool,
     },
     /// mlx5: a command's slot has been handed back.
@@ -52,7 +54,7 @@ impl Event {
             Self::SrqLimit { .. } => 0x14,
             Self::SrqError { .. } => 0x12,
             Self::CqError { .. } => 0x04,
-            Self::QpError { alarm, .. } => alarm as u8,
+            Self::Qp { event, .. } => event as u8,
             Self::PortChange { .. } => 0x09,
             Self::Command { .. } | Self::Reply { .. } => 0x0a,
             Self::PageRequest { .. } => 0x0b,
@@ -61,8 +63,8 @@ impl Event {
 
     pub(crate) fn subtype(self) -> u8 {
         match self {
-            Self::PortChange { up: false } => 1,
-            Self::PortChange { up: true } => 4,
+            Self::PortChange { up: false, .. } => 1,
+            Self::PortChange { up: true, .. } => 4,
             _ => 0,
         }
     }

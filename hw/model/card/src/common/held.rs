@@ -10,9 +10,9 @@ use crate::violation::{Violation, require, violation};
 const MARK: [u8; 8] = *b"firmware";
 
 #[derive(Default)]
-pub(crate) struct Held(BTreeSet<u64>);
+pub(crate) struct FirmwarePages(BTreeSet<u64>);
 
-impl Held {
+impl FirmwarePages {
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }

@@ -1,4 +1,4 @@
-//! A card's queue pairs, filed so that no command, packet or timer need look at them all.
+//! A card's queue pairs, indexed so that no command, packet or timer need look at them all.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,14 +25,14 @@ pub(crate) enum Use {
 
 /// All that a queue pair is found by, but for its number.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Filing {
+pub(crate) struct IndexKeys {
     pub(crate) deadline: Option<Duration>,
     pub(crate) has_failed: bool,
     pub(crate) uses: [Option<Use>; 6],
 }
 
 pub(crate) trait Pair {
-    fn filing(&self) -> Filing;
+    fn index_keys(&self) -> IndexKeys;
 
     /// Says whether it is shown the driver's barriers from now on.
     fn set_watched(&mut self, is_watched: bool);
@@ -40,12 +40,12 @@ pub(crate) trait Pair {
 
 /// Numbers that take turns.
 #[derive(Default)]
-struct Rota {
+struct RoundRobin {
     members: BTreeSet<u32>,
     last: u32,
 }
 
-impl Rota {
+impl RoundRobin {
     fn turn(&mut self) -> Option<u32> {
         let later = self.members.range(self.last + 1..).next();
         self.last = *later.or(self.members.first())?;
@@ -53,31 +53,31 @@ impl Rota {
     }
 }
 
-pub(crate) struct Pairs<Q> {
+pub(crate) struct QpTable<Q> {
     live: Objects<Q>,
-    filed: BTreeMap<u32, Filing>,
-    /// The one that may have changed since it was filed.
+    indexed: BTreeMap<u32, IndexKeys>,
+    /// The one that may have changed since it was indexed.
     lent: Option<u32>,
     deadlines: BTreeSet<(Duration, u32)>,
     users: BTreeSet<(Use, u32)>,
-    failed: Rota,
+    failed: RoundRobin,
     /// Those that a congested wire may be holding up.
-    stirred: Rota,
+    maybe_blocked: RoundRobin,
     watched: BTreeSet<u32>,
     chance: fastrand::Rng,
     visits: Cell<u64>,
 }
 
-impl<Q: Pair> Pairs<Q> {
+impl<Q: Pair> QpTable<Q> {
     pub(crate) fn new() -> Self {
         Self {
             live: Objects::new("QP"),
-            filed: BTreeMap::new(),
+            indexed: BTreeMap::new(),
             lent: None,
             deadlines: BTreeSet::new(),
             users: BTreeSet::new(),
-            failed: Rota::default(),
-            stirred: Rota::default(),
+            failed: RoundRobin::default(),
+            maybe_blocked: RoundRobin::default(),
             watched: BTreeSet::new(),
             chance: fastrand::Rng::with_seed(0),
             visits: Cell::new(0),
@@ -91,8 +91,8 @@ impl<Q: Pair> Pairs<Q> {
 
     pub(crate) fn remove(&mut self, qpn: u32) -> Result<(), Violation> {
         self.live.remove(qpn, None)?;
-        self.file(qpn);
-        self.stirred.members.remove(&qpn);
+        self.reindex(qpn);
+        self.maybe_blocked.members.remove(&qpn);
         self.watched.remove(&qpn);
         Ok(())
     }
@@ -111,7 +111,7 @@ impl<Q: Pair> Pairs<Q> {
     }
 
     /// For a report on the card, which is not part of its work.
-    pub(crate) fn census(&self) -> impl Iterator<Item = &Q> {
+    pub(crate) fn values_uncounted(&self) -> impl Iterator<Item = &Q> {
         self.live.values()
     }
 
@@ -140,24 +140,24 @@ impl<Q: Pair> Pairs<Q> {
     }
 
     fn lend(&mut self, qpn: u32) -> Result<&mut Q, Violation> {
-        self.file_lent();
+        self.reindex_lent();
         self.visit();
         self.lent = Some(qpn);
-        self.stirred.members.insert(qpn);
+        self.maybe_blocked.members.insert(qpn);
         self.live.get_mut(qpn)
     }
 
-    fn file_lent(&mut self) {
+    fn reindex_lent(&mut self) {
         if let Some(qpn) = self.lent.take() {
-            self.file(qpn);
+            self.reindex(qpn);
         }
     }
 
-    fn file(&mut self, qpn: u32) {
-        let new = self.live.get(qpn).ok().map(Q::filing);
+    fn reindex(&mut self, qpn: u32) {
+        let new = self.live.get(qpn).ok().map(Q::index_keys);
         let old = match new {
-            Some(new) => self.filed.insert(qpn, new),
-            None => self.filed.remove(&qpn),
+            Some(new) => self.indexed.insert(qpn, new),
+            None => self.indexed.remove(&qpn),
         };
         let [old, new] = [old, new].map(Option::unwrap_or_default);
         if old.deadline != new.deadline {
@@ -178,7 +178,7 @@ impl<Q: Pair> Pairs<Q> {
 
     /// The lowest that has this use.
     pub(crate) fn find(&mut self, used: Use) -> Option<u32> {
-        self.file_lent();
+        self.reindex_lent();
         let (_, qpn) = self.users.range((used, 0)..=(used, u32::MAX)).next()?;
         Some(*qpn)
     }
@@ -189,14 +189,14 @@ impl<Q: Pair> Pairs<Q> {
     }
 
     pub(crate) fn next_deadline(&mut self) -> Option<Duration> {
-        self.file_lent();
+        self.reindex_lent();
         self.deadlines.first().map(|&(due, _)| due)
     }
 
     /// Runs those whose deadline has come, and those that have failed, in case they have been given
     /// a receive to flush.
     pub(crate) fn run_due(&mut self, now: Duration, mut run: impl FnMut(&mut Q)) {
-        self.file_lent();
+        self.reindex_lent();
         let timed_out = self.deadlines.range(..=(now, u32::MAX));
         let mut due = BTreeSet::from_iter(timed_out.map(|&(_, qpn)| qpn));
         let turns = self.failed.members.len().min(MOST_WATCHED);
@@ -210,15 +210,15 @@ impl<Q: Pair> Pairs<Q> {
 
     /// Gives each that may have been held up its turn, until `run` says that the wire is full again.
     pub(crate) fn resume(&mut self, mut run: impl FnMut(&mut Q) -> bool) {
-        while let Some(qpn) = self.stirred.turn() {
+        while let Some(qpn) = self.maybe_blocked.turn() {
             if self.lend(qpn).is_ok_and(&mut run) {
                 return;
             }
-            self.stirred.members.remove(&qpn);
+            self.maybe_blocked.members.remove(&qpn);
         }
     }
 
-    /// For a barrier, which changes no [`Filing`].
+    /// For a barrier, which changes no [`IndexKeys`].
     pub(crate) fn show_watched(&mut self, mut show: impl FnMut(&mut Q)) {
         for &qpn in &self.watched {
             self.visits.update(|visits| visits + 1);

@@ -6,7 +6,7 @@ use super::hcr::LOG_MAX_COMMANDS;
 use super::layout::dev_cap::*;
 use super::layout::{mod_stat_cfg, port_guid, query_fw};
 use super::registers::{CLEAR_INTERRUPT, ERROR_BUFFER};
-use super::{Mlx4, Resources, port};
+use super::{Mlx4, Resources};
 use crate::common::buffer::PAGE_SHIFT;
 use crate::common::field::Field;
 use crate::common::refusal::Outcome;
@@ -21,7 +21,7 @@ const FIXED: &[(Field, u32)] = &[
     (LOG_MAX_SRQ_SZ, 14), (LOG2_RSVD_SRQS, 6), (LOG_MAX_SRQS, 24), (LOG2_RSVD_CQS, 7),
     (LOG_MAX_D_MPTS, 24), (LOG2_RSVD_EQS, 2), (LOG_MAX_EQ, 9), (LOG2_RSVD_MTTS, 5),
     (LOG_MAX_MRW_SZ, 64), (LOG2_RSVD_MRWS, 8), (LOG_MAX_MTTS, 32), (LOG2_MAX_GSO_SZ, 17),
-    (LOG_MAX_RSS_TBL_SZ, 8), (LOG_MAX_RA_RES_GLOBAL, 27), (LOCAL_CA_ACK_DELAY, 15), (NUM_PORTS, 1),
+    (LOG_MAX_RSS_TBL_SZ, 8), (LOG_MAX_RA_RES_GLOBAL, 27), (LOCAL_CA_ACK_DELAY, 15),
     (LOG_MAX_MSG, 30), (NUM_RSVD_UARS, 7), (UAR_SZ, UAR_AREA.ilog2() - 20), (LOG_PG_SZ, 12),
     (LOG_MAX_BF_PAGES, LOG_UARS), (MAX_DESC_SZ_RQ, 512), (LOG_MAX_QP_MCG, 17), (LOG_MAX_MCG, 17),
     (NUM_RSVD_PDS, 4), (LOG_MAX_PD, 17), (RSVD_LKEY, 0x8000),
@@ -67,6 +67,7 @@ impl Caps {
         LOG_MAX_QP_SZ.set(&mut bytes, figure(Figure::MaxWqes).ilog2());
         let per_page = PAGE_SHIFT.saturating_sub(figure(Figure::LogBfRegSize));
         LOG_MAX_BF_REGS_PER_PAGE.set(&mut bytes, per_page);
+        NUM_PORTS.set(&mut bytes, profile.port_count());
         MAX_ICM_SIZE.set(&mut bytes, MAX_ICM);
         Self(bytes)
     }
@@ -111,8 +112,8 @@ pub(super) fn query_adapter(_: &mut Mlx4, _: &Call, output: &mut [u8]) -> Outcom
 }
 
 pub(super) fn query_port_guid(card: &mut Mlx4, call: &Call, output: &mut [u8]) -> Outcome {
-    port::check_number(call.modifier >> 8)?;
-    let guid = u64::from_be_bytes(crate::wire::guid(card.machine.port.mac));
+    let port = card.resources.port(call.modifier >> 8)?;
+    let guid = u64::from_be_bytes(crate::wire::guid(card.machine.ports[port].mac));
     port_guid::HIGH.set(output, guid >> 32);
     port_guid::LOW.set(output, guid);
     Ok(())

@@ -12,9 +12,9 @@ use crate::common::segment::{RDMA_READ, SEGMENT_LEN, scatter_list};
 use crate::fault::Fault;
 use crate::machine::Machine;
 use crate::transport::{
-    Access, Alarm, Arrival, Denied, Host, Region, Segment, Segments, Statistic, Status, Ticket,
+    Access, Arrival, Denied, Host, QpEvent, Region, Segment, Segments, SendInfo, Statistic, Status,
 };
-use crate::wire::{Frame, Packet, Route};
+use crate::wire::{Frame, Packet, PortId, Route};
 
 // The opcodes of CQEs. A send's has that of its descriptor.
 const RECV_WRITE_IMM: u8 = 0;
@@ -41,29 +41,30 @@ impl Qp {
 
 impl Mlx4 {
     /// Hands a frame to its queue pair, or to the Ethernet side. A peer's mistake is no violation.
-    pub(super) fn deliver(&mut self, bytes: &[u8]) {
-        let addresses = &self.resources.addresses;
+    pub(super) fn deliver(&mut self, port: PortId, bytes: &[u8]) {
+        let addresses = &self.resources.addresses[port];
         let Some(mut frame) = Frame::parse(bytes).filter(|f| addresses.speaks(f.route.version))
         else {
-            return self.receive_frame(bytes);
+            return self.receive_frame(port, bytes);
         };
         let payload = self.machine.faults.corrupt(frame.packet.payload);
         frame.packet.payload = &payload;
         if let Some(group) = frame.group() {
             for qpn in self.resources.members_of(group) {
-                self.deliver_to(qpn, &frame);
+                self.deliver_to(port, qpn, &frame);
             }
         } else if addresses.accepts(&frame.route) {
-            self.deliver_to(frame.packet.dest_qpn, &frame);
+            self.deliver_to(port, frame.packet.dest_qpn, &frame);
         }
     }
 
-    fn deliver_to(&mut self, qpn: u32, frame: &Frame<'_>) {
+    /// A queue pair hears only its own port.
+    fn deliver_to(&mut self, port: PortId, qpn: u32, frame: &Frame<'_>) {
         let qp = match qpn {
-            1 => (self.resources.qp1()).and_then(|qpn| self.qps.get_mut(qpn).ok()),
+            1 => (self.resources.qp1(port)).and_then(|qpn| self.qps.get_mut(qpn).ok()),
             qpn => (self.qps.get_mut(qpn).ok()).filter(|qp| !qp::is_mlx(&qp.queues.context)),
         };
-        if let Some(qp) = qp {
+        if let Some(qp) = qp.filter(|qp| qp.queues.port() == port) {
             let mut datapath = Datapath {
                 machine: &mut self.machine,
                 resources: &mut self.resources,
@@ -191,11 +192,12 @@ impl Host for Datapath<'_> {
     }
 
     fn is_congested(&self) -> bool {
-        self.machine.port.is_congested()
+        self.machine.ports[self.queues.port()].is_congested()
     }
 
     fn transmit(&mut self, route: &Route, packet: &Packet<'_>) {
-        self.machine.transmit(route, route.frame(packet));
+        self.machine
+            .transmit(self.queues.port(), route, route.frame(packet));
     }
 
     fn shares_receives(&self) -> bool {
@@ -213,20 +215,20 @@ impl Host for Datapath<'_> {
         ))
     }
 
-    fn complete_send(&mut self, ticket: Ticket, outcome: Result<u32, Status>, _: &[u8]) {
+    fn complete_send(&mut self, info: SendInfo, outcome: Result<u32, Status>, _: &[u8]) {
         let mut entry: Cqe = [0; _];
         match outcome {
-            Ok(fetched) if ticket.signalled => {
-                cqe::OPCODE.set(&mut entry, ticket.opcode);
+            Ok(fetched) if info.signalled => {
+                cqe::OPCODE.set(&mut entry, info.opcode);
                 cqe::BYTE_CNT.set(&mut entry, fetched);
             }
-            Err(status) if !ticket.silent => entry = failure(status),
+            Err(status) if !info.silent => entry = failure(status),
             _ => return,
         }
         cqe::IS_SEND.set(&mut entry, true);
-        cqe::WQE_INDEX.set(&mut entry, ticket.index);
+        cqe::WQE_INDEX.set(&mut entry, info.index);
         if let Some(ring) = &mut self.queues.send {
-            ring.freed = ticket.index.wrapping_add(ticket.slots);
+            ring.freed = info.index.wrapping_add(info.slots);
         }
         self.write_cqe(entry, false);
     }
@@ -238,8 +240,8 @@ impl Host for Datapath<'_> {
         }
     }
 
-    fn raise(&mut self, alarm: Alarm) {
+    fn raise(&mut self, event: QpEvent) {
         let qpn = self.queues.qpn;
-        (self.resources).raise(self.machine, Event::QpError { qpn, alarm });
+        (self.resources).raise(self.machine, Event::Qp { qpn, event });
     }
 }

@@ -11,7 +11,7 @@ use crate::common::segment::{
     Form, INLINE_HEADER, Opcode, SEGMENT_LEN, SEND_INVAL, data, gather_list, inline_use, opcode,
     remote, take,
 };
-use crate::transport::{Datagram, Operation, Request, Segment, Segments, Ticket};
+use crate::transport::{Datagram, Operation, Request, Segment, Segments, SendInfo};
 use crate::usage::Setting;
 use crate::violation::{Violation, require, violation};
 use crate::wire::{Route, Service};
@@ -43,14 +43,14 @@ const AV: PathFields = PathFields {
 /// A request that fails when its turn comes.
 pub(super) fn malformed(fetched: &Fetched) -> Request {
     let control = &fetched.bytes;
-    let ticket = Ticket {
+    let info = SendInfo {
         index: fetched.index,
         slots: fetched.slots,
         opcode: ctrl::OPCODE.get(control) as u8,
         signalled: ctrl::C.get(control) == CQ_UPDATE,
         silent: ctrl::NEC.flag(control),
     };
-    Request::malformed(ticket, ctrl::FENCE.flag(control), ctrl::SE.flag(control))
+    Request::malformed(info, ctrl::FENCE.flag(control), ctrl::SE.flag(control))
 }
 
 /// Fills in a [`malformed`] request, if its descriptor is well formed. Returns the descriptor's
@@ -67,7 +67,7 @@ pub(super) fn decode(
         qp.transport.attributes.service,
     );
     check_control(control, resources)?;
-    let (name, opcode, form, has_immediate) = opcode(request.ticket.opcode, OWN_OPCODES)?;
+    let (name, opcode, form, has_immediate) = opcode(request.info.opcode, OWN_OPCODES)?;
     let mut set = Vec::from_iter(names_set(control, ctrl::FIELDS));
     let foreign = || violation!(BadDescriptor, "{} has no {name}", qp::type_name(context));
     let mut fixed = |rest: &mut &[u8], len, fields: &[Field]| {
@@ -162,13 +162,15 @@ fn data_segments(bytes: &[u8], mut offset: usize) -> Result<Segments, Violation>
 }
 
 fn check_vector(vector: &[u8], context: &[u8]) -> Result<(), Violation> {
-    av::PORT.checked(vector, "1", |port| port == 1)?;
+    let own_port = u32::from(qp::port(context).number());
+    av::PORT.checked(vector, "the QP's own", |port| port == own_port)?;
     (av::PD.checked(vector, "the QP's own", |pd| pd == qpc::PD.get(context))).map(drop)
 }
 
 fn datagram(vector: &[u8], context: &[u8], resources: &Resources) -> Result<Operation, Violation> {
     check_vector(vector, context)?;
-    let route = (resources.addresses).route(&AV, vector, path::SMAC_INDEX.get(context))?;
+    let route =
+        resources.addresses[qp::port(context)].route(&AV, vector, path::SMAC_INDEX.get(context))?;
     let (tagged, qpn) = (av::VLAN_PRESENT.flag(vector), av::DQPN.get(vector));
     Ok(Operation::SendTo(Datagram {
         route: Route {

@@ -172,8 +172,8 @@ impl Mlx4 {
         );
         let ring = (qp.queues.send.as_ref())
             .ok_or_else(|| violation!(BadDoorbell, "QP {qpn:#x} has no send ring"))?;
-        if let Some(witness) = &mut qp.witness {
-            let checked = witness.doorbell(machine, ring);
+        if let Some(barrier_check) = &mut qp.barrier_check {
+            let checked = barrier_check.doorbell(machine, ring);
             machine.note(checked);
         }
         qp.fetch_sends(machine, &mut self.resources);
@@ -185,8 +185,9 @@ impl Qp {
     /// Runs every descriptor that the card owns, as far as the wire takes whole frames.
     pub(super) fn fetch_sends(&mut self, machine: &mut Machine, resources: &mut Resources) {
         let (qpn, whole_frames) = (self.queues.qpn, qp::is_mlx(&self.queues.context));
+        let port = self.queues.port();
         while let Some(ring) = &mut self.queues.send {
-            self.held_up = whole_frames && machine.port.is_congested();
+            self.held_up = whole_frames && machine.ports[port].is_congested();
             if self.held_up {
                 break;
             }

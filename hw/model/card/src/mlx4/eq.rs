@@ -29,11 +29,11 @@ fn entry(event: Event) -> [u8; ENTRY_LEN] {
             eqe::NUMBER.set(&mut entry, cqn);
             eqe::STATUS.set(&mut entry, syndrome);
         }
-        Event::QpError { qpn: number, .. }
+        Event::Qp { qpn: number, .. }
         | Event::Completion { cqn: number }
         | Event::SrqError { srqn: number }
         | Event::SrqLimit { srqn: number } => eqe::NUMBER.set(&mut entry, number),
-        Event::PortChange { .. } => eqe::PORT.set(&mut entry, 1u8),
+        Event::PortChange { port, .. } => eqe::PORT.set(&mut entry, port.number()),
         Event::Reply { token, status, out } => {
             eqe::TOKEN.set(&mut entry, token);
             eqe::STATUS.set(&mut entry, status);

@@ -1,10 +1,11 @@
 //! The management datagrams that Linux puts to the firmware, even on an Ethernet port.
 
+use super::Mlx4;
 use super::command::Call;
 use super::layout::smp;
-use super::{Mlx4, port};
 use crate::common::refusal::Outcome;
 use crate::violation::{require, violation};
+use crate::wire::{PortId, guid};
 
 const SUBNET_CLASS: u32 = 1;
 const GET: u32 = 1;
@@ -18,7 +19,7 @@ const PKEY_TABLE: u32 = 0x16;
 const MELLANOX_OUI: [u8; 3] = [0x00, 0x02, 0xc9];
 
 pub(super) fn answer(card: &mut Mlx4, call: &Call, output: &mut [u8]) -> Outcome {
-    port::check_number(call.modifier)?;
+    let port = card.resources.port(call.modifier)?;
     let asked = (
         smp::MGMT_CLASS.get(&call.input),
         smp::METHOD.get(&call.input),
@@ -32,9 +33,15 @@ pub(super) fn answer(card: &mut Mlx4, call: &Call, output: &mut [u8]) -> Outcome
     match smp::ATTR_ID.get(&call.input) {
         NODE_DESCRIPTION => put(0, b"ConnectX model"),
         NODE_INFO => {
-            // Versions, a channel adapter and one port; the system's, node's and port's GUIDs.
-            put(0, &[1; 4]);
-            put(4, &crate::wire::guid(card.machine.port.mac).repeat(3));
+            // Versions, a channel adapter and its ports; the system's, node's and port's GUIDs.
+            put(0, &[1, 1, 1, card.resources.profile.port_count()]);
+            let owners = [PortId::First, PortId::First, port];
+            put(
+                4,
+                owners
+                    .map(|id| guid(card.machine.ports[id].mac))
+                    .as_flattened(),
+            );
             put(37, &MELLANOX_OUI);
         }
         PORT_INFO => {}

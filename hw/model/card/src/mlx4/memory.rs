@@ -9,7 +9,7 @@ use super::command::Call;
 use super::layout::mapping;
 use super::{Mlx4, Stage};
 use crate::common::buffer::{PAGE_SHIFT, PAGE_SIZE};
-use crate::common::held::Held;
+use crate::common::held::FirmwarePages;
 use crate::common::refusal::Outcome;
 use crate::machine::Machine;
 use crate::profile::Figure;
@@ -26,7 +26,7 @@ const MAX_LOG_PAGES: u32 = 18;
 
 #[derive(Default)]
 pub(super) struct Memory {
-    pub(super) held: Held,
+    pub(super) held: FirmwarePages,
     area: Vec<u64>,
     aux: Vec<u64>,
     pub(super) icm_size: u64,

@@ -32,7 +32,7 @@ use crate::common::cq::Cq;
 use crate::common::eq::Eq;
 use crate::common::field::Field;
 use crate::common::objects::Objects;
-use crate::common::pairs::Pairs;
+use crate::common::pairs::QpTable;
 use crate::common::pci::PciLayout;
 use crate::common::srq::Srq;
 use crate::common::strike_queue_errors;
@@ -40,6 +40,7 @@ use crate::machine::{Health, Machine};
 use crate::profile::{Figure, Profile};
 use crate::state::Counts;
 use crate::transport::State;
+use crate::wire::{PerPort, PortId};
 use layout::{cqc, qpc};
 
 pub(crate) const PCI: PciLayout = PciLayout {
@@ -71,7 +72,7 @@ struct Resources {
     eqs: Objects<Eq>,
     cqs: Objects<Cq>,
     srqs: Objects<Srq>,
-    addresses: port::Addresses,
+    addresses: PerPort<port::Addresses>,
     steering: raw::steering::Steering,
     /// The first of the special queue pairs.
     special_qpn: Option<u32>,
@@ -89,7 +90,7 @@ impl Resources {
             eqs: Objects::new("EQ"),
             cqs: Objects::new("CQ"),
             srqs: Objects::new("SRQ"),
-            addresses: port::Addresses::default(),
+            addresses: PerPort::default(),
             steering: raw::steering::Steering::default(),
             special_qpn: None,
         }
@@ -107,7 +108,7 @@ pub(crate) struct Mlx4 {
     chip: registers::Chip,
     hcr: hcr::Hcr,
     resources: Resources,
-    qps: Pairs<qp::Qp>,
+    qps: QpTable<qp::Qp>,
     /// Writes to BAR 2 that are not whole yet, by the address of their register.
     partial_writes: BTreeMap<u64, Vec<u8>>,
 }
@@ -121,7 +122,7 @@ impl Mlx4 {
             chip: registers::Chip::default(),
             hcr: hcr::Hcr::default(),
             resources: Resources::new(profile, memory::Memory::default()),
-            qps: Pairs::new(),
+            qps: QpTable::new(),
             partial_writes: BTreeMap::new(),
         };
         card.reset();
@@ -139,26 +140,35 @@ impl Mlx4 {
     fn drop_objects(&mut self) {
         let memory = std::mem::take(&mut self.resources.memory);
         self.resources = Resources::new(&self.resources.profile, memory);
-        self.qps = Pairs::new();
+        self.qps = QpTable::new();
         self.partial_writes.clear();
-        self.machine.port.reset();
-        self.machine.port.enabled = false;
+        for port in &mut self.machine.ports.0 {
+            port.reset();
+            port.enabled = false;
+        }
     }
 
     /// Does the work that the last access left: faults that can now strike, and looped-back frames.
     pub(crate) fn settle(&mut self) {
         self.health = self.health.struck(&mut self.machine);
         if self.health != Health::Good {
-            self.machine.port.incoming.clear();
+            for port in &mut self.machine.ports.0 {
+                port.incoming.clear();
+            }
             return;
         }
         let (machine, resources) = (&mut self.machine, &mut self.resources);
         for event in strike_queue_errors(machine, &mut resources.cqs, &mut resources.srqs) {
             resources.raise(machine, event);
         }
-        while let Some(frame) = self.machine.port.incoming.pop_front() {
-            self.deliver(&frame);
+        while let Some((port, frame)) = self.next_frame() {
+            self.deliver(port, &frame);
         }
+    }
+
+    fn next_frame(&mut self) -> Option<(PortId, Vec<u8>)> {
+        let ports = &mut self.machine.ports;
+        (self.resources.ports()).find_map(|port| Some((port, ports[port].incoming.pop_front()?)))
     }
 
     pub(crate) fn next_deadline(&mut self) -> Option<Duration> {
@@ -192,7 +202,7 @@ impl Mlx4 {
                     true => qp.fetch_sends(&mut self.machine, &mut self.resources),
                     false => qp.run(&mut self.machine, &mut self.resources),
                 }
-                self.machine.port.is_congested()
+                self.machine.ports[qp.queues.port()].is_congested()
             });
         }
     }
@@ -215,8 +225,10 @@ impl Mlx4 {
                 let checked = ring.write_barrier(&mut self.machine);
                 self.machine.note(checked);
             }
-            if let Some((ring, witness)) = qp.queues.send.as_ref().zip(qp.witness.as_mut()) {
-                let checked = witness.barrier(&mut self.machine, ring, before_doorbell);
+            if let Some((ring, barrier_check)) =
+                qp.queues.send.as_ref().zip(qp.barrier_check.as_mut())
+            {
+                let checked = barrier_check.barrier(&mut self.machine, ring, before_doorbell);
                 self.machine.note(checked);
             }
         });
@@ -224,8 +236,9 @@ impl Mlx4 {
 
     pub(crate) fn counts(&self) -> Counts {
         let resources = &self.resources;
-        let of_qps =
-            |field: Field| (self.qps.census()).map(move |qp| field.get(&qp.queues.context));
+        let of_qps = |field: Field| {
+            (self.qps.values_uncounted()).map(move |qp| field.get(&qp.queues.context))
+        };
         let pds = (of_qps(qpc::PD).chain(resources.mpts.values().map(mpt::Mpt::pd)))
             .chain(resources.srqs.values().map(Srq::pd));
         let cq_uars = (resources.cqs.values()).map(|cq| cqc::USR_PAGE.get(&cq.context));
@@ -236,7 +249,12 @@ impl Mlx4 {
             mkeys: resources.mpts.len(),
             pds: BTreeSet::from_iter(pds).len(),
             uars: BTreeSet::from_iter(of_qps(qpc::USR_PAGE).chain(cq_uars)).len(),
-            addresses: resources.addresses.count(),
+            addresses: resources
+                .addresses
+                .0
+                .iter()
+                .map(port::Addresses::count)
+                .sum(),
             firmware_pages: resources.memory.held.len(),
             host_pages: 0,
             commands: self.machine.commands,

@@ -16,7 +16,7 @@ const WINDOW: usize = 256;
 const FIRST_COMPARED: usize = 7;
 
 #[derive(Default)]
-pub(super) struct Witness {
+pub(super) struct BarrierCheck {
     /// The first slot that has not been seen owned.
     seen: u16,
     /// `seen` at the last doorbell barrier.
@@ -29,7 +29,7 @@ pub(super) struct Witness {
     pub(super) has_missed_barriers: bool,
 }
 
-impl Witness {
+impl BarrierCheck {
     pub(super) fn barrier(
         &mut self,
         machine: &mut Machine,

@@ -1,19 +1,19 @@
-//! The port: its link, and its tables of MAC addresses, VLANs and GIDs.
+//! The ports: each one's link, and its tables of MAC addresses, VLANs and GIDs.
 
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 
-use super::Mlx4;
 use super::command::{Call, PORT_TABLE_LEN};
 use super::layout::{
     config_dev, dev_cap, gid_entry, mac_entry, port_general, query_port, roce_addr, vlan_entry,
 };
+use super::{Mlx4, Resources};
 use crate::common::eq::Event;
 use crate::common::field::Field;
 use crate::common::refusal::Outcome;
 use crate::machine::Health;
 use crate::violation::{Violation, require, violation};
-use crate::wire::{Port, ROCE_PORT, Route, Version};
+use crate::wire::{Port, PortId, ROCE_PORT, Route, Version};
 
 const MAX_MTU: u32 = 9600;
 /// The Ethernet header, two VLAN tags and the FCS, which SET_PORT's `mtu` counts.
@@ -38,7 +38,7 @@ pub(super) struct Addresses {
     macs: BTreeMap<u32, [u8; 6]>,
     vlans: BTreeMap<u32, u16>,
     gids: BTreeMap<u32, (Ipv6Addr, Version)>,
-    /// RoCE v2 needs both: SET_PORT's mode, and CONFIG_DEV's UDP port.
+    /// RoCE v2 needs both: SET_PORT's mode, and CONFIG_DEV's UDP port, which is the whole card's.
     v2_mode: bool,
     v2_port: bool,
 }
@@ -124,33 +124,40 @@ impl Addresses {
     }
 }
 
+impl Resources {
+    pub(super) fn ports(&self) -> impl Iterator<Item = PortId> + use<> {
+        PortId::all(self.profile.port_count())
+    }
+
+    /// The port whose number is the low byte of `modifier`.
+    pub(super) fn port(&self, modifier: u32) -> Result<PortId, Violation> {
+        let number = modifier as u8;
+        let found = self.ports().find(|port| port.number() == number);
+        found.ok_or_else(|| violation!(NoSuchObject, "there is no port {number}"))
+    }
+}
+
 impl Mlx4 {
-    /// Changes the port, and tells the driver if the link went up or down.
-    pub(crate) fn change_port(&mut self, change: impl FnOnce(&mut Port)) {
-        if let Some(up) = self.machine.port.change(change)
+    /// Changes a port, and tells the driver if the link went up or down.
+    pub(crate) fn change_port(&mut self, port: PortId, change: impl FnOnce(&mut Port)) {
+        if let Some(up) = self.machine.ports[port].change(change)
             && self.health == Health::Good
         {
-            (self.resources).raise(&mut self.machine, Event::PortChange { up });
+            (self.resources).raise(&mut self.machine, Event::PortChange { port, up });
         }
     }
 }
 
-/// The port's number is the low byte of a modifier.
-pub(super) fn check_number(modifier: u32) -> Result<(), Violation> {
-    let port = modifier as u8;
-    require!(port == 1, NoSuchObject, "there is no port {port}");
-    Ok(())
-}
-
 /// For filters that pass everything here, and statistics that read 0.
-pub(super) fn ignore(_: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
-    Ok(check_number(call.modifier)?)
+pub(super) fn ignore(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
+    card.resources.port(call.modifier)?;
+    Ok(())
 }
 
 pub(super) fn query(card: &mut Mlx4, call: &Call, output: &mut [u8]) -> Outcome {
     use query_port::*;
-    check_number(call.modifier)?;
-    LINK_UP.set(output, card.machine.port.is_up());
+    let id = card.resources.port(call.modifier)?;
+    LINK_UP.set(output, card.machine.ports[id].is_up());
     ETH.set(
         output,
         card.resources.figure(crate::profile::Figure::Ethernet),
@@ -163,19 +170,19 @@ pub(super) fn query(card: &mut Mlx4, call: &Call, output: &mut [u8]) -> Outcome 
     for table in [LOG_MAX_GID, LOG_MAX_PKEY, LOG_MAX_VLAN, LOG_MAX_MAC] {
         table.set(output, PORT_TABLE_LEN.ilog2());
     }
-    output[MAC.span()].copy_from_slice(&card.machine.port.mac);
+    output[MAC.span()].copy_from_slice(&card.machine.ports[id].mac);
     Ok(())
 }
 
 pub(super) fn open(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
-    check_number(call.modifier)?;
-    card.change_port(|port| port.enabled = true);
+    let id = card.resources.port(call.modifier)?;
+    card.change_port(id, |port| port.enabled = true);
     Ok(())
 }
 
 pub(super) fn close(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
-    check_number(call.modifier)?;
-    card.change_port(|port| port.enabled = false);
+    let id = card.resources.port(call.modifier)?;
+    card.change_port(id, |port| port.enabled = false);
     Ok(())
 }
 
@@ -186,8 +193,8 @@ fn check_v2_offered(card: &Mlx4) -> Result<(), Violation> {
 }
 
 pub(super) fn set_general(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
-    check_number(call.modifier)?;
-    let (input, mut flow) = (&call.input, card.machine.port.flow_control());
+    let id = card.resources.port(call.modifier)?;
+    let (input, mut flow) = (&call.input, card.machine.ports[id].flow_control());
     if port_general::V_PPTX.flag(input) {
         flow.pause_tx = port_general::PPTX.flag(input);
         flow.pfc_tx = port_general::PFCTX.get(input) as u8;
@@ -197,51 +204,54 @@ pub(super) fn set_general(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome
         flow.pfc_rx = port_general::PFCRX.get(input) as u8;
     }
     let mut outcome = Ok(());
-    card.change_port(|port| outcome = port.set_flow_control(flow));
+    card.change_port(id, |port| outcome = port.set_flow_control(flow));
     outcome?;
     if port_general::V_MTU.flag(&call.input) {
         let most = MAX_MTU + FRAME_OVERHEAD;
-        card.machine.port.mtu = port_general::MTU.at_most(&call.input, most)? as u16;
+        card.machine.ports[id].mtu = port_general::MTU.at_most(&call.input, most)? as u16;
     }
     if port_general::V_ROCE_MODE.flag(&call.input) {
         check_v2_offered(card)?;
-        card.resources.addresses.v2_mode =
+        card.resources.addresses[id].v2_mode =
             version(&call.input, port_general::ROCE_MODE)? == Version::V2;
     }
     Ok(())
 }
 
 /// The entries of a port's table that have `valid` set, each with its index.
-fn entries(call: &Call, valid: Field) -> Result<impl Iterator<Item = (u32, &[u8])>, Violation> {
-    check_number(call.modifier)?;
+fn entries(call: &Call, valid: Field) -> impl Iterator<Item = (u32, &[u8])> {
     let all = (0..).zip(call.input.chunks(call.input.len() / PORT_TABLE_LEN));
-    Ok(all.filter(move |(_, entry)| valid.is_set(entry)))
+    all.filter(move |(_, entry)| valid.is_set(entry))
 }
 
 pub(super) fn set_macs(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
+    let id = card.resources.port(call.modifier)?;
     let read = |(index, entry)| (index, mac_entry::MAC.array(entry));
-    card.resources.addresses.macs = entries(call, mac_entry::VALID)?.map(read).collect();
+    card.resources.addresses[id].macs = entries(call, mac_entry::VALID).map(read).collect();
     Ok(())
 }
 
 pub(super) fn set_vlans(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
+    let id = card.resources.port(call.modifier)?;
     let read = |(index, entry)| (index, vlan_entry::VLAN_ID.get(entry) as u16);
-    card.resources.addresses.vlans = entries(call, vlan_entry::VALID)?.map(read).collect();
+    card.resources.addresses[id].vlans = entries(call, vlan_entry::VALID).map(read).collect();
     Ok(())
 }
 
 pub(super) fn set_gids(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
+    let id = card.resources.port(call.modifier)?;
     let read = |(index, entry)| {
         (
             index,
             (gid_entry::GID.array::<16>(entry).into(), Version::V1),
         )
     };
-    card.resources.addresses.gids = entries(call, gid_entry::GID)?.map(read).collect();
+    card.resources.addresses[id].gids = entries(call, gid_entry::GID).map(read).collect();
     Ok(())
 }
 
 pub(super) fn set_roce_addresses(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
+    let id = card.resources.port(call.modifier)?;
     check_v2_offered(card)?;
     let read = |(index, entry)| {
         let gid = Ipv6Addr::from(roce_addr::GID.array::<16>(entry));
@@ -250,8 +260,8 @@ pub(super) fn set_roce_addresses(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> 
         roce_addr::TYPE.checked(entry, "1 for v2 over IPv6, else 0", |found| found == ipv6)?;
         Ok((index, (gid, version)))
     };
-    let gids: Result<_, Violation> = entries(call, roce_addr::GID)?.map(read).collect();
-    card.resources.addresses.gids = gids?;
+    let gids: Result<_, Violation> = entries(call, roce_addr::GID).map(read).collect();
+    card.resources.addresses[id].gids = gids?;
     Ok(())
 }
 
@@ -260,13 +270,15 @@ pub(super) fn configure(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
         check_v2_offered(card)?;
         let usual = |port| port == u32::from(ROCE_PORT);
         config_dev::ROCE_V2_UDP_DPORT.checked(&call.input, "4791", usual)?;
-        card.resources.addresses.v2_port = true;
+        for addresses in &mut card.resources.addresses.0 {
+            addresses.v2_port = true;
+        }
     }
     Ok(())
 }
 
 pub(super) fn configuration(card: &mut Mlx4, _: &Call, output: &mut [u8]) -> Outcome {
-    let port = ROCE_PORT * u16::from(card.resources.addresses.v2_port);
+    let port = ROCE_PORT * u16::from(card.resources.addresses[PortId::First].v2_port);
     config_dev::ROCE_V2_UDP_DPORT.set(output, port);
     Ok(())
 }

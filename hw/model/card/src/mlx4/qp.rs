@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use super::command::{Call, QP_CONTEXT};
 use super::layout::{dev_cap, path, qpc, qpc_state, rss};
-use super::ordering::Witness;
+use super::ordering::BarrierCheck;
 use super::send_ring::{CHUNK, SendRing};
 use super::{Mlx4, Resources, qp_state, tables};
 use crate::common::buffer::Domain;
 use crate::common::field::Part;
-use crate::common::pairs::{Filing, Pair, Use};
+use crate::common::pairs::{IndexKeys, Pair, Use};
 use crate::common::refusal::{Outcome, Refusal, Status};
 use crate::common::segment::SEGMENT_LEN;
 use crate::common::work_queue::WorkQueue;
 use crate::machine::Machine;
 use crate::transport::{State, Transport};
 use crate::violation::{Violation, require, violation};
-use crate::wire::Service;
+use crate::wire::{PortId, Service};
 
 pub(super) const CONTEXT_LEN: usize = 0xf8;
 pub(super) const ETHERNET_LINK: u32 = 1;
@@ -24,6 +24,7 @@ pub(super) const ETHERNET_LINK: u32 = 1;
 const MLX: u32 = 7;
 /// QP0 and QP1 of two ports, and four more.
 const SPECIAL_QPS: u32 = 8;
+/// Port 1's QP1. That of port 2 follows it.
 const QP1_OFFSET: u32 = 2;
 
 pub(super) type Context = [u8; CONTEXT_LEN];
@@ -46,6 +47,10 @@ impl Queues {
         }
     }
 
+    pub(super) fn port(&self) -> PortId {
+        port(&self.context)
+    }
+
     pub(super) fn srqn(&self) -> Option<u32> {
         (qpc::SRQ.flag(&self.context)).then(|| qpc::SRQN.get(&self.context))
     }
@@ -55,7 +60,7 @@ pub(super) struct Qp {
     pub(super) queues: Queues,
     pub(super) transport: Transport,
     /// Watches the barriers, from when the queue pair is ready to send.
-    pub(super) witness: Option<Witness>,
+    pub(super) barrier_check: Option<BarrierCheck>,
     /// Whether a congested wire left descriptors in the ring.
     pub(super) held_up: bool,
     /// Its place in the table of contexts.
@@ -63,10 +68,10 @@ pub(super) struct Qp {
 }
 
 impl Pair for Qp {
-    fn filing(&self) -> Filing {
+    fn index_keys(&self) -> IndexKeys {
         let queues = &self.queues;
         let second_look = queues.send.as_ref().and_then(|ring| ring.second_look);
-        Filing {
+        IndexKeys {
             deadline: self
                 .transport
                 .deadline()
@@ -89,9 +94,17 @@ impl Pair for Qp {
         if let Some(ring) = &mut self.queues.receive {
             ring.set_watched(is_watched);
         }
-        if let Some(witness) = &mut self.witness {
-            witness.has_missed_barriers |= !is_watched;
+        if let Some(barrier_check) = &mut self.barrier_check {
+            barrier_check.has_missed_barriers |= !is_watched;
         }
+    }
+}
+
+/// The port that INIT2RTR gave it, in a bit of `sched_queue`.
+pub(super) fn port(context: &[u8]) -> PortId {
+    match path::PORT.flag(context) {
+        false => PortId::First,
+        true => PortId::Second,
     }
 }
 
@@ -133,8 +146,14 @@ pub(super) fn parts(context: &[u8]) -> impl Iterator<Item = Part> + use<> {
 }
 
 impl Resources {
-    pub(super) fn qp1(&self) -> Option<u32> {
-        self.special_qpn.map(|first| first + QP1_OFFSET)
+    pub(super) fn qp1(&self, port: PortId) -> Option<u32> {
+        self.special_qpn
+            .map(|first| first + QP1_OFFSET + port as u32)
+    }
+
+    /// The port whose QP1 has this number.
+    pub(super) fn port_of_qp1(&self, qpn: u32) -> Option<PortId> {
+        self.ports().find(|&port| self.qp1(port) == Some(qpn))
     }
 
     /// The bits of a number above the table's size only tell its successive users apart.
@@ -201,7 +220,7 @@ pub(super) fn create(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
     resources.check_uar(given, qpc::USR_PAGE)?;
     resources.cqs.get(qpc::CQN_SEND.get(given))?;
     resources.cqs.get(qpc::CQN_RECV.get(given))?;
-    if resources.qp1() == Some(qpn) {
+    if resources.port_of_qp1(qpn).is_some() {
         qpc::ST.checked(given, "7 (MLX) for QP1", |st| st == MLX)?;
     }
     let mut queues = Queues {
@@ -221,7 +240,7 @@ pub(super) fn create(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
     let mut qp = Qp {
         queues,
         transport: Transport::new(service, qpn),
-        witness: None,
+        barrier_check: None,
         held_up: false,
         index,
     };

@@ -2,7 +2,7 @@
 
 use super::command::{Call, QP_CONTEXT};
 use super::layout::{dev_cap, init_hca, modify_qp, path, qpc, rss};
-use super::ordering::Witness;
+use super::ordering::BarrierCheck;
 use super::port::{self, PathFields};
 use super::qp::{self, Context, ETHERNET_LINK, Qp};
 use super::{Mlx4, Resources};
@@ -180,7 +180,17 @@ impl Transition {
 impl Resources {
     /// Takes the port, the sizes and the route that INIT2RTR gives.
     fn connect(&self, attributes: &mut Attributes, context: &[u8]) -> Result<(), Violation> {
-        path::PORT.checked(context, "0 (the first)", |port| port == 0)?;
+        let port = qp::port(context);
+        if self.profile.port_count() == 1 {
+            path::PORT.checked(context, "0 (the first)", |port| port == 0)?;
+        }
+        let qp1_of = self.port_of_qp1(qpc::LOCAL_QPN.get(context));
+        require!(
+            qp1_of.is_none_or(|own| own == port),
+            BadField,
+            "sched_queue names port {}, and this is the other port's QP1",
+            port.number()
+        );
         if qp::is_raw(context) {
             return (qpc::MTU.checked(context, "7 on a raw QP", |mtu| mtu == RAW_MTU)).map(drop);
         }
@@ -191,7 +201,7 @@ impl Resources {
         let version = port::version(context, qpc::ROCE_MODE)?;
         if qp::is_mlx(context) {
             require!(
-                version == Version::V1 || self.qp1() != Some(qpc::LOCAL_QPN.get(context)),
+                version == Version::V1 || qp1_of.is_none(),
                 Unimplemented,
                 "QP1 with a roce_mode of v2: Linux sends that from a second pair"
             );
@@ -200,10 +210,10 @@ impl Resources {
         path::LINK_TYPE.checked(context, "1 (Ethernet)", |link| link == ETHERNET_LINK)?;
         let mac_index = path::SMAC_INDEX.get(context);
         if attributes.service == Service::Ud {
-            return self.addresses.mac(mac_index).map(drop);
+            return self.addresses[port].mac(mac_index).map(drop);
         }
         path::GRH.checked(context, "1", |grh| grh == 1)?;
-        let route = self.addresses.route(&PATH, context, mac_index)?;
+        let route = self.addresses[port].route(&PATH, context, mac_index)?;
         let of_gid = route.version;
         require!(
             version == of_gid,
@@ -211,7 +221,7 @@ impl Resources {
             "roce_mode is {version:?}, and its GID {of_gid:?}"
         );
         let tagged = path::CV.flag(context);
-        let vlan = tagged.then(|| self.addresses.vlan(path::VLAN_INDEX.get(context)));
+        let vlan = tagged.then(|| self.addresses[port].vlan(path::VLAN_INDEX.get(context)));
         attributes.route = Some(Route {
             vlan: vlan.transpose()?,
             priority: path::PRIORITY.get(context) as u8,
@@ -238,7 +248,7 @@ pub(super) fn rtr2rts(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
     let qp = RTR2RTS.run(card, call)?;
     let first = Psn::new(qpc::NEXT_SEND_PSN.get64(&qp.queues.context));
     qp.transport.start_sending(first);
-    qp.witness = watched.then(Witness::default);
+    qp.barrier_check = watched.then(BarrierCheck::default);
     Ok(())
 }
 

@@ -92,7 +92,7 @@ impl Mlx5 {
     /// Writing the low half latches the address. Its last byte is read-only.
     pub(super) fn set_command_queue_low(&mut self, low: u32) -> Result<(), Violation> {
         match low >> 8 & 7 {
-            FULL_DRIVER => self.signs.interface = FULL_DRIVER,
+            FULL_DRIVER => self.firmware.interface = FULL_DRIVER,
             state => return self.leave_interface(state),
         }
         let queue = &mut self.command_queue;

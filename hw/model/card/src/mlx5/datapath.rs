@@ -6,13 +6,13 @@ use super::cq::Cqe;
 use super::eq::Event;
 use super::layout::{cqe, hca_cap};
 use super::qp::{QP1, Qp, Queues, REG_UMR};
-use super::{Mlx5, Resources};
+use super::{Mlx5, PORT, Resources};
 use crate::common::pairs::Use;
 use crate::common::segment::{RDMA_READ, scatter_list};
 use crate::fault::Fault;
 use crate::machine::Machine;
 use crate::transport::{
-    Access, Alarm, Arrival, Denied, Host, Region, Segment, Segments, Statistic, Status, Ticket,
+    Access, Arrival, Denied, Host, QpEvent, Region, Segment, Segments, SendInfo, Statistic, Status,
 };
 use crate::wire::{Frame, Packet, Route, Version};
 
@@ -195,13 +195,13 @@ impl Host for Datapath<'_> {
     }
 
     fn is_congested(&self) -> bool {
-        self.machine.port.is_congested()
+        self.machine.ports[PORT].is_congested()
     }
 
     fn transmit(&mut self, route: &Route, packet: &Packet<'_>) {
         let frame = route.frame(packet);
         self.resources.counters.count_roce(frame.len(), true);
-        self.machine.transmit(route, frame);
+        self.machine.transmit(PORT, route, frame);
     }
 
     fn shares_receives(&self) -> bool {
@@ -219,19 +219,19 @@ impl Host for Datapath<'_> {
         ))
     }
 
-    fn complete_send(&mut self, ticket: Ticket, outcome: Result<u32, Status>, inline: &[u8]) {
+    fn complete_send(&mut self, info: SendInfo, outcome: Result<u32, Status>, inline: &[u8]) {
         let mut entry: Cqe = [0; _];
         let (opcode, field, value) = match outcome {
-            Ok(_) if !ticket.signalled => return,
+            Ok(_) if !info.signalled => return,
             Ok(fetched) => (REQ, cqe::BYTE_CNT, fetched),
             Err(status) => (REQ_ERR, cqe::SYNDROME, status as u32),
         };
         field.set(&mut entry, value);
         scatter_inline(&mut entry, inline);
-        cqe::WQE_OPCODE.set(&mut entry, ticket.opcode);
-        cqe::WQE_COUNTER.set(&mut entry, ticket.index);
+        cqe::WQE_OPCODE.set(&mut entry, info.opcode);
+        cqe::WQE_COUNTER.set(&mut entry, info.index);
         if let Some(ring) = &mut self.queues.send {
-            ring.freed = ticket.index.wrapping_add(ticket.slots);
+            ring.freed = info.index.wrapping_add(info.slots);
         }
         self.write_cqe(self.queues.send_cqn, opcode, entry);
     }
@@ -256,8 +256,8 @@ impl Host for Datapath<'_> {
         self.write_cqe(self.queues.receive_cqn, opcode, entry);
     }
 
-    fn raise(&mut self, alarm: Alarm) {
+    fn raise(&mut self, event: QpEvent) {
         let qpn = self.queues.qpn;
-        (self.resources).raise(self.machine, Event::QpError { qpn, alarm });
+        (self.resources).raise(self.machine, Event::Qp { qpn, event });
     }
 }

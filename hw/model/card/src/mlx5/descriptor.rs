@@ -8,7 +8,7 @@ use crate::common::field::{check_reserved, names_set};
 use crate::common::segment::{
     Form, Opcode, SEGMENT_LEN, SEND_INVAL, gather_list, inline_use, opcode, remote, take,
 };
-use crate::transport::{Datagram, Operation, Request, Segment, Segments, Ticket};
+use crate::transport::{Datagram, Operation, Request, Segment, Segments, SendInfo};
 use crate::usage::Setting;
 use crate::violation::{Violation, require, violation};
 use crate::wire::Service;
@@ -34,7 +34,7 @@ const UMR: Opcode = ("UMR", 0x25, Form::Local, false);
 
 /// A request that fails when its turn comes.
 pub(super) fn malformed(descriptor: &[u8], index: u16, slots: u16) -> Request {
-    let ticket = Ticket {
+    let info = SendInfo {
         index,
         slots,
         opcode: ctrl::OPCODE.get(descriptor) as u8,
@@ -42,7 +42,7 @@ pub(super) fn malformed(descriptor: &[u8], index: u16, slots: u16) -> Request {
         silent: false,
     };
     let fence = ctrl::FM.get(descriptor) >= FENCE;
-    Request::malformed(ticket, fence, ctrl::SE.flag(descriptor))
+    Request::malformed(info, fence, ctrl::SE.flag(descriptor))
 }
 
 /// Fills in a [`malformed`] request from its whole descriptor, if that is well formed.
@@ -55,7 +55,7 @@ pub(super) fn decode(
     let (mut descriptor, service) = (whole, qp::service(context)?);
     let control = take(&mut descriptor, SEGMENT_LEN)?;
     check_reserved(control, &[(0, ctrl::FIELDS)])?;
-    let (name, opcode, form, has_immediate) = opcode(request.ticket.opcode, &[UMR])?;
+    let (name, opcode, form, has_immediate) = opcode(request.info.opcode, &[UMR])?;
     let operation = match (form, service) {
         (Form::Nop, _) => {
             request.operation = Operation::Nop;
@@ -93,7 +93,7 @@ pub(super) fn decode(
 
 /// A decoded descriptor's name, and the fields that it sets.
 pub(super) fn usage(request: &Request, descriptor: &[u8]) -> (&'static str, Vec<Setting>) {
-    let known = opcode(request.ticket.opcode, &[UMR]);
+    let known = opcode(request.info.opcode, &[UMR]);
     let mut set: Vec<_> = names_set(descriptor, ctrl::FIELDS).collect();
     if let Operation::SendTo(_) = request.operation {
         set.extend(names_set(&descriptor[SEGMENT_LEN..], av::FIELDS));

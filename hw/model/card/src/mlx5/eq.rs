@@ -24,11 +24,11 @@ fn entry(event: Event) -> [u8; 64] {
             eqe::CQN.set(&mut entry, cqn);
             eqe::SYNDROME.set(&mut entry, syndrome);
         }
-        Event::QpError { qpn: number, .. }
+        Event::Qp { qpn: number, .. }
         | Event::Completion { cqn: number }
         | Event::SrqError { srqn: number }
         | Event::SrqLimit { srqn: number } => eqe::QPN.set(&mut entry, number),
-        Event::PortChange { .. } => eqe::PORT.set(&mut entry, 1u8),
+        Event::PortChange { port, .. } => eqe::PORT.set(&mut entry, port.number()),
         Event::Command { slot } => eqe::VECTOR.set(&mut entry, 1u32 << slot),
         Event::PageRequest {
             function,

@@ -11,7 +11,7 @@ const DISABLED: u32 = 1;
 const SW_RESET: u32 = 7;
 
 #[derive(Default)]
-pub(super) struct Signs {
+pub(super) struct FirmwareState {
     pub(super) interface: u32,
     /// A syndrome that the firmware has logged, and has survived.
     warning: u8,
@@ -21,17 +21,17 @@ pub(super) struct Signs {
 
 impl Mlx5 {
     pub(super) fn strike_health_faults(&mut self) {
-        let (machine, signs) = (&mut self.machine, &mut self.signs);
+        let (machine, firmware) = (&mut self.machine, &mut self.firmware);
         self.health = self.health.struck(machine);
         let warning = machine.faults.take(|fault| match *fault {
             Fault::HealthWarning(syndrome) => Some(syndrome),
             _ => None,
         });
-        signs.warning = warning.unwrap_or(signs.warning);
+        firmware.warning = warning.unwrap_or(firmware.warning);
         let is_reset = |fault: &Fault| (*fault == Fault::FirmwareReset).then_some(());
         if machine.faults.take(is_reset).is_some() {
             let at = machine.now;
-            (self.health, signs.interface) = (Health::Stopped { syndrome: 0, at }, SW_RESET);
+            (self.health, firmware.interface) = (Health::Stopped { syndrome: 0, at }, SW_RESET);
         }
     }
 
@@ -39,7 +39,7 @@ impl Mlx5 {
     pub(super) fn syndrome(&self) -> (u8, bool) {
         match self.health {
             Health::Stopped { syndrome, .. } if syndrome != 0 => (syndrome, true),
-            _ => (self.signs.warning, false),
+            _ => (self.firmware.warning, false),
         }
     }
 
@@ -49,12 +49,12 @@ impl Mlx5 {
             return Err(violation!(Unimplemented, "nic_interface {state}"));
         }
         require!(
-            self.signs.may_be_disabled,
+            self.firmware.may_be_disabled,
             OutOfOrder,
             "TEARDOWN_HCA has not prepared a fast teardown"
         );
         self.disable();
-        (self.signs.interface, self.signs.may_be_disabled) = (DISABLED, false);
+        (self.firmware.interface, self.firmware.may_be_disabled) = (DISABLED, false);
         Ok(())
     }
 }

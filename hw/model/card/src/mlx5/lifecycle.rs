@@ -81,7 +81,7 @@ pub(super) fn init(card: &mut Mlx5, _: &[u8], _: &mut [u8]) -> Outcome {
 pub(super) fn teardown(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
     match teardown_hca::PROFILE.at_most(input, PREPARE_FAST_TEARDOWN)? {
         FORCE_CLOSE => card.disable(),
-        PREPARE_FAST_TEARDOWN => card.signs.may_be_disabled = true,
+        PREPARE_FAST_TEARDOWN => card.firmware.may_be_disabled = true,
         _ => {
             card.host.check_disabled()?;
             card.drop_objects();

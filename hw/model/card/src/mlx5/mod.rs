@@ -35,15 +35,19 @@ use std::time::Duration;
 
 pub(crate) use command::opcodes;
 
-use crate::common::pairs::Pairs;
+use crate::common::pairs::QpTable;
 use crate::common::pci::PciLayout;
 use crate::common::srq::Srq;
 use crate::common::strike_queue_errors;
 use crate::machine::{Health, Machine};
 use crate::profile::Profile;
 use crate::state::{Counts, HostState};
+use crate::wire::PortId;
 use table::{Numbers, Table};
 use work_queue::WorkQueue;
+
+/// Each port of such a card is a PCI function of its own.
+const PORT: PortId = PortId::First;
 
 pub(crate) const PCI: PciLayout = PciLayout {
     bars: registers::BARS,
@@ -96,7 +100,7 @@ pub(crate) struct Mlx5 {
     mode: function::Mode,
     host: host::Host,
     health: Health,
-    signs: health::Signs,
+    firmware: health::FirmwareState,
     /// A virtual function that was assigned no address has taken its driver's.
     has_drivers_mac: bool,
     boot: registers::Boot,
@@ -105,7 +109,7 @@ pub(crate) struct Mlx5 {
     command_queue: command_queue::CommandQueue,
     pages: pages::Pages,
     resources: Resources,
-    qps: Pairs<qp::Qp>,
+    qps: QpTable<qp::Qp>,
     qpns: Numbers,
     ethernet: ethernet::Ethernet,
 }
@@ -116,7 +120,7 @@ impl Mlx5 {
             mode: function::Mode::of(profile),
             host: host::Host::new(profile),
             health: Health::Good,
-            signs: health::Signs::default(),
+            firmware: health::FirmwareState::default(),
             has_drivers_mac: false,
             boot: registers::Boot::at(machine.now),
             stage: lifecycle::Stage::Disabled,
@@ -124,21 +128,21 @@ impl Mlx5 {
             command_queue: command_queue::CommandQueue::default(),
             pages: pages::Pages::new(profile),
             resources: Resources::new(profile),
-            qps: Pairs::new(),
+            qps: QpTable::new(),
             qpns: Numbers::starting_at(qp::FIRST_QPN),
             ethernet: ethernet::Ethernet::default(),
             profile: profile.clone(),
             machine,
         };
         if card.mode == function::Mode::Virtual {
-            card.machine.port.mac = [0; 6];
+            card.machine.ports[PORT].mac = [0; 6];
         }
         card.reset_switch();
         card
     }
 
     pub(crate) fn reset(&mut self) {
-        (self.health, self.signs) = (Health::Good, health::Signs::default());
+        (self.health, self.firmware) = (Health::Good, health::FirmwareState::default());
         self.boot = registers::Boot::at(self.machine.now);
         self.command_queue = command_queue::CommandQueue::default();
         self.disable();
@@ -154,12 +158,12 @@ impl Mlx5 {
 
     fn drop_objects(&mut self) {
         self.resources = Resources::new(&self.profile);
-        (self.qps, self.qpns) = (Pairs::new(), Numbers::starting_at(qp::FIRST_QPN));
+        (self.qps, self.qpns) = (QpTable::new(), Numbers::starting_at(qp::FIRST_QPN));
         self.ethernet = ethernet::Ethernet::default();
         if std::mem::take(&mut self.has_drivers_mac) {
-            self.machine.port.mac = [0; 6];
+            self.machine.ports[PORT].mac = [0; 6];
         }
-        self.machine.port.reset();
+        self.machine.ports[PORT].reset();
         self.reset_switch();
     }
 
@@ -167,7 +171,7 @@ impl Mlx5 {
     pub(crate) fn settle(&mut self) {
         self.strike_health_faults();
         if self.health != Health::Good {
-            self.machine.port.incoming.clear();
+            self.machine.ports[PORT].incoming.clear();
             return;
         }
         self.strike_page_requests();
@@ -175,7 +179,7 @@ impl Mlx5 {
         for event in strike_queue_errors(machine, &mut resources.cqs, &mut resources.srqs) {
             resources.raise(machine, event);
         }
-        while let Some(frame) = self.machine.port.incoming.pop_front() {
+        while let Some(frame) = self.machine.ports[PORT].incoming.pop_front() {
             if crate::wire::is_forced_back(&frame) || self.admits(&frame) {
                 self.deliver(&frame);
             }
@@ -204,7 +208,7 @@ impl Mlx5 {
             self.run_send_queues();
             self.qps.resume(|qp| {
                 qp.run(&mut self.machine, &mut self.resources);
-                self.machine.port.is_congested()
+                self.machine.ports[PORT].is_congested()
             });
         }
     }

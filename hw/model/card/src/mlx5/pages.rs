@@ -9,7 +9,7 @@ use super::function::Function;
 use super::layout::{function, header, page_count, pages_taken};
 use crate::common::buffer::{Buffer, PAGE_SHIFT, addresses};
 use crate::common::field::Field;
-use crate::common::held::Held;
+use crate::common::held::FirmwarePages;
 use crate::fault::Fault;
 use crate::machine::Machine;
 use crate::profile::{Figure, Profile};
@@ -41,7 +41,7 @@ pub(super) struct Pages {
     needed: i64,
     own: BTreeSet<u64>,
     /// With those of the host's functions.
-    pub(super) held: Held,
+    pub(super) held: FirmwarePages,
     pub(super) init_was_queried: bool,
     /// The driver said that it cannot meet the last request.
     pub(super) refused: bool,
@@ -57,7 +57,7 @@ impl Pages {
             later_stage: Later::Unasked,
             needed: 0,
             own: BTreeSet::new(),
-            held: Held::default(),
+            held: FirmwarePages::default(),
             init_was_queried: false,
             refused: false,
         }

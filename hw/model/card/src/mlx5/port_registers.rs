@@ -1,8 +1,8 @@
 //! The registers behind ACCESS_REG.
 
-use super::Mlx5;
 use super::command::{CONTEXT, Outcome, Refusal, Status, check_output, unknown_mode};
 use super::layout::{access_register, header, host_endianness, paos, pfcc, pmtu};
+use super::{Mlx5, PORT};
 use crate::common::field::{Field, check_reserved, names_set};
 use crate::profile::{Figure, Profile};
 use crate::usage::Subject;
@@ -127,7 +127,7 @@ fn mtu(card: &mut Mlx5, value: &mut [u8], write: bool) -> Result<(), Violation> 
     let vport = &mut card.resources.vport;
     if write {
         vport.port_mtu = pmtu::ADMIN_MTU.at_most(value, MAX_MTU)? as u16;
-        vport.apply_mtu(&mut card.machine.port);
+        vport.apply_mtu(&mut card.machine.ports[PORT]);
     }
     pmtu::MAX_MTU.set(value, MAX_MTU);
     pmtu::ADMIN_MTU.set(value, vport.port_mtu);
@@ -139,18 +139,21 @@ fn status(card: &mut Mlx5, value: &mut [u8], write: bool) -> Result<(), Violatio
     paos::LOCAL_PORT.checked(value, "1", |port| port == 1)?;
     if write && paos::ASE.flag(value) {
         let wanted = paos::ADMIN_STATUS.checked(value, "1 or 2", |s| matches!(s, UP | DOWN))?;
-        card.change_port(|port| port.enabled = wanted == UP);
+        card.change_port(PORT, |port| port.enabled = wanted == UP);
     }
     let code = |up| if up { UP } else { DOWN };
-    paos::ADMIN_STATUS.set(value, code(card.machine.port.enabled));
-    paos::OPER_STATUS.set(value, code(card.machine.port.is_up()));
+    paos::ADMIN_STATUS.set(value, code(card.machine.ports[PORT].enabled));
+    paos::OPER_STATUS.set(value, code(card.machine.ports[PORT].is_up()));
     Ok(())
 }
 
 /// A write always sets both pause bits, and changes only the priorities that its masks name.
 fn flow_control(card: &mut Mlx5, value: &mut [u8], write: bool) -> Result<(), Violation> {
     pfcc::LOCAL_PORT.checked(value, "1", |port| port == 1)?;
-    let (old, mut flow) = (card.machine.port.flow_control(), FlowControl::default());
+    let (old, mut flow) = (
+        card.machine.ports[PORT].flow_control(),
+        FlowControl::default(),
+    );
     if write {
         let merge = |old: u8, new: u32, mask: u32| old & !mask as u8 | (new & mask) as u8;
         (flow.pause_tx, flow.pause_rx) = (pfcc::PPTX.flag(value), pfcc::PPRX.flag(value));
@@ -165,10 +168,10 @@ fn flow_control(card: &mut Mlx5, value: &mut [u8], write: bool) -> Result<(), Vi
             pfcc::PRIO_MASK_RX.get(value),
         );
         let mut outcome = Ok(());
-        card.change_port(|port| outcome = port.set_flow_control(flow));
+        card.change_port(PORT, |port| outcome = port.set_flow_control(flow));
         outcome?;
     }
-    let now = card.machine.port.flow_control();
+    let now = card.machine.ports[PORT].flow_control();
     pfcc::PPTX.set(value, now.pause_tx);
     pfcc::PPRX.set(value, now.pause_rx);
     pfcc::PFCTX.set(value, now.pfc_tx);

@@ -7,7 +7,7 @@ use super::command::{Outcome, PAGE_LIST, QP_CONTEXT, Refusal, Status};
 use super::layout::{hca_cap, object, qpc, qpc_state};
 use super::work_queue::WorkQueue;
 use crate::common::buffer::Domain;
-use crate::common::pairs::{Filing, Pair, Use};
+use crate::common::pairs::{IndexKeys, Pair, Use};
 use crate::transport::{State, Transport};
 use crate::violation::{Violation, require, violation};
 use crate::wire::Service;
@@ -64,9 +64,9 @@ impl Qp {
 }
 
 impl Pair for Qp {
-    fn filing(&self) -> Filing {
+    fn index_keys(&self) -> IndexKeys {
         let queues = &self.queues;
-        Filing {
+        IndexKeys {
             deadline: self.transport.deadline(),
             has_failed: self.transport.state == State::Error,
             uses: [

@@ -98,7 +98,7 @@ fn cmdq_addr_h(card: &mut Mlx5) -> u32 {
 
 fn cmdq_addr_l_sz(card: &mut Mlx5) -> u32 {
     let address = card.command_queue.address.unwrap_or(0) as u32;
-    address | card.signs.interface << 8 | LOG_SLOTS << 4 | LOG_SLOT_SIZE
+    address | card.firmware.interface << 8 | LOG_SLOTS << 4 | LOG_SLOT_SIZE
 }
 
 fn initializing(card: &mut Mlx5) -> u32 {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Mlx5;
 use super::command::{Command, Outcome, UP, commands, unknown_mode};
 use super::function::Mode;
 use super::layout::{hca_cap, header};
+use super::{Mlx5, PORT};
 use crate::common::field::layouts;
 use crate::violation::{Violation, require};
 
@@ -56,7 +56,7 @@ impl Mlx5 {
 
     /// The uplink passes nothing until a BlueField's manager has said that it should.
     pub(super) fn reset_switch(&mut self) {
-        self.machine.port.uplink = self.mode != Mode::Embedded;
+        self.machine.ports[PORT].uplink = self.mode != Mode::Embedded;
     }
 
     pub(super) fn check_manager(&self) -> Result<(), Violation> {
@@ -89,7 +89,7 @@ fn modify_state(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
         }
         UPLINK if card.resources.caps.get(hca_cap::UPLINK_FOLLOW) == 1 => {
             OTHER_VPORT.at_most(input, 0)?;
-            card.machine.port.uplink = !is_down;
+            card.machine.ports[PORT].uplink = !is_down;
         }
         _ => return Err(unknown_mode(input)),
     }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 
-use super::Mlx5;
 use super::caps::Caps;
 use super::command::{CONTEXT, Outcome};
 use super::cx6;
@@ -11,9 +10,10 @@ use super::eq::Event;
 use super::layout::{
     hca_cap, modify_vport, nic_vport, query_vport_state, roce_addr, roce_address, roce_cap,
 };
+use super::{Mlx5, PORT};
 use crate::common::field::Field;
 use crate::violation::{Violation, require, violation};
-use crate::wire::{Port, Route, Version, guid};
+use crate::wire::{Port, PortId, Route, Version, guid};
 
 /// Where the context starts in MODIFY_NIC_VPORT_CONTEXT.
 pub(super) const MODIFIED_CONTEXT: usize = 0x100;
@@ -167,18 +167,18 @@ impl Vport {
 
 impl Mlx5 {
     /// Changes the port, and tells the driver if the link went up or down.
-    pub(crate) fn change_port(&mut self, change: impl FnOnce(&mut Port)) {
-        if let Some(up) = self.machine.port.change(change)
+    pub(crate) fn change_port(&mut self, port: PortId, change: impl FnOnce(&mut Port)) {
+        if let Some(up) = self.machine.ports[port].change(change)
             && self.health == super::Health::Good
         {
-            (self.resources).raise(&mut self.machine, Event::PortChange { up });
+            (self.resources).raise(&mut self.machine, Event::PortChange { port, up });
         }
     }
 }
 
 pub(super) fn query_state(card: &mut Mlx5, _: &[u8], output: &mut [u8]) -> Outcome {
     query_vport_state::ADMIN_STATE.set(output, true);
-    query_vport_state::STATE.set(output, card.machine.port.is_up());
+    query_vport_state::STATE.set(output, card.machine.ports[PORT].is_up());
     Ok(())
 }
 
@@ -188,7 +188,7 @@ pub(super) fn query(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcome
     nic_vport::MTU.set(context, vport.mtu);
     let mac = match card.has_drivers_mac {
         true => [0; 6],
-        false => card.machine.port.mac,
+        false => card.machine.ports[PORT].mac,
     };
     context[nic_vport::PERMANENT_ADDRESS.span()].copy_from_slice(&mac);
     let guid = u64::from_be_bytes(guid(mac));
@@ -211,16 +211,16 @@ pub(super) fn modify(card: &mut Mlx5, input: &[u8], _: &mut [u8]) -> Outcome {
     }
     if modify_vport::MTU.flag(input) {
         vport.mtu = nic_vport::MTU.at_most(context, super::port_registers::MAX_MTU)? as u16;
-        vport.apply_mtu(&mut card.machine.port);
+        vport.apply_mtu(&mut card.machine.ports[PORT]);
     }
     if modify_vport::PERMANENT_ADDRESS.flag(input) {
-        card.machine.port.mac = nic_vport::PERMANENT_ADDRESS.array(context);
+        card.machine.ports[PORT].mac = nic_vport::PERMANENT_ADDRESS.array(context);
     }
     card.resources.filter.modify(input)?;
-    if (card.has_drivers_mac || card.machine.port.mac == [0; 6])
+    if (card.has_drivers_mac || card.machine.ports[PORT].mac == [0; 6])
         && let Some(mac) = card.resources.filter.first_unicast()
     {
-        (card.machine.port.mac, card.has_drivers_mac) = (mac, true);
+        (card.machine.ports[PORT].mac, card.has_drivers_mac) = (mac, true);
     }
     Ok(())
 }

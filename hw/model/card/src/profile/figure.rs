@@ -125,6 +125,8 @@ figures! {
     Cqe64 "cqe_64" Bits(1), Some("1"), None;
     /// mlx4: whether RoCE v2 is offered beside v1.
     RoceV2 "roce_v2" Bits(1), Some("0"), None;
+    /// mlx4: whether the card has a second port.
+    DualPort "dual_port" Bits(1), Some("0"), None;
     /// mlx5: whether raw Ethernet queues are offered.
     EthNetOffloads "eth_net_offloads" Bits(1), None, Some("1");
     /// mlx5: whether an RC queue pair can be looped back inside the card, with no link.

@@ -186,6 +186,11 @@ impl Profile {
         self.figures.keys().copied()
     }
 
+    /// How many ports the PCI function has.
+    pub(crate) fn port_count(&self) -> u8 {
+        1 + u8::from(self.get(Figure::DualPort) == Some(1))
+    }
+
     fn built_in(wanted: &str) -> Option<Self> {
         let is_wanted = |(name, _): &&(&str, &str)| name.eq_ignore_ascii_case(wanted.trim());
         let (name, text) = BUILT_IN.iter().find(is_wanted)?;

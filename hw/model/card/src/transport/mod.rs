@@ -10,8 +10,8 @@ use std::time::Duration;
 use requester::Requester;
 use responder::Responder;
 pub(crate) use work::{
-    Access, Alarm, Arrival, Datagram, Denied, Host, Operation, Region, Request, Segment, Segments,
-    Statistic, Status, Ticket,
+    Access, Arrival, Datagram, Denied, Host, Operation, QpEvent, Region, Request, Segment,
+    Segments, SendInfo, Statistic, Status,
 };
 
 use crate::wire::{Frame, Psn, Route, Service};
@@ -174,7 +174,7 @@ impl Transport {
             Detaching::NotBegun => self.detaching = Detaching::Until(host.now() + DETACH_TIME),
             Detaching::Until(due) if host.now() >= due => {
                 self.responder.flush(host);
-                host.raise(Alarm::LastReceive);
+                host.raise(QpEvent::LastReceive);
                 self.detaching = Detaching::Done;
             }
             _ => {}
@@ -192,7 +192,7 @@ impl Transport {
         }
         let connecting = self.state == State::ReadyToReceive && attributes.service != Service::Ud;
         if connecting && !std::mem::replace(&mut self.established, true) {
-            host.raise(Alarm::Established);
+            host.raise(QpEvent::Established);
         }
         let outcome = match (self.state, frame.packet.is_response()) {
             (State::ReadyToSend, true) => self.requester.receive(attributes, host, &frame.packet),

@@ -93,7 +93,7 @@ impl Requester {
 
     pub(super) fn flush(&mut self, host: &mut impl Host) {
         for pending in &self.queue {
-            host.complete_send(pending.request.ticket, Err(Status::Flushed), &[]);
+            host.complete_send(pending.request.info, Err(Status::Flushed), &[]);
         }
         *self = Self::starting_at(self.next_psn());
     }
@@ -170,7 +170,7 @@ impl Requester {
                 return self.fail(host, status);
             }
             let fetched = oldest.len as u32 * u32::from(oldest.request.operation.fetches());
-            host.complete_send(oldest.request.ticket, Ok(fetched), &oldest.inline);
+            host.complete_send(oldest.request.info, Ok(fetched), &oldest.inline);
             self.queue.pop_front();
             self.cursor = self.cursor.saturating_sub(1);
         }
@@ -179,7 +179,7 @@ impl Requester {
 
     fn fail(&mut self, host: &mut impl Host, status: Status) -> Result<(), Failed> {
         if let Some(oldest) = self.queue.pop_front() {
-            host.complete_send(oldest.request.ticket, Err(status), &[]);
+            host.complete_send(oldest.request.info, Err(status), &[]);
         }
         Err(Failed)
     }
@@ -297,7 +297,7 @@ impl Requester {
             (Operation::CompareSwap(_) | Operation::FetchAdd(_), Kind::AtomicAck) => &result,
             _ => return Err(Status::BadResponse),
         };
-        if qp.inline_response && oldest.request.ticket.signalled && oldest.len <= MAX_INLINE {
+        if qp.inline_response && oldest.request.info.signalled && oldest.len <= MAX_INLINE {
             oldest.inline = bytes.to_vec();
             return Ok(());
         }

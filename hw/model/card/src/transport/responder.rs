@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::replies::{Answer, Replies};
 use super::{
-    Access, Alarm, Arrival, Attributes, Denied, Failed, Host, MAX_INLINE, Region, Segments,
+    Access, Arrival, Attributes, Denied, Failed, Host, MAX_INLINE, QpEvent, Region, Segments,
     Statistic, Status,
 };
 use crate::wire::{Aeth, Frame, Kind, Packet, Position, Psn, Reth, Service};
@@ -64,7 +64,7 @@ impl Responder {
     /// Sends the answers that are waiting.
     pub(super) fn reply(&mut self, qp: &Attributes, host: &mut impl Host) -> Result<(), Failed> {
         self.replies.send(qp, host, false).or_else(|psn| {
-            host.raise(Alarm::AccessError);
+            host.raise(QpEvent::AccessError);
             self.refuse(qp, host, psn, Aeth::ACCESS_ERROR)
         })
     }
@@ -164,11 +164,11 @@ impl Responder {
                 return Ok(());
             }
             Err(Refusal::Invalid) => {
-                host.raise(Alarm::InvalidRequest);
+                host.raise(QpEvent::InvalidRequest);
                 Aeth::INVALID_REQUEST
             }
             Err(Refusal::Access) => {
-                host.raise(Alarm::AccessError);
+                host.raise(QpEvent::AccessError);
                 Aeth::ACCESS_ERROR
             }
             Err(Refusal::Receive(status)) => {

@@ -165,7 +165,7 @@ impl Operation {
 
 /// What a front end needs to write a request's completion.
 #[derive(Clone, Copy)]
-pub(crate) struct Ticket {
+pub(crate) struct SendInfo {
     pub(crate) index: u16,
     pub(crate) slots: u16,
     pub(crate) opcode: u8,
@@ -175,7 +175,7 @@ pub(crate) struct Ticket {
 }
 
 pub(crate) struct Request {
-    pub(crate) ticket: Ticket,
+    pub(crate) info: SendInfo,
     pub(crate) operation: Operation,
     pub(crate) segments: Segments,
     pub(crate) immediate: Option<u32>,
@@ -186,9 +186,9 @@ pub(crate) struct Request {
 
 impl Request {
     /// A request that fails when its turn comes, unless it is filled in.
-    pub(crate) fn malformed(ticket: Ticket, fence: bool, solicited: bool) -> Self {
+    pub(crate) fn malformed(info: SendInfo, fence: bool, solicited: bool) -> Self {
         Self {
-            ticket,
+            info,
             operation: Operation::Malformed,
             segments: Segments::default(),
             immediate: None,
@@ -230,7 +230,7 @@ pub(crate) struct Arrival {
 
 /// News of a responder that has no receive to be reported on. The values are event types.
 #[derive(Clone, Copy)]
-pub(crate) enum Alarm {
+pub(crate) enum QpEvent {
     /// The first request came before the queue pair was ready to send.
     Established = 0x02,
     InvalidRequest = 0x10,
@@ -265,8 +265,8 @@ pub(crate) trait Host {
     fn shares_receives(&self) -> bool;
     fn take_receive(&mut self) -> Option<Segments>;
     /// Success carries the number of bytes fetched. `inline` holds them if they were not written.
-    fn complete_send(&mut self, ticket: Ticket, outcome: Result<u32, Status>, inline: &[u8]);
+    fn complete_send(&mut self, info: SendInfo, outcome: Result<u32, Status>, inline: &[u8]);
     /// Completes the oldest receive that was taken.
     fn complete_receive(&mut self, outcome: Result<Arrival, Status>);
-    fn raise(&mut self, alarm: Alarm);
+    fn raise(&mut self, event: QpEvent);
 }

@@ -45,7 +45,7 @@ pub(super) fn send(shared: &Shared, socket: &UnixDatagram, remote: &Path) {
 mod tests {
     use super::*;
     use crate::profile::Profile;
-    use crate::vfio::Server;
+    use crate::vfio::{CABLED, Server};
 
     #[test]
     fn a_peer_that_is_slow_to_read_holds_the_card_up_and_loses_nothing() {
@@ -57,7 +57,7 @@ mod tests {
         server.plug(&local, &remote).unwrap();
         let frames = Vec::from_iter((0..2000u32).map(|n| n.to_be_bytes().repeat(250)));
         server.shared.with(|card| {
-            let port = &mut card.machine().port;
+            let port = &mut card.machine_mut().ports[CABLED];
             assert!(
                 frames
                     .iter()

@@ -93,7 +93,7 @@ impl Function {
     fn forget(&mut self) {
         self.config = ConfigSpace::new(self.family, self.id);
         self.shared.with(|card| {
-            card.machine().bus_master = false;
+            card.machine_mut().bus_master = false;
             card.clear_faults();
             for fault in &self.faults {
                 card.inject(fault.clone());
@@ -104,7 +104,7 @@ impl Function {
     fn access_bar(&self, offset: u64, access: impl FnOnce(&mut Card)) {
         self.shared.with(|card| match self.config.decodes_memory() {
             true => access(card),
-            false => card.machine().report(violation!(
+            false => card.machine_mut().report(violation!(
                 BadRegister,
                 "an access at {offset:#x} with memory decoding off"
             )),
@@ -148,7 +148,8 @@ impl ServerBackend for Function {
                     self.restart();
                 }
                 let master = self.config.is_bus_master();
-                self.shared.with(|card| card.machine().bus_master = master);
+                self.shared
+                    .with(|card| card.machine_mut().bus_master = master);
             }
             _ => return Err(out_of_range()),
         }

@@ -21,10 +21,13 @@ use crate::profile::Profile;
 use crate::state::{Counts, HostState};
 use crate::usage::Usage;
 use crate::violation::Violation;
+use crate::wire::PortId;
 use function::Function;
 use memory::GuestRam;
 use shared::Shared;
 
+/// The port that [`Server::plug`] cables.
+const CABLED: PortId = PortId::First;
 const TICK: Duration = Duration::from_millis(1);
 /// On a busy host the card's clock falls behind, so that its timeouts do not all fire at once.
 const LONGEST_TICK: Duration = Duration::from_millis(20);
@@ -65,7 +68,7 @@ impl Server {
         }
         let memory = GuestRam::default();
         let mut card = Card::new(profile, memory.clone())?;
-        card.machine().sees_barriers = false;
+        card.machine_mut().sees_barriers = false;
         if let Some(pcap) = pcap {
             card.capture(pcap)?;
         }
@@ -99,12 +102,15 @@ impl Server {
         })
     }
 
-    /// Cables the port to a peer, with one Ethernet frame to a Unix datagram, as QEMU's
+    /// Cables port 1 to a peer, with one Ethernet frame to a Unix datagram, as QEMU's
     /// `-netdev dgram` has it. The card receives on `local`, which must not exist, and sends to
     /// `remote`, which may come later. While the peer's socket is full, the card waits.
     pub fn plug(&mut self, local: &Path, remote: &Path) -> Result<(), ModelError> {
         let (path, remote) = (local.to_owned(), remote.to_owned());
-        let bound = match self.shared.with(|card| card.machine().port.paced) {
+        let bound = match self
+            .shared
+            .with(|card| card.machine_mut().ports[CABLED].paced)
+        {
             true => Err(std::io::Error::other("the port is already plugged in")),
             false => cable::bind(local),
         };
@@ -113,7 +119,8 @@ impl Server {
             Err(cause) => return Err(ModelError::Socket { path, cause }),
         };
         self.paths.push(path);
-        self.shared.with(|card| card.machine().port.paced = true);
+        self.shared
+            .with(|card| card.machine_mut().ports[CABLED].paced = true);
         let (inward, outward) = ((self.shared.clone(), socket.clone()), self.shared.clone());
         self.threads.extend([
             thread::spawn(move || cable::receive(&inward.0, &inward.1)),
@@ -134,7 +141,7 @@ impl Server {
 
     /// As [`violations`](Self::violations), and forgets them, which makes room for as many again.
     pub fn take_violations(&self) -> Vec<Violation> {
-        (self.shared).with(|card| std::mem::take(&mut card.machine().violations))
+        (self.shared).with(|card| std::mem::take(&mut card.machine_mut().violations))
     }
 
     /// Objects held and work done so far.
@@ -147,7 +154,7 @@ impl Server {
         self.shared.with(|card| card.host_state())
     }
 
-    /// Sets the port's permanent MAC address. Do so before a driver reads it.
+    /// Sets port 1's permanent MAC address. Do so before a driver reads it.
     pub fn set_mac(&self, mac: [u8; 6]) {
         self.shared.with(|card| card.set_mac(mac));
     }

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use super::{TICK, lock};
+use super::{CABLED, TICK, lock};
 use crate::card::Card;
 
 pub(super) struct Shared {
@@ -32,11 +32,11 @@ impl Shared {
         let mut card = lock(&self.card);
         let result = access(&mut card);
         let interrupts = card.take_interrupts();
-        let port = &mut card.machine().port;
-        if !port.paced {
-            port.outgoing.clear();
+        let ports = &mut card.machine_mut().ports;
+        for unplugged in ports.0.iter_mut().filter(|port| !port.paced) {
+            unplugged.outgoing.clear();
         }
-        let has_frames = !port.outgoing.is_empty();
+        let has_frames = !ports[CABLED].outgoing.is_empty();
         drop(card);
         if has_frames {
             self.has_frames.notify_one();
@@ -52,7 +52,7 @@ impl Shared {
 
     /// Waits a moment for frames to send. Taking them lets the card send more.
     pub(super) fn next_frames(&self) -> Vec<Vec<u8>> {
-        let idle = |card: &mut Card| card.machine().port.outgoing.is_empty();
+        let idle = |card: &mut Card| card.machine_mut().ports[CABLED].outgoing.is_empty();
         let waited = (self.has_frames).wait_timeout_while(lock(&self.card), 50 * TICK, idle);
         drop(waited.unwrap_or_else(PoisonError::into_inner));
         self.with(Card::take_outgoing)

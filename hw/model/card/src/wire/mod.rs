@@ -6,6 +6,7 @@ mod multicast;
 pub(crate) mod offload;
 mod packet;
 mod port;
+mod ports;
 mod tap;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ pub(crate) use multicast::is_multicast;
 pub(crate) use packet::{Aeth, AtomicEth, Deth, Kind, Packet, Position, Psn, Reth, Service};
 pub use port::FlowControl;
 pub(crate) use port::{Port, Traffic, is_forced_back};
+pub(crate) use ports::{PerPort, PortId};
 
 /// The UDP port of RoCEv2.
 pub(crate) const ROCE_PORT: u16 = 4791;

@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use super::tap::Tap;
-use super::{Route, Version};
+use super::{PortId, Route, Version};
 use crate::violation::{Violation, require};
 
 const FCS_LEN: usize = 4;
@@ -86,10 +86,13 @@ pub(crate) struct Port {
     to_drop: u32,
 }
 
-impl Default for Port {
-    fn default() -> Self {
+impl Port {
+    /// 1500 bytes with an Ethernet header, a VLAN tag and the FCS.
+    pub(crate) const DEFAULT_MTU: u16 = 1522;
+
+    pub(crate) fn new(id: PortId) -> Self {
         Self {
-            mac: [0x02, 0, 0, 0, 0, 0x02],
+            mac: [0x02, 0, 0, 0, id as u8, 0x02],
             flow_control: FlowControl::default(),
             cable: true,
             enabled: true,
@@ -107,11 +110,6 @@ impl Default for Port {
             to_drop: 0,
         }
     }
-}
-
-impl Port {
-    /// 1500 bytes with an Ethernet header, a VLAN tag and the FCS.
-    pub(crate) const DEFAULT_MTU: u16 = 1522;
 
     pub(crate) fn reset(&mut self) {
         self.enabled = true;

@@ -8,6 +8,7 @@ use crate::mlx4::layout::{cqe, dev_cap, qpc, raw_cqe, rss};
 use crate::mlx4::{Mlx4, Resources, qp};
 use crate::transport::{Access, Host, State};
 use crate::violation::{Violation, require};
+use crate::wire::PortId;
 use crate::wire::headers::{Headers, TAG};
 use crate::wire::offload::{header_checksum, toeplitz, transport_is_sound};
 
@@ -56,11 +57,11 @@ fn spread(context: &[u8], headers: &Headers<'_>) -> (u32, u32) {
 }
 
 impl Mlx4 {
-    pub(in crate::mlx4) fn receive_frame(&mut self, frame: &[u8]) {
+    pub(in crate::mlx4) fn receive_frame(&mut self, port: PortId, frame: &[u8]) {
         let Some(headers) = Headers::parse(frame) else {
             return;
         };
-        for qpn in self.resources.steer(&headers) {
+        for qpn in self.resources.steer(port, &headers) {
             let (qpn, hash) = match self.qps.get(qpn).map(|qp| &qp.queues.context) {
                 Ok(context) if qpc::RSS.flag(context) => spread(context, &headers),
                 _ => (qpn, 0),
@@ -69,7 +70,7 @@ impl Mlx4 {
                 continue;
             };
             let closed = matches!(qp.transport.state, State::Init | State::Error);
-            if closed || !qp::is_raw(&qp.queues.context) {
+            if closed || !qp::is_raw(&qp.queues.context) || qp.queues.port() != port {
                 continue;
             }
             let mut datapath = Datapath {

@@ -51,12 +51,14 @@ impl Datapath<'_> {
             built.map_err(|v| v.within(format!("a descriptor of QP {:#x}", self.queues.qpn)));
         // The card's switch goes by the address in the control segment, not by the frame's.
         let dmac = [&start[ctrl::DMAC_HIGH.span()], &start[ctrl::IMM.span()]].concat();
-        let loops = ctrl::FL.flag(start) || self.resources.addresses.index_of(&dmac).is_some();
+        let port = self.queues.port();
+        let loops =
+            ctrl::FL.flag(start) || self.resources.addresses[port].index_of(&dmac).is_some();
         let now = self.machine.now;
         for frame in self.machine.note(built).ok_or(Status::LocalOperation)? {
             match loops {
-                true => self.machine.port.loop_back(now, frame),
-                false => _ = self.machine.port.transmit_raw(now, &frame),
+                true => self.machine.ports[port].loop_back(now, frame),
+                false => _ = self.machine.ports[port].transmit_raw(now, &frame),
             }
         }
         Ok(())
@@ -109,6 +111,6 @@ impl Datapath<'_> {
             BadDescriptor,
             "the frame is {version:?}, and roce_mode {mode:?}"
         );
-        self.resources.addresses.check_speaks(version)
+        self.resources.addresses[self.queues.port()].check_speaks(version)
     }
 }

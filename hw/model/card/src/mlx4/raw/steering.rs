@@ -7,9 +7,10 @@ use std::net::Ipv6Addr;
 use crate::common::refusal::Outcome;
 use crate::mlx4::command::Call;
 use crate::mlx4::layout::{init_hca, mgm, rqp_calc};
-use crate::mlx4::{Mlx4, Resources, port};
+use crate::mlx4::{Mlx4, Resources};
 use crate::violation::{Violation, require};
 use crate::wire::headers::Headers;
+use crate::wire::{PerPort, PortId};
 
 /// Where a group's queue pairs start.
 pub(in crate::mlx4) const MEMBERS: usize = 0x20;
@@ -22,10 +23,11 @@ const QPN_MASK: u32 = 0xff_ffff;
 
 #[derive(Default)]
 pub(in crate::mlx4) struct Steering {
+    /// The ports share this table. An Ethernet group has its port in its GID.
     groups: BTreeMap<u32, Vec<u8>>,
     /// For multicast frames, and for unicast frames, that match no group.
-    defaults: [Option<Vec<u8>>; 2],
-    calculation: Option<Vec<u8>>,
+    defaults: PerPort<[Option<Vec<u8>>; 2]>,
+    calculation: PerPort<Option<Vec<u8>>>,
 }
 
 fn members(group: &[u8]) -> Vec<u32> {
@@ -43,15 +45,15 @@ impl Resources {
     }
 
     /// The queue pairs that a frame goes to.
-    pub(super) fn steer(&self, headers: &Headers<'_>) -> Vec<u32> {
+    pub(super) fn steer(&self, port: PortId, headers: &Headers<'_>) -> Vec<u32> {
         let (steering, unicast) = (&self.steering, !headers.is_multicast());
         if self.tables.get(init_hca::UC_STEERING) == 0 {
-            return Vec::from_iter(self.calculate(headers));
+            return Vec::from_iter(self.calculate(port, headers));
         }
         let mut gid = [0; 16];
-        (gid[5], gid[7]) = (1, UNICAST * u8::from(unicast));
+        (gid[5], gid[7]) = (port.number(), UNICAST * u8::from(unicast));
         gid[10..].copy_from_slice(&headers.frame[..6]);
-        let default = steering.defaults[usize::from(unicast)].as_ref();
+        let default = steering.defaults[port][usize::from(unicast)].as_ref();
         let group = self.find_group(gid, ETHERNET).or(default);
         group.map(|group| members(group)).unwrap_or_default()
     }
@@ -74,9 +76,9 @@ impl Resources {
         })
     }
 
-    fn calculate(&self, headers: &Headers<'_>) -> Option<u32> {
-        let rule = self.steering.calculation.as_ref()?;
-        let index = self.addresses.index_of(&headers.frame[..6]);
+    fn calculate(&self, port: PortId, headers: &Headers<'_>) -> Option<u32> {
+        let rule = self.steering.calculation[port].as_ref()?;
+        let index = self.addresses[port].index_of(&headers.frame[..6]);
         match index.filter(|index| index >> rqp_calc::N_MAC.get(rule) == 0) {
             _ if headers.is_multicast() => Some(rqp_calc::MCAST_QPN.get(rule)),
             Some(index) => Some(rqp_calc::BASE_QPN.get(rule) + index),
@@ -124,14 +126,14 @@ pub(in crate::mlx4) fn write(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outc
 }
 
 pub(in crate::mlx4) fn write_default(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
-    port::check_number(call.modifier >> 16)?;
+    let port = card.resources.port(call.modifier >> 16)?;
     let unicast = call.modifier as u8 & UNICAST != 0;
-    card.resources.steering.defaults[usize::from(unicast)] = Some(checked(&call.input)?);
+    card.resources.steering.defaults[port][usize::from(unicast)] = Some(checked(&call.input)?);
     Ok(())
 }
 
 pub(in crate::mlx4) fn set_calculation(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
-    port::check_number(call.modifier)?;
-    card.resources.steering.calculation = Some(call.input.clone());
+    let port = card.resources.port(call.modifier)?;
+    card.resources.steering.calculation[port] = Some(call.input.clone());
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::mlx5::datapath::{REQ, REQ_ERR};
 use crate::mlx5::descriptor::CQ_UPDATE;
 use crate::mlx5::layout::{cqe, ctrl};
 use crate::mlx5::linux::umr;
-use crate::mlx5::{Mlx5, Resources, cx6};
+use crate::mlx5::{Mlx5, PORT, Resources, cx6};
 use crate::transport::{Access, Segment, Segments, Status};
 use crate::usage::Subject;
 use crate::violation::{Violation, require, violation};
@@ -97,7 +97,7 @@ impl Mlx5 {
         loop {
             let (machine, resources) = (&mut self.machine, &mut self.resources);
             let sq = self.ethernet.sqs.get_mut(sqn)?;
-            let Some(rung) = sq.rung.filter(|_| !machine.port.is_congested()) else {
+            let Some(rung) = sq.rung.filter(|_| !machine.ports[PORT].is_congested()) else {
                 return Ok(());
             };
             let (index, waiting) = (sq.ring.fetched, sq.ring.waiting(machine)?);
@@ -141,7 +141,7 @@ impl Mlx5 {
 
     fn send_frame(&mut self, domain: u32, frame: &[u8]) {
         self.resources.counters.count_ethernet(frame, true);
-        let port = &mut self.machine.port;
+        let port = &mut self.machine.ports[PORT];
         let comes_back = frame[0] & 1 == 1 || frame.starts_with(&port.mac);
         if port.transmit_raw(self.machine.now, frame) && comes_back {
             self.receive_frame(frame, Some(domain));

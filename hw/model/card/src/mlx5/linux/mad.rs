@@ -1,9 +1,9 @@
 //! The one management datagram that rdma-core's VFIO test puts to the firmware.
 
 use super::layout::mad_ifc;
-use crate::mlx5::Mlx5;
 use crate::mlx5::command::{CONTEXT, Outcome, unknown_mode};
 use crate::mlx5::layout::header;
+use crate::mlx5::{Mlx5, PORT};
 use crate::violation::require;
 
 /// Neither the management key nor the baseboard key is checked.
@@ -29,7 +29,7 @@ pub(super) fn answer(card: &mut Mlx5, input: &[u8], output: &mut [u8]) -> Outcom
     );
     output[CONTEXT..][..HEADER_LEN].copy_from_slice(&input[CONTEXT..][..HEADER_LEN]);
     mad_ifc::R.set(output, true);
-    let is_up = card.machine.port.is_up();
+    let is_up = card.machine.ports[PORT].is_up();
     mad_ifc::PORT_STATE.set(output, if is_up { ACTIVE } else { DOWN });
     Ok(())
 }

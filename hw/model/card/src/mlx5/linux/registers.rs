@@ -1,8 +1,8 @@
 //! The access registers for link modes, port counters and the node's description.
 
 use super::layout::{node_desc, ppcnt, ptys};
-use crate::mlx5::Mlx5;
 use crate::mlx5::port_registers::Register;
+use crate::mlx5::{Mlx5, PORT};
 use crate::violation::{Violation, require};
 
 const PROTO_ETHERNET: u32 = 4;
@@ -41,13 +41,16 @@ fn link_modes(card: &mut Mlx5, value: &mut [u8], write: bool) -> Result<(), Viol
     }
     ptys::ETH_PROTO_CAPABILITY.set(value, LINK_MODE);
     ptys::ETH_PROTO_ADMIN.set(value, LINK_MODE);
-    ptys::ETH_PROTO_OPER.set(value, u32::from(card.machine.port.is_up()) * LINK_MODE);
+    ptys::ETH_PROTO_OPER.set(
+        value,
+        u32::from(card.machine.ports[PORT].is_up()) * LINK_MODE,
+    );
     Ok(())
 }
 
 fn port_counters(card: &mut Mlx5, value: &mut [u8], _: bool) -> Result<(), Violation> {
     ppcnt::LOCAL_PORT.checked(value, "1", |port| port == 1)?;
-    let (group, port) = (ppcnt::GRP.get(value), &card.machine.port);
+    let (group, port) = (ppcnt::GRP.get(value), &card.machine.ports[PORT]);
     require!(group == 0, Unimplemented, "counter group {group:#x}");
     ppcnt::A_FRAMES_TRANSMITTED_OK.set(value, port.sent.frames);
     ppcnt::A_OCTETS_TRANSMITTED_OK.set(value, port.sent.octets);

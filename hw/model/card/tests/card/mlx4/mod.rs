@@ -3,6 +3,7 @@
 mod bring_up;
 mod driver;
 mod frames;
+mod ports;
 mod queues;
 mod send_ring;
 mod traffic;
