@@ -15,7 +15,7 @@ use crate::platform::Registers;
 use crate::sizing::{self};
 use crate::sizing::{Limits, Request};
 use crate::verbs::backend::{
-    BlueFlame, Counter, DoorbellPage, Mask, Position, blueflame_buffer_bytes,
+    BlueFlame, Counter, DoorbellPage, Mask, Position, RecvRing as _, blueflame_buffer_bytes,
 };
 use crate::verbs::types::{
     Flags, LocalKey, Operation, PairNumber, Payload, RemoteKey, Segment, WorkHeader,

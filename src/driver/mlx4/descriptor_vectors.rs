@@ -12,6 +12,7 @@ use super::send::{SendRing, invalidate};
 use crate::driver::common::vectors::{Doorbells, STATIC_KEY, bytes_of, expect_receives, rows};
 use crate::sizing::{self, Mlx4Limits};
 use crate::sizing::{Limits, Request, Transport};
+use crate::verbs::backend::SendRing as _;
 use crate::verbs::types::DomainNumber;
 
 const TABLE: &str = include_str!("../../../tests/vectors/wqe-mlx4.tsv");

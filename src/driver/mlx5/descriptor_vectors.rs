@@ -8,6 +8,7 @@ use super::send::SendRing;
 use crate::driver::common::vectors::{Doorbells, STATIC_KEY, expect_receives, rows};
 use crate::sizing::{self, Mlx5Limits};
 use crate::sizing::{Limits, Request, Transport};
+use crate::verbs::backend::SendRing as _;
 
 const TABLE: &str = include_str!("../../../tests/vectors/wqe-mlx5.tsv");
 const CARD: Limits = Limits::Mlx5(Mlx5Limits::CONNECTX4);
