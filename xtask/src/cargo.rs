@@ -68,7 +68,7 @@ pub(crate) const QUIRKS: Program = Program {
 };
 
 pub(crate) const FIRMWARE: Program = Program {
-    package: "bluebell-firmware",
+    package: "bluebell-images",
     system: "none",
 };
 

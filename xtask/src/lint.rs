@@ -36,10 +36,9 @@ pub(crate) fn run() -> Result<()> {
     fuzz_targets()?;
 
     document(cargo::host("doc").arg("--workspace"))?;
-    for program in [LOADER, FIRMWARE] {
-        document(&mut program.cargo("doc", Arch::default())?)?;
-    }
-    Ok(())
+    document(&mut LOADER.cargo("doc", Arch::default())?)?;
+    let mut firmware = FIRMWARE.cargo("doc", Arch::default())?;
+    document(firmware.args(["--package", "bluebell-firmware"]))
 }
 
 /// The example is a workspace of its own, with no lock file.

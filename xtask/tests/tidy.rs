@@ -10,8 +10,13 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 const LIBRARY: &str = "bluebell";
-const FIRMWARE: &str = "bluebell-firmware";
+const BOARD_SUPPORT: &str = "bluebell-firmware";
+/// The binaries that join an application to the board support.
+const IMAGES: &str = "bluebell-images";
+const BARE_METAL: [&str; 3] = [LIBRARY, BOARD_SUPPORT, IMAGES];
 const MODEL: &str = "bluebell-model";
+const BOARDS: &str = "hw/board";
+const APPLICATIONS: &str = "hw/app";
 const THE_FOUR: [&str; 4] = ["bitvec", "defmt", "heapless", "volatile-register"];
 
 struct Workspace(Metadata);
@@ -82,6 +87,23 @@ impl Workspace {
         let mut packages = self.built_from(MODEL).into_iter();
         packages.any(|package| *package.name == LIBRARY)
     }
+
+    fn is_in(&self, package: &Package, folder: &str) -> bool {
+        (package.manifest_path).starts_with(self.0.workspace_root.join(folder))
+    }
+
+    /// Each member in the folder `from` that may be built with a member in the folder `to`.
+    /// The images are left out, since joining the two is their job.
+    fn dependencies_between(&self, from: &str, to: &str) -> BTreeSet<(&str, &str)> {
+        let mut found = BTreeSet::new();
+        for user in (self.0.packages.iter()).filter(|it| self.is_in(it, from) && *it.name != IMAGES)
+        {
+            let used = self.built_from(&user.name).into_iter();
+            let used = used.filter(|used| self.is_in(used, to));
+            found.extend(used.map(|used| (user.name.as_str(), used.name.as_str())));
+        }
+        found
+    }
 }
 
 fn dependencies(package: &Package) -> impl Iterator<Item = &str> {
@@ -93,7 +115,7 @@ fn dependencies(package: &Package) -> impl Iterator<Item = &str> {
 #[test]
 fn the_library_and_the_firmware_depend_on_the_four_alone() {
     let workspace = Workspace::ours();
-    for name in [LIBRARY, FIRMWARE] {
+    for name in BARE_METAL {
         let extra = workspace.outside_dependencies(name);
         assert!(extra.is_empty(), "{name} depends on {extra:?}");
     }
@@ -102,7 +124,7 @@ fn the_library_and_the_firmware_depend_on_the_four_alone() {
 #[test]
 fn the_library_and_the_firmware_have_no_heap() {
     let workspace = Workspace::ours();
-    for name in [LIBRARY, FIRMWARE] {
+    for name in BARE_METAL {
         let sources = workspace.sources_with_a_heap(name);
         assert!(sources.is_empty(), "{name} gets a heap from {sources:?}");
         let features = workspace.features_with_a_heap(name);
@@ -115,7 +137,19 @@ fn the_model_does_not_depend_on_the_library() {
     assert!(!Workspace::ours().model_knows_the_library());
 }
 
-/// A workspace whose library breaks every rule, and whose firmware and model depend on it.
+#[test]
+fn boards_and_applications_meet_only_in_the_images() {
+    let workspace = Workspace::ours();
+    for (from, to) in [(BOARDS, APPLICATIONS), (APPLICATIONS, BOARDS)] {
+        assert_eq!(workspace.dependencies_between(from, to), [].into());
+        // The rule would hold of folders that had been renamed, too.
+        let mut parts = workspace.built_from(IMAGES).into_iter();
+        assert!(parts.any(|part| workspace.is_in(part, from)), "{from}");
+    }
+}
+
+/// A workspace whose library breaks every rule, and whose other members depend on it. Its board
+/// support may be built with an application, which in turn knows a board.
 fn offender() -> (TempDir, Workspace) {
     let folder = tempfile::tempdir().unwrap();
     let write = |path: &str, text: &str| {
@@ -136,9 +170,20 @@ fn offender() -> (TempDir, Workspace) {
         renamed = { package = 'fifth', path = '../../fifth', optional = true }";
     package("ours/library", LIBRARY, library, "extern  crate\nalloc;");
     let user = "[dependencies]\nbluebell = { path = '../library' }";
-    package("ours/firmware", FIRMWARE, user, "");
+    let board_support = "[dependencies]
+        application = { path = '../../app/application', optional = true }";
+    package("ours/hw/board/uefi", BOARD_SUPPORT, board_support, "");
+    package("ours/hw/board/tables", "tables", "", "");
+    let application = "[dependencies]
+        bluebell = { path = '../../../library' }
+        tables = { path = '../../board/tables' }";
+    package("ours/hw/app/application", "application", application, "");
+    let images = "[dependencies]
+        application = { path = '../../app/application' }
+        bluebell-firmware = { path = '../uefi' }";
+    package("ours/hw/board/images", IMAGES, images, "");
     package("ours/model", MODEL, user, "");
-    let members = "[workspace]\nresolver = '3'\nmembers = ['firmware', 'model']";
+    let members = "[workspace]\nresolver = '3'\nmembers = ['hw/board/images', 'model']";
     write("ours/Cargo.toml", members);
     let workspace = Workspace::at(&folder.path().join("ours"));
     (folder, workspace)
@@ -147,10 +192,18 @@ fn offender() -> (TempDir, Workspace) {
 #[test]
 fn each_check_catches_an_offender() {
     let (_folder, workspace) = offender();
-    for name in [LIBRARY, FIRMWARE] {
+    for name in BARE_METAL {
         assert_eq!(workspace.outside_dependencies(name), ["fifth"].into());
         assert_eq!(workspace.sources_with_a_heap(name).len(), 1);
         assert_eq!(workspace.features_with_a_heap(name), ["bitvec alloc"]);
     }
     assert!(workspace.model_knows_the_library());
+    assert_eq!(
+        workspace.dependencies_between(BOARDS, APPLICATIONS),
+        [(BOARD_SUPPORT, "application")].into()
+    );
+    assert_eq!(
+        workspace.dependencies_between(APPLICATIONS, BOARDS),
+        [("application", "tables")].into()
+    );
 }

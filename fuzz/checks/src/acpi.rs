@@ -5,7 +5,7 @@ use acpi_tables::aml::{
     AddressSpace, AddressSpaceCacheable, Device, EISAName, Memory32Fixed, Method, Name, Path,
     ResourceTemplate, Return, Scope,
 };
-use bluebell_handoff::{Console, Handoff, PciAddress, dsdt_address};
+use bluebell_handoff::{Console, Handoff, Sbdf, dsdt_address};
 
 use crate::Seen;
 use crate::input::Input;
@@ -61,7 +61,7 @@ pub fn check(input: &[u8]) -> Seen {
     let mut machine = Handoff::new(1, 0);
     machine.read_table(&table);
     machine.find_console(None);
-    let card = PciAddress {
+    let card = Sbdf {
         segment: 0,
         routing_id: 0x300,
     };

@@ -1,4 +1,4 @@
-//! Says how to link a firmware, for our own and for each crate that depends on this one.
+//! Says how to link a firmware, for each crate that depends on this one.
 
 /// aarch64's `core` is not built position-independent, and has addresses in its read-only data.
 const LINK_ARGS: &str = "-Tbluebell.ld -pie -znotext";
@@ -8,7 +8,4 @@ fn main() {
     println!("cargo::rerun-if-changed={scripts}");
     println!("cargo::rustc-link-search={scripts}");
     println!("cargo::metadata=link_args={LINK_ARGS}");
-    for argument in LINK_ARGS.split(' ') {
-        println!("cargo::rustc-link-arg-bins={argument}");
-    }
 }

@@ -1,6 +1,5 @@
 //! Has our driver do all that it can, on a card in this process.
 
-use std::fmt::Display;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV4};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -9,8 +8,8 @@ use bluebell::net::{self, Interface};
 use bluebell::platform::Platform;
 use bluebell::sizing::{Ops, Transport};
 use bluebell::{
-    Access, Address, Connection, CqRequest, Driver, EntrySize, Error, FlowControl, Grant, MIB,
-    Mlx4, Mlx5, Nic, Rc, Request, RoceVersion, Uc, Ud, block_on,
+    Access, Address, Connection, CqRequest, Driver, EntrySize, Error, FlowControl, MIB, Mlx4, Mlx5,
+    Nic, Rc, Request, RoceVersion, Uc, Ud, block_on,
 };
 use bluebell_model::{Family, Fault, Profile, Usage};
 use bluebell_selftest::Observer;
@@ -222,15 +221,7 @@ async fn pairs_and_queues(nic: &Nic<impl Driver>, address: Address) -> Result<()
 
 struct Silent;
 
-impl Observer for Silent {
-    fn report(&mut self, _: &dyn Display) {}
-
-    fn sized(&mut self, _: &Grant) {}
-
-    fn progress(&mut self, _: &'static str, _: u32, _: u32) {}
-
-    fn passed(&mut self, _: &'static str, _: u32) {}
-}
+impl Observer for Silent {}
 
 #[cfg(test)]
 mod tests {

@@ -49,6 +49,11 @@ impl Image {
         Self::of(compile(BENCH, arch, "bench-firmware", "firmware", &[])?)
     }
 
+    /// The test firmware that keeps two cards open at once.
+    pub(crate) fn two_cards(arch: Arch) -> Result<Self> {
+        Self::of(compile(FIRMWARE, arch, "two-cards", "firmware", &[])?)
+    }
+
     /// Any firmware on our board support.
     pub(crate) fn of(elf: Vec<u8>) -> Result<Self> {
         Ok(Self {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use bluebell_handoff::{BoardSettings, PciAddress};
+use bluebell_handoff::{BoardSettings, Sbdf};
 use bluebell_selftest::settings::Settings;
 use clap::{Args, value_parser};
 
@@ -40,7 +40,7 @@ pub(super) struct HostFlags {
     cards: u8,
     /// Configure the firmware to use the card at this PCI address. The others are then dead
     #[arg(long, value_name = "ADDRESS")]
-    use_card: Option<PciAddress>,
+    use_card: Option<Sbdf>,
     /// On aarch64, start at EL2 and not at EL1
     #[arg(long)]
     el2: bool,
@@ -100,7 +100,7 @@ impl HostFlags {
 
     /// For each card, whether the firmware may use it.
     pub(super) fn cards(&self) -> impl Iterator<Item = bool> {
-        let address = |bus: u8| PciAddress {
+        let address = |bus: u8| Sbdf {
             segment: 0,
             routing_id: u16::from(bus) << 8,
         };

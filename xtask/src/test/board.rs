@@ -8,12 +8,18 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use bluebell_handoff::LOADER_FAILED;
+use bluebell_model::Profile;
 use pcap_file::pcap::PcapReader;
 
 use super::boot::{Xtask, report_and_log};
 use super::scenarios::Scenario;
 use crate::arch::Arch;
+use crate::card::Card;
 use crate::cargo;
+use crate::image::Image;
+use crate::qemu::layout::Layout;
+use crate::qemu::machine::Machine;
+use crate::qemu::watch;
 use crate::rows::Rows;
 use crate::setup::emulator::{Emulator, NO_WATCHDOG};
 
@@ -74,6 +80,10 @@ pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
         })
     }),
     (
+        "two cards share one memory, and each is reopened while the other goes on",
+        |_| two_cards(),
+    ),
+    (
         "a card that is not there is named, by the loader",
         |xtask| {
             xtask
@@ -114,6 +124,31 @@ fn passes_with(qemu: &mut Command, words: &[&str]) -> Result<()> {
     let (_, log) = report_and_log(qemu, 0)?;
     let missing = words.iter().find(|word| !log.contains(**word));
     ensure!(missing.is_none(), "the log lacks {missing:?}:\n{log}");
+    Ok(())
+}
+
+/// The cards are of different families, so that each kind of reset happens beside an open card.
+fn two_cards() -> Result<()> {
+    let image = Image::two_cards(Arch::X86_64)?;
+    let serve = |device| Card::serve(&Profile::load(device)?, &[], None);
+    let cards = [serve("connectx5")?, serve("connectx3-pro")?];
+    let layout = Layout::around(&image, cards.iter().map(Card::socket).collect())?;
+    let mut machine = Machine::boot(Emulator::provide(image.arch)?, &image.disk()?, &layout)?;
+    let mut log = Vec::new();
+    let outcome = watch::until_the_end(&mut machine, &image.elf, &mut log, &mut Default::default());
+    drop(machine);
+    let log = String::from_utf8(log)?;
+    let stopped = cards.into_iter().try_for_each(Card::stop);
+    outcome.and(stopped).with_context(|| log.clone())?;
+    ensure!(!log.contains(" warn "), "the firmware warned:\n{log}");
+    for words in [
+        "0000:01:00.0 is 15b3:1017, of class 020000",
+        "0000:02:00.0 is 15b3:1007, of class 020000",
+        "0000:01:00.0 was reopened, while 0000:02:00.0 passed",
+        "0000:02:00.0 was reopened, while 0000:01:00.0 passed",
+    ] {
+        ensure!(log.contains(words), "the log lacks {words:?}:\n{log}");
+    }
     Ok(())
 }
 

@@ -98,8 +98,9 @@ pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
         while capture.next_packet().transpose()?.is_some() {
             frames += 1;
         }
-        // Each datagram is verified twice: as a send, and as a receive.
-        expect(&report["verified"], json!(2 * frames))
+        // Each datagram is verified twice: as a send, and as a receive. The four requests of the
+        // flush check never leave the card.
+        expect(&report["verified"], json!(2 * frames + 4))
     }),
     ("a link that takes 8 s is waited for", |xtask| {
         let report = xtask.passes("--type ud --depth 64 --fault link-training=8s")?;
@@ -113,7 +114,7 @@ pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
     }),
     ("a panic is reported", |xtask| {
         xtask
-            .fails("--fault panic", &["panic at hw/board/uefi/"])
+            .fails("--fault panic", &["panic at hw/board/images/"])
             .map(drop)
     }),
     ("a CPU exception is reported", |xtask| {

@@ -11,6 +11,8 @@ pub enum Problem {
     Library(Error),
     /// No connection was made.
     Connection(u16),
+    /// The card failed a check of the self-test.
+    SelfTest(bluebell_selftest::Failure),
     /// As described.
     Other(&'static str),
 }
@@ -26,6 +28,7 @@ impl fmt::Display for Problem {
         match self {
             Self::Library(error) => error.fmt(f),
             Self::Connection(reason) => write!(f, "the peer rejected it, with reason {reason}"),
+            Self::SelfTest(failure) => failure.fmt(f),
             Self::Other(text) => f.write_str(text),
         }
     }
@@ -76,7 +79,6 @@ pub(crate) trait During<T> {
 }
 
 impl<T, E: Into<Problem>> During<T> for Result<T, E> {
-    #[inline(never)]
     fn during(self, step: &'static str) -> Result<T, Failure> {
         self.map_err(|error| Failure {
             step,

@@ -5,15 +5,8 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
-/// defmt's macros link only on bare metal.
-macro_rules! log {
-    ($level:ident, $format:literal $(, $argument:expr)* $(,)?) => {{
-        #[cfg(target_os = "none")]
-        defmt::$level!($format $(, $argument)*);
-        #[cfg(not(target_os = "none"))]
-        let _ = ($(&$argument,)*);
-    }};
-}
+#[macro_use(log)]
+extern crate bluebell;
 
 pub mod block;
 pub mod rping;

@@ -3,11 +3,28 @@
 use bluebell::sizing::{MOST_READ_SGE, Transport};
 use bluebell::{Grant, Ops};
 
+use crate::test_memory::SLOTS;
+
 /// The longest payload that fits a buffer, beside a datagram's header and the guard bytes.
-const SHORT: u32 = 192;
+const LONGEST_IN_A_BUFFER: u32 = 192;
 /// The descriptor counters have this many values.
 const COUNTER_RANGE: u32 = 1 << 16;
 pub(crate) const LARGEST_BATCH: usize = 32;
+
+/// The checks that the brief self-test selects. Their messages take from one packet to four.
+const BRIEF: [&str; 3] = ["long SEND", "long WRITE", "long READ"];
+/// The messages that each of them then sends.
+pub(crate) const BRIEF_MESSAGES: u32 = 4;
+
+/// The requests that are posted to a queue pair in the error state.
+pub(crate) const FLUSH: Check = Check {
+    local: DataForm::Parts(1),
+    receive: DataForm::Parts(1),
+    shortest: 1,
+    ..Check::new("flush", Op::Send)
+};
+/// Their number. No other message has it, and it uses the first slot of memory.
+pub(crate) const FLUSHED_MESSAGE: u32 = SLOTS << 24;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Op {
@@ -20,17 +37,18 @@ pub(crate) enum Op {
 
 /// How a request names its memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Form {
+pub(crate) enum DataForm {
     Buffer,
     /// So many parts of the region: a list, if there are several.
     Parts(u32),
     Inline,
 }
 
-/// What a check does besides sending messages.
+/// How a check differs from a plain run of messages.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Twist {
-    None,
+pub(crate) enum Variant {
+    Plain,
+    /// Every second message is solicited.
     Solicited,
     /// Most batches ask for no CQ entry, and some requests inside them do.
     Selective,
@@ -46,7 +64,7 @@ pub(crate) enum Twist {
     TooWide,
 }
 
-/// A run of like messages between the pair under test and its peer.
+/// A run of similar messages between the pair under test and its peer.
 #[derive(Clone, Copy)]
 pub(crate) struct Check {
     pub(crate) name: &'static str,
@@ -54,9 +72,9 @@ pub(crate) struct Check {
     pub(crate) inbound: bool,
     pub(crate) op: Op,
     pub(crate) immediate: bool,
-    pub(crate) local: Form,
-    pub(crate) receive: Form,
-    pub(crate) twist: Twist,
+    pub(crate) local: DataForm,
+    pub(crate) receive: DataForm,
+    pub(crate) variant: Variant,
     pub(crate) count: u32,
     shortest: u32,
     longest: u32,
@@ -68,7 +86,7 @@ pub(crate) struct Message {
     pub(crate) number: u32,
     pub(crate) op: Op,
     pub(crate) len: usize,
-    pub(crate) local: Form,
+    pub(crate) local: DataForm,
     /// Decides the payload, and whatever else should differ between messages.
     pub(crate) seed: u64,
     pub(crate) immediate: Option<u32>,
@@ -91,12 +109,12 @@ impl Check {
             inbound: false,
             op,
             immediate: false,
-            local: Form::Buffer,
-            receive: Form::Buffer,
-            twist: Twist::None,
+            local: DataForm::Buffer,
+            receive: DataForm::Buffer,
+            variant: Variant::Plain,
             count: 200,
             shortest: 0,
-            longest: SHORT,
+            longest: LONGEST_IN_A_BUFFER,
         }
     }
 
@@ -108,16 +126,16 @@ impl Check {
         }
     }
 
-    fn local(self, local: Form) -> Self {
+    fn local(self, local: DataForm) -> Self {
         Self { local, ..self }
     }
 
-    fn receive(self, receive: Form) -> Self {
+    fn receive(self, receive: DataForm) -> Self {
         Self { receive, ..self }
     }
 
-    fn twist(self, twist: Twist) -> Self {
-        Self { twist, ..self }
+    fn variant(self, variant: Variant) -> Self {
+        Self { variant, ..self }
     }
 
     fn count(self, count: u32) -> Self {
@@ -144,7 +162,7 @@ impl Check {
     }
 
     pub(crate) fn message(&self, number: u32) -> Message {
-        let fenced = self.twist == Twist::Fence && number % 2 == 1;
+        let fenced = self.variant == Variant::Fence && number % 2 == 1;
         let content = number - u32::from(fenced);
         let seed = mix(u64::from(content) | (self.name.len() as u64) << 32);
         let len = match content {
@@ -156,14 +174,16 @@ impl Check {
             number,
             op: if fenced { Op::Write } else { self.op },
             len: len as usize,
-            local: match (self.local, self.twist) {
-                (Form::Parts(most), Twist::Mixed) => Form::Parts(1 + mix(seed) as u32 % most),
+            local: match (self.local, self.variant) {
+                (DataForm::Parts(most), Variant::Mixed) => {
+                    DataForm::Parts(1 + mix(seed) as u32 % most)
+                }
                 (form, _) => form,
             },
             seed,
             immediate: self.immediate.then_some(seed as u32),
-            solicited: self.twist == Twist::Solicited && number.is_multiple_of(2),
-            signalled: self.twist == Twist::Selective && number.is_multiple_of(7),
+            solicited: self.variant == Variant::Solicited && number.is_multiple_of(2),
+            signalled: self.variant == Variant::Selective && number.is_multiple_of(7),
             fenced,
         }
     }
@@ -175,8 +195,8 @@ pub(crate) fn all(
     ops: Ops,
     grant: &Grant,
     mtu: u32,
-) -> impl Iterator<Item = Check> {
-    use {Form::*, Op::*};
+) -> impl Iterator<Item = Check> + use<> {
+    use {DataForm::*, Op::*};
     let (send, recv) = (grant.send, grant.recv);
     let (sges, inline) = (send.granted_sge, send.granted_inline.min(mtu));
     let read_sges = sges.min(MOST_READ_SGE);
@@ -198,7 +218,7 @@ pub(crate) fn all(
     let word = |name, op| Check::new(name, op).lengths(8, 8);
     let tiny = |name| Check::new(name, Send).lengths(1, 24);
     // Lists twice round the ring, if it has room for lists and each takes `entries` of it.
-    let laps = |entries| {
+    let two_laps = |entries| {
         if sges > 1 {
             2 * send.ring_entries.div_ceil(entries)
         } else {
@@ -208,12 +228,12 @@ pub(crate) fn all(
     let widest = |name, op| {
         gather(name, op, sges)
             .lengths(sges, 3 * sges)
-            .count(laps(send.slots_per_request))
+            .count(two_laps(send.slots_per_request))
     };
     let mixed = |name, op| {
         widest(name, op)
-            .twist(Twist::Mixed)
-            .count(laps(send.slots_per_request.div_ceil(3)))
+            .variant(Variant::Mixed)
+            .count(two_laps(send.slots_per_request.div_ceil(3)))
     };
     // Past a counter's range, a ring of at most half that has wrapped twice.
     let wrap = |name| tiny(name).count(COUNTER_RANGE + 300);
@@ -221,7 +241,7 @@ pub(crate) fn all(
     [
         Check::new("SEND", Send),
         Check::new("SEND with immediate", Send).immediate(),
-        Check::new("solicited SEND", Send).twist(Twist::Solicited),
+        Check::new("solicited SEND", Send).variant(Variant::Solicited),
         Check::new("WRITE", Write),
         Check::new("WRITE with immediate", Write).immediate(),
         Check::new("READ", Read),
@@ -242,23 +262,23 @@ pub(crate) fn all(
         gather("gathered WRITE", Write, sges),
         gather("scattered READ", Read, read_sges),
         gather("refusal of a wider READ", Read, read_sges + 1)
-            .twist(Twist::TooWide)
+            .variant(Variant::TooWide)
             .count(1),
         (spread("scattered receive", Send, recv.granted_sge).local(Parts(1)))
             .receive(Parts(recv.granted_sge))
             .inbound(),
-        gather("fenced WRITE after READ", Read, 1).twist(Twist::Fence),
+        gather("fenced WRITE after READ", Read, 1).variant(Variant::Fence),
         tiny("selective signalling")
-            .twist(Twist::Selective)
+            .variant(Variant::Selective)
             .count(1000),
         // Requests of the largest size, since those are what the depth was granted for.
         (tiny("full send queue")
             .lengths(inline, inline)
             .local(Inline)
             .receive(Parts(1)))
-        .twist(Twist::FillSends)
+        .variant(Variant::FillSends)
         .count(grant.reserved.send),
-        (tiny("full receive queue").twist(Twist::FillReceives))
+        (tiny("full receive queue").variant(Variant::FillReceives))
             .count(grant.reserved.recv)
             .inbound(),
         // Descriptors of mixed sizes, so that some straddle the ring's end.
@@ -281,4 +301,11 @@ pub(crate) fn all(
             && check.count > 0
             && !(check.inbound && check.is_received() && recv.usable_depth == 0)
     })
+}
+
+/// The brief self-test's selection, for an RC pair.
+pub(crate) fn brief(grant: &Grant, mtu: u32) -> impl Iterator<Item = Check> + use<> {
+    all(Transport::Rc, Ops::Rdma, grant, mtu)
+        .filter(|check| BRIEF.contains(&check.name))
+        .map(|check| check.count(BRIEF_MESSAGES))
 }

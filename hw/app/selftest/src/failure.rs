@@ -37,11 +37,31 @@ pub(crate) enum Problem {
 }
 
 /// A problem with one request, or with none in particular.
-pub(crate) struct Fault(Option<u32>, Problem);
+pub(crate) struct RequestProblem(Option<u32>, Problem);
+
+impl Failure {
+    /// Whether a request went unanswered, as it does when packets are not looped back.
+    pub(crate) fn is_unanswered(&self) -> bool {
+        matches!(
+            self.problem,
+            Problem::Stalled(_)
+                | Problem::Status {
+                    status: Status::RetriesExceeded,
+                    ..
+                }
+        )
+    }
+
+    /// The same failure, with `cause` as its explanation.
+    pub(crate) fn because(self, cause: &'static str) -> Self {
+        let problem = Problem::Other(cause);
+        Self { problem, ..self }
+    }
+}
 
 impl Problem {
-    pub(crate) fn in_request(self, number: u32) -> Fault {
-        Fault(Some(number), self)
+    pub(crate) fn in_request(self, number: u32) -> RequestProblem {
+        RequestProblem(Some(number), self)
     }
 }
 
@@ -51,7 +71,7 @@ impl<E: Into<Error>> From<E> for Problem {
     }
 }
 
-impl<P: Into<Problem>> From<P> for Fault {
+impl<P: Into<Problem>> From<P> for RequestProblem {
     fn from(problem: P) -> Self {
         Self(None, problem.into())
     }
@@ -62,10 +82,10 @@ pub(crate) trait During<T> {
     fn during(self, check: &'static str) -> Result<T, Failure>;
 }
 
-impl<T, E: Into<Fault>> During<T> for Result<T, E> {
+impl<T, E: Into<RequestProblem>> During<T> for Result<T, E> {
     fn during(self, check: &'static str) -> Result<T, Failure> {
         self.map_err(|error| {
-            let Fault(request, problem) = error.into();
+            let RequestProblem(request, problem) = error.into();
             Failure {
                 check,
                 request,
@@ -117,7 +137,7 @@ impl fmt::Display for Failure {
             } => {
                 write!(
                     f,
-                    "payload byte {at} of {len} is {found:#04x}, not {expected:#04x}"
+                    "payload byte {at} of {len} is {found:#04x}, not {expected:#04x}: the data arrived wrong"
                 )
             }
             Problem::Differs {

@@ -46,7 +46,7 @@ impl Layout {
     }
 
     /// Makes `memory` hold `payload`, or be ready for it to arrive.
-    pub(crate) fn paint(self, memory: &mut [u8], payload: Option<&[u8]>) {
+    pub(crate) fn fill(self, memory: &mut [u8], payload: Option<&[u8]>) {
         memory[..self.span()].fill(UNTOUCHED);
         let Some(mut rest) = payload else { return };
         for range in self.ranges() {
@@ -96,14 +96,14 @@ mod tests {
             parts: 3,
         };
         let mut memory = [0; 64];
-        layout.paint(&mut memory, Some(payload));
+        layout.fill(&mut memory, Some(payload));
         assert!(layout.verify(&mut memory.clone(), payload).is_ok());
         for at in 0..layout.span() {
             let mut changed = memory;
             changed[at] ^= 1;
             assert!(layout.verify(&mut changed, payload).is_err(), "byte {at}");
         }
-        layout.paint(&mut memory, None);
+        layout.fill(&mut memory, None);
         assert!(layout.verify(&mut memory, payload).is_err());
     }
 }

@@ -5,11 +5,8 @@ use core::time::Duration;
 use bluebell::sizing::Transport;
 use bluebell::{Driver, Error, Nic};
 
-use crate::Observer;
-use crate::failure::{Problem, ensure};
-
-/// A link that negotiates its speed and its error correction can take tens of seconds.
-const LINK_SECONDS: u32 = 30;
+use crate::failure::Problem;
+use crate::observer::Observer;
 
 /// The way from one pair of the self-test to the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,24 +18,24 @@ pub enum Loopback {
 }
 
 impl Loopback {
+    /// Waits for the link of `port`, for at most `seconds`. Returns `None` if the link stays down
+    /// and the card cannot force loopback for this type of pair.
     pub(crate) async fn find(
         nic: &Nic<impl Driver>,
+        port: u8,
         transport: Transport,
+        seconds: u32,
         observer: &mut dyn Observer,
-    ) -> Result<Self, Problem> {
-        for waited in 1..=LINK_SECONDS {
-            match nic.wait_for_link(1, Duration::from_secs(1)).await {
-                Err(Error::NoLink { .. }) => {
-                    observer.progress("seconds waited for the link", waited, LINK_SECONDS)
-                }
-                other => return Ok(other.map(|()| Self::Port)?),
+    ) -> Result<Option<Self>, Problem> {
+        for waited in 1..=seconds {
+            match nic.wait_for_link(port, Duration::from_secs(1)).await {
+                Ok(()) => return Ok(Some(Self::Port)),
+                Err(Error::NoLink { .. }) => observer.waiting_for_link(waited, seconds),
+                Err(error) => return Err(error.into()),
             }
         }
-        ensure(
-            nic.has_forced_loopback() && transport == Transport::Rc,
-            "there is none, and the card has no forced loopback for this type of pair: plug in a cable",
-        )?;
-        Ok(Self::Forced)
+        let can_force = nic.has_forced_loopback() && transport == Transport::Rc;
+        Ok(can_force.then_some(Self::Forced))
     }
 
     /// What was left unchecked, and why.

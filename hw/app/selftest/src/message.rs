@@ -3,15 +3,15 @@
 use bluebell::sizing::Transport;
 use bluebell::{Completion, Data, Destination, Error, Kind, PairNumber, Recv, Returned, Work};
 
-use crate::checks::{Check, Form, Message, Op, mix};
+use crate::checks::{Check, DataForm, Message, Op, mix};
 use crate::failure::{Problem, ensure, same};
-use crate::flavour::{Flavour, Order};
-use crate::store::{BUFFER_BYTES as N, Payloads, Place, Store};
+use crate::pair_type::{Operation, TestedType};
+use crate::test_memory::{BUFFER_BYTES as N, Payloads, Placement, TestMemory};
 
 /// The messages of one check.
 pub(crate) struct Messages<'a> {
     pub(crate) check: &'a Check,
-    pub(crate) store: &'a mut Store,
+    pub(crate) memory: &'a mut TestMemory,
     pub(crate) payloads: &'a Payloads,
     pub(crate) to: &'a Destination,
     pub(crate) sender: PairNumber,
@@ -47,30 +47,34 @@ fn succeeded(done: &Completion<N>, number: u32, kind: Kind) -> Result<(), Proble
 
 impl Messages<'_> {
     /// Sets the region up for a request. It cannot be written while a batch names parts of it.
-    pub(crate) fn stage_work(&mut self, number: u32) -> Result<(), Error> {
+    pub(crate) fn prepare_send(&mut self, number: u32) -> Result<(), Error> {
         let message = self.check.message(number);
-        let (store, payload) = (&mut *self.store, Some(self.payloads.of(&message)));
-        let (local, target) = (Place::local(&message), Place::target(&message));
+        let (memory, payload) = (&mut *self.memory, Some(self.payloads.of(&message)));
+        let (local, target) = (Placement::local(&message), Placement::target(&message));
         match message.op {
-            Op::Send => store.stage(local, payload),
-            Op::Write if message.fenced => store.stage(target, None),
-            Op::Write => store.stage(local, payload).and(store.stage(target, None)),
-            Op::Read => store.stage(local, None).and(store.stage(target, payload)),
-            Op::FetchAdd | Op::CompareSwap => store.set_word(target, atomic(&message)[0]),
+            Op::Send => memory.prepare(local, payload),
+            Op::Write if message.fenced => memory.prepare(target, None),
+            Op::Write => memory
+                .prepare(local, payload)
+                .and(memory.prepare(target, None)),
+            Op::Read => memory
+                .prepare(local, None)
+                .and(memory.prepare(target, payload)),
+            Op::FetchAdd | Op::CompareSwap => memory.set_word(target, atomic(&message)[0]),
         }
     }
 
-    pub(crate) fn stage_recv<T: Flavour>(&mut self, number: u32) -> Result<(), Error> {
+    pub(crate) fn prepare_recv<T: TestedType>(&mut self, number: u32) -> Result<(), Error> {
         let place = self.receive_place::<T>(&self.check.message(number));
         match self.check.op {
-            Op::Send => self.store.stage(place, None),
+            Op::Send => self.memory.prepare(place, None),
             _ => Ok(()),
         }
     }
 
-    pub(crate) fn work<T: Flavour>(&self, number: u32) -> Result<Work<'_, T, N>, Problem> {
+    pub(crate) fn work<T: TestedType>(&self, number: u32) -> Result<Work<'_, T, N>, Problem> {
         let message = self.check.message(number);
-        let work = T::work(self.order(&message)?, self.to);
+        let work = T::work(self.operation(&message)?, self.to);
         let mut work = work.ok_or(Problem::Other("the pair has no such operation"))?;
         if let Some(value) = message.immediate {
             work = work.immediate(value);
@@ -87,45 +91,47 @@ impl Messages<'_> {
         Ok(work.id(number.into()))
     }
 
-    fn order(&self, message: &Message) -> Result<Order<'_>, Problem> {
-        let (store, payload) = (&*self.store, self.payloads.of(message));
-        let (local, target) = (Place::local(message), Place::target(message));
-        let (inline, [_, operand, _]) = (self.check.local == Form::Inline, atomic(message));
+    fn operation(&self, message: &Message) -> Result<Operation<'_>, Problem> {
+        let (memory, payload) = (&*self.memory, self.payloads.of(message));
+        let (local, target) = (Placement::local(message), Placement::target(message));
+        let (inline, [_, operand, _]) = (self.check.local == DataForm::Inline, atomic(message));
         Ok(match message.op {
-            Op::Send if inline => Order::SendInline(payload),
-            Op::Send => Order::Send(store.lend(local, Some(payload))?),
-            Op::Write if inline => Order::WriteInline(payload, store.remote(target)),
-            Op::Write => Order::Write(store.lend(local, Some(payload))?, store.remote(target)),
-            Op::Read => Order::Read(store.lend(local, None)?, store.remote(target)),
-            Op::FetchAdd => Order::FetchAdd {
-                result: store.buffer()?,
-                at: store.remote_word(target),
+            Op::Send if inline => Operation::SendInline(payload),
+            Op::Send => Operation::Send(memory.data(local, Some(payload))?),
+            Op::Write if inline => Operation::WriteInline(payload, memory.remote(target)),
+            Op::Write => {
+                Operation::Write(memory.data(local, Some(payload))?, memory.remote(target))
+            }
+            Op::Read => Operation::Read(memory.data(local, None)?, memory.remote(target)),
+            Op::FetchAdd => Operation::FetchAdd {
+                result: memory.buffer()?,
+                at: memory.remote_word(target),
                 add: operand,
             },
-            Op::CompareSwap => Order::CompareSwap {
-                result: store.buffer()?,
-                at: store.remote_word(target),
+            Op::CompareSwap => Operation::CompareSwap {
+                result: memory.buffer()?,
+                at: memory.remote_word(target),
                 compare: compare(message),
                 swap: operand,
             },
         })
     }
 
-    pub(crate) fn recv<T: Flavour>(&self, number: u32) -> Result<Recv<'_, N>, Problem> {
+    pub(crate) fn recv<T: TestedType>(&self, number: u32) -> Result<Recv<'_, N>, Problem> {
         let message = self.check.message(number);
         let data = match message.op {
-            Op::Send => self.store.lend(self.receive_place::<T>(&message), None)?,
+            Op::Send => self.memory.data(self.receive_place::<T>(&message), None)?,
             _ => Data::none(),
         };
         Ok(Recv::new(data).id(number.into()))
     }
 
-    fn receive_place<T: Flavour>(&self, message: &Message) -> Place {
-        Place::receive(message, self.check.receive, T::HEADER_BYTES)
+    fn receive_place<T: TestedType>(&self, message: &Message) -> Placement {
+        Placement::receive(message, self.check.receive, T::HEADER_BYTES)
     }
 
     /// Checks a send's completion. `in_time` says whether it is still worth waiting for data.
-    pub(crate) fn sent<T: Flavour>(
+    pub(crate) fn sent<T: TestedType>(
         &mut self,
         number: u32,
         done: Completion<N>,
@@ -133,34 +139,34 @@ impl Messages<'_> {
     ) -> Result<(), Problem> {
         succeeded(&done, number, Kind::Send)?;
         let (message, mut returned) = (self.check.message(number), done.into_memory());
-        let (payload, target) = (self.payloads.of(&message), Place::target(&message));
+        let (payload, target) = (self.payloads.of(&message), Placement::target(&message));
         match (message.op, &mut returned) {
             (Op::Send | Op::Write, _) if self.check.is_received() => {}
             (Op::Send | Op::Write, _) => {
                 // With no acknowledgement, a WRITE completes when it leaves, not when it lands.
-                while let Err(problem) = self.store.verify(target, payload) {
+                while let Err(problem) = self.memory.verify(target, payload) {
                     if T::TRANSPORT == Transport::Rc || !in_time() {
                         return Err(problem);
                     }
                 }
             }
             (Op::Read, returned) => {
-                let local = Place::local(&message);
-                self.store.verify_returned(local, returned, payload)?;
+                let local = Placement::local(&message);
+                self.memory.verify_returned(local, returned, payload)?;
             }
             (Op::FetchAdd | Op::CompareSwap, Returned::Buffer(result)) => {
                 let [before, _, after] = atomic(&message);
                 let result = u64::from_ne_bytes(result.as_chunks().0[0]);
                 same("the atomic's result", result, before)?;
-                same("the word that it left", self.store.word(target)?, after)?;
+                same("the word that it left", self.memory.word(target)?, after)?;
             }
             _ => return Err(Problem::Other("the atomic's buffer did not come back")),
         }
-        self.store.take_back(returned)
+        self.memory.recycle(returned)
     }
 
     /// Checks a receive's completion.
-    pub(crate) fn received<T: Flavour>(
+    pub(crate) fn received<T: TestedType>(
         &mut self,
         number: u32,
         done: Completion<N>,
@@ -168,7 +174,7 @@ impl Messages<'_> {
         let message = self.check.message(number);
         let (kind, place) = match message.op {
             Op::Send => (Kind::Recv, self.receive_place::<T>(&message)),
-            _ => (Kind::RecvWrite, Place::target(&message)),
+            _ => (Kind::RecvWrite, Placement::target(&message)),
         };
         succeeded(&done, number, kind)?;
         same(
@@ -187,8 +193,8 @@ impl Messages<'_> {
             same("the sender", done.sender().get(), self.sender.get())?;
         }
         let mut returned = done.into_memory();
-        self.store
+        self.memory
             .verify_returned(place, &mut returned, self.payloads.of(&message))?;
-        self.store.take_back(returned)
+        self.memory.recycle(returned)
     }
 }

@@ -16,7 +16,7 @@ const VERSION: u64 = 2;
 const WORDS: usize = 17;
 
 /// The configuration block: little-endian words, starting with a magic number and a version.
-pub type Block = [[u8; 8]; WORDS];
+pub type ConfigBlock = [[u8; 8]; WORDS];
 
 /// A way for the firmware to go wrong on purpose, to show that the failure is noticed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,7 +118,7 @@ impl Settings {
     }
 
     /// Writes the configuration block.
-    pub const fn encode(&self) -> Block {
+    pub const fn encode(&self) -> ConfigBlock {
         let words: [u64; WORDS] = [
             MAGIC,
             VERSION,
@@ -157,14 +157,14 @@ impl Settings {
     }
 
     /// Reads a configuration block.
-    pub fn decode(block: &Block) -> Result<Self, BadBlock> {
+    pub fn decode(block: &ConfigBlock) -> Result<Self, BadBlock> {
         Self::read(block)
             // Anything that reading ignored or cut short, the header included, shows up here.
             .filter(|settings| settings.encode() == *block)
             .ok_or(BadBlock)
     }
 
-    fn read(block: &Block) -> Option<Self> {
+    fn read(block: &ConfigBlock) -> Option<Self> {
         let mut words = block.iter().skip(2).map(|&word| u64::from_le_bytes(word));
         let (transport, ops) = (words.next()?, words.next()?);
         Some(Self {

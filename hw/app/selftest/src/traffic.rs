@@ -4,22 +4,24 @@ use core::ops::Range;
 use core::time::Duration;
 
 use bluebell::platform::Platform;
-use bluebell::{Completion, Cq, Driver, Event, Link, Nic, PostError, Rejected, Returned};
+use bluebell::{
+    Completion, Cq, Driver, Event, Link, Nic, PostError, Rejected, Returned, yield_now,
+};
 use heapless::Vec;
 
-use crate::checks::{Form, LARGEST_BATCH, Op, Twist};
-use crate::failure::{Fault, Problem, ensure, same};
-use crate::flavour::Flavour;
+use crate::checks::{DataForm, LARGEST_BATCH, Op, Variant};
+use crate::failure::{Problem, RequestProblem, ensure, same};
 use crate::message::Messages;
-use crate::run::Observer;
-use crate::store::{BUFFER_BYTES as N, SLOTS};
+use crate::observer::Observer;
+use crate::pair_type::TestedType;
+use crate::test_memory::{BUFFER_BYTES as N, SLOTS};
 
 /// Far longer than every retransmission of a request takes.
-const PATIENCE: Duration = Duration::from_secs(5);
-const BETWEEN_SIGNS_OF_LIFE: Duration = Duration::from_secs(1);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(5);
+const BETWEEN_PROGRESS_REPORTS: Duration = Duration::from_secs(1);
 
 /// How far one queue has got.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct Progress {
     posted: u32,
     done: u32,
@@ -39,7 +41,7 @@ impl Progress {
         &mut self,
         cq: &mut Cq<D, N>,
         mut check: impl FnMut(u32, Completion<N>) -> Result<(), Problem>,
-    ) -> Result<usize, Fault> {
+    ) -> Result<(), RequestProblem> {
         let mut outcome = Ok(());
         let polled = cq.poll(|done| {
             if outcome.is_ok() {
@@ -47,24 +49,27 @@ impl Progress {
                 self.done += 1;
             }
         });
-        outcome.and(polled.map_err(Fault::from))
+        outcome.and(polled.map(drop).map_err(RequestProblem::from))
     }
 }
 
-pub(crate) struct Traffic<'a, D: Driver, T: Flavour> {
+pub(crate) struct Traffic<'a, D: Driver, T: TestedType> {
     nic: &'a Nic<D>,
     sender: &'a mut Link<D, T, N>,
     receiver: &'a mut Link<D, T, N>,
     messages: Messages<'a>,
+    /// How long the check may go without a completion.
+    timeout: Duration,
     sends: Progress,
     receives: Progress,
 }
 
-impl<'a, D: Driver, T: Flavour> Traffic<'a, D, T> {
+impl<'a, D: Driver, T: TestedType> Traffic<'a, D, T> {
     pub(crate) fn new(
         nic: &'a Nic<D>,
         [sender, receiver]: [&'a mut Link<D, T, N>; 2],
         messages: Messages<'a>,
+        timeout: Duration,
     ) -> Self {
         let (sends, receives) = Default::default();
         Self {
@@ -72,45 +77,43 @@ impl<'a, D: Driver, T: Flavour> Traffic<'a, D, T> {
             sender,
             receiver,
             messages,
+            timeout,
             sends,
             receives,
         }
     }
 
     /// Returns the number of completions that it checked.
-    pub(crate) fn run(mut self, observer: &mut dyn Observer) -> Result<u32, Fault> {
+    pub(crate) async fn run(mut self, observer: &mut dyn Observer) -> Result<u32, RequestProblem> {
         let (check, board) = (self.messages.check, self.nic.platform());
-        if check.twist == Twist::TooWide {
+        if check.variant == Variant::TooWide {
             self.post_too_wide()?;
             return Ok(1);
         }
-        let (mut last_progress, mut last_sign) = (board.now(), board.now());
+        let (mut last_progress, mut last_report) = (board.now(), board.now());
         while self.finished() < check.count {
+            let before = (self.sends, self.receives);
             if check.is_received() {
                 self.post_receives()?;
             }
             self.post_sends()?;
-            let (polled, now) = (self.poll()?, board.now());
-            if polled > 0 {
+            // Read before the poll, so that a pause of this core is not taken for the card's.
+            let now = board.now();
+            self.poll()?;
+            if (self.sends, self.receives) == before {
+                check_events(self.nic)?;
+                if now - last_progress > self.timeout {
+                    return Err(Problem::Stalled(self.timeout).in_request(self.finished()));
+                }
+            } else {
                 last_progress = now;
-                if now - last_sign > BETWEEN_SIGNS_OF_LIFE {
-                    observer.progress(
-                        check.name,
-                        self.sends.done.max(self.receives.done),
-                        check.count,
-                    );
-                    last_sign = now;
+                if now - last_report > BETWEEN_PROGRESS_REPORTS {
+                    let done = self.sends.done.max(self.receives.done);
+                    observer.progress(check.name, done, check.count);
+                    last_report = now;
                 }
-                continue;
             }
-            match self.nic.poll_event() {
-                None if now - last_progress > PATIENCE => {
-                    return Err(Problem::Stalled(PATIENCE).in_request(self.finished()));
-                }
-                // Neither has to stop traffic that never leaves the card.
-                None | Some(Event::Link { .. } | Event::PagesRefused { .. }) => {}
-                Some(event) => return Err(Problem::Event(event).into()),
-            }
+            yield_now().await;
         }
         Ok(self.sends.done + self.receives.done)
     }
@@ -128,7 +131,7 @@ impl<'a, D: Driver, T: Flavour> Traffic<'a, D, T> {
             self.messages.check,
             self.receiver.pair.grant().reserved.recv,
         );
-        let window = if check.receive == Form::Buffer {
+        let window = if check.receive == DataForm::Buffer {
             depth
         } else {
             depth.min(SLOTS)
@@ -137,16 +140,16 @@ impl<'a, D: Driver, T: Flavour> Traffic<'a, D, T> {
         while let Some(numbers) = self.receives.next_batch(limit) {
             numbers
                 .clone()
-                .try_for_each(|number| self.messages.stage_recv::<T>(number))?;
+                .try_for_each(|number| self.messages.prepare_recv::<T>(number))?;
             let batch = collect(numbers, |number| self.messages.recv::<T>(number))?;
             self.receiver.pair.post_recv(batch)?;
-            if check.twist == Twist::FillReceives && self.receives.posted == depth {
+            if check.variant == Variant::FillReceives && self.receives.posted == depth {
                 let posted = self
                     .receiver
                     .pair
                     .post_recv([self.messages.recv::<T>(depth)?]);
                 let extra = refused_as_full(posted, depth)?;
-                self.take_back(extra.map(|recv| recv.into_memory()))?;
+                self.recycle(extra.map(|recv| recv.into_memory()))?;
             }
         }
         Ok(())
@@ -159,23 +162,23 @@ impl<'a, D: Driver, T: Flavour> Traffic<'a, D, T> {
             // UC and UD drop a message that finds no receive.
             limit = limit.min(self.receives.posted);
         }
-        if check.op != Op::Send || matches!(check.local, Form::Parts(_)) {
+        if check.op != Op::Send || matches!(check.local, DataForm::Parts(_)) {
             // One fewer, since a fenced WRITE still needs the slot before its own.
             limit = limit.min(self.finished() + SLOTS - 1);
         }
         while let Some(numbers) = self.sends.next_batch(limit) {
             numbers
                 .clone()
-                .try_for_each(|number| self.messages.stage_work(number))?;
+                .try_for_each(|number| self.messages.prepare_send(number))?;
             let batch = collect(numbers, |number| self.messages.work(number))?;
-            match check.twist == Twist::Selective && self.sends.posted < limit {
+            match check.variant == Variant::Selective && self.sends.posted < limit {
                 true => self.sender.pair.post_unsignalled(batch)?,
                 false => self.sender.pair.post(batch)?,
             }
-            if check.twist == Twist::FillSends && self.sends.posted == depth {
+            if check.variant == Variant::FillSends && self.sends.posted == depth {
                 let posted = self.sender.pair.post([self.messages.work(depth)?]);
                 let extra = refused_as_full(posted, depth)?;
-                self.take_back(extra.map(|work| work.into_memory()))?;
+                self.recycle(extra.map(|work| work.into_memory()))?;
             }
         }
         Ok(())
@@ -188,26 +191,26 @@ impl<'a, D: Driver, T: Flavour> Traffic<'a, D, T> {
             PostError::TooManyParts { parts, most, .. } => same("the most parts", most, parts - 1)?,
             other => return Err(other.into()),
         }
-        self.take_back(rejected.map(|work| work.into_memory()))
+        self.recycle(rejected.map(|work| work.into_memory()))
     }
 
-    fn take_back(&self, mut memory: impl Iterator<Item = Returned<N>>) -> Result<(), Problem> {
-        memory.try_for_each(|returned| self.messages.store.take_back(returned))
+    fn recycle(&self, mut refused: impl Iterator<Item = Returned<N>>) -> Result<(), Problem> {
+        refused.try_for_each(|returned| self.messages.memory.recycle(returned))
     }
 
-    fn poll(&mut self) -> Result<usize, Fault> {
+    fn poll(&mut self) -> Result<(), RequestProblem> {
         let (messages, board) = (&mut self.messages, self.nic.platform());
-        let received = (self.receives).poll(&mut self.receiver.cq, |number, done| {
+        (self.receives).poll(&mut self.receiver.cq, |number, done| {
             messages.received::<T>(number, done)
         })?;
-        if messages.check.twist == Twist::FillSends && self.sends.posted < messages.check.count {
-            return Ok(received);
+        if messages.check.variant == Variant::FillSends && self.sends.posted < messages.check.count
+        {
+            return Ok(());
         }
-        let deadline = board.now() + PATIENCE;
-        let sent = self.sends.poll(&mut self.sender.cq, |number, done| {
+        let deadline = board.now() + self.timeout;
+        self.sends.poll(&mut self.sender.cq, |number, done| {
             messages.sent::<T>(number, done, || board.now() < deadline)
-        })?;
-        Ok(received + sent)
+        })
     }
 }
 
@@ -238,4 +241,18 @@ fn refused_as_full<I: Iterator>(
         other => return Err(other.into()),
     }
     Ok(rejected)
+}
+
+/// Fails if the card reports something that stops traffic.
+pub(crate) fn check_events(nic: &Nic<impl Driver>) -> Result<(), Problem> {
+    match nic.poll_event() {
+        // Neither has to stop traffic that never leaves the card.
+        None | Some(Event::Link { .. } | Event::PagesRefused { .. }) => Ok(()),
+        Some(Event::CqFailed { error, .. }) => Err(error.into()),
+        Some(event) => {
+            // A card that has failed can say how.
+            nic.health()?;
+            Err(Problem::Event(event))
+        }
+    }
 }

@@ -1,9 +1,9 @@
-//! The firmware's self-test on the model, which here checks barriers and weak ordering too.
+//! The full self-test on the model, which here checks barriers and weak ordering too.
 
 use std::fmt::Display;
 
 use bluebell::sizing::{self, Limits, Mlx4Limits, Mlx5Limits, Transport};
-use bluebell::{Driver, Family, Grant, MIB, Mlx4, Mlx5, Nic, Ops, block_on};
+use bluebell::{Driver, Family, MIB, Mlx4, Mlx5, Nic, Ops, block_on};
 use bluebell_selftest::Observer;
 use bluebell_selftest::settings::{Settings, TEST_MEMORY};
 use bluebell_sim::{Board, Fault, Profile, Sim};
@@ -42,13 +42,9 @@ impl Observer for Record {
         self.reports.push(json.to_string().parse().unwrap());
     }
 
-    fn sized(&mut self, _: &Grant) {}
-
-    fn progress(&mut self, check: &'static str, done: u32, _: u32) {
-        if check.contains("link") {
-            self.seconds_waited += 1;
-            assert_eq!(done, self.seconds_waited);
-        }
+    fn waiting_for_link(&mut self, seconds: u32, _: u32) {
+        self.seconds_waited += 1;
+        assert_eq!(seconds, self.seconds_waited);
     }
 
     fn passed(&mut self, check: &'static str, operations: u32) {
@@ -140,6 +136,7 @@ fn each_type_takes_the_checks_that_it_can() {
                     "{check}"
                 );
             }
+            assert_eq!(record.operations("flush"), Some(4));
             for check in ["send counter wrap", "receive counter wrap"] {
                 assert!(record.operations(check) > Some(2 << 16), "{check}");
             }

@@ -1,6 +1,6 @@
 //! What a configuration may decide in the machine's place.
 
-use crate::{Console, PciAddress};
+use crate::{Console, Sbdf};
 
 /// The section of a firmware's ELF file that holds a [`BoardBlock`].
 pub const BOARD_SECTION: &str = ".board";
@@ -12,7 +12,7 @@ pub type BoardBlock = [[u8; 8]; 3];
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BoardSettings {
     /// The card to use, in place of the first.
-    pub card: Option<PciAddress>,
+    pub card: Option<Sbdf>,
     /// Where the log goes, in place of the port that ACPI names.
     pub console: Option<Console>,
 }
@@ -22,8 +22,7 @@ const IS_SET: u64 = 1 << 32;
 impl BoardSettings {
     /// The block that [`Self::decode`] reads.
     pub fn encode(&self) -> BoardBlock {
-        let card =
-            |card: PciAddress| IS_SET | u64::from(card.segment) << 16 | u64::from(card.routing_id);
+        let card = |card: Sbdf| IS_SET | u64::from(card.segment) << 16 | u64::from(card.routing_id);
         let (kind, address) = match self.console.unwrap_or(Console::None) {
             Console::None => (0, 0),
             Console::Port(address) => (1, address),
@@ -39,7 +38,7 @@ impl BoardSettings {
         let [card, kind, address] = block.map(u64::from_le_bytes);
         let kind = Console::KINDS.get((kind as usize).wrapping_sub(1));
         Self {
-            card: (card & IS_SET != 0).then_some(PciAddress {
+            card: (card & IS_SET != 0).then_some(Sbdf {
                 segment: (card >> 16) as u16,
                 routing_id: card as u16,
             }),

@@ -4,7 +4,7 @@ use core::iter;
 
 use crate::aml::{self, Term};
 use crate::resources::{self, Resource};
-use crate::{Console, Handoff, PciAddress};
+use crate::{Console, Handoff, Sbdf};
 
 /// Real tables nest a third as deep, and UEFI's stack is small.
 const MOST_DEPTH: u32 = 24;
@@ -159,7 +159,7 @@ impl Devices {
     }
 
     /// A bridge that lists no buses has all from its first on, but for another's.
-    fn bridge_of(&self, function: PciAddress) -> Option<&HostBridge> {
+    fn bridge_of(&self, function: Sbdf) -> Option<&HostBridge> {
         (self.bridges.iter())
             .filter(|bridge| bridge.is_used() && bridge.segment == function.segment)
             .filter(|bridge| (bridge.first_bus..=bridge.last_bus).contains(&function.bus()))
@@ -191,7 +191,7 @@ fn pl011(device: &[u8]) -> Option<Console> {
 impl Handoff {
     /// Whether DMA from `function` is coherent with the caches. Its host bridge's `_CCA` decides,
     /// as it does for Linux, and IORT only where that cannot be read.
-    pub fn is_coherent_at(&self, function: PciAddress) -> bool {
+    pub fn is_coherent_at(&self, function: Sbdf) -> bool {
         let bridge = self.devices.bridge_of(function);
         match bridge.map_or(Coherence::Unknown, |bridge| bridge.coherence) {
             Coherence::Unknown => self.is_coherent,
@@ -200,7 +200,7 @@ impl Handoff {
     }
 
     /// Where the processor reaches what `function` has at `bus_address`.
-    pub fn cpu_address(&self, function: PciAddress, bus_address: u64) -> u64 {
+    pub fn cpu_address(&self, function: Sbdf, bus_address: u64) -> u64 {
         let bridge = self.devices.bridge_of(function);
         let aperture = (bridge.iter().flat_map(|bridge| &bridge.apertures))
             .find(|aperture| (aperture.first..=aperture.last).contains(&bus_address));

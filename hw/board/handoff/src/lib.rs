@@ -16,7 +16,7 @@ mod watchdog;
 
 pub use acpi::dsdt_address;
 pub use board::{BOARD_SECTION, BoardBlock, BoardSettings};
-pub use machine::{Console, Iommu, PciAddress, PciWindow, Reboot};
+pub use machine::{Console, Iommu, PciWindow, Reboot, Sbdf};
 pub use pci::{CARDS_SECTION, CardIds, Pci, Refusal};
 pub use seed::{Entropy, SeedSource};
 pub use watchdog::{Action, Step, Watchdog};

@@ -63,30 +63,34 @@ pub enum Iommu {
     SmmuV3(u64),
 }
 
-/// A PCI function, written as `lspci -D` does: `0000:03:00.1`. The segment may be left out.
+/// A PCI function's segment, bus, device and function, written as `lspci -D` does: `0000:03:00.1`.
+/// The segment may be left out.
+///
+/// A firmware gets the library's `PciAddress` in its place. The loader cannot use that type, since
+/// a UEFI program that links the library must also define defmt's logger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PciAddress {
+pub struct Sbdf {
     /// The segment.
     pub segment: u16,
     /// The bus, the device and the function, in 8, 5 and 3 bits.
     pub routing_id: u16,
 }
 
-impl PciAddress {
+impl Sbdf {
     /// The bus.
     pub fn bus(self) -> u8 {
         (self.routing_id >> 8) as u8
     }
 }
 
-impl fmt::Display for PciAddress {
+impl fmt::Display for Sbdf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (segment, [bus, rest]) = (self.segment, self.routing_id.to_be_bytes());
         write!(f, "{segment:04x}:{bus:02x}:{:02x}.{}", rest >> 3, rest & 7)
     }
 }
 
-impl FromStr for PciAddress {
+impl FromStr for Sbdf {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::{Handoff, PciAddress};
+use crate::{Handoff, Sbdf};
 
 /// The section of a firmware's ELF file that holds its [`CardIds`], if it takes a card at all.
 pub const CARDS_SECTION: &str = ".cards";
@@ -33,28 +33,28 @@ pub trait Pci {
 
     /// Reads an aligned word, or all ones where nothing is. No read is narrower, since some
     /// machines, such as Ampere's Altra, cannot make one.
-    fn word(&self, function: PciAddress, offset: u8) -> u32;
+    fn word(&self, function: Sbdf, offset: u8) -> u32;
 
     /// The half of a word that is at `offset`.
-    fn half(&self, function: PciAddress, offset: u8) -> u16 {
+    fn half(&self, function: Sbdf, offset: u8) -> u16 {
         (self.word(function, offset & !3) >> (8 * (offset & 2))) as u16
     }
 
     /// The function's device id.
-    fn device_id(&self, function: PciAddress) -> u16 {
+    fn device_id(&self, function: Sbdf) -> u16 {
         self.half(function, IDS + 2)
     }
 
     /// Every function, in address order.
     ///
     /// This tries all buses. Walking down from bus 0 would miss a server's other root complexes.
-    fn functions(&self) -> impl Iterator<Item = PciAddress> {
-        let is_present = move |&function: &PciAddress| self.half(function, IDS) != u16::MAX;
+    fn functions(&self) -> impl Iterator<Item = Sbdf> {
+        let is_present = move |&function: &Sbdf| self.half(function, IDS) != u16::MAX;
         (self.machine().pci_windows.iter())
             .filter(|window| window.base != 0)
             .flat_map(|window| {
                 let ids = u16::from(window.first_bus) << 8..=u16::from(window.last_bus) << 8 | 0xff;
-                ids.step_by(8).map(|routing_id| PciAddress {
+                ids.step_by(8).map(|routing_id| Sbdf {
                     segment: window.segment,
                     routing_id,
                 })
@@ -63,7 +63,7 @@ pub trait Pci {
             .flat_map(move |first| {
                 // A single-function device may answer to all eight numbers.
                 let single = self.half(first, HEADER_TYPE) & MULTI_FUNCTION == 0;
-                (0..if single { 1 } else { 8 }).map(move |number| PciAddress {
+                (0..if single { 1 } else { 8 }).map(move |number| Sbdf {
                     routing_id: first.routing_id | number,
                     ..first
                 })
@@ -72,7 +72,7 @@ pub trait Pci {
     }
 
     /// Every function that has one of `ids`.
-    fn cards(&self, ids: &CardIds) -> impl Iterator<Item = PciAddress> {
+    fn cards(&self, ids: &CardIds) -> impl Iterator<Item = Sbdf> {
         self.functions().filter(move |&function| {
             let id = self.word(function, IDS);
             id != 0 && ids.contains(&id.to_le_bytes())
@@ -80,7 +80,7 @@ pub trait Pci {
     }
 
     /// Every bridge between the processor and `function`.
-    fn bridges(&self, function: PciAddress) -> impl Iterator<Item = PciAddress> {
+    fn bridges(&self, function: Sbdf) -> impl Iterator<Item = Sbdf> {
         self.functions().filter(move |&bridge| {
             let [_, secondary, subordinate, _] = self.word(bridge, BUS_NUMBERS).to_le_bytes();
             self.half(bridge, HEADER_TYPE) & LAYOUT == BRIDGE_LAYOUT
@@ -91,7 +91,7 @@ pub trait Pci {
     }
 
     /// Where the processor reaches a BAR, if it is in memory and has been given an address.
-    fn bar(&self, function: PciAddress, number: u8) -> Option<u64> {
+    fn bar(&self, function: Sbdf, number: u8) -> Option<u64> {
         let offset = BAR0 + 4 * number;
         let low = self.word(function, offset);
         let high = match low & BAR_IS_64_BIT {
@@ -113,7 +113,7 @@ pub trait Pci {
     }
 
     /// The card at `wanted`, or else the first, if it can be driven.
-    fn choose(&self, ids: &CardIds, wanted: Option<PciAddress>) -> Result<PciAddress, Refusal> {
+    fn choose(&self, ids: &CardIds, wanted: Option<Sbdf>) -> Result<Sbdf, Refusal> {
         let card = (self.cards(ids))
             .find(|&card| wanted.is_none_or(|wanted| wanted == card))
             .ok_or(wanted.map_or(Refusal::NoCard, Refusal::NoCardAt))?;
@@ -131,9 +131,9 @@ pub enum Refusal {
     /// No function is one.
     NoCard,
     /// The configuration names a function that is none.
-    NoCardAt(PciAddress),
+    NoCardAt(Sbdf),
     /// UEFI gave the card's registers no address.
-    NoRegisters(PciAddress),
+    NoRegisters(Sbdf),
     /// Its DMA is not coherent with the caches.
     NotCoherent,
 }
@@ -148,7 +148,7 @@ impl fmt::Display for Refusal {
             ),
             Self::NoRegisters(card) => write!(
                 f,
-                "UEFI gave the card at {card} no address: turn on decoding above 4 GiB in its setup"
+                "UEFI gave the registers of {card} no address: turn on decoding above 4 GiB in its setup"
             ),
             Self::NotCoherent => {
                 f.write_str("ACPI says that DMA from PCI is not coherent with the caches")

@@ -1,6 +1,6 @@
 //! Tables of kinds that QEMU does not make, laid out by ACPI 6.5, and what users type.
 
-use bluebell_handoff::{Action, Console, Handoff, Iommu, PciAddress, Reboot};
+use bluebell_handoff::{Action, Console, Handoff, Iommu, Reboot, Sbdf};
 
 fn table(name: &[u8; 4], len: usize, fields: &[(usize, &[u8])]) -> Vec<u8> {
     let mut table = vec![0; len];
@@ -182,7 +182,7 @@ fn arms_generic_watchdog_is_found_past_the_secure_one() {
 
 #[test]
 fn addresses_are_read_as_people_write_them() {
-    let card = |text: &str| text.parse::<PciAddress>().ok().map(|card| card.to_string());
+    let card = |text: &str| text.parse::<Sbdf>().ok().map(|card| card.to_string());
     assert_eq!(card(" 3B:00.1 ").unwrap(), "0000:3b:00.1");
     assert_eq!(card("0002:3:1f.7").unwrap(), "0002:03:1f.7");
     assert_eq!(

@@ -47,10 +47,7 @@ fn start_firmware() -> Result<Infallible, Error> {
     let firmware = load::load(file)?;
     let mut handoff = Handoff::new(arch::ticks_per_second(), firmware.bytes);
     machine::describe(&mut handoff)?;
-    let device_id = match firmware.card_ids {
-        Some(ids) => pci::check_card(&handoff, ids, firmware.settings.card)?,
-        None => None,
-    };
+    let device_id = pci::prepare(&handoff, firmware.card_ids, firmware.settings.card)?;
     handoff.find_console(device_id);
     (handoff.seed, handoff.seed_source) = entropy::Sources::new(handoff.reboot, file).seed();
     let has_console = firmware.settings.console.unwrap_or(handoff.console) != Console::None;

@@ -1,6 +1,6 @@
-//! Looks for the card while a refusal can still be printed.
+//! Has UEFI enumerate PCI, and looks for the card while a refusal can still be printed.
 
-use bluebell_handoff::{CardIds, Handoff, LOADER_NOTE, Pci, PciAddress, Refusal};
+use bluebell_handoff::{CardIds, Handoff, LOADER_NOTE, Pci, Sbdf};
 use core::cell::RefCell;
 use uefi::boot::{self, ScopedProtocol, SearchType};
 use uefi::println;
@@ -25,7 +25,7 @@ impl Pci for RootBridges<'_> {
     }
 
     /// A root bridge refuses another's bus, or finds nothing there.
-    fn word(&self, function: PciAddress, offset: u8) -> u32 {
+    fn word(&self, function: Sbdf, offset: u8) -> u32 {
         let [bus, rest] = function.routing_id.to_be_bytes();
         let address = PciIoAddress::new(bus, rest >> 3, rest & 7).with_register(offset);
         (self.bridges.borrow_mut().iter_mut())
@@ -37,12 +37,14 @@ impl Pci for RootBridges<'_> {
     }
 }
 
-/// Refuses a machine on which the firmware would find no card to drive, and returns the card's
-/// device id. A UEFI that does not show its PCI leaves all of that to the firmware.
-pub(crate) fn check_card(
+/// Makes every PCI function ready for the firmware to claim.
+///
+/// If the firmware takes one of the cards in `ids`, this refuses a machine that has none to drive,
+/// and returns the card's device id. A UEFI that does not show its PCI leaves that to the firmware.
+pub(crate) fn prepare(
     machine: &Handoff,
-    ids: &CardIds,
-    wanted: Option<PciAddress>,
+    ids: Option<&CardIds>,
+    wanted: Option<Sbdf>,
 ) -> Result<Option<u16>, Error> {
     let search = SearchType::from_proto::<PciRootBridgeIo>();
     let Ok(handles) = boot::locate_handle_buffer(search) else {
@@ -53,17 +55,17 @@ pub(crate) fn check_card(
         machine,
         bridges: RefCell::new(core::array::from_fn(open)),
     };
-    let mut choice = pci.choose(ids, wanted);
-    if choice.is_err_and(|refusal| refusal != Refusal::NotCoherent) {
-        // A UEFI that boots from elsewhere may not have numbered the buses or placed the registers.
-        println!("{LOADER_NOTE}asking UEFI to enumerate PCI");
-        for &handle in handles.iter() {
-            // It fails where there was nothing left to do.
-            let _ = boot::connect_controller(handle, &[], None, false);
-        }
-        choice = pci.choose(ids, wanted);
+    if ids.is_some_and(|ids| pci.choose(ids, wanted).is_err()) {
+        println!("{LOADER_NOTE}no card is ready: asking UEFI to enumerate PCI");
     }
-    match choice {
+    // A UEFI that boots from elsewhere may not have numbered the buses or placed the registers.
+    // The firmware may claim a function under any root bridge, so each is connected.
+    for &handle in handles.iter() {
+        // It fails where there was nothing left to do.
+        let _ = boot::connect_controller(handle, &[], None, false);
+    }
+    let Some(ids) = ids else { return Ok(None) };
+    match pci.choose(ids, wanted) {
         Ok(card) => Ok(Some(pci.device_id(card))),
         Err(refusal) => {
             for card in pci.cards(ids) {

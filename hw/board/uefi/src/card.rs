@@ -1,57 +1,71 @@
-//! A card on this board, as the library wants it.
+//! The PCI functions that are ConnectX cards.
 
+use core::hint::black_box;
 use core::ops::Range;
-use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::ptr::NonNull;
 use core::time::Duration;
 
 use bluebell::Family;
-use bluebell::platform::{Bar, BusAddress, Caching, Mmio, Platform, PlatformError, Reset};
-use bluebell_handoff::PciAddress;
+use bluebell::platform::{
+    Bar, BusAddress, Caching, Mmio, PciAddress, Platform, PlatformError, Reset,
+};
+use bluebell_handoff::{CardIds, Pci};
+use bluebell_pci::{BoardError, FunctionInfo, address_of};
 
-use crate::error::BoardError;
-use crate::paging::{self, Mapping};
-use crate::pci::{self, Function};
-use crate::{entropy, iommu, machine, nmi};
+use crate::ecam::Ecam;
+use crate::function::{PciFunction, pci_functions};
+use crate::machine;
 
-/// A ConnectX-3 or later.
+/// Every card that the library drives. The loader reads them here, and refuses a machine that has
+/// none. The linker keeps this only in a firmware that calls [`Card::take`].
+#[unsafe(link_section = ".cards")]
+#[allow(long_running_const_eval, reason = "it asks of each device id once")]
+static CARD_IDS: CardIds = {
+    let (mut ids, mut count, mut device) = ([[0; _]; _], 0, 0);
+    while device < u16::MAX {
+        if Family::of(device).is_some() {
+            ids[count] = ((device as u32) << 16 | Family::VENDOR_ID as u32).to_le_bytes();
+            count += 1;
+        }
+        device += 1;
+    }
+    ids
+};
+
+/// A [`PciFunction`] that is a ConnectX-3 or later. From ConnectX-4 on, each port is one.
 #[derive(Debug)]
 pub struct Card {
-    function: Function,
+    function: PciFunction,
     family: Family,
-    /// BAR 0 and BAR 2.
-    registers: [Range<usize>; 2],
 }
 
 impl Card {
-    /// Takes the card that the image's configuration names, or else the first on PCI, and lists
+    /// Claims the card that the image's configuration names, or else the first on PCI, and lists
     /// them all in the log. It has no access to memory until it is reset.
     pub fn take() -> Result<Self, BoardError> {
-        static TAKEN: AtomicBool = AtomicBool::new(false);
-        if TAKEN.swap(true, Ordering::Relaxed) {
-            return Err(BoardError::Taken);
+        for (card, _) in cards() {
+            defmt::info!("found card {=u16:04x} at {}", card.device_id, card.address);
         }
-        entropy::warn_if_poor();
-        for card in pci::cards() {
-            defmt::info!("found card {=u16:04x} at {}", card.device_id(), card);
-        }
-        let function = pci::choose(machine::settings().card)?;
-        let family = Family::of(function.device_id()).ok_or(BoardError::NoCard)?;
-        // A boot ROM may have left any of them running.
-        pci::stop_all_cards();
-        iommu::bypass_all()?;
-        let registers = function.registers()?;
-        function.open_bridges();
+        let chosen = Ecam.choose(black_box(&CARD_IDS), machine::settings().card)?;
+        Self::claim(address_of(chosen))
+    }
+
+    /// Where each card of the machine is, in order, whether or not it is claimed.
+    pub fn addresses() -> impl Iterator<Item = PciAddress> {
+        cards().map(|(card, _)| card.address)
+    }
+
+    /// Claims the card at `address`. A function of another kind is refused, and left alone.
+    pub fn claim(address: PciAddress) -> Result<Self, BoardError> {
+        let card = cards().find(|(card, _)| card.address == address);
+        let (_, family) = card.ok_or(BoardError::NoCardAt(address))?;
+        let function = PciFunction::claim(address)?;
         defmt::info!(
             "using the card at {}, registers at {=u64:#x}",
-            function,
-            registers[0].start as u64
+            address,
+            function.bar(Bar(0)).start as u64
         );
-        Ok(Self {
-            function,
-            family,
-            registers,
-        })
+        Ok(Self { function, family })
     }
 
     /// Which back end drives it.
@@ -61,17 +75,26 @@ impl Card {
 
     /// Where the card is on PCI.
     pub fn address(&self) -> PciAddress {
-        self.function.address
+        self.function.info().address
     }
 }
 
-// SAFETY: `take` hands the card out once. Memory is identity-mapped and PCI is coherent with the
-// caches. Either kind of reset ends all DMA and clears the card's state.
+fn cards() -> impl Iterator<Item = (FunctionInfo, Family)> {
+    pci_functions()
+        .filter(|function| function.vendor_id == Family::VENDOR_ID)
+        .filter_map(|function| Some((function, Family::of(function.device_id)?)))
+}
+
+// SAFETY: each method is the function's own.
 unsafe impl Platform for Card {
     type Registers = Mmio;
 
     fn device_id(&self) -> u16 {
         self.function.device_id()
+    }
+
+    fn pci_address(&self) -> Option<PciAddress> {
+        self.function.pci_address()
     }
 
     unsafe fn registers(
@@ -80,50 +103,29 @@ unsafe impl Platform for Card {
         range: Range<usize>,
         caching: Caching,
     ) -> Result<Mmio, PlatformError> {
-        let whole = match bar {
-            Bar(0) => &self.registers[0],
-            Bar(2) => &self.registers[1],
-            _ => &(0..0),
-        };
-        if range.is_empty() || range.end > whole.len() {
-            return Err(PlatformError(
-                "the registers lie outside the card's BAR, or UEFI gave it no address",
-            ));
-        }
-        let window = whole.start + range.start..whole.start + range.end;
-        let base = NonNull::new(ptr::with_exposed_provenance_mut(window.start))
-            .filter(|base| base.cast::<u64>().is_aligned())
-            .ok_or(PlatformError("the registers are misaligned"))?;
-        let mapping = match caching {
-            Caching::Uncached => Mapping::Uncached,
-            Caching::WriteCombining => Mapping::WriteCombining,
-            _ => return Err(PlatformError("the board has no such kind of mapping")),
-        };
-        // SAFETY: the window lies in the BAR, and nothing is ever unmapped.
-        unsafe {
-            paging::map_device(window, mapping)?;
-            Ok(Mmio::new(base))
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.function.registers(bar, range, caching) }
     }
 
     fn reset(&self, how: Reset<'_>) -> Result<(), PlatformError> {
-        self.function.reset(how)?;
-        self.function.start_dma();
-        Ok(())
+        self.function.reset(how)
     }
 
     unsafe fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError> {
-        Ok(BusAddress(memory.expose_provenance().get() as u64))
+        // SAFETY: the caller's promise.
+        unsafe { self.function.map(memory) }
     }
 
-    unsafe fn unmap(&self, _: NonNull<[u8]>, _: BusAddress) {}
+    unsafe fn unmap(&self, memory: NonNull<[u8]>, address: BusAddress) {
+        // SAFETY: the caller's promise.
+        unsafe { self.function.unmap(memory, address) }
+    }
 
     fn now(&self) -> Duration {
-        nmi::report();
-        crate::uptime()
+        self.function.now()
     }
 
     fn entropy(&self) -> u64 {
-        entropy::next()
+        self.function.entropy()
     }
 }

@@ -1,7 +1,7 @@
 //! Numbers that a peer cannot predict.
 
 use core::hash::Hasher;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use bluebell_handoff::SeedSource;
 
@@ -13,8 +13,11 @@ pub(crate) fn next() -> u64 {
     cpu::random().unwrap_or_else(from_seed)
 }
 
+/// Warns at the first call only, however many functions are claimed.
 pub(crate) fn warn_if_poor() {
-    if machine::get().seed_source == SeedSource::Jitter && cpu::random().is_none() {
+    static WARNED: AtomicBool = AtomicBool::new(false);
+    let is_poor = machine::get().seed_source == SeedSource::Jitter && cpu::random().is_none();
+    if is_poor && !WARNED.swap(true, Relaxed) {
         defmt::warn!(
             "entropy is poor: the machine has no random number generator, so memory keys rest on timer jitter"
         );

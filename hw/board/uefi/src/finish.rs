@@ -1,4 +1,5 @@
-//! The ways in which a firmware ends. Each stops the card's DMA, and gives a verdict.
+//! The ways in which a firmware ends. Each stops the DMA of every claimed PCI function, and gives
+//! a verdict.
 
 use core::fmt::{Display, Write};
 use core::panic::PanicInfo;
@@ -8,14 +9,14 @@ use core::time::Duration;
 use bluebell_handoff::{FIRMWARE_FAILED, FIRMWARE_PASSED};
 
 use crate::arch::cpu;
-use crate::{clock, console, logger, machine, nmi, pci};
+use crate::{clock, console, function, logger, machine, nmi};
 
 /// Lets the cause reach the far end of the line, and paces a machine that fails at every boot.
 const TIME_BEFORE_REBOOT: Duration = Duration::from_secs(2);
 
 /// Ends a firmware that has done its job, and halts.
 pub fn pass() -> ! {
-    pci::stop_all_cards();
+    function::stop_all_dma();
     nmi::report_now();
     let (used, size) = crate::stack_use();
     defmt::info!("stack: {=usize} of {=usize} bytes used", used, size);
@@ -32,7 +33,7 @@ fn report_and_reboot(cause: &dyn Display) -> ! {
     static FAILING: AtomicBool = AtomicBool::new(false);
     // A fault while reporting a fault would otherwise recur for ever.
     if !FAILING.swap(true, Ordering::Relaxed) {
-        pci::stop_all_cards();
+        function::stop_all_dma();
         // SAFETY: this function never returns to whatever was logging.
         unsafe { logger::abandon_frame() };
         nmi::report_now();

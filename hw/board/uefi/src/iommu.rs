@@ -4,9 +4,9 @@ use core::ptr;
 use core::time::Duration;
 
 use bluebell_handoff::Iommu;
+use bluebell_pci::BoardError;
 
 use crate::clock::wait_until;
-use crate::error::BoardError;
 use crate::machine;
 use crate::paging::{self, Mapping};
 
@@ -90,7 +90,8 @@ pub(crate) fn bypass_all() -> Result<(), BoardError> {
                 "the IOMMU at {=u64:#x} was left on, and is being switched off",
                 base
             );
-            // SAFETY: UEFI stopped its devices' DMA as boot services ended, and ours is off.
+            // SAFETY: UEFI stopped its devices' DMA as boot services ended, and ours is off:
+            // the first claim comes here, before any function has been reset.
             unsafe { register(gate.control).write_volatile(status() & gate.kept | gate.added) };
             if !wait_until(TIMEOUT, is_open) {
                 return Err(BoardError::Iommu(base));

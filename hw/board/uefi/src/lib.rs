@@ -1,9 +1,11 @@
 //! Board support for firmware that Bluebell's UEFI loader starts.
 //!
 //! It sets the processor up, logs through defmt on the serial console, reports panics and
-//! exceptions, and hands over a `Card` for the library to drive. A firmware names its main
-//! function with `entry!` and gives the linker the words in `DEP_BLUEBELL_FIRMWARE_LINK_ARGS`,
-//! which cargo shows its build script.
+//! exceptions, and hands over PCI functions for a driver to own. `Card::take` gives the configured
+//! ConnectX. `pci_functions` lists every function, and `PciFunction::claim` gives any one of them.
+//!
+//! A firmware names its main function with `entry!`, and gives the linker the words in
+//! `DEP_BLUEBELL_FIRMWARE_LINK_ARGS`, which cargo shows its build script.
 
 #![no_std]
 #![cfg(target_os = "none")]
@@ -13,25 +15,26 @@ mod aarch64;
 mod card;
 mod clock;
 mod console;
+mod ecam;
 mod entropy;
-mod error;
 mod finish;
+mod function;
 mod image;
 mod iommu;
 mod logger;
 mod machine;
 mod nmi;
 mod paging;
-mod pci;
 mod watchdog;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
-pub use bluebell_handoff::PciAddress;
+pub use bluebell::platform::PciAddress;
+pub use bluebell_pci::{BoardError, FunctionInfo};
 pub use card::Card;
 pub use clock::uptime;
-pub use error::BoardError;
 pub use finish::{fail, pass};
+pub use function::{PciFunction, pci_functions};
 pub use image::{stack_use, take_memory};
 pub use watchdog::{feed_watchdog, start_watchdog};
 
@@ -77,6 +80,6 @@ unsafe extern "C" fn start(handoff: *const bluebell_handoff::Handoff) -> ! {
         image::load_address() as u64,
         arch::cpu::mode()
     );
-    pci::init();
+    ecam::init();
     bluebell_main()
 }

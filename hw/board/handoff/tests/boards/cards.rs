@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bluebell_handoff::{CardIds, Handoff, Pci, PciAddress, PciWindow, Refusal};
+use bluebell_handoff::{CardIds, Handoff, Pci, PciWindow, Refusal, Sbdf};
 
 use crate::tables::*;
 
@@ -24,7 +24,7 @@ impl Pci for Board {
         &self.machine
     }
 
-    fn word(&self, function: PciAddress, offset: u8) -> u32 {
+    fn word(&self, function: Sbdf, offset: u8) -> u32 {
         assert_eq!(offset % 4, 0, "the read is not of a whole word");
         let header = self.functions.get(&function.routing_id);
         header.map_or(u32::MAX, |header| header[usize::from(offset / 4)])

@@ -6,14 +6,14 @@ use acpi_tables::aml::{
     Return, Scope,
 };
 use acpi_tables::sdt::Sdt;
-use bluebell_handoff::{Handoff, PciAddress};
+use bluebell_handoff::{Handoff, Sbdf};
 
 pub const MELLANOX: [u8; 6] = *b"MLNXT.";
 pub const OTHER: [u8; 6] = *b"OTHER ";
 /// BlueField's, for the bus addresses below 2 GiB.
 pub const OFFSET: u64 = 0xe0_0000_0000;
 
-pub fn at(text: &str) -> PciAddress {
+pub fn at(text: &str) -> Sbdf {
     text.parse().unwrap()
 }
 

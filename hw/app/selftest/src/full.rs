@@ -1,41 +1,34 @@
-//! The self-test from start to finish.
+//! The full self-test, from opening the card to closing it.
 
-use core::fmt::Display;
 use core::net::Ipv4Addr;
 
 use bluebell::sizing::{self, Transport, Tried};
 use bluebell::{
-    Block, Connection, Destination, Domain, Driver, Error, Family, Grant, Link, Memory, Nic,
-    PairState, Rc, Request, Source, Uc, Ud,
+    Block, Connection, Domain, Driver, Error, Family, Grant, Link, Memory, Nic, PairState, Rc,
+    Request, Uc, Ud,
 };
 
 use crate::checks;
 use crate::failure::{During, Failure, Problem, ensure, same};
-use crate::flavour::{Flavour, QKEY};
 use crate::loopback::Loopback;
-use crate::message::Messages;
+use crate::observer::Observer;
+use crate::pair_type::TestedType;
+use crate::pairs::Pairs;
 use crate::report::{Granted, Json, Refused, Verified, WithoutLink};
 use crate::settings::{STATIC_MEMORY, Settings};
-use crate::store::{BUFFER_BYTES as N, Payloads, Store};
-use crate::traffic::Traffic;
+use crate::test_memory::{BUFFER_BYTES as N, Capacity, SLOTS};
+use crate::traffic::TIMEOUT;
 
 /// Set aside for documentation. Frames to the port's own MAC never leave the card.
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
+const PORT: u8 = 1;
 const PEER_DEPTH: u32 = 128;
+/// A link that negotiates its speed and its error correction can take tens of seconds.
+const LINK_SECONDS: u32 = 30;
+const NO_LOOPBACK: &str =
+    "there is none, and the card has no forced loopback for this type of pair: plug in a cable";
 
-/// Is told how the self-test is getting on.
-pub trait Observer {
-    /// More of the report, as a JSON object.
-    fn report(&mut self, json: &dyn Display);
-    /// The requested pair exists, and the checks are about to start.
-    fn sized(&mut self, grant: &Grant);
-    /// A long check is still making progress. It says so about once a second.
-    fn progress(&mut self, check: &'static str, done: u32, count: u32);
-    /// A check has passed, with so many operations.
-    fn passed(&mut self, check: &'static str, operations: u32);
-}
-
-/// A self-test that passed.
+/// A full self-test that passed.
 #[derive(Clone, Copy, Debug)]
 pub struct Summary {
     /// The operations whose outcome was checked.
@@ -63,7 +56,7 @@ pub async fn run<D: Driver>(
     let budget = sizing::usable_memory(settings.memory.unwrap_or(STATIC_MEMORY as u64));
     let budget = budget - table(budget) + table(free_at_first as u64);
     let excess = free_at_first.saturating_sub(budget as usize);
-    let ballast = (excess > 0)
+    let held_back = (excess > 0)
         .then(|| memory.block(excess))
         .transpose()
         .during("set-up")?;
@@ -83,9 +76,9 @@ pub async fn run<D: Driver>(
         observer,
     };
     let (verified, loopback) = match settings.transport {
-        Transport::Uc => test.on(Uc, ballast).await,
-        Transport::Ud => test.on(Ud, ballast).await,
-        _ => test.on(Rc, ballast).await,
+        Transport::Uc => test.on(Uc, held_back).await,
+        Transport::Ud => test.on(Ud, held_back).await,
+        _ => test.on(Rc, held_back).await,
     }?;
 
     nic.destroy_domain(domain).await.during("teardown")?;
@@ -126,14 +119,14 @@ struct Test<'a, D: Driver> {
 }
 
 impl<D: Driver> Test<'_, D> {
-    async fn on<T: Flavour>(
+    async fn on<T: TestedType>(
         &mut self,
-        flavour: T,
-        ballast: Option<Block>,
+        pair_type: T,
+        held_back: Option<Block>,
     ) -> Result<(u64, Loopback), Failure> {
         let Self { nic, domain, .. } = *self;
-        let (mut link, grant) = (nic
-            .create_link(flavour, domain, self.settings.request())
+        let (link, grant) = (nic
+            .create_link(pair_type, domain, self.settings.request())
             .await)
             .inspect_err(|failure| {
                 report_refusal(self.observer, Some(failure.tried), &failure.error)
@@ -141,86 +134,37 @@ impl<D: Driver> Test<'_, D> {
             .during("sizing the pair")?;
         self.observer.report(&Json(Granted(grant, nic.limits())));
         self.observer.sized(&grant);
-        drop(ballast);
+        drop(held_back);
 
         let request = peer_request(&grant).ops(self.settings.ops);
-        let (mut peer, _) =
-            (nic.create_link(flavour, domain, request).await).during("creating the peer")?;
+        let (peer, _) =
+            (nic.create_link(pair_type, domain, request).await).during("creating the peer")?;
         let source = nic
             .add_address(self.settings.address(ADDRESS))
             .await
             .during("adding an address")?;
-        let loopback = Loopback::find(nic, T::TRANSPORT, self.observer)
-            .await
+        let loopback = Loopback::find(nic, PORT, T::TRANSPORT, LINK_SECONDS, self.observer).await;
+        let loopback = loopback
+            .and_then(|found| found.ok_or(Problem::Other(NO_LOOPBACK)))
             .during("waiting for the link")?;
-        let verified = self
-            .exercise(&mut link, &mut peer, &source, loopback)
-            .await?;
 
-        for link in [link, peer] {
-            let mut left = 0u32;
-            nic.destroy_link(link, |_| left += 1)
-                .await
-                .during("teardown")?;
-            same("the number of requests still in flight", left, 0).during("teardown")?;
-        }
-        nic.remove_address(source).await.during("teardown")?;
-        Ok((verified, loopback))
-    }
-
-    async fn exercise<T: Flavour>(
-        &mut self,
-        link: &mut Link<D, T, N>,
-        peer: &mut Link<D, T, N>,
-        source: &Source,
-        loopback: Loopback,
-    ) -> Result<u64, Failure> {
-        let (nic, grant, ends) = (
-            self.nic,
-            link.pair.grant(),
-            [&link, &peer].map(|end| end.pair.endpoint()),
-        );
-        let route = source
-            .route(source.gid(), source.mac())
-            .during("connecting")?;
-        for (end, other) in [(&mut *link, ends[1]), (&mut *peer, ends[0])] {
-            let connection =
-                Connection::new(route, other).forced_loopback(loopback == Loopback::Forced);
-            T::start(nic, &mut end.pair, connection)
-                .await
-                .during("connecting")?;
-            agrees_with_its_grant(nic, end)
-                .await
-                .during("querying the pair")?;
+        let capacity = Capacity {
+            slots: SLOTS,
+            // Either queue may be full, with one more to be refused, while the peer's is too.
+            buffers: grant.reserved.send.max(grant.reserved.recv) + 1 + 2 * PEER_DEPTH,
+            list_parts: u8::MAX,
+        };
+        let path =
+            |connection: Connection| connection.forced_loopback(loopback == Loopback::Forced);
+        let mut pairs = Pairs::connect(nic, domain, [link, peer], source, capacity, path).await?;
+        for link in pairs.links() {
+            (agrees_with_its_grant(nic, link).await).during("querying the pair")?;
         }
 
-        // Either queue may be full, with one more to be refused, while the peer's is too.
-        let buffers = grant.reserved.send.max(grant.reserved.recv) + 1 + 2 * PEER_DEPTH;
-        let mut store = Store::new(nic, self.domain, T::ACCESS, buffers)
-            .await
-            .during("set-up")?;
-        let payloads = Payloads::new(nic).during("set-up")?;
-        let mut verified = 0;
-        for check in checks::all(T::TRANSPORT, self.settings.ops, &grant, ends[0].mtu.bytes()) {
-            let mut links = [&mut *link, &mut *peer];
-            if check.inbound {
-                links.reverse();
-            }
-            let messages = Messages {
-                check: &check,
-                store: &mut store,
-                payloads: &payloads,
-                to: &Destination::new(route, links[1].pair.number(), QKEY),
-                sender: links[0].pair.number(),
-            };
-            let operations = Traffic::new(nic, links, messages)
-                .run(self.observer)
-                .during(check.name)?;
-            self.observer.passed(check.name, operations);
-            verified += u64::from(operations);
-        }
-        store.close(nic).await.during("teardown")?;
-        Ok(verified)
+        let checks = checks::all(T::TRANSPORT, self.settings.ops, &grant, pairs.mtu());
+        let verified = pairs.run(checks, TIMEOUT, self.observer).await?;
+        let flushed = pairs.flush_and_destroy(self.observer).await?;
+        Ok((verified + flushed, loopback))
     }
 }
 
@@ -232,7 +176,7 @@ fn peer_request(grant: &Grant) -> Request {
         .recv_depth(most.min(grant.send.ring_entries))
 }
 
-async fn agrees_with_its_grant<D: Driver, T: Flavour>(
+async fn agrees_with_its_grant<D: Driver, T: TestedType>(
     nic: &Nic<D>,
     link: &Link<D, T, N>,
 ) -> Result<(), Problem> {

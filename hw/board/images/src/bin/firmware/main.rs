@@ -1,4 +1,4 @@
-//! The firmware: it finds the card, and runs the self-test that its configuration block asks for.
+//! The test firmware: it finds the card, and runs the self-test that its configuration block asks for.
 
 #![no_std]
 #![no_main]
@@ -9,12 +9,12 @@ use core::fmt::Display;
 
 use bluebell::{ConnectX, Dma, Grant, block_on};
 use bluebell_firmware::{Card, entry, fail, pass};
-use bluebell_selftest::settings::{Block, STATIC_MEMORY, Sabotage, Settings, TEST_MEMORY};
+use bluebell_selftest::settings::{ConfigBlock, STATIC_MEMORY, Sabotage, Settings, TEST_MEMORY};
 use bluebell_selftest::{Observer, report};
 
 /// The host writes its settings here, in the image.
 #[unsafe(link_section = ".config")]
-static CONFIG: Block = Settings::DEFAULT.encode();
+static CONFIG: ConfigBlock = Settings::DEFAULT.encode();
 
 static MEMORY: Dma<{ STATIC_MEMORY + TEST_MEMORY }> = Dma::new();
 
@@ -59,7 +59,11 @@ impl Observer for Log {
         sabotage::once_sized(self.0);
     }
 
-    // These two are printed at every log level: the host takes silence for a hang.
+    // These are printed at every log level: the host takes silence for a hang.
+
+    fn waiting_for_link(&mut self, seconds: u32, limit: u32) {
+        defmt::println!("waiting for the link: {=u32} of {=u32} s", seconds, limit);
+    }
 
     fn progress(&mut self, check: &'static str, done: u32, count: u32) {
         defmt::println!("{=str}: {=u32} of {=u32}", check, done, count);

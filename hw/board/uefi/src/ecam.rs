@@ -1,14 +1,15 @@
-//! Configuration space, through the windows of memory that ACPI lists.
+//! PCI configuration space, through the windows of memory that ACPI lists (ECAM).
 
 use core::ops::Range;
 use core::ptr;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::time::Duration;
 
-use bluebell_handoff::{Handoff, Pci, PciAddress, PciWindow};
+use bluebell_handoff::{Handoff, Pci, PciWindow, Sbdf};
+use bluebell_pci::Bus;
 
-use super::Function;
-use crate::machine;
 use crate::paging::{self, Mapping};
+use crate::{clock, machine};
 
 const FUNCTION_BYTES: usize = 4096;
 
@@ -16,21 +17,41 @@ const FUNCTION_BYTES: usize = 4096;
 static MAPPED: AtomicU32 = AtomicU32::new(0);
 
 /// Every window that is mapped.
-pub(super) struct Windows;
+pub(crate) struct Ecam;
 
-impl Pci for Windows {
+impl Pci for Ecam {
     fn machine(&self) -> &Handoff {
         machine::get()
     }
 
-    fn word(&self, function: PciAddress, offset: u8) -> u32 {
+    fn word(&self, function: Sbdf, offset: u8) -> u32 {
         // SAFETY: it is mapped, and reading configuration space has no side effect.
         register::<u32>(function, offset).map_or(u32::MAX, |at| unsafe { at.read_volatile() })
     }
 }
 
+impl Bus for Ecam {
+    unsafe fn write_half(&self, function: Sbdf, offset: u8, value: u16) {
+        if let Some(at) = register::<u16>(function, offset) {
+            // SAFETY: it is mapped, and the caller answers for the effect.
+            unsafe { at.write_volatile(value) }
+        }
+    }
+
+    unsafe fn write_word(&self, function: Sbdf, offset: u8, value: u32) {
+        if let Some(at) = register::<u32>(function, offset) {
+            // SAFETY: as for `write_half`.
+            unsafe { at.write_volatile(value) }
+        }
+    }
+
+    fn wait_until(&self, limit: Duration, done: impl FnMut() -> bool) -> bool {
+        clock::wait_until(limit, done)
+    }
+}
+
 /// None, unless a window that is mapped has room for the function.
-fn register<T>(function: PciAddress, offset: u8) -> Option<*mut T> {
+fn register<T>(function: Sbdf, offset: u8) -> Option<*mut T> {
     assert!(usize::from(offset).is_multiple_of(size_of::<T>()));
     let id = usize::from(function.routing_id);
     let (_, window) = (machine::get().pci_windows.iter().enumerate()).find(|(index, window)| {
@@ -58,35 +79,5 @@ pub(crate) fn init() {
             Ok(()) => _ = MAPPED.fetch_or(1 << index, Relaxed),
             Err(error) => defmt::warn!("PCI segment {=u16} is left out: {}", window.segment, error),
         }
-    }
-}
-
-pub(super) fn read_u16(function: Function, offset: u8) -> u16 {
-    Windows.half(function.address, offset)
-}
-
-pub(super) fn read_u32(function: Function, offset: u8) -> u32 {
-    Windows.word(function.address, offset)
-}
-
-/// A whole word would also write the status beside it, which clears its bits.
-///
-/// # Safety
-///
-/// The write must not put a device over memory, or start DMA that nobody asked for.
-pub(super) unsafe fn write_u16(function: Function, offset: u8, value: u16) {
-    if let Some(at) = register::<u16>(function.address, offset) {
-        // SAFETY: the caller's.
-        unsafe { at.write_volatile(value) }
-    }
-}
-
-/// # Safety
-///
-/// As for [`write_u16`].
-pub(super) unsafe fn write_u32(function: Function, offset: u8, value: u32) {
-    if let Some(at) = register::<u32>(function.address, offset) {
-        // SAFETY: the caller's.
-        unsafe { at.write_volatile(value) }
     }
 }

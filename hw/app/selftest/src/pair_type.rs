@@ -1,16 +1,16 @@
-//! What differs between the types of pair.
+//! What differs between the types of queue pair: RC, UC and UD.
 
 use bluebell::{
     Access, Buffer, Connected, Connection, Data, Destination, Driver, Error, Nic, Pair, PairType,
     QKey, Rc, Remote, Uc, Ud, Work,
 };
 
-use crate::store::BUFFER_BYTES as N;
+use crate::test_memory::BUFFER_BYTES as N;
 
 pub(crate) const QKEY: QKey = QKey(0x0b1e_be11);
 
-/// A request of any type of pair.
-pub(crate) enum Order<'a> {
+/// A work request, before it is made for one type of pair.
+pub(crate) enum Operation<'a> {
     Send(Data<'a, N>),
     SendInline(&'a [u8]),
     Write(Data<'a, N>, Remote),
@@ -29,15 +29,17 @@ pub(crate) enum Order<'a> {
     },
 }
 
-pub(crate) trait Flavour: PairType {
+/// A type of queue pair that the self-test can drive.
+pub(crate) trait TestedType: PairType {
     /// What a receive holds ahead of the payload.
     const HEADER_BYTES: usize = 0;
     /// The rights that its operations need.
     const ACCESS: Access;
 
     /// `None` if this type has no such operation.
-    fn work<'a>(order: Order<'a>, to: &'a Destination) -> Option<Work<'a, Self, N>>;
+    fn work<'a>(operation: Operation<'a>, to: &'a Destination) -> Option<Work<'a, Self, N>>;
 
+    /// Makes the pair ready to send.
     async fn start<D: Driver>(
         nic: &Nic<D>,
         pair: &mut Pair<D, Self, N>,
@@ -45,24 +47,24 @@ pub(crate) trait Flavour: PairType {
     ) -> Result<(), Error>;
 }
 
-fn connected_work<T: Connected>(order: Order<'_>) -> Option<Work<'_, T, N>> {
-    match order {
-        Order::Send(data) => Some(Work::send(data)),
-        Order::SendInline(bytes) => Some(Work::send_inline(bytes)),
-        Order::Write(data, to) => Some(Work::write(data, to)),
-        Order::WriteInline(bytes, to) => Some(Work::write_inline(bytes, to)),
-        Order::Read(..) | Order::FetchAdd { .. } | Order::CompareSwap { .. } => None,
+fn connected_work<T: Connected>(operation: Operation<'_>) -> Option<Work<'_, T, N>> {
+    match operation {
+        Operation::Send(data) => Some(Work::send(data)),
+        Operation::SendInline(bytes) => Some(Work::send_inline(bytes)),
+        Operation::Write(data, to) => Some(Work::write(data, to)),
+        Operation::WriteInline(bytes, to) => Some(Work::write_inline(bytes, to)),
+        Operation::Read(..) | Operation::FetchAdd { .. } | Operation::CompareSwap { .. } => None,
     }
 }
 
-impl Flavour for Rc {
+impl TestedType for Rc {
     const ACCESS: Access = Access::ALL;
 
-    fn work<'a>(order: Order<'a>, _: &'a Destination) -> Option<Work<'a, Self, N>> {
-        match order {
-            Order::Read(data, from) => Some(Work::read(data, from)),
-            Order::FetchAdd { result, at, add } => Some(Work::fetch_add(result, at, add)),
-            Order::CompareSwap {
+    fn work<'a>(operation: Operation<'a>, _: &'a Destination) -> Option<Work<'a, Self, N>> {
+        match operation {
+            Operation::Read(data, from) => Some(Work::read(data, from)),
+            Operation::FetchAdd { result, at, add } => Some(Work::fetch_add(result, at, add)),
+            Operation::CompareSwap {
                 result,
                 at,
                 compare,
@@ -81,11 +83,11 @@ impl Flavour for Rc {
     }
 }
 
-impl Flavour for Uc {
+impl TestedType for Uc {
     const ACCESS: Access = Access::WRITE;
 
-    fn work<'a>(order: Order<'a>, _: &'a Destination) -> Option<Work<'a, Self, N>> {
-        connected_work(order)
+    fn work<'a>(operation: Operation<'a>, _: &'a Destination) -> Option<Work<'a, Self, N>> {
+        connected_work(operation)
     }
 
     async fn start<D: Driver>(
@@ -97,14 +99,14 @@ impl Flavour for Uc {
     }
 }
 
-impl Flavour for Ud {
+impl TestedType for Ud {
     const HEADER_BYTES: usize = Ud::HEADER_BYTES;
     const ACCESS: Access = Access::LOCAL;
 
-    fn work<'a>(order: Order<'a>, to: &'a Destination) -> Option<Work<'a, Self, N>> {
-        match order {
-            Order::Send(data) => Some(Work::send_to(data, to)),
-            Order::SendInline(bytes) => Some(Work::send_inline_to(bytes, to)),
+    fn work<'a>(operation: Operation<'a>, to: &'a Destination) -> Option<Work<'a, Self, N>> {
+        match operation {
+            Operation::Send(data) => Some(Work::send_to(data, to)),
+            Operation::SendInline(bytes) => Some(Work::send_inline_to(bytes, to)),
             _ => None,
         }
     }

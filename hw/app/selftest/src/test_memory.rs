@@ -1,4 +1,4 @@
-//! The test's own memory: lent to requests, and checked when it comes back.
+//! The memory that the test's work requests name, which is checked when they complete.
 
 use core::cell::RefCell;
 
@@ -7,12 +7,12 @@ use bluebell::{
     Returned,
 };
 
-use crate::checks::{Form, Message, mix};
+use crate::checks::{DataForm, Message, mix};
 use crate::failure::{Problem, ensure, same};
 use crate::layout::Layout;
 
 pub(crate) const BUFFER_BYTES: usize = 256;
-/// The messages that can use the region at once.
+/// The most messages that can use the region at once. Each has a slot at each end.
 pub(crate) const SLOTS: u32 = 64;
 /// Three packets of the largest MTU and a little more, in the most parts, with their guards.
 const SLOT_BYTES: usize = 16 * KIB;
@@ -38,34 +38,34 @@ impl Payloads {
 
 /// One message's memory at one end.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
-    form: Form,
+pub(crate) struct Placement {
+    form: DataForm,
     layout: Layout,
     /// Where its slot starts in the region.
     offset: usize,
 }
 
-impl Place {
+impl Placement {
     /// At the end that posts the request. A fenced WRITE sends what the READ before it fetched.
     pub(crate) fn local(message: &Message) -> Self {
-        let slot = (message.number - u32::from(message.fenced)) % SLOTS;
-        Self::new(message, message.local, slot, 0)
+        let number = message.number - u32::from(message.fenced);
+        Self::new(message, message.local, 2 * (number % SLOTS), 0)
     }
 
     /// In a receive, after `header` bytes.
-    pub(crate) fn receive(message: &Message, form: Form, header: usize) -> Self {
-        Self::new(message, form, SLOTS + message.number % SLOTS, header)
+    pub(crate) fn receive(message: &Message, form: DataForm, header: usize) -> Self {
+        Self::new(message, form, 2 * (message.number % SLOTS) + 1, header)
     }
 
     /// Where a WRITE, a READ or an atomic goes.
     pub(crate) fn target(message: &Message) -> Self {
-        Self::receive(message, Form::Parts(1), 0)
+        Self::receive(message, DataForm::Parts(1), 0)
     }
 
-    fn new(message: &Message, form: Form, slot: u32, header: usize) -> Self {
+    fn new(message: &Message, form: DataForm, slot: u32, header: usize) -> Self {
         let parts = match form {
-            Form::Parts(parts) => parts as usize,
-            Form::Buffer | Form::Inline => 1,
+            DataForm::Parts(parts) => parts as usize,
+            DataForm::Buffer | DataForm::Inline => 1,
         };
         Self {
             form,
@@ -79,7 +79,18 @@ impl Place {
     }
 }
 
-pub(crate) struct Store {
+/// How much memory a selection of checks needs.
+#[derive(Clone, Copy)]
+pub(crate) struct Capacity {
+    /// [`SLOTS`], or fewer if no check sends more messages than this.
+    pub(crate) slots: u32,
+    pub(crate) buffers: u32,
+    /// The most parts in a scatter-gather list.
+    pub(crate) list_parts: u8,
+}
+
+/// A memory region that is divided into slots, with pools of buffers and of lists.
+pub(crate) struct TestMemory {
     region: Region,
     // A batch borrows the region while it is built, and takes from these meanwhile.
     buffers: RefCell<Pool<Buffer<BUFFER_BYTES>>>,
@@ -88,17 +99,17 @@ pub(crate) struct Store {
     scratch: Block,
 }
 
-impl Store {
+impl TestMemory {
     pub(crate) async fn new(
         nic: &Nic<impl Driver>,
         domain: &Domain,
         access: Access,
-        buffers: u32,
+        capacity: Capacity,
     ) -> Result<Self, Error> {
-        let (memory, slots) = (nic.memory(), 2 * SLOTS as usize);
+        let (memory, slots) = (nic.memory(), 2 * capacity.slots as usize);
         Ok(Self {
-            buffers: memory.buffers(buffers as usize)?.into(),
-            lists: memory.lists(slots, u8::MAX)?.into(),
+            buffers: memory.buffers(capacity.buffers as usize)?.into(),
+            lists: memory.lists(slots, capacity.list_parts)?.into(),
             scratch: memory.block(SLOT_BYTES)?,
             region: nic
                 .register(domain, memory.block(slots * SLOT_BYTES)?, access)
@@ -106,7 +117,7 @@ impl Store {
         })
     }
 
-    /// Revokes the region, and checks that everything lent has come back.
+    /// Revokes the region, and checks that every buffer and list is back in its pool.
     pub(crate) async fn close(self, nic: &Nic<impl Driver>) -> Result<(), Problem> {
         nic.revoke(self.region).await?;
         let (buffers, lists) = (self.buffers.into_inner(), self.lists.into_inner());
@@ -124,32 +135,36 @@ impl Store {
     }
 
     /// Makes a place in the region hold `payload`, or be ready for it to arrive.
-    pub(crate) fn stage(&mut self, place: Place, payload: Option<&[u8]>) -> Result<(), Error> {
-        if !matches!(place.form, Form::Parts(_)) {
+    pub(crate) fn prepare(
+        &mut self,
+        place: Placement,
+        payload: Option<&[u8]>,
+    ) -> Result<(), Error> {
+        if !matches!(place.form, DataForm::Parts(_)) {
             return Ok(());
         }
-        place.layout.paint(&mut self.scratch, payload);
+        place.layout.fill(&mut self.scratch, payload);
         self.region
             .write(place.offset, &self.scratch[..place.layout.span()])
     }
 
     /// Checks a slot of the region.
-    pub(crate) fn verify(&mut self, place: Place, payload: &[u8]) -> Result<(), Problem> {
+    pub(crate) fn verify(&mut self, place: Placement, payload: &[u8]) -> Result<(), Problem> {
         self.region
             .read(place.offset, &mut self.scratch[..place.layout.span()])?;
         place.layout.verify(&mut self.scratch, payload)
     }
 
-    /// Memory for a request: a place in the region as it was staged, or else a buffer that holds
+    /// Memory for a request: a place in the region as it was prepared, or else a buffer that holds
     /// `payload` or is ready for it to arrive.
-    pub(crate) fn lend(
+    pub(crate) fn data(
         &self,
-        place: Place,
+        place: Placement,
         payload: Option<&[u8]>,
     ) -> Result<Data<'_, BUFFER_BYTES>, Problem> {
-        if place.form == Form::Buffer {
+        if place.form == DataForm::Buffer {
             let mut buffer = self.buffer()?;
-            place.layout.paint(&mut *buffer, payload);
+            place.layout.fill(&mut *buffer, payload);
             return Ok(buffer.part(place.layout.ranges().next().unwrap_or_default()));
         }
         let mut parts = (place.layout.ranges()).map(|range| {
@@ -166,10 +181,10 @@ impl Store {
         Ok(list.into())
     }
 
-    /// Checks that `payload` has arrived in what was lent for it.
+    /// Checks that `payload` has arrived in the memory that a completion returned.
     pub(crate) fn verify_returned(
         &mut self,
-        place: Place,
+        place: Placement,
         returned: &mut Returned<BUFFER_BYTES>,
         payload: &[u8],
     ) -> Result<(), Problem> {
@@ -179,7 +194,8 @@ impl Store {
         }
     }
 
-    pub(crate) fn take_back(&self, returned: Returned<BUFFER_BYTES>) -> Result<(), Problem> {
+    /// Puts a buffer or a list back in its pool.
+    pub(crate) fn recycle(&self, returned: Returned<BUFFER_BYTES>) -> Result<(), Problem> {
         let ours = match returned {
             Returned::Buffer(buffer) => self.buffers.borrow_mut().put(buffer).is_ok(),
             Returned::List(mut list) => {
@@ -192,21 +208,21 @@ impl Store {
     }
 
     /// The first payload byte of a slot, as a peer names it.
-    pub(crate) fn remote(&self, place: Place) -> Remote {
+    pub(crate) fn remote(&self, place: Placement) -> Remote {
         let start = place.layout.ranges().next().unwrap_or_default().start;
         self.region.remote().offset((place.offset + start) as u64)
     }
 
     /// The word at the start of a slot, as a peer names it.
-    pub(crate) fn remote_word(&self, place: Place) -> Remote {
+    pub(crate) fn remote_word(&self, place: Placement) -> Remote {
         self.region.remote().offset(place.offset as u64)
     }
 
-    pub(crate) fn set_word(&mut self, place: Place, value: u64) -> Result<(), Error> {
+    pub(crate) fn set_word(&mut self, place: Placement, value: u64) -> Result<(), Error> {
         self.region.store(place.offset, value)
     }
 
-    pub(crate) fn word(&self, place: Place) -> Result<u64, Error> {
+    pub(crate) fn word(&self, place: Placement) -> Result<u64, Error> {
         self.region.load(place.offset)
     }
 }
