@@ -83,7 +83,7 @@
 // The lower layers have code for each family and service, which a build without one leaves unused.
 #![cfg_attr(
     not(all(feature = "mlx4", feature = "mlx5", feature = "srp")),
-    allow(dead_code, unused_imports)
+    allow(dead_code, unused_imports, unused_macros)
 )]
 
 #[cfg(test)]

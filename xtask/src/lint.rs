@@ -20,6 +20,12 @@ pub(crate) fn run() -> Result<()> {
     for target in LIBRARY_TARGETS {
         clippy(cargo::cross("clippy", target)?.args(["--package", "bluebell", "--all-features"]))?;
     }
+    // A firmware may name any one of these, and must find nothing missing.
+    for feature in ["", "mlx4", "mlx5", "net", "cm", "srp"] {
+        let mut library = cargo::cross("clippy", LIBRARY_TARGETS[0])?;
+        library.args(["--package", "bluebell", "--no-default-features"]);
+        clippy(library.args(["--features", feature]))?;
+    }
     for program in [LOADER, QUIRKS, FIRMWARE] {
         for arch in Arch::ALL {
             clippy(&mut program.cargo("clippy", arch)?)?;

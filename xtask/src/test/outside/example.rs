@@ -43,15 +43,16 @@ impl Example {
         Self::copy(|manifest| redirect(manifest, |_| Ok(("git", url.into()))))
     }
 
-    /// Its library alone, on an unpacked `bluebell` package.
-    pub(super) fn on_package(package: &Path, default_features: bool) -> Result<Self> {
+    /// Its library alone, on an unpacked `bluebell` package with only that `feature`.
+    pub(super) fn on_package(package: &Path, feature: &str) -> Result<Self> {
         Self::copy(|manifest| {
             manifest.remove("dev-dependencies");
             manifest.insert("features".into(), toml::toml! { firmware = [] }.into());
             let path = text(package)?;
             let bluebell = toml::toml! {
                 path = path
-                default-features = default_features
+                default-features = false
+                features = [feature]
             };
             let dependencies = manifest["dependencies"].as_table_mut();
             let dependencies = dependencies.context("the example has no dependencies")?;

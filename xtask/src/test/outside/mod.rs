@@ -109,8 +109,8 @@ fn package_builds() -> Result<()> {
         );
     }
 
-    for default_features in [true, false] {
-        let example = Example::on_package(folder.path(), default_features)?;
+    for feature in ["default", "cm"] {
+        let example = Example::on_package(folder.path(), feature)?;
         for target in [X86_64, AARCH64] {
             example.cargo("build", Some(target))?.read()?;
         }
