@@ -78,9 +78,11 @@ impl<T> Shared<T> {
     }
 
     pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
+        if !self.is_unique() {
+            return None;
+        }
         // SAFETY: no other reference exists, and none can be made while this one is borrowed.
-        self.is_unique()
-            .then(|| unsafe { &mut self.0.as_mut().value })
+        Some(unsafe { &mut self.0.as_mut().value })
     }
 
     pub(crate) fn as_raw(&self) -> NonNull<T> {
