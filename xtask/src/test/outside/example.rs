@@ -11,6 +11,7 @@ use toml::{Table, Value};
 use walkdir::WalkDir;
 
 use crate::cargo::{self, root};
+use crate::process::{Run, command};
 
 /// Where builds outside the workspace are kept between runs.
 pub(super) fn kept() -> Result<PathBuf> {
@@ -31,7 +32,7 @@ pub(crate) struct Example {
 impl Example {
     /// It depends on the working tree's own folders.
     pub(crate) fn by_path() -> Result<Self> {
-        Self::copy(|manifest| {
+        Self::copy(&original(), |manifest| {
             redirect(manifest, |path| {
                 let path = original().join(path);
                 Ok(("path", text(&path)?.into()))
@@ -40,12 +41,38 @@ impl Example {
     }
 
     pub(super) fn by_git(url: &str) -> Result<Self> {
-        Self::copy(|manifest| redirect(manifest, |_| Ok(("git", url.into()))))
+        Self::copy(&original(), |manifest| {
+            redirect(manifest, |_| Ok(("git", url.into())))
+        })
+    }
+
+    /// The example as `commit` has it, on the library at `url`. That commit's `loopback.rs` is an
+    /// example of the copy's.
+    pub(super) fn of_commit(commit: &str, url: &str) -> Result<Self> {
+        let old = tempfile::tempdir()?;
+        let mut git = command("git");
+        git.current_dir(root())
+            .args(["archive", commit, "examples", "--output"]);
+        git.arg(old.path().join("examples.tar")).read()?;
+        let mut tar = command("tar");
+        tar.current_dir(&old)
+            .args(["--extract", "--touch", "--file=examples.tar"])
+            .read()?;
+
+        let (from, loopback) = (
+            old.path().join("examples/key-value"),
+            "examples/loopback.rs",
+        );
+        fs::create_dir(from.join("examples"))?;
+        fs::rename(old.path().join(loopback), from.join(loopback))?;
+        Self::copy(&from, |manifest| {
+            redirect(manifest, |_| Ok(("git", url.into())))
+        })
     }
 
     /// Its library alone, on an unpacked `bluebell` package with only that `feature`.
     pub(super) fn on_package(package: &Path, feature: &str) -> Result<Self> {
-        Self::copy(|manifest| {
+        Self::copy(&original(), |manifest| {
             manifest.remove("dev-dependencies");
             manifest.insert("features".into(), toml::toml! { firmware = [] }.into());
             let path = text(package)?;
@@ -62,12 +89,12 @@ impl Example {
         })
     }
 
-    fn copy(edit: impl FnOnce(&mut Table) -> Result<()>) -> Result<Self> {
-        let (from, folder) = (original(), tempfile::tempdir()?);
-        let entries = WalkDir::new(&from).min_depth(1).into_iter();
+    fn copy(from: &Path, edit: impl FnOnce(&mut Table) -> Result<()>) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let entries = WalkDir::new(from).min_depth(1).into_iter();
         for entry in entries.filter_entry(|entry| entry.file_name() != "target") {
             let entry = entry?;
-            let to = folder.path().join(entry.path().strip_prefix(&from)?);
+            let to = folder.path().join(entry.path().strip_prefix(from)?);
             match entry.file_type().is_dir() {
                 true => fs::create_dir(to)?,
                 false => drop(fs::copy(entry.path(), to)?),

@@ -35,23 +35,35 @@ const BY_GIT: [(&str, Check); 3] = [
         |example, xtask| boots(example, xtask, AARCH64, "connectx5"),
     ),
 ];
+const RELEASE: &str = "31d7172";
+const RELEASED: &str = "outside: the released examples pass unchanged";
 const PACKAGED: &str = "outside: the package builds for both bare-metal targets";
 
 pub(super) fn rows(rows: &mut Rows, xtask: &Xtask) -> Result<()> {
     let by_git = LazyCell::new(|| {
         let lock = take_turn()?;
         let url = snapshot::commit(root(), &example::kept()?.join("bluebell.git"))?;
-        anyhow::Ok((Example::by_git(&url)?, lock))
+        anyhow::Ok((Example::by_git(&url)?, url, lock))
     });
     for (name, check) in BY_GIT {
         if rows.wants(name) {
             let start = Instant::now();
             let outcome = match &*by_git {
-                Ok((example, _)) => check(example, xtask),
+                Ok((example, ..)) => check(example, xtask),
                 Err(error) => Err(anyhow!("{error:#}")),
             };
             rows.record(name, start, &outcome)?;
         }
+    }
+    if !has_commit(RELEASE) {
+        rows.skip(RELEASED, "this checkout lacks the release's commit")?;
+    } else if rows.wants(RELEASED) {
+        let start = Instant::now();
+        let outcome = match &*by_git {
+            Ok((_, url, _)) => released_examples_pass(url, xtask),
+            Err(error) => Err(anyhow!("{error:#}")),
+        };
+        rows.record(RELEASED, start, &outcome)?;
     }
     drop(by_git);
     if rows.wants(PACKAGED) {
@@ -65,6 +77,25 @@ fn take_turn() -> Result<File> {
     let file = File::create(example::kept()?.join("lock"))?;
     file.lock()?;
     Ok(file)
+}
+
+fn has_commit(commit: &str) -> bool {
+    let mut git = command("git");
+    git.current_dir(root())
+        .args(["cat-file", "-e", commit])
+        .read()
+        .is_ok()
+}
+
+fn released_examples_pass(url: &str, xtask: &Xtask) -> Result<()> {
+    let example = Example::of_commit(RELEASE, url)?;
+    host_tests(&example)?;
+    let log = succeeds(example.cargo("run", None)?.arg("--example=loopback"))?;
+    ensure!(
+        log.contains("the region holds \"bluebell\""),
+        "loopback wrote nothing:\n{log}"
+    );
+    boots(&example, xtask, X86_64, "connectx5")
 }
 
 fn host_tests(example: &Example) -> Result<()> {
