@@ -19,17 +19,6 @@ use crate::cargo::{self, BENCH, FIRMWARE, LOADER, Program, QUIRKS};
 /// The firmware's configuration block, as the linker script names it.
 const CONFIG_SECTION: &str = ".config";
 
-/// What the appliance needs beside its profile, to be small.
-const FOR_SIZE: &[&str] = &[
-    // LLVM inlines any function that has one caller, so nested futures become a few huge functions
-    // that spill more than the calls would cost.
-    "-Cllvm-args=-inline-max-stacksize=150",
-    // It shares repeated instructions, which it does unasked only on aarch64.
-    "-Cllvm-args=-enable-machine-outliner=always",
-    // The target has no vector registers, so each move of an error would be ten instructions.
-    "-Cllvm-args=-max-store-memcpy=2",
-];
-
 pub(crate) struct Image {
     pub(crate) arch: Arch,
     /// The firmware, which also holds the strings of its log.
@@ -38,15 +27,15 @@ pub(crate) struct Image {
 
 impl Image {
     pub(crate) fn self_test(arch: Arch) -> Result<Self> {
-        Self::of(compile(FIRMWARE, arch, "firmware", "firmware", &[])?)
+        Self::of(compile(FIRMWARE, arch, "firmware", "firmware")?)
     }
 
     pub(crate) fn appliance(arch: Arch) -> Result<Self> {
-        Self::of(compile(FIRMWARE, arch, "appliance", "appliance", FOR_SIZE)?)
+        Self::of(compile(FIRMWARE, arch, "appliance", "appliance")?)
     }
 
     pub(crate) fn benchmark(arch: Arch) -> Result<Self> {
-        Self::of(compile(BENCH, arch, "bench-firmware", "firmware", &[])?)
+        Self::of(compile(BENCH, arch, "bench-firmware", "firmware")?)
     }
 
     /// The test firmware that keeps two cards open at once.
@@ -106,7 +95,7 @@ impl Image {
 
     /// The UEFI program: the loader, with the firmware inside.
     pub(crate) fn program(&self) -> Result<Vec<u8>> {
-        let loader = compile(LOADER, self.arch, LOADER.package, "firmware", &[])?;
+        let loader = compile(LOADER, self.arch, LOADER.package, "firmware")?;
         pe::add_section(&loader, FIRMWARE_SECTION, &self.elf)
             .context("cannot put the firmware into the loader")
     }
@@ -119,18 +108,12 @@ impl Image {
 
 /// A disk that gives the machine the quirks which `files` name, and then boots the next disk.
 pub(crate) fn quirks_disk(files: &[File], arch: Arch) -> Result<Vec<u8>> {
-    let program = compile(QUIRKS, arch, QUIRKS.package, "firmware", &[])?;
+    let program = compile(QUIRKS, arch, QUIRKS.package, "firmware")?;
     disk::around(&program, files, arch)
 }
 
 /// Builds one of the binaries of `program`, and returns its file.
-fn compile(
-    program: Program,
-    arch: Arch,
-    binary: &str,
-    profile: &str,
-    flags: &[&str],
-) -> Result<Vec<u8>> {
+fn compile(program: Program, arch: Arch, binary: &str, profile: &str) -> Result<Vec<u8>> {
     let mut build = program.cargo("build", arch)?;
     build.args(["--profile", profile, "--bin", binary]);
     // A dependency's panics name its files, and where those are is no input of the image's.
@@ -140,10 +123,7 @@ fn compile(
     );
     build.args([
         "--config",
-        &format!(
-            "build.rustflags={}",
-            serde_json::json!([&[remap.as_str()], flags].concat())
-        ),
+        &format!("build.rustflags={}", serde_json::json!([remap])),
     ]);
     Ok(fs::read(cargo::executable(&mut build, binary)?)?)
 }
