@@ -10,11 +10,13 @@ mod cases;
 mod null_card;
 mod null_mlx4;
 mod null_mlx5;
+mod storage;
 mod supply;
 mod teardown;
 mod workloads;
 
 pub use cases::Case;
+pub use storage::StorageCase;
 
 /// Counts or times what it is given to run.
 pub trait Meter {

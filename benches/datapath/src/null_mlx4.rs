@@ -20,7 +20,7 @@ const SEND_DOORBELL: usize = 0x14;
 const RECV_SEND: u32 = 0x01;
 const SENT_WRITE: u32 = 0x48;
 
-/// As far as the library reads them: one RoCE port, 64-byte CQ entries, and small contexts.
+/// As far as the library reads them: one RoCE port with steering, 64-byte CQ entries, and small contexts.
 const CAPABILITIES: [(usize, u32); 18] = [
     (0x10, 0x000e_0610),
     (0x18, 0x0016_0710),
@@ -28,7 +28,7 @@ const CAPABILITIES: [(usize, u32); 18] = [
     (0x28, 0x0007_0004),
     (0x34, 0x0000_0001),
     (0x38, 0x1e00_0000),
-    (0x40, 0x4000_0000),
+    (0x40, 0x4000_0600),
     (0x44, 0x4000_0000),
     (0x48, 0x0000_000c),
     (0x50, 0x003e_03f0),
@@ -110,7 +110,7 @@ impl Firmware for ConnectX3 {
 
     fn is_posted(descriptor: At, counter: u64, entries: u64) -> bool {
         let (owner, opcode) = (descriptor.get(0) >> 31, descriptor.get(0) as u8);
-        u64::from(owner) == counter / entries % 2 && matches!(opcode, 0x08 | 0x0a)
+        u64::from(owner) == counter / entries % 2 && matches!(opcode, 0x08 | 0x0a | 0x10)
     }
 
     /// Every doorbell is the same word, so it is cleared for the next lap.

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use super::Row;
-use super::measure::{self, Scope};
+use super::measure::{self, Benchmark, Scope};
 use crate::cargo::root;
 use crate::process::{Run, command};
 use crate::rows::Rows;
@@ -16,8 +16,8 @@ const NAME: &str = "bench: no instruction count has risen";
 const SAVED: &str = "benches/counts.tsv";
 /// It calls the C library's `memcpy`, which differs between machines.
 const UNSTEADY: &str = "write32_array";
-/// These make one short call of it, and a teardown also walks a tree that is shaped by addresses.
-const ROUGH: [&str; 2] = ["write4_array", "poll_destroyed"];
+/// These make one call of it, and a teardown also walks a tree that is shaped by addresses.
+const ROUGH: [&str; 3] = ["write4_array", "poll_destroyed", "srp_write4k_immediate"];
 /// Less than one instruction an operation.
 const SLACK: f64 = 0.5;
 /// The share that another compiler may add, and another machine to a rough count.
@@ -28,7 +28,10 @@ pub(crate) fn row(rows: &mut Rows) -> Result<()> {
         return rows.skip(NAME, "the saved counts are x86_64's");
     }
     if rows.wants(NAME) {
-        let count = || check(&measure::count(&measure::build()?, Scope::All)?);
+        let count = || {
+            let [verbs, storage] = Benchmark::build_all(Scope::All)?;
+            check(&[verbs.count()?, storage.count()?].concat())
+        };
         rows.record(NAME, Instant::now(), &count())?;
     }
     Ok(())
@@ -39,9 +42,11 @@ fn compiler() -> Result<String> {
 }
 
 pub(super) fn save(counts: &[Row]) -> Result<()> {
-    let lines = counts
-        .iter()
-        .map(|row| format!("{}\t{:.1}\n", row.label(), row.instructions));
+    let lines = counts.iter().map(|row| {
+        let doorbells = row.doorbells.map(|doorbells| format!("\t{doorbells}"));
+        let (label, doorbells) = (row.label(), doorbells.unwrap_or_default());
+        format!("{label}\t{:.1}{doorbells}\n", row.instructions)
+    });
     Ok(fs::write(
         root().join(SAVED),
         compiler()? + &String::from_iter(lines),
@@ -70,6 +75,11 @@ fn rises(saved: &[Row], counts: &[Row], share: f64) -> Vec<String> {
         let Some(before) = saved.iter().find(|before| before.label() == row.label()) else {
             return Some(format!("{name} is not in {SAVED}"));
         };
+        if let Some((before, now)) = before.doorbells.zip(row.doorbells)
+            && now > before
+        {
+            return Some(format!("{name} has risen from {before} to {now} doorbells"));
+        }
         let is_rough = ROUGH.iter().any(|name| row.workload.starts_with(name));
         let share = if is_rough { OTHER_COMPILER } else { share };
         let before = before.instructions;
@@ -100,4 +110,12 @@ fn a_rough_count_may_vary_but_not_grow_with_the_pairs() {
         |count| measure::rows([&*format!("p\tpoll_destroyed/pairs=1024\tx\t{count}")].into_iter());
     let rises_to = |count| rises(&row(2000).unwrap(), &row(count).unwrap(), 0.0).len();
     assert_eq!([2100, 4000].map(rises_to), [0, 1]);
+}
+
+#[test]
+fn any_more_doorbells_are_a_rise() {
+    let row = |doorbells| measure::rows([&*format!("p\ta\tx\t700\t{doorbells}")].into_iter());
+    let rises_to = |doorbells| rises(&row(0.5).unwrap(), &row(doorbells).unwrap(), 0.0);
+    assert_eq!(rises_to(0.5), [""; 0]);
+    assert_eq!(rises_to(0.6), ["p a x has risen from 0.5 to 0.6 doorbells"]);
 }

@@ -1,7 +1,7 @@
 //! Running the benchmarks, and reading what they print.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
@@ -23,27 +23,23 @@ pub(super) enum Scope {
     All,
 }
 
-impl Scope {
-    fn filter(self) -> &'static str {
-        match self {
-            Self::Standard => "standard",
-            Self::All => "",
-        }
-    }
-}
-
-/// Reads lines of a provider, a workload, an API and a figure, which is taken for instructions.
+/// Reads lines of a provider, a workload, an API and a figure, which is taken for instructions. The
+/// doorbells may follow.
 pub(super) fn rows<'a>(lines: impl Iterator<Item = &'a str>) -> Result<Vec<Row>> {
     let row = |line: &str| {
-        let [provider, workload, api, figure] = Vec::from_iter(line.split('\t'))[..] else {
-            return None;
-        };
+        let fields = Vec::from_iter(line.split('\t'));
+        let (&[provider, workload, api, figure], rest) = fields.split_first_chunk()?;
         Some(Row {
             provider: provider.into(),
             workload: workload.into(),
             api: api.into(),
             instructions: figure.parse().ok()?,
             nanoseconds: None,
+            doorbells: match rest {
+                [] => None,
+                [doorbells] => Some(doorbells.parse().ok()?),
+                _ => return None,
+            },
         })
     };
     let rows = lines.map(|line| row(line).with_context(|| format!("`{line}` is no measurement")));
@@ -77,59 +73,69 @@ pub(super) fn peer() -> Result<Vec<Row>> {
     )
 }
 
-/// Our benchmark for the host, with the firmware's own settings.
-pub(super) fn build() -> Result<PathBuf> {
-    let mut build = cargo::host("build");
-    build.args([
-        "--package",
-        BENCH.package,
-        "--bin",
-        "bench-host",
-        "--profile",
-        "firmware",
-    ]);
-    cargo::executable(&mut build, "the benchmark")
+/// One of our benchmarks, built for the host.
+pub(super) struct Benchmark {
+    program: PathBuf,
+    /// Selects its cases.
+    filter: &'static str,
 }
 
-pub(super) fn count(program: &Path, scope: Scope) -> Result<Vec<Row>> {
-    apt::provide(&["valgrind"])?;
-    let folder = tempfile::tempdir()?;
-    let mut valgrind = command("valgrind");
-    // A bare name, since valgrind would expand any `%` in a path.
-    valgrind
-        .current_dir(&folder)
-        .arg("--callgrind-out-file=counts");
-    valgrind.args(["--quiet", "--tool=callgrind", "--combine-dumps=yes"]);
-    valgrind.args(["--toggle-collect=measured", "--dump-after=case_ended"]);
-    let operations = valgrind
-        .arg(program)
-        .args(["count", scope.filter()])
-        .read()?;
-
-    let counts = fs::read_to_string(folder.path().join("counts"))?;
-    let mut totals = counts
-        .lines()
-        .filter_map(|line| line.strip_prefix("totals: ")?.parse::<f64>().ok());
-    let mut rows = rows(operations.lines())?;
-    for row in &mut rows {
-        let total = totals
-            .next()
-            .filter(|&total| total > 0.0)
-            .context("callgrind counted nothing")?;
-        row.instructions = to_a_tenth(total / row.instructions);
+impl Benchmark {
+    /// The verbs with the firmware's settings, and the storage target with the appliance's.
+    pub(super) fn build_all(scope: Scope) -> Result<[Self; 2]> {
+        let verbs = match scope {
+            Scope::Standard => "standard",
+            Scope::All => "",
+        };
+        Ok([
+            Self::build("bench-host", "firmware", verbs)?,
+            Self::build("bench-storage", "appliance", "")?,
+        ])
     }
-    Ok(rows)
-}
 
-pub(super) fn time(program: &Path, scope: Scope, counts: Vec<Row>) -> Result<Vec<Row>> {
-    eprintln!("Timing Bluebell");
-    with_times(
-        counts,
-        command(program)
-            .args(["time", scope.filter()])
-            .read()?
-            .lines(),
-    )
+    fn build(binary: &str, profile: &str, filter: &'static str) -> Result<Self> {
+        let mut build = cargo::host("build");
+        build.args(["--package", BENCH.package]);
+        build.args(["--bin", binary, "--profile", profile]);
+        let program = cargo::executable(&mut build, "the benchmark")?;
+        Ok(Self { program, filter })
+    }
+
+    pub(super) fn count(&self) -> Result<Vec<Row>> {
+        apt::provide(&["valgrind"])?;
+        let folder = tempfile::tempdir()?;
+        let mut valgrind = command("valgrind");
+        // A bare name, since valgrind would expand any `%` in a path.
+        valgrind
+            .current_dir(&folder)
+            .arg("--callgrind-out-file=counts");
+        valgrind.args(["--quiet", "--tool=callgrind", "--combine-dumps=yes"]);
+        valgrind.args(["--toggle-collect=measured", "--dump-after=case_ended"]);
+        let operations = valgrind
+            .arg(&self.program)
+            .args(["count", self.filter])
+            .read()?;
+
+        let counts = fs::read_to_string(folder.path().join("counts"))?;
+        let mut totals = counts
+            .lines()
+            .filter_map(|line| line.strip_prefix("totals: ")?.parse::<f64>().ok());
+        let mut rows = rows(operations.lines())?;
+        for row in &mut rows {
+            let total = totals
+                .next()
+                .filter(|&total| total > 0.0)
+                .context("callgrind counted nothing")?;
+            row.instructions = to_a_tenth(total / row.instructions);
+        }
+        Ok(rows)
+    }
+
+    pub(super) fn time(&self, counts: Vec<Row>) -> Result<Vec<Row>> {
+        eprintln!("Timing Bluebell");
+        let times = command(&self.program).args(["time", self.filter]).read()?;
+        with_times(counts, times.lines())
+    }
 }
 
 pub(super) fn firmware(arch: Arch) -> Result<Vec<Row>> {

@@ -1,4 +1,5 @@
-//! `cargo xtask bench`: what posting and polling cost, beside rdma-core, in one run.
+//! `cargo xtask bench`: what posting and polling cost, beside rdma-core, and what a whole request to
+//! the storage target costs, in one run.
 
 mod chart;
 pub(crate) mod gate;
@@ -11,13 +12,15 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use self::measure::Scope;
+use self::measure::{Benchmark, Scope};
 use crate::Verdict;
 use crate::arch::Arch;
 use crate::cargo::root;
 
 const SAFE: &str = "bluebell";
 const RAW: &str = "bluebell_raw";
+/// The API of the rows that measure a storage target.
+const TARGET: &str = "bluebell_target";
 const MANUAL: &str = "docs/performance.md";
 const CHART: &str = "docs/performance.svg";
 
@@ -43,6 +46,8 @@ struct Row {
     api: String,
     instructions: f64,
     nanoseconds: Option<f64>,
+    /// Only a storage target's rows count them.
+    doorbells: Option<f64>,
 }
 
 impl Row {
@@ -56,11 +61,16 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
         true => Scope::All,
         false => Scope::Standard,
     };
-    let program = measure::build()?;
-    let counts = measure::count(&program, scope)?;
-    let mut rows = measure::peer()?;
-    rows.extend(measure::time(&program, scope, counts.clone())?);
-    let mut tables = vec![("comparison", tables::comparison(&rows))];
+    let (mut counts, mut rows) = (Vec::new(), measure::peer()?);
+    for benchmark in Benchmark::build_all(scope)? {
+        let counted = benchmark.count()?;
+        rows.extend(benchmark.time(counted.clone())?);
+        counts.extend(counted);
+    }
+    let mut tables = vec![
+        ("comparison", tables::comparison(&rows)),
+        ("storage", tables::storage(&rows)),
+    ];
     if scope == Scope::All {
         for arch in Arch::ALL {
             rows.extend(measure::firmware(arch)?);
@@ -78,6 +88,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
                 "api": row.api,
                 "instructions": row.instructions,
                 "ns": row.nanoseconds,
+                "doorbells": row.doorbells,
             })
         });
         writeln!(out, "{}", serde_json::Value::from_iter(list))?;

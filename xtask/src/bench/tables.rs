@@ -1,6 +1,6 @@
 //! The measurements as Markdown tables, which also line up on a terminal.
 
-use super::{RAW, Row, SAFE};
+use super::{RAW, Row, SAFE, TARGET};
 
 /// The peer's hand-written loop, for mlx5 only. It and its fenced twin are not rdma-core.
 const FLOOR: &str = "floor";
@@ -121,6 +121,18 @@ pub(super) fn firmware(rows: &[Row]) -> String {
         (!variants.is_empty()).then(|| [row.name()].into_iter().chain(counts).collect())
     });
     markdown("Workload,x86_64,aarch64", lines)
+}
+
+pub(super) fn storage(rows: &[Row]) -> String {
+    let lines = rows.iter().filter(|row| row.api == TARGET).map(|row| {
+        vec![
+            format!("{} {}", row.provider, row.workload),
+            cell(Some(row.instructions), 0, ""),
+            cell(row.doorbells, 3, ""),
+            cell(row.nanoseconds, 0, ""),
+        ]
+    });
+    markdown("Workload,Instructions,Doorbells,ns", lines)
 }
 
 /// The first column is set to the left, and the others to the right.
