@@ -64,7 +64,8 @@
 //! ## Services
 //!
 //! [`net`] gives a port an IPv4 address that answers ARP and ping. [`cm`] listens and connects as
-//! Linux's `rdma_cm` does. [`srp`] serves a disk to Linux's SRP initiator.
+//! Linux's `rdma_cm` does. [`block`] says what a disk is, and [`srp`] serves one to Linux's SRP
+//! initiator.
 //!
 //! # Cargo features
 //!
@@ -75,7 +76,7 @@
 //! | `mlx4`, `mlx5` | That family's driver. [`ConnectX`] picks among those that are on |
 //! | `net` | [`net`] |
 //! | `cm` | [`cm`], and `net` |
-//! | `srp` | [`srp`], and `cm` |
+//! | `srp` | [`block`] and [`srp`], and `cm` |
 
 #![no_std]
 // A file that needs `unsafe` says so at its top, with the invariant that it keeps.
@@ -89,6 +90,8 @@
 #[cfg(test)]
 extern crate std;
 
+#[cfg(feature = "srp")]
+pub mod block;
 #[cfg(feature = "cm")]
 pub mod cm;
 mod counters;
@@ -104,7 +107,7 @@ pub mod net;
 pub mod platform;
 pub mod sizing;
 #[cfg(feature = "srp")]
-pub mod srp;
+mod target;
 mod task;
 mod verbs;
 
@@ -112,5 +115,7 @@ pub use counters::Counters;
 pub use dma::{Array, Block, Buffer, Dma, KIB, LocalPool, MIB, Memory, MemoryError, Pool, Pooled};
 pub use driver::*;
 pub use sizing::{CqRequest, EntrySize, Family, Grant, Ops, Request};
+#[cfg(feature = "srp")]
+pub use target::srp;
 pub use task::{block_on, poll_once, race, yield_now};
 pub use verbs::*;

@@ -114,6 +114,16 @@ impl<'a, D: Driver> Incoming<'a, D> {
         pair: &mut Pair<D, Rc, N>,
         offer: Offer<'_>,
     ) -> Result<Session<'a, D>, Failure> {
+        self.connect(pair, offer).await?.reply()
+    }
+
+    /// The first half of [`Self::accept`], after which the pair can move to another core before the
+    /// peer sends anything.
+    pub(crate) async fn connect<const N: usize>(
+        self,
+        pair: &mut Pair<D, Rc, N>,
+        offer: Offer<'_>,
+    ) -> Result<PendingReply<'a, D>, Failure> {
         let Self {
             session,
             request,
@@ -148,30 +158,43 @@ impl<'a, D: Driver> Incoming<'a, D> {
             .nic()
             .connect(pair, offer.connection(own, &agreed))
             .await?;
-        session.reply(&agreed, &private_data)
+        Ok(PendingReply {
+            session,
+            agreed,
+            private_data,
+        })
     }
 }
 
-impl<D: Driver> Session<'_, D> {
+/// A request whose pair is connected, and whose peer has yet to be told. Dropping it rejects it.
+pub(crate) struct PendingReply<'a, D: Driver> {
+    session: Session<'a, D>,
+    agreed: Agreement,
+    private_data: [u8; REPLY_DATA],
+}
+
+impl<'a, D: Driver> PendingReply<'a, D> {
     /// Tells the peer that its request is accepted.
-    #[inline(never)]
     #[expect(clippy::result_large_err, reason = "there is no heap to box it in")]
-    fn reply(self, agreed: &Agreement, private_data: &[u8; REPLY_DATA]) -> Result<Self, Failure> {
-        let (manager, key, Agreement { ours, theirs, .. }) = (self.manager, self.key, agreed);
+    pub(crate) fn reply(self) -> Result<Session<'a, D>, Failure> {
+        let (session, agreed) = (self.session, self.agreed);
+        let (manager, key, Agreement { ours, theirs, .. }) =
+            (session.manager, session.key, &agreed);
         {
             let mut table = manager.table();
-            self.expect(&mut table, Phase::RequestReceived)
+            session
+                .expect(&mut table, Phase::RequestReceived)
                 .map_or(Ok(()), Err)?;
             (table[key].own_pair, table[key].read_depth) = (ours.pair, ours.outstanding(theirs));
             table[key].next_hop = Some(agreed.route.next_hop);
             table.ask(
                 key,
                 Phase::ReplySent,
-                Body::Reply(*ours, *private_data),
+                Body::Reply(*ours, self.private_data),
                 manager.interface.now(),
             );
         }
-        self.dispatch()
+        session.dispatch()
     }
 }
 

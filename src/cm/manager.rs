@@ -148,6 +148,12 @@ impl<'a, D: Driver> Manager<'a, D> {
         self.interface.source().mac()
     }
 
+    /// While this stays the same, so does the state of every session.
+    #[cfg(feature = "srp")]
+    pub(crate) fn state_changes(&self) -> u32 {
+        self.table().changes
+    }
+
     /// Polls the interface, answers the messages that have come, and sends again those that are
     /// unanswered. It never waits. After an error, close the manager.
     pub fn poll(&self) -> Result<(), Error> {

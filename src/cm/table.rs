@@ -148,6 +148,8 @@ pub(super) struct Table {
     messages: Block,
     /// Nothing needs sending, and no deadline passes, before this.
     next_duty: Duration,
+    /// Counts the changes of any connection's phase, and wraps.
+    pub(super) changes: u32,
 }
 
 impl Table {
@@ -160,6 +162,7 @@ impl Table {
             backlog: Vec::new(),
             messages,
             next_duty: Duration::MAX,
+            changes: 0,
         }
     }
 
@@ -227,6 +230,7 @@ impl Table {
         let entry = &mut self[key];
         (entry.phase, entry.deadline, entry.must_send) = (phase, deadline, false);
         entry.is_extended = false;
+        self.changes = self.changes.wrapping_add(1);
         self.next_duty = self.next_duty.min(deadline.unwrap_or(Duration::MAX));
         self.backlog.retain(|&waiting| waiting != key);
     }

@@ -6,8 +6,10 @@ mod interface;
 pub(crate) mod message_queue;
 mod neighbours;
 mod settings;
+mod subnet;
 mod wire;
 
 pub(crate) use interface::ipv4;
 pub use interface::{Interface, static_memory};
 pub use settings::Settings;
+pub use subnet::Subnet;

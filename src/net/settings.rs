@@ -2,6 +2,7 @@
 
 use core::net::Ipv4Addr;
 
+use super::Subnet;
 use crate::verbs::types::DEFAULT_LINK_MTU;
 use crate::{Address, Error, FlowControl, Mtu, RoceVersion};
 
@@ -121,7 +122,7 @@ impl Settings {
     }
 
     pub(super) fn is_on_link(&self, ip: Ipv4Addr) -> bool {
-        (ip.to_bits() ^ self.ip.to_bits()) & !self.host_bits() == 0
+        Subnet::new(self.ip.into(), self.prefix).contains(ip.into())
     }
 
     /// Whether it names one host. A subnet of two addresses has no broadcast one.

@@ -99,14 +99,18 @@ pub(crate) const fn shadow_ring_bytes(send: &SendGeometry, recv: &RecvGeometry) 
     SHADOW_ENTRY * send.ring_entries as usize + RECV_SHADOW_ENTRY * recv.ring_entries as usize
 }
 
-/// The most pages held at once while creating a CQ for one pair, and then the pair.
-pub(crate) const fn link_pages(family: Family, Grant { send, recv, cq, .. }: &Grant) -> u64 {
-    let cq_ring = pages(cq.ring_bytes as u64);
-    let cq_record_and_state = 2;
+/// The most pages held at once while creating a pair on a CQ that exists.
+pub(crate) const fn pair_pages(family: Family, Grant { send, recv, .. }: &Grant) -> u64 {
     let listed = pages(send.ring_bytes as u64 + recv.ring_bytes as u64);
-    let pair = pages(pair_ring_bytes(send, recv) as u64)
+    pages(pair_ring_bytes(send, recv) as u64)
         + pages((HEADER + shadow_ring_bytes(send, recv)) as u64)
-        + borrowed_mailboxes(family, CONTEXT_BYTES, listed);
+        + borrowed_mailboxes(family, CONTEXT_BYTES, listed)
+}
+
+/// The most pages held at once while creating a CQ for one pair, and then the pair.
+pub(crate) const fn link_pages(family: Family, grant: &Grant) -> u64 {
+    let (cq_ring, pair) = (pages(grant.cq.ring_bytes as u64), pair_pages(family, grant));
+    let cq_record_and_state = 2;
     cq_ring + cq_record_and_state + max(pair, borrowed_mailboxes(family, CONTEXT_BYTES, cq_ring))
 }
 

@@ -62,7 +62,7 @@ impl Grant {
             (Ok(send), Ok(recv)) => (send, recv),
         };
         let (cq, room) = match shared {
-            Some(shared) => shared,
+            Some((cq, room)) => (cq, min(room as u64, request.cq_share as u64) as u32),
             None => {
                 let cq = granted!(cq_ring(limits, CqRequest::own(&request)));
                 (cq, cq.capacity)

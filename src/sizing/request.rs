@@ -56,6 +56,8 @@ pub struct Request {
     pub(crate) blueflame: bool,
     pub(crate) scatter_to_cqe: bool,
     pub(crate) context: u64,
+    /// The most entries that the pair may reserve on a shared CQ.
+    pub(crate) cq_share: u32,
     ops: Ops,
 }
 
@@ -77,6 +79,7 @@ impl Request {
             blueflame: false,
             scatter_to_cqe: false,
             context: 0,
+            cq_share: u32::MAX,
             ops: Ops::Atomic,
         }
     }
@@ -162,6 +165,12 @@ impl Request {
     /// [gives back](crate::Completion::context). It is 0 otherwise.
     pub const fn context(self, context: u64) -> Self {
         Self { context, ..self }
+    }
+
+    /// Halves the pair until it needs no more than this many entries of a shared CQ, so that the CQ
+    /// keeps room for later pairs.
+    pub(crate) const fn cq_share(self, cq_share: u32) -> Self {
+        Self { cq_share, ..self }
     }
 
     /// Raises the depth at which halving gives up, from 16.

@@ -28,3 +28,4 @@ pub use types::{
 };
 
 pub(crate) use memory::RegionHandle;
+pub(crate) use nic::CqHandle;

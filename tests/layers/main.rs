@@ -27,7 +27,9 @@ const LIBRARY: Layers = &[
     &["driver::connectx"],
     &["net"],
     &["cm"],
-    &["srp"],
+    &["block"],
+    &["target"],
+    &["target::srp"],
 ];
 
 const MODEL: Layers = &[

@@ -5,11 +5,11 @@ use std::task::Poll;
 use bluebell::{Remote, RemoteKey, Status, Work, poll_once};
 
 use crate::iu::{self, Buffer, CHANNEL_LIMIT, word};
-use crate::world::{Disk, SETTINGS, on_both, pattern};
+use crate::world::{Disk, SETTINGS, on_any_cores, on_both, pattern};
 
 #[test]
 fn a_malformed_iu_gets_a_logout_that_says_why() {
-    on_both(Disk::Ram, SETTINGS, |world| {
+    on_any_cores(Disk::Ram, SETTINGS, |world| {
         let holdings = world.holdings();
         let write = iu::data_out(1, iu::write(0, 512), Buffer::immediate(&[1; 512]));
         let mut immediate_in = write.clone();

@@ -6,7 +6,7 @@ use bluebell::{KIB, MIB, Request};
 
 use crate::initiator::Channel;
 use crate::iu::{self, Buffer, Ending, Response};
-use crate::world::{DISK_BYTES, Disk, SETTINGS, World, on_both, pattern};
+use crate::world::{DISK_BYTES, Disk, SETTINGS, World, on_any_cores, on_both, pattern};
 
 const TABLES: usize = 33 * MIB;
 
@@ -66,7 +66,7 @@ fn direct_and_immediate_data_land_on_their_blocks_alone() {
 
 #[test]
 fn an_indirect_table_is_followed_however_much_of_it_is_in_the_iu() {
-    on_both(Disk::Ram, SETTINGS, |world| {
+    on_any_cores(Disk::Ram, SETTINGS, |world| {
         let mut channel = world.login(1);
         // The last is fetched in three parts, and has pieces that straddle blocks.
         for (pieces, piece, in_iu) in [(8, 512, 8), (255, 512, 255), (8, 512, 0), (1280, 100, 12)] {

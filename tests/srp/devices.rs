@@ -1,7 +1,8 @@
-//! A device may be late, out of order, short of room, and wrong.
+//! A disk may be late, out of order, short of room, and wrong.
 
-use bluebell::srp::{BlockError, BlockRequest};
+use bluebell::block::{DiskError, Operation, Operations};
 
+use crate::initiator::Channel;
 use crate::iu::{self, Buffer, Ending, Response};
 use crate::staged_disk::{FLUSH, STAGE_BYTES, STAGES};
 use crate::world::{Disk, SETTINGS, World, on_both, pattern};
@@ -56,12 +57,12 @@ fn forced_unit_access_and_flushes_are_answered_only_when_the_device_has() {
             world.medium().stalled.clear();
             assert_eq!(channel.response(), Response::good(7));
         }
-        let write = BlockRequest::Write {
+        let write = Operation::Write {
             first: 7,
             count: 1,
             fua: true,
         };
-        assert_eq!(world.medium().finished, [write, BlockRequest::Flush]);
+        assert_eq!(world.medium().finished, [write, Operation::Flush]);
         assert_eq!(world.medium().bytes[7 * 512..][..512], [0x77; 512]);
     });
 }
@@ -74,12 +75,12 @@ fn a_devices_errors_become_sense_data_and_no_data_is_sent() {
         let verify = iu::command(3, iu::cdb(&[0x2f, 0, 0, 0, 0, 3, 0, 0, 1]));
         world.put(3 * 512, &[0xaa; 512]);
         for (error, iu, ending, residuals) in [
-            (BlockError::Medium, &read, (3, 0x11, 0), [0, 512]),
-            (BlockError::Medium, &verify, (3, 0x11, 0), [0, 0]),
-            (BlockError::Medium, &write, (3, 0x0c, 0), [512, 0]),
-            (BlockError::NotReady, &read, (2, 0x04, 1), [0, 512]),
-            (BlockError::WriteProtected, &write, (7, 0x27, 0), [512, 0]),
-            (BlockError::Hardware, &write, (4, 0x44, 0), [512, 0]),
+            (DiskError::Medium, &read, (3, 0x11, 0), [0, 512]),
+            (DiskError::Medium, &verify, (3, 0x11, 0), [0, 0]),
+            (DiskError::Medium, &write, (3, 0x0c, 0), [512, 0]),
+            (DiskError::NotReady, &read, (2, 0x04, 1), [0, 512]),
+            (DiskError::WriteProtected, &write, (7, 0x27, 0), [512, 0]),
+            (DiskError::Hardware, &write, (4, 0x44, 0), [512, 0]),
         ] {
             world.medium().errors.insert(3, error);
             let expected = Response {
@@ -116,5 +117,41 @@ fn an_ordered_command_runs_alone_and_the_head_of_the_queue_passes_it() {
             assert_eq!(channel.response(), Response::good(block));
         }
         assert_eq!(channel.response(), Response::good(3));
+    });
+}
+
+#[test]
+fn a_disk_is_given_only_the_operations_that_it_has() {
+    on_both(Disk::Staged, SETTINGS, |world| {
+        let is_write_protected = |channel: &mut Channel<'_>| {
+            channel.query(0, &[0x1a, 0, 0x3f, 0, 4]).unwrap()[2] & 0x80 != 0
+        };
+        assert!(!is_write_protected(&mut world.login(1)));
+        world.medium().operations = Some(Operations::READ);
+        world.reset_card();
+
+        let mut channel = world.login(1);
+        assert!(is_write_protected(&mut channel));
+        let refused = channel.ask(&write_block(3, 1));
+        assert_eq!(refused.ending, Ending::Sense(7, 0x27, 0));
+        let flush = iu::command(4, iu::cdb(&[0x35]));
+        assert_eq!(channel.ask(&flush), Response::good(4));
+        assert_eq!(world.medium().finished, []);
+        assert_eq!(channel.read(3, 512), [0; 512]);
+    });
+}
+
+#[test]
+fn channels_take_turns_at_a_disk_that_is_short_of_room() {
+    on_both(Disk::Staged, SETTINGS, |world| {
+        let [mut greedy, mut modest] = [1, 2].map(|guid| world.login(guid));
+        world.medium().stalled.extend(0..32);
+        (0..32).for_each(|block| greedy.send(&read_block(world, block)));
+        world.settle();
+        modest.send(&read_block(world, 40));
+        modest.assert_silent();
+        // The first stage that comes free goes to the channel that waited longer.
+        world.medium().stalled.retain(|&block| block >= 2);
+        assert_eq!(modest.response(), Response::good(40));
     });
 }

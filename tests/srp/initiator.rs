@@ -76,7 +76,8 @@ impl World {
         let receives = (0..DEPTH).map(|_| Recv::new(pool.get().unwrap()));
         link.pair.post_recv(receives).unwrap();
 
-        let (target, offer) = (SocketAddr::from((TARGET_IP, 5555)), cm::Offer::new(request));
+        let target = SocketAddr::from((TARGET_IP, self.port.get()));
+        let offer = cm::Offer::new(request);
         let connected = station.manager.connect(&mut link.pair, target, offer).await;
         let mut channel = Channel {
             world: self,

@@ -10,7 +10,7 @@ use bluebell::{Error, Request, poll_once};
 
 use crate::devices::write_block;
 use crate::iu::{self, CHANNEL_LIMIT, NO_RESOURCES, Response, UNABLE, word};
-use crate::world::{Disk, Family, HOST, HOST_IP, SETTINGS, World, on_both, pattern};
+use crate::world::{Disk, Family, HOST, HOST_IP, SETTINGS, World, on_any_cores, on_both, pattern};
 
 fn refusal(world: &World, guid: u64) -> Option<u32> {
     world.try_login(&iu::login(guid, true)).err()
@@ -86,39 +86,77 @@ fn bad_settings_are_named() {
     assert!(matches!(failure, Error::OutOfRange { value: 0, .. }));
 }
 
+const DEEP: srp::Settings = SETTINGS.request(Request::new().depth(8192).send_sge(4));
+
 #[test]
-fn a_login_takes_what_channel_memory_says_and_halves_to_what_there_is() {
-    let settings = SETTINGS.request(Request::new().depth(8192).send_sge(4));
+fn a_target_takes_what_channel_memory_says() {
+    for connections in [1, 3] {
+        let settings = DEEP.connections(connections);
+        on_both(Disk::Ram, settings, |world| {
+            let figures = srp::channel_memory(world.panel.limits.get().unwrap(), &settings);
+            let (each, holdings) = (figures.unwrap().requested as usize, world.holdings());
+            let channels = Vec::from_iter((0..connections).map(|guid| world.login(guid.into())));
+            let taken = world.panel.free_at_start.get() - world.memory.free_bytes();
+            // A connection's entry in its group's table is smaller with some drivers.
+            let spare = (each * channels.len()).checked_sub(taken).unwrap();
+            assert!(spare < 2 * 4096, "{spare}");
+            drop(channels);
+            world.until_it_holds(holdings);
+        });
+    }
+}
+
+#[test]
+fn a_login_halves_to_the_memory_that_is_left() {
+    let settings = DEEP.connections(1);
     on_both(Disk::Ram, settings, |world| {
         let figures = srp::channel_memory(world.panel.limits.get().unwrap(), &settings).unwrap();
-        let (requested, least) = (figures.requested as usize, figures.least as usize);
-        assert!(least * 2 < requested);
+        assert!(figures.least * 2 < figures.requested);
         let holdings = world.holdings();
-        let taken = || {
-            let mut channel = world.try_login(&iu::login(1, true))?;
-            channel.assert_ready();
-            Ok::<_, u32>(world.memory.free_bytes())
-        };
-        // Its place in the table is taken already.
-        assert_eq!(taken(), Ok(holdings[0] - (requested - 4096)));
-        world.until_it_holds(holdings);
-
         let mut hoard = Vec::from_iter(std::iter::from_fn(|| world.memory.block(4096).ok()));
-        hoard.truncate(hoard.len() - (least / 4096 - 2));
-        let short = world.holdings();
-        assert_eq!(taken(), Err(NO_RESOURCES));
-        assert_eq!(world.holdings(), short);
-        hoard.pop();
-        assert_eq!(taken(), Ok(0));
-        drop(hoard);
+        // The target's own nine pages or more have been taken already.
+        hoard.truncate(hoard.len() - (figures.least as usize / 4096 - 12));
+        let mut refusals = 0;
+        let mut channel = loop {
+            let short = world.holdings();
+            match world.try_login(&iu::login(1, true)) {
+                Ok(channel) => break channel,
+                Err(reason) => assert_eq!((reason, world.holdings()), (NO_RESOURCES, short)),
+            }
+            refusals += 1;
+            hoard.pop();
+        };
+        assert!((1..=3).contains(&refusals), "{refusals}");
+        assert_eq!(world.memory.free_bytes(), 0);
+        channel.assert_ready();
+        drop((channel, hoard));
         world.until_it_holds(holdings);
+    });
+}
+
+#[test]
+fn where_memory_is_short_the_first_logins_leave_room_for_the_last() {
+    let settings = DEEP.connections(24);
+    on_both(Disk::Ram, settings, |world| {
+        let figures = srp::channel_memory(world.panel.limits.get().unwrap(), &settings).unwrap();
+        assert!(24 * figures.requested as usize > world.panel.free_at_start.get());
+        let mut channels = Vec::from_iter((0..24).map(|guid| {
+            let before = world.memory.free_bytes();
+            (world.login(guid), before - world.memory.free_bytes())
+        }));
+        let first = channels[0].1;
+        assert!(first > figures.least as usize);
+        for (channel, taken) in &mut channels {
+            assert_eq!(*taken, first);
+            channel.assert_ready();
+        }
     });
 }
 
 #[test]
 fn a_card_that_refuses_gets_a_smaller_pair_or_a_rejected_login() {
     let settings = SETTINGS.request(Request::new().depth(4096));
-    on_both(Disk::Ram, settings, |world| {
+    on_any_cores(Disk::Ram, settings, |world| {
         let holdings = world.holdings();
         for fault in ["refuse-over=8", "max-qps=1", "fail-command=any:0x01"] {
             world.inject(fault);
@@ -175,7 +213,7 @@ fn a_slow_login_or_teardown_stalls_no_other_channel() {
 
 #[test]
 fn a_single_channel_login_ends_the_initiators_older_channels_alone() {
-    on_both(Disk::Ram, SETTINGS.connections(3), |world| {
+    on_any_cores(Disk::Ram, SETTINGS.connections(3), |world| {
         let mut channels = [1, 1, 2].map(|guid| world.login(guid));
         let flags = channels.each_ref().map(|channel| channel.acceptance[26]);
         assert_eq!(flags, [0x80, 0x82, 0x80]);
@@ -197,7 +235,7 @@ fn a_single_channel_login_ends_the_initiators_older_channels_alone() {
 
 #[test]
 fn a_reconnect_waits_for_the_write_that_the_device_still_has() {
-    on_both(Disk::Staged, SETTINGS, |world| {
+    on_any_cores(Disk::Staged, SETTINGS, |world| {
         let mut old = world.login(1);
         world.medium().stalled.insert(5);
         old.send(&write_block(5, 0x11));

@@ -4,6 +4,7 @@
 //! receive.
 
 mod bad_input;
+mod cores;
 mod data;
 mod devices;
 mod hosts;
@@ -12,6 +13,7 @@ mod initiator;
 mod iu;
 mod logins;
 mod management;
+mod program;
 mod recovery;
 mod staged_disk;
 mod world;

@@ -3,7 +3,7 @@
 use crate::devices::{read_block, write_block};
 use crate::initiator::Channel;
 use crate::iu::{self, ABORT_TASK, ABORT_TASK_SET, CLEAR_TASK_SET, Ending, LUN_RESET, Response};
-use crate::world::{Disk, SETTINGS, on_both};
+use crate::world::{Disk, SETTINGS, on_any_cores, on_both};
 
 #[track_caller]
 fn expect(channel: &mut Channel<'_>, tag: u64, ending: Ending) {
@@ -13,7 +13,7 @@ fn expect(channel: &mut Channel<'_>, tag: u64, ending: Ending) {
 
 #[test]
 fn an_aborted_command_sends_nothing_and_its_credit_comes_back() {
-    on_both(Disk::Staged, SETTINGS, |world| {
+    on_any_cores(Disk::Staged, SETTINGS, |world| {
         let mut channel = world.login(1);
         world.put(512, &[0xaa; 512]);
         world.medium().stalled.extend(1..=4);
@@ -40,7 +40,7 @@ fn an_aborted_command_sends_nothing_and_its_credit_comes_back() {
 #[test]
 fn a_transfer_that_is_aborted_midway_has_stopped_when_the_answer_comes() {
     let settings = SETTINGS.request(bluebell::Request::new().depth(16));
-    on_both(Disk::Ram, settings, |world| {
+    on_any_cores(Disk::Ram, settings, |world| {
         let (mut channel, len) = (world.login(1), 2000 * 512);
         let pieces = (0..len).step_by(512);
         let table = Vec::from_iter(pieces.flat_map(|at| iu::descriptor(world.at(at), 512)));
@@ -67,7 +67,7 @@ fn each_function_reaches_the_channels_that_it_should() {
         (CLEAR_TASK_SET, true),
         (LUN_RESET, true),
     ] {
-        on_both(Disk::Staged, SETTINGS, |world| {
+        on_any_cores(Disk::Staged, SETTINGS, |world| {
             let mut channels = [1, 1, 2].map(|guid| world.login(guid));
             world.medium().stalled.extend(1..=3);
             for (block, channel) in (1..).zip(&mut channels) {
@@ -105,7 +105,7 @@ fn each_function_reaches_the_channels_that_it_should() {
 /// Linux ends no command itself when it resets a unit, and reuses a tag once it has aborted it.
 #[test]
 fn a_reset_first_answers_each_command_that_the_initiator_still_waits_for() {
-    on_both(Disk::Staged, SETTINGS, |world| {
+    on_any_cores(Disk::Staged, SETTINGS, |world| {
         let mut channel = world.login(1);
         world.medium().stalled.extend(1..=4);
         (1..=4).for_each(|block| channel.send(&read_block(world, block)));

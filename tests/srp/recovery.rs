@@ -2,13 +2,13 @@
 
 use bluebell::{Error, Remote, RemoteKey};
 
-use crate::devices::read_block;
-use crate::iu::{self, Buffer};
-use crate::world::{Disk, SETTINGS, on_both, pattern};
+use crate::devices::{read_block, write_block};
+use crate::iu::{self, Buffer, Response};
+use crate::world::{Disk, SETTINGS, on_any_cores, pattern};
 
 #[test]
 fn a_key_that_the_initiator_refuses_ends_that_channel_and_stores_nothing() {
-    on_both(Disk::Staged, SETTINGS, |world| {
+    on_any_cores(Disk::Staged, SETTINGS, |world| {
         let mut bystander = world.login(1);
         let holdings = world.holdings();
         let wrong = Remote {
@@ -31,7 +31,7 @@ fn a_key_that_the_initiator_refuses_ends_that_channel_and_stores_nothing() {
 
 #[test]
 fn an_initiator_that_vanishes_loses_its_channel() {
-    on_both(Disk::Staged, SETTINGS.connections(1), |world| {
+    on_any_cores(Disk::Staged, SETTINGS.connections(1), |world| {
         let holdings = world.holdings();
         let mut busy = world.login(1);
         world.medium().stalled.insert(1);
@@ -57,7 +57,7 @@ fn an_initiator_that_vanishes_loses_its_channel() {
 
 #[test]
 fn a_refused_destroy_is_tried_again() {
-    on_both(Disk::Ram, SETTINGS, |world| {
+    on_any_cores(Disk::Ram, SETTINGS, |world| {
         let holdings = world.holdings();
         let mut channel = world.login(1);
         channel.assert_ready();
@@ -70,7 +70,7 @@ fn a_refused_destroy_is_tried_again() {
 
 #[test]
 fn the_disk_survives_its_cards_death_and_the_channels_memory_comes_back() {
-    on_both(Disk::Ram, SETTINGS, |world| {
+    on_any_cores(Disk::Ram, SETTINGS, |world| {
         let reset = || {
             world.reset_card();
             world.memory.free_bytes()
@@ -89,5 +89,27 @@ fn the_disk_survives_its_cards_death_and_the_channels_memory_comes_back() {
 
         assert_eq!(reset(), fresh);
         assert_eq!(world.login(1).read(8, 4096), data);
+    });
+}
+
+#[test]
+fn a_card_that_dies_under_a_stalled_write_is_reset_and_serves_again() {
+    on_any_cores(Disk::Staged, SETTINGS, |world| {
+        let fresh = world.memory.free_bytes();
+        let mut channels = [1, 2].map(|guid| world.login(guid));
+        world.medium().stalled.insert(5);
+        channels[1].send(&write_block(5, 0x11));
+        world.settle();
+        channels[0].send(&iu::management(100, iu::LUN_RESET, 0));
+        channels[0].assert_silent();
+        world.inject("dead");
+        world.until(|| world.panel.failure.get());
+
+        world.medium().stalled.clear();
+        world.reset_card();
+        assert_eq!(world.memory.free_bytes(), fresh);
+        let mut channel = world.login(2);
+        assert_eq!(channel.ask(&write_block(5, 0x22)), Response::good(5));
+        assert_eq!(channel.read(5, 512), [0x22; 512]);
     });
 }

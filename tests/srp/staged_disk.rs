@@ -1,37 +1,42 @@
-//! A device that is not memory-mapped, finishes when the test says, and holds the target to the
-//! trait's rules.
+//! A disk that is not memory-mapped, finishes when the test says, and holds the target to the
+//! traits' rules.
 
-use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Poll;
 
-use bluebell::Region;
-use bluebell::srp::{BlockDevice, BlockError, BlockRequest, Ticket};
+use bluebell::block::{Disk, DiskError, DiskInfo, DiskQueue, Lease, Operation, Operations};
+use bluebell::{Error, Region};
 
 pub const STAGES: usize = 4;
 pub const STAGE_BYTES: usize = 64 << 10;
 pub const BLOCKS: usize = 4096;
-/// Stands for a flush where a request is named by its first block.
+/// Stands for a flush where an operation is named by its first block.
 pub const FLUSH: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Reserved,
-    Executing,
-    Ready,
+    Submitted,
+    Ended,
 }
 
-/// The test's side of the device.
+/// The test's side of the disk.
 #[derive(Default)]
 pub struct Medium {
     pub bytes: Vec<u8>,
-    /// Requests that start at these blocks do not finish.
+    /// Operations that start at these blocks do not finish.
     pub stalled: HashSet<u64>,
-    pub errors: HashMap<u64, BlockError>,
-    pub finished: Vec<BlockRequest>,
+    pub errors: HashMap<u64, DiskError>,
+    pub finished: Vec<Operation>,
     pub serial_number: Option<u128>,
-    stages: [Option<(BlockRequest, Phase)>; STAGES],
+    /// If not the usual ones.
+    pub operations: Option<Operations>,
+    /// The queue of each operation that was submitted, by the order in which they were opened.
+    pub queues_used: Vec<usize>,
+    queues: usize,
+    stages: [Option<(Operation, Phase)>; STAGES],
 }
 
 impl Medium {
@@ -48,80 +53,141 @@ impl Medium {
 }
 
 pub struct StagedDisk {
-    pub staging: Region,
-    pub medium: Rc<RefCell<Medium>>,
+    staging: Mutex<Region>,
+    medium: Arc<Mutex<Medium>>,
 }
 
-impl BlockDevice for StagedDisk {
-    fn block_size(&self) -> u32 {
-        512
-    }
-
-    fn block_count(&self) -> u64 {
-        BLOCKS as u64
-    }
-
-    fn most_blocks(&self) -> u32 {
-        STAGE_BYTES as u32 / 512
-    }
-
-    fn serial_number(&self) -> Option<u128> {
-        self.medium.borrow().serial_number
-    }
-
-    fn reserve(&mut self, request: BlockRequest) -> Option<Ticket> {
-        let stages = &mut self.medium.borrow_mut().stages;
-        let stage = stages.iter().position(Option::is_none)?;
-        stages[stage] = Some((request, Phase::Reserved));
-        Some(Ticket(stage as u64))
-    }
-
-    fn memory(&mut self, Ticket(stage): Ticket) -> (&mut Region, usize) {
-        match self.medium.borrow().stages[stage as usize] {
-            Some((BlockRequest::Read { .. }, Phase::Ready)) => {}
-            Some((BlockRequest::Write { .. }, Phase::Reserved)) => {}
-            other => panic!("memory was asked for in {other:?}"),
-        }
-        (&mut self.staging, stage as usize * STAGE_BYTES)
-    }
-
-    fn execute(&mut self, Ticket(stage): Ticket) -> Poll<Result<(), BlockError>> {
-        let medium = &mut *self.medium.borrow_mut();
-        let (request, phase) = medium.stages[stage as usize].as_mut().unwrap();
-        let was = std::mem::replace(phase, Phase::Executing);
-        assert_ne!(was, Phase::Ready);
-        let (first, count) = match *request {
-            BlockRequest::Read { first, count, .. } => (first, count),
-            BlockRequest::Write { first, count, .. } => (first, count),
-            BlockRequest::Flush => (FLUSH, 0),
+impl StagedDisk {
+    /// `staging` has [`STAGE_BYTES`] for each of the [`STAGES`].
+    pub fn new(staging: Region, medium: Arc<Mutex<Medium>>) -> Self {
+        let disk = Self {
+            staging: Mutex::new(staging),
+            medium,
         };
-        if was == Phase::Reserved || medium.stalled.contains(&first) {
-            return Poll::Pending;
+        // A card that failed may have left leases outstanding.
+        disk.medium().stages = [None; STAGES];
+        disk.medium().queues = 0;
+        disk
+    }
+
+    fn medium(&self) -> MutexGuard<'_, Medium> {
+        self.medium.lock().unwrap()
+    }
+
+    fn staging(&self) -> MutexGuard<'_, Region> {
+        self.staging.lock().unwrap()
+    }
+
+    /// Carries out the operation in a stage, unless it is stalled.
+    fn finish(&self, stage: usize) -> Option<Result<(), DiskError>> {
+        let medium = &mut *self.medium();
+        let (operation, phase) = medium.stages[stage].as_mut().unwrap();
+        let (first, count) = match *operation {
+            Operation::Read { first, count, .. } => (first, count),
+            Operation::Write { first, count, .. } => (first, count),
+            Operation::Flush => (FLUSH, 0),
+            other => panic!("the disk does not have {other:?}"),
+        };
+        if medium.stalled.contains(&first) {
+            return None;
         }
-        *phase = Phase::Ready;
-        medium.finished.push(*request);
+        *phase = Phase::Ended;
+        medium.finished.push(*operation);
         if let Some(&error) = medium.errors.get(&first) {
-            return Poll::Ready(Err(error));
+            return Some(Err(error));
         }
         if first != FLUSH {
             let blocks = &mut medium.bytes[first as usize * 512..][..count as usize * 512];
-            let at = stage as usize * STAGE_BYTES;
-            match request {
-                BlockRequest::Read { .. } => self.staging.write(at, blocks).unwrap(),
-                _ => self.staging.read(at, blocks).unwrap(),
+            let at = stage * STAGE_BYTES;
+            match operation {
+                Operation::Read { .. } => self.staging().write(at, blocks).unwrap(),
+                _ => self.staging().read(at, blocks).unwrap(),
             }
         }
-        Poll::Ready(Ok(()))
+        Some(Ok(()))
+    }
+}
+
+impl Disk for StagedDisk {
+    type Queue<'a> = StagedQueue<'a>;
+
+    fn info(&self) -> DiskInfo {
+        let (mut info, medium) = (DiskInfo::new(512, BLOCKS as u64), self.medium());
+        info.most_blocks = STAGE_BYTES as u32 / 512;
+        info.serial_number = medium.serial_number;
+        info.operations = medium.operations.unwrap_or(info.operations);
+        info
     }
 
-    fn release(&mut self, Ticket(stage): Ticket) {
-        let (_, phase) = self.medium.borrow_mut().stages[stage as usize]
-            .take()
-            .unwrap();
-        assert_ne!(phase, Phase::Executing);
+    fn open_queue(&self) -> Result<StagedQueue<'_>, Error> {
+        let queues = &mut self.medium().queues;
+        *queues += 1;
+        Ok(StagedQueue {
+            disk: self,
+            number: *queues - 1,
+            submitted: Vec::new(),
+        })
+    }
+}
+
+/// All queues draw on the same stages.
+pub struct StagedQueue<'a> {
+    disk: &'a StagedDisk,
+    number: usize,
+    /// Each operation's id and its stage.
+    submitted: Vec<(u64, usize)>,
+}
+
+impl DiskQueue for StagedQueue<'_> {
+    fn reserve(&mut self, operation: Operation) -> Option<Lease> {
+        let stages = &mut self.disk.medium().stages;
+        let stage = stages.iter().position(Option::is_none)?;
+        stages[stage] = Some((operation, Phase::Reserved));
+        let offset = stage * STAGE_BYTES;
+        Some(Lease::new(stage as u64, &self.disk.staging(), offset))
+    }
+
+    fn copy_in(
+        &mut self,
+        lease: &Lease,
+        source: &Region,
+        range: Range<usize>,
+    ) -> Result<(), Error> {
+        let stage = self.disk.medium().stages[lease.token() as usize];
+        assert!(matches!(
+            stage,
+            Some((Operation::Write { .. }, Phase::Reserved))
+        ));
+        self.disk.staging().copy_from(lease.offset(), source, range)
+    }
+
+    fn submit(
+        &mut self,
+        id: u64,
+        operation: Operation,
+        lease: &Lease,
+    ) -> Poll<Result<(), DiskError>> {
+        let (stage, mut medium) = (lease.token() as usize, self.disk.medium());
+        let was = medium.stages[stage].replace((operation, Phase::Submitted));
+        assert_eq!(was, Some((operation, Phase::Reserved)));
+        medium.queues_used.push(self.number);
+        self.submitted.push((id, stage));
+        Poll::Pending
+    }
+
+    fn poll(&mut self, mut each: impl FnMut(u64, Result<(), DiskError>)) {
+        self.submitted.retain(|&(id, stage)| {
+            let result = self.disk.finish(stage);
+            result.inspect(|&result| each(id, result)).is_none()
+        });
+    }
+
+    fn release(&mut self, lease: Lease) {
+        let mut medium = self.disk.medium();
+        let (_, phase) = medium.stages[lease.token() as usize].take().unwrap();
+        assert_ne!(phase, Phase::Submitted);
         // Data that the card had yet to send would now be wrong.
         let spoilt = vec![0xdd; STAGE_BYTES];
-        let at = stage as usize * STAGE_BYTES;
-        self.staging.write(at, &spoilt).unwrap();
+        self.disk.staging().write(lease.offset(), &spoilt).unwrap();
     }
 }

@@ -7,18 +7,17 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use bluebell::sizing::Limits;
 use bluebell::{
-    Access, Domain, Driver, Error, MIB, Memory, Mlx4, Mlx5, Nic, Region, Remote, Request, block_on,
-    cm, net, poll_once, race, srp, yield_now,
+    Access, Domain, MIB, Memory, Mlx4, Mlx5, Region, Remote, Request, block_on, cm, net, poll_once,
+    srp,
 };
 use bluebell_sim::{Board, Profile, Sim};
 
-use crate::staged_disk::{Medium, STAGE_BYTES, STAGES, StagedDisk};
+pub use crate::program::{DISK_BYTES, Disk, TARGET_IP};
+use crate::program::{Layout, Panel, program};
+use crate::staged_disk::Medium;
 
-pub const TARGET_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 pub const HOST_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
-pub const DISK_BYTES: usize = 34 * MIB;
 pub const NEIGHBOUR_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 3);
 pub const HOST: srp::Subnet = srp::Subnet::new(IpAddr::V4(HOST_IP), 32);
 pub const NO_ALLOW_LIST: srp::Settings = srp::Settings::new().request(Request::new().depth(128));
@@ -33,90 +32,39 @@ pub enum Family {
     Mlx4,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Disk {
-    Ram,
-    Staged,
-}
-
 /// Runs a test on a new world of each family.
 pub fn on_both(disk: Disk, settings: srp::Settings<'static>, test: impl Fn(&World)) {
-    for family in [Family::Mlx5, Family::Mlx4] {
-        println!("on {family:?}");
-        test(&World::new(family, disk, settings));
+    on_layouts(&[Layout::OneCore], disk, settings, test);
+}
+
+/// Like [`on_both`], and again with the channels spread over two other threads.
+pub fn on_any_cores(disk: Disk, settings: srp::Settings<'static>, test: impl Fn(&World)) {
+    let each = settings.connections_per_host(8).host_share();
+    on_layouts(
+        &[Layout::OneCore, Layout::IoThreads(each)],
+        disk,
+        settings,
+        test,
+    );
+}
+
+pub fn on_layouts(
+    layouts: &[Layout],
+    disk: Disk,
+    settings: srp::Settings<'static>,
+    test: impl Fn(&World),
+) {
+    for &layout in layouts {
+        for family in [Family::Mlx5, Family::Mlx4] {
+            println!("on {family:?}, {layout:?}");
+            test(&World::with(1, family, (disk, layout, settings)));
+        }
     }
 }
 
 pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
     let byte = |at: u64| ((at + (seed << 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8;
     (0..len as u64).map(byte).collect()
-}
-
-/// What the test and the target's program share.
-#[derive(Default)]
-pub struct Panel {
-    /// Set to have the program drop the target, reset the card, and serve again.
-    pub wants_reset: Cell<bool>,
-    /// Set as well to have it serve a new, empty RAM disk, as after a power cut.
-    pub loses_the_disk: Cell<bool>,
-    pub limits: Cell<Option<Limits>>,
-    /// Why `serve` last returned. The program then waits for a reset.
-    pub failure: Cell<Option<Error>>,
-    pub medium: Rc<RefCell<Medium>>,
-}
-
-async fn program<D: Driver<Platform = Board>>(
-    (mut board, memory): (Board, Memory),
-    (disk, settings): (Disk, srp::Settings<'static>),
-    panel: Rc<Panel>,
-) {
-    let mut old_disk: Option<srp::RamDisk> = None;
-    loop {
-        let nic = Nic::<D>::open(board, memory).await.unwrap();
-        let domain = nic.create_domain().await.unwrap();
-        {
-            let address = net::Settings::new(TARGET_IP, 24);
-            let interface = net::Interface::open(&nic, &domain, address).await.unwrap();
-            let manager = cm::Manager::open(&interface, &domain).await.unwrap();
-            let reset = || async {
-                panel.limits.set(Some(nic.limits()));
-                while !panel.wants_reset.get() {
-                    yield_now().await;
-                }
-            };
-            let failed = |error| panel.failure.set(Some(error));
-            if disk == Disk::Ram {
-                if let Some(lost) = old_disk.take_if(|_| panel.loses_the_disk.take()) {
-                    lost.into_block(&nic).await.unwrap();
-                }
-                let disk = match &mut old_disk {
-                    Some(disk) => {
-                        disk.renew(&nic, &domain).await.unwrap();
-                        disk
-                    }
-                    place => {
-                        let block = memory.block(DISK_BYTES).unwrap();
-                        let disk = srp::RamDisk::new(&nic, &domain, block, 512).await;
-                        place.insert(disk.unwrap())
-                    }
-                };
-                let serve = async { failed(srp::serve(&manager, &domain, disk, settings).await) };
-                race(serve, reset()).await;
-            } else {
-                let block = memory.block(STAGES * STAGE_BYTES).unwrap();
-                let disk = &mut StagedDisk {
-                    staging: nic.register(&domain, block, Access::LOCAL).await.unwrap(),
-                    medium: panel.medium.clone(),
-                };
-                let serve = async { failed(srp::serve(&manager, &domain, disk, settings).await) };
-                race(serve, reset()).await;
-            }
-            reset().await;
-        }
-        panel.limits.set(None);
-        panel.wants_reset.set(false);
-        board = nic.close().await.unwrap();
-    }
 }
 
 /// A machine that logs in.
@@ -152,6 +100,8 @@ pub struct World {
     program: RefCell<Pin<Box<dyn Future<Output = ()>>>>,
     pub host: Station,
     neighbour: OnceCell<Station>,
+    /// Where the next login goes.
+    pub port: Cell<u16>,
     /// Where the hosts have found the disk. Like Linux, they do not look again when they reconnect.
     pub lun: Cell<Option<u64>>,
     /// The host's memory, which the target may read and write.
@@ -191,6 +141,10 @@ impl World {
 
     /// `mac` ends the address of the target's card.
     pub fn on_card(mac: u8, family: Family, disk: Disk, settings: srp::Settings<'static>) -> Self {
+        Self::with(mac, family, (disk, Layout::OneCore, settings))
+    }
+
+    fn with(mac: u8, family: Family, target: (Disk, Layout, srp::Settings<'static>)) -> Self {
         let host = Station::new(HOST_IP);
         let nic = host.manager.nic();
         let block = nic.memory().block(DISK_BYTES).unwrap();
@@ -201,9 +155,9 @@ impl World {
             Family::Mlx4 => power_on("connectx3-pro", "fw_pages", mac),
         };
         let panel = Rc::<Panel>::default();
-        *panel.medium.borrow_mut() = Medium::new();
+        *panel.medium.lock().unwrap() = Medium::new();
         let memory = bluebell_sim::memory(80 * MIB).unwrap();
-        let (card, target, shared) = ((board, memory), (disk, settings), panel.clone());
+        let (card, shared) = ((board, memory), panel.clone());
         let world = Self {
             family,
             sim,
@@ -215,7 +169,8 @@ impl World {
             }),
             host,
             neighbour: OnceCell::new(),
-            lun: Cell::new((disk == Disk::Staged).then_some(0)),
+            port: Cell::new(5555),
+            lun: Cell::new((target.0 == Disk::Staged).then_some(0)),
             exposed: RefCell::new(block_on(exposed).unwrap()),
         };
         world.until(|| world.panel.limits.get());
@@ -306,8 +261,8 @@ impl World {
         self.sim.card().inject(fault.parse().unwrap());
     }
 
-    pub fn medium(&self) -> std::cell::RefMut<'_, Medium> {
-        self.panel.medium.borrow_mut()
+    pub fn medium(&self) -> std::sync::MutexGuard<'_, Medium> {
+        self.panel.medium.lock().unwrap()
     }
 
     /// All of the target's that a leak would change.

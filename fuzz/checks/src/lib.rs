@@ -21,10 +21,11 @@ mod tests;
 pub mod srp_rig {
     pub mod initiator;
     pub mod iu;
+    pub mod program;
     pub mod staged_disk;
     pub mod world;
 }
-use srp_rig::{iu, staged_disk, world};
+use srp_rig::{iu, program, staged_disk, world};
 
 pub use acpi::check as acpi;
 pub use arp_icmp::check as arp_icmp;

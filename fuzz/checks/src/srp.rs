@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use bluebell::srp::BlockRequest;
+use bluebell::block::Operation;
 
 use crate::Seen;
 use crate::host::keep;
@@ -69,6 +69,7 @@ pub fn check(input: &[u8]) -> Seen {
     world.until_it_holds(holdings);
     assert_eq!(world.medium().reserved(), 0);
     world.medium().finished.clear();
+    world.medium().queues_used.clear();
     let inquiry = iu::command(1, iu::cdb(&[0x12]));
     assert_eq!(bystander.borrow_mut().ask(&inquiry), Response::good(1));
     let card = world.sim.card();
@@ -118,7 +119,7 @@ fn exchange(world: &World, channel: &mut Channel<'_>, input: &mut Input<'_>, see
     });
     if !channel.is_closed() {
         for request in std::mem::take(&mut world.medium().finished) {
-            if let BlockRequest::Write { .. } = request {
+            if let Operation::Write { .. } = request {
                 assert!(may_write);
                 seen.insert("the disk was written");
             }

@@ -223,6 +223,11 @@ pub(crate) struct RegionHandle {
 }
 
 impl RegionHandle {
+    #[inline(always)]
+    pub(crate) fn len(self) -> usize {
+        self.len
+    }
+
     /// Like [`Region::part`].
     #[inline(always)]
     pub(crate) fn part<const N: usize>(self, range: Range<usize>) -> Data<'static, N> {

@@ -62,6 +62,15 @@ impl<'a> Plan<'a> {
     }
 }
 
+/// A way to create pairs on a CQ without borrowing it. The CQ cannot be destroyed meanwhile.
+pub(crate) struct CqHandle<const N: usize>(InUse<CqState>);
+
+impl<D: Driver, const N: usize> Cq<D, N> {
+    pub(crate) fn handle(&self) -> CqHandle<N> {
+        CqHandle(InUse::new(&self.core.state))
+    }
+}
+
 impl<D: Driver> Nic<D> {
     /// Creates a pair with a CQ of its own, halving the send depth until both fit the card's limits
     /// and the static memory, and the card accepts them. A failed attempt keeps nothing.
@@ -89,14 +98,21 @@ impl<D: Driver> Nic<D> {
         cq: &Cq<D, N>,
         request: Request,
     ) -> impl Future<Output = Result<(Pair<D, T, N>, Grant), CreateError>> + use<'a, D, T, N> {
-        let cq = InUse::new(&cq.core.state);
-        async move {
-            let pair = self
-                .fit_pair(Plan::first(T::TRANSPORT, domain, request), &cq)
-                .await?;
-            let grant = pair.spec.grant;
-            Ok((Pair::new(pair), grant))
-        }
+        let cq = cq.handle();
+        async move { self.create_pair_by(domain, &cq, request).await }
+    }
+
+    /// Like [`Self::create_pair`], on a CQ that another core may own.
+    pub(crate) async fn create_pair_by<T: PairType, const N: usize>(
+        &self,
+        domain: &Domain,
+        cq: &CqHandle<N>,
+        request: Request,
+    ) -> Result<(Pair<D, T, N>, Grant), CreateError> {
+        let plan = Plan::first(T::TRANSPORT, domain, request);
+        let pair = self.fit_pair(plan, &cq.0).await?;
+        let grant = pair.spec.grant;
+        Ok((Pair::new(pair), grant))
     }
 
     async fn fit_link(

@@ -111,13 +111,13 @@ impl StorageCase {
         let interface = block_on(net::Interface::open(&nic, &domain, address))?;
         let manager = block_on(cm::Manager::open(&interface, &domain))?;
         let mut logins = Logins::new(&nic, interface.source().version(), disk_start)?;
-        let mut disk = block_on(srp::RamDisk::new(&nic, &domain, block, BLOCK_BYTES))?;
+        let disk = block_on(srp::RamDisk::new(&nic, &domain, block, BLOCK_BYTES))?;
 
         let settings = srp::Settings::new()
             .request(Request::new())
             .queue_depth(QUEUE_DEPTH)
             .connections(CONNECTIONS + self.idle);
-        let mut target = pin!(srp::serve(&manager, &domain, &mut disk, settings));
+        let mut target = pin!(srp::serve(&manager, &domain, &disk, settings));
         let mut turn = || {
             if let Poll::Ready(error) = poll_once(target.as_mut()) {
                 panic!("the target stopped: {error}");

@@ -3,11 +3,12 @@
 //! The same source writes and reads a block, so its layout is no promise.
 
 use core::fmt;
-use core::net::{Ipv4Addr, SocketAddrV4};
+use core::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 
+use bluebell::net::Subnet;
 use bluebell::{FlowControl, RoceVersion};
 
-use crate::{Disk, MOST_ALLOWED, Network, Rping, Settings, Srp, Subnet};
+use crate::{Disk, MOST_ALLOWED, Network, Rping, Settings, Srp};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"bbappl01");
 const WORDS: usize = 26 + MOST_ALLOWED;
@@ -30,7 +31,7 @@ pub fn encode(settings: &Settings) -> Block {
     } = settings;
     let fixed: [u64; WORDS - MOST_ALLOWED] = [
         MAGIC,
-        subnet_word(network.subnet),
+        address_word(network.address, network.prefix.into()),
         network.gateway.map_or(0, |ip| address_word(ip, 0)),
         network.card_port.into(),
         network.vlan.map_or(0, |id| PRESENT | u64::from(id)),
@@ -81,9 +82,11 @@ fn read(block: &Block) -> Option<Settings> {
     let (fixed, allowed) = block.split_at(WORDS - MOST_ALLOWED);
     let mut words = fixed.iter().skip(1).map(|&word| u64::from_le_bytes(word));
     let allowed = allowed.iter().map(|&word| u64::from_le_bytes(word));
+    let own = address(words.next()?)?;
     Some(Settings {
         network: Network {
-            subnet: subnet(words.next()?)?,
+            address: *own.ip(),
+            prefix: own.port() as u8,
             gateway: address(words.next()?).map(|gateway| *gateway.ip()),
             card_port: words.next()? as u8,
             vlan: present(words.next()?).map(|id| id as u16),
@@ -140,14 +143,15 @@ fn address(word: u64) -> Option<SocketAddrV4> {
 }
 
 fn subnet_word(subnet: Subnet) -> u64 {
-    address_word(subnet.address, subnet.prefix.into())
+    match subnet.address() {
+        IpAddr::V4(ip) => address_word(ip, subnet.prefix().into()),
+        // No word holds it. This one does not decode, where a blank one would shorten the list.
+        IpAddr::V6(_) => !PRESENT,
+    }
 }
 
 fn subnet(word: u64) -> Option<Subnet> {
-    address(word).map(|both| Subnet {
-        address: *both.ip(),
-        prefix: both.port() as u8,
-    })
+    address(word).map(|both| Subnet::new((*both.ip()).into(), both.port() as u8))
 }
 
 /// A block that was never written, or is damaged.
@@ -167,13 +171,11 @@ mod tests {
     use super::*;
 
     fn unusual() -> Settings {
-        let subnet = |last, prefix| Subnet {
-            address: Ipv4Addr::new(0, 0, 0, last),
-            prefix,
-        };
+        let subnet = |last, prefix| Subnet::new([0, 0, 0, last].into(), prefix);
         Settings {
             network: Network {
-                subnet: subnet(1, 2),
+                address: Ipv4Addr::new(0, 0, 0, 1),
+                prefix: 2,
                 gateway: Some(Ipv4Addr::BROADCAST),
                 card_port: 3,
                 vlan: Some(0),
@@ -214,6 +216,13 @@ mod tests {
         for settings in [Settings::default(), unusual()] {
             assert_eq!(decode(&encode(&settings)), Ok(settings));
         }
+    }
+
+    #[test]
+    fn an_allow_list_that_a_block_cannot_hold_is_refused_and_not_shortened() {
+        let mut settings = Settings::default();
+        settings.srp.allow = [Subnet::new([0u16; 8].into(), 0)].into();
+        assert_eq!(decode(&encode(&settings)), Err(BadBlock));
     }
 
     #[test]

@@ -62,8 +62,7 @@ impl Budget {
         margin: u64,
         depth: fn(srp::ChannelMemory) -> u64,
     ) -> Result<Self, (Service, Refusal)> {
-        let subnets = settings.srp.subnets();
-        let channel = srp::channel_memory(limits, &settings.srp.target(&subnets));
+        let channel = srp::channel_memory(limits, &settings.srp.target());
         let channel = depth(channel.map_err(|refusal| (Service::Srp, refusal))?);
         let pings = settings.rping;
         let pingers = u32::from(pings.serve) * rping::CLIENTS + u32::from(pings.connect.is_some());

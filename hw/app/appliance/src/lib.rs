@@ -24,4 +24,4 @@ pub use budget::{Budget, Service};
 pub use failure::{Failure, Problem};
 pub use run::run;
 pub use serve::{PASSED, READY};
-pub use settings::{Disk, MOST_ALLOWED, Network, Rping, Settings, Srp, Subnet};
+pub use settings::{Disk, MOST_ALLOWED, Network, Rping, Settings, Srp};

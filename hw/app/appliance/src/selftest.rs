@@ -8,7 +8,7 @@ use crate::{Network, Problem};
 
 /// Runs [`run_brief`] on the configured port, address and version of RoCE.
 pub async fn run<D: Driver>(nic: &Nic<D>, network: &Network) -> Result<Checked, Problem> {
-    let address = Address::new(network.subnet.address);
+    let address = Address::new(network.address);
     let address = (network.roce_version).map_or(address, |version| address.version(version));
     let outcome = run_brief(nic, network.card_port, address, &mut Log).await;
     outcome.map_err(Problem::SelfTest)

@@ -62,13 +62,7 @@ pub(crate) async fn serve<D: Driver>(
     let domain = nic.create_domain().await.during("create a domain")?;
     let interface = net::Interface::open(nic, &domain, settings.network.interface());
     let interface = interface.await.during("open the interface")?;
-    let subnet = settings.network.subnet;
-    log!(
-        info,
-        "the address is {}/{=u8}",
-        subnet.address,
-        subnet.prefix
-    );
+    log!(info, "the address is {}", settings.network.subnet());
 
     let manager = cm::Manager::open(&interface, &domain).await;
     let manager = manager.during("open the connection manager")?;
@@ -85,8 +79,7 @@ pub(crate) async fn serve<D: Driver>(
         }
         (None, None) => unreachable!("a first life that fails is the last"),
     };
-    let subnets = settings.srp.subnets();
-    let target = settings.srp.target(&subnets);
+    let target = settings.srp.target();
 
     // Each is pinned here, since `race` would keep room for a second copy of what it is given.
     let srp =
@@ -194,12 +187,7 @@ fn log_services(settings: &Settings, memory: Memory) {
         );
     }
     for subnet in &srp.allow {
-        log!(
-            info,
-            "srp.allow admits {}/{=u8}",
-            subnet.address,
-            subnet.prefix
-        );
+        log!(info, "srp.allow admits {}", subnet);
     }
     if settings.rping.serve {
         log!(info, "rping is on port {=u16}", settings.rping.port);

@@ -2,27 +2,12 @@
 
 use core::net::{Ipv4Addr, SocketAddrV4};
 
+use bluebell::net::Subnet;
 use bluebell::{FlowControl, MIB, Request, RoceVersion, net, srp};
 use heapless::Vec;
 
 /// The most entries in the allow-list.
 pub const MOST_ALLOWED: usize = 32;
-
-/// An address, and how many of its leading bits name its network.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Subnet {
-    /// The address.
-    pub address: Ipv4Addr,
-    /// At most 32.
-    pub prefix: u8,
-}
-
-impl Subnet {
-    /// Whether `address` is in the same network.
-    pub fn contains(self, address: Ipv4Addr) -> bool {
-        (self.address.to_bits() ^ address.to_bits()).leading_zeros() >= self.prefix.into()
-    }
-}
 
 /// Everything that can be set. Users' files rely on the defaults, so these values never change.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +26,9 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Network {
     /// Its own address.
-    pub subnet: Subnet,
+    pub address: Ipv4Addr,
+    /// How many leading bits of that name its subnet.
+    pub prefix: u8,
     /// The way to other subnets.
     pub gateway: Option<Ipv4Addr>,
     /// The card's port, counting from 1.
@@ -88,7 +75,7 @@ pub struct Srp {
     pub connections: u32,
     /// The most that one address may hold, if not the library's default.
     pub connections_per_host: Option<u32>,
-    /// Who may log in. If it is empty, the first address that does.
+    /// The IPv4 subnets that may log in. If it is empty, the first address that does.
     pub allow: Vec<Subnet, MOST_ALLOWED>,
 }
 
@@ -113,10 +100,8 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             network: Network {
-                subnet: Subnet {
-                    address: Ipv4Addr::new(192, 0, 2, 1),
-                    prefix: 24,
-                },
+                address: Ipv4Addr::new(192, 0, 2, 1),
+                prefix: 24,
                 gateway: None,
                 card_port: 1,
                 vlan: None,
@@ -154,9 +139,14 @@ impl Default for Settings {
 }
 
 impl Network {
+    /// Its address and its prefix together.
+    pub fn subnet(&self) -> Subnet {
+        Subnet::new(self.address.into(), self.prefix)
+    }
+
     /// The same, as the library takes it.
     pub fn interface(&self) -> net::Settings {
-        let settings = net::Settings::new(self.subnet.address, self.subnet.prefix)
+        let settings = net::Settings::new(self.address, self.prefix)
             .port(self.card_port)
             .priority(self.priority)
             .traffic_class(self.traffic_class)
@@ -171,15 +161,8 @@ impl Network {
 }
 
 impl Srp {
-    /// The allow-list, as the library takes it.
-    pub fn subnets(&self) -> Vec<srp::Subnet, MOST_ALLOWED> {
-        (self.allow.iter())
-            .map(|subnet| srp::Subnet::new(subnet.address.into(), subnet.prefix))
-            .collect()
-    }
-
-    /// The same, as the library takes it. It borrows what [`Self::subnets`] returned.
-    pub fn target<'a>(&self, subnets: &'a [srp::Subnet]) -> srp::Settings<'a> {
+    /// The same, as the library takes it.
+    pub fn target(&self) -> srp::Settings<'_> {
         let target = srp::Settings::new()
             .port(self.port)
             .id_ext(self.id_ext)
@@ -192,9 +175,9 @@ impl Srp {
             .queue_depth(self.queue_depth)
             .connections(self.connections);
         let target = (self.connections_per_host).map_or(target, |n| target.connections_per_host(n));
-        match subnets {
+        match &*self.allow {
             [] => target,
-            _ => target.allow(subnets),
+            subnets => target.allow(subnets),
         }
     }
 }

@@ -14,9 +14,9 @@ const RPING_PORT: u16 = 7174;
 type Set = fn(&mut Config, Value) -> Result<(), String>;
 
 macro_rules! keys {
-    ($($key:literal => $($field:ident).+ = |$value:ident| $read:expr;)*) => {
+    ($($key:literal => $($($field:ident).+),+ = |$value:ident| $read:expr;)*) => {
         &[$(($key, |config, $value| {
-            config.$($field).+ = $read;
+            ($(config.$($field).+),+) = $read;
             Ok(())
         })),*]
     };
@@ -29,7 +29,7 @@ pub(super) const KEYS: &[(&str, Set)] = keys! {
     "board.card" => board.card = |v| Some(v.text().parse()?);
     "board.console" => board.console = |v| Some(v.text().parse()?);
 
-    "network.address" => settings.network.subnet = |v| v.own_address()?;
+    "network.address" => settings.network.address, settings.network.prefix = |v| v.own_address()?;
     "network.gateway" => settings.network.gateway = |v| Some(v.address()?);
     "network.card_port" => settings.network.card_port = |v| v.number(1..=2)?;
     "network.vlan" => settings.network.vlan = |v| Some(v.number(0..=4094)?);
@@ -134,7 +134,7 @@ fn block_size(value: Value) -> Result<u32, String> {
     Ok(size.ok_or_else(|| value.is_not("512, 1024, 2048 or 4096"))? as u32)
 }
 
-fn allow_list(value: Value) -> Result<Vec<bluebell_appliance::Subnet>, String> {
+fn allow_list(value: Value) -> Result<Vec<bluebell::net::Subnet>, String> {
     let list: Vec<_> = value.items().map(Value::subnet).collect::<Result<_, _>>()?;
     match list.len() {
         0 => Err(

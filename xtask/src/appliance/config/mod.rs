@@ -216,7 +216,7 @@ impl Config {
             return refuse(&["rping.port", "srp.port"], cause);
         }
         match rping.connect.map(|peer| *peer.ip()) {
-            Some(peer) if network.gateway.is_none() && !network.subnet.contains(peer) => {
+            Some(peer) if network.gateway.is_none() && !network.subnet().contains(peer.into()) => {
                 let cause = format!("{peer} is on another subnet, and there is no gateway");
                 refuse(&["rping.connect"], cause)
             }

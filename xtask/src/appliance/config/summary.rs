@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use bluebell_appliance::{Settings, Subnet};
+use bluebell::net::Subnet;
+use bluebell_appliance::Settings;
 
 use super::{Config, USUAL_FILE};
 use crate::answer::{count, row};
@@ -16,15 +17,15 @@ impl Config {
             file => format!("read from {file}"),
         };
         row(out, "Settings", source)?;
-        let address = written(&network.subnet);
+        let address = network.subnet();
         row(
             out,
             "Address",
             format!("{address}, with SRP on port {}", srp.port),
         )?;
 
-        let listed = Vec::from_iter(srp.allow.iter().map(written)).join(", ");
-        let hosts = match srp.allow.iter().map(|subnet| subnet.prefix).min() {
+        let listed = Vec::from_iter(srp.allow.iter().map(Subnet::to_string)).join(", ");
+        let hosts = match srp.allow.iter().map(Subnet::prefix).min() {
             None => {
                 "only the first address that logs in after each boot (srp.allow is not set)".into()
             }
@@ -32,12 +33,8 @@ impl Config {
             Some(_) => listed,
         };
         row(out, "May log in", hosts)?;
-        let share = srp.target(&srp.subnets()).host_share();
+        let share = srp.target().host_share();
         let all = count(srp.connections, "connection");
         row(out, "Each host", format!("may hold {share} of {all}"))
     }
-}
-
-fn written(Subnet { address, prefix }: &Subnet) -> String {
-    format!("{address}/{prefix}")
 }

@@ -1,8 +1,9 @@
 use std::fs;
 use std::net::Ipv4Addr;
 
+use bluebell::net::Subnet;
 use bluebell::{FlowControl, RoceVersion};
-use bluebell_appliance::{Disk, Network, Rping, Srp, Subnet};
+use bluebell_appliance::{Disk, Network, Rping, Srp};
 use bluebell_handoff::Console;
 
 use super::*;
@@ -50,8 +51,7 @@ fn parse(text: &str) -> Config {
 }
 
 fn subnet(address: [u8; 4], prefix: u8) -> Subnet {
-    let address = address.into();
-    Subnet { address, prefix }
+    Subnet::new(address.into(), prefix)
 }
 
 fn memory(text: &str, device: &str) -> Result<u64, String> {
@@ -64,7 +64,8 @@ fn every_key_sets_its_setting_however_the_file_is_saved() {
     let allow = [subnet([198, 51, 100, 9], 32), subnet([203, 0, 113, 0], 24)];
     let expected = Settings {
         network: Network {
-            subnet: subnet([198, 51, 100, 7], 25),
+            address: [198, 51, 100, 7].into(),
+            prefix: 25,
             gateway: Some(Ipv4Addr::new(198, 51, 100, 1)),
             card_port: 2,
             vlan: Some(291),

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::RangeInclusive;
 
-use bluebell_appliance::Subnet;
+use bluebell::net::Subnet;
 use bytesize::ByteSize;
 use toml::de::DeValue;
 
@@ -93,17 +93,21 @@ impl<'a> Value<'a> {
     }
 
     /// An address alone stands for itself.
-    pub(super) fn subnet(self) -> Result<Subnet, String> {
+    fn address_and_prefix(self) -> Option<(Ipv4Addr, u8)> {
         let text = self.text();
         let (address, prefix) = text.split_once('/').unwrap_or((&text, "32"));
-        match (address.trim().parse(), prefix.trim().parse()) {
-            (Ok(address), Ok(prefix @ 0..=32)) => Ok(Subnet { address, prefix }),
-            _ => Err(self.is_not("an IPv4 address or subnet such as \"192.0.2.0/24\"")),
-        }
+        let prefix = prefix.trim().parse().ok().filter(|&prefix| prefix <= 32)?;
+        Some((address.trim().parse().ok()?, prefix))
     }
 
-    pub(super) fn own_address(self) -> Result<Subnet, String> {
-        let subnet = self.subnet().ok().filter(|_| self.text().contains('/'));
+    pub(super) fn subnet(self) -> Result<Subnet, String> {
+        let (address, prefix) = (self.address_and_prefix())
+            .ok_or_else(|| self.is_not("an IPv4 address or subnet such as \"192.0.2.0/24\""))?;
+        Ok(Subnet::new(address.into(), prefix))
+    }
+
+    pub(super) fn own_address(self) -> Result<(Ipv4Addr, u8), String> {
+        let subnet = (self.address_and_prefix()).filter(|_| self.text().contains('/'));
         subnet.ok_or_else(|| {
             self.is_not("an IPv4 address and its prefix length, such as \"192.0.2.1/24\"")
         })

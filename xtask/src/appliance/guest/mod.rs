@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
-use bluebell_appliance::{Network, Settings, Subnet};
+use bluebell_appliance::{Network, Settings};
 
 /// ext4 asks for its checksum by the algorithm's name, so modprobe does not count it as needed.
 pub(crate) const MODULES: [&str; 5] = ["crc32c_generic", "ext4", "ib_srp", "sd_mod", "sg"];
@@ -28,7 +28,7 @@ pub(crate) const WITHOUT_REGISTRATION: &str = "never_register=Y cmd_sg_entries=2
 
 /// The variables that put the guest on the appliance's network, and name its target.
 pub(crate) fn environment(Settings { network, srp, .. }: &Settings) -> Result<String> {
-    let Subnet { address, prefix } = network.subnet;
+    let (address, prefix) = (network.address, network.prefix);
     let guest = address_beside(network)
         .with_context(|| format!("{address}/{prefix} leaves no address for the guest"))?;
     let vlan = network.vlan.map(|id| id.to_string()).unwrap_or_default();
@@ -41,11 +41,11 @@ pub(crate) fn environment(Settings { network, srp, .. }: &Settings) -> Result<St
 
 /// The subnet's second address, or else the nearest to it that is not the appliance's.
 fn address_beside(network: &Network) -> Option<Ipv4Addr> {
-    let subnet = network.subnet;
-    let host_bits = u32::MAX.checked_shr(subnet.prefix.into()).unwrap_or(0);
-    let first = subnet.address.to_bits() & !host_bits;
+    let host_bits = u32::MAX.checked_shr(network.prefix.into()).unwrap_or(0);
+    let first = network.address.to_bits() & !host_bits;
     let addresses = [2, 1, 0].map(|host| Ipv4Addr::from(first | host));
-    (addresses.into_iter()).find(|&guest| guest != subnet.address && subnet.contains(guest))
+    (addresses.into_iter())
+        .find(|&guest| guest != network.address && network.subnet().contains(guest.into()))
 }
 
 #[cfg(test)]
@@ -66,7 +66,7 @@ mod tests {
         ] {
             let mut network = Settings::default().network;
             let address = Ipv4Addr::new(192, 0, 2, last);
-            network.subnet = Subnet { address, prefix };
+            (network.address, network.prefix) = (address, prefix);
             let guest = address_beside(&network).map(|guest| guest.octets()[3]);
             assert_eq!(guest, expected, "{address}/{prefix}");
         }

@@ -1,0 +1,74 @@
+//! What a disk is asked to do, and which of those things it can.
+
+use super::DiskError;
+
+/// What a disk is asked to do. A range of blocks is never empty, and never leaves the disk.
+///
+/// Later releases add operations. A disk is only given those that it lists in its [`Operations`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+#[doc(alias = "BlockRequest")]
+#[non_exhaustive]
+pub enum Operation {
+    /// Put blocks in the lease's memory.
+    Read {
+        /// The first block.
+        first: u64,
+        /// How many.
+        count: u32,
+        /// Force unit access: read the medium, once any cached write of these blocks is on it.
+        fua: bool,
+    },
+    /// Store the blocks that are in the lease's memory.
+    Write {
+        /// The first block.
+        first: u64,
+        /// How many.
+        count: u32,
+        /// Force unit access: end only once they are durable.
+        fua: bool,
+    },
+    /// Make durable every write that has ended so far, on any of the disk's queues.
+    Flush,
+}
+
+impl Operation {
+    /// Whether the host's data must arrive before the disk can start.
+    pub(crate) fn takes_data(self) -> bool {
+        matches!(self, Self::Write { .. })
+    }
+}
+
+/// A set of kinds of [`Operation`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+pub struct Operations(u32);
+
+impl Operations {
+    /// [`Operation::Read`].
+    pub const READ: Self = Self(1);
+    /// [`Operation::Write`]. A disk without it is write-protected.
+    pub const WRITE: Self = Self(1 << 1);
+    /// [`Operation::Flush`]. A disk without it has no cache, so a host's flush succeeds at once.
+    pub const FLUSH: Self = Self(1 << 2);
+
+    /// The operations of both sets.
+    #[must_use]
+    pub const fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    /// Whether it has every operation in `other`.
+    pub const fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    /// How `operation` ends without reaching the disk, if the set lacks it.
+    #[inline]
+    pub(crate) fn result_if_absent(self, operation: Operation) -> Option<Result<(), DiskError>> {
+        let (needed, result) = match operation {
+            Operation::Read { .. } => (Self::READ, Err(DiskError::Unsupported)),
+            Operation::Write { .. } => (Self::WRITE, Err(DiskError::WriteProtected)),
+            Operation::Flush => (Self::FLUSH, Ok(())),
+        };
+        (!self.contains(needed)).then_some(result)
+    }
+}

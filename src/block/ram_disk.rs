@@ -1,0 +1,132 @@
+//! A disk in memory.
+
+use core::fmt;
+use core::ops::Range;
+use core::task::Poll;
+
+use super::{Disk, DiskError, DiskInfo, DiskQueue, Incarnation, Lease, Operation};
+use crate::dma::Lock;
+use crate::verbs::RegionHandle;
+use crate::{Access, Block, Domain, Driver, Error, Nic, Refused, Region};
+
+/// A volatile disk, which the card reads and writes in place. Peers get no right to its memory.
+///
+/// To hosts each one is a new disk, whatever bytes it starts with.
+pub struct RamDisk {
+    /// Locked while the CPU copies data in, since two cores may be given the same blocks.
+    region: Lock<Region>,
+    info: DiskInfo,
+    incarnation: Incarnation,
+}
+
+impl RamDisk {
+    /// Makes a disk of `block`, with the bytes that it has, which are a multiple of `block_size`.
+    ///
+    /// The block comes back with the error as it does from [`Nic::register`].
+    pub async fn new<D: Driver>(
+        nic: &Nic<D>,
+        domain: &Domain,
+        block: Block,
+        block_size: u32,
+    ) -> Result<Self, Refused<Option<Block>>> {
+        let bytes = block.len() as u64;
+        let info = DiskInfo::new(block_size, bytes.div_ceil(block_size.max(1).into()));
+        if let Err(error) = info.check() {
+            return Err(Refused::new(error, Some(block)));
+        }
+        if !bytes.is_multiple_of(block_size.into()) {
+            let error = Error::Invalid("the disk's size must be a multiple of its block size");
+            return Err(Refused::new(error, Some(block)));
+        }
+        Ok(Self {
+            region: Lock::new(nic.register(domain, block, Access::LOCAL).await?),
+            info,
+            incarnation: Incarnation::new(),
+        })
+    }
+
+    /// Readies the disk, with its contents, for a card that has been closed and opened again. Its
+    /// hosts carry on with it, and it keeps its owner. See [`Nic::renew`].
+    pub async fn renew<D: Driver>(&mut self, nic: &Nic<D>, domain: &Domain) -> Result<(), Error> {
+        nic.renew(self.region.get_mut(), domain).await
+    }
+
+    /// Gives the block back, with the disk's contents.
+    ///
+    /// After a card has been closed, `nic` is the one that was opened next on the same memory.
+    pub async fn into_block<D: Driver>(self, nic: &Nic<D>) -> Result<Block, Refused<Self>> {
+        let revoked = nic.revoke(self.region.into_inner()).await;
+        revoked.map_err(|refused| {
+            let region = Lock::new(refused.value);
+            Refused::new(refused.error, Self { region, ..self })
+        })
+    }
+}
+
+impl Disk for RamDisk {
+    type Queue<'a> = RamDiskQueue<'a>;
+
+    fn info(&self) -> DiskInfo {
+        self.info
+    }
+
+    fn incarnation(&self) -> Option<&Incarnation> {
+        Some(&self.incarnation)
+    }
+
+    fn open_queue(&self) -> Result<RamDiskQueue<'_>, Error> {
+        Ok(RamDiskQueue {
+            disk: self,
+            blocks: self.region.lock().handle(),
+            block_size: self.info.block_size as usize,
+        })
+    }
+}
+
+impl fmt::Debug for RamDisk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RamDisk").field(&self.info).finish()
+    }
+}
+
+/// A queue on a [`RamDisk`]. Its leases name the blocks themselves, so every operation has ended as
+/// soon as it is submitted.
+#[derive(Debug)]
+pub struct RamDiskQueue<'a> {
+    disk: &'a RamDisk,
+    // Copies, so that only `copy_in` touches a cache line that other cores write.
+    blocks: RegionHandle,
+    block_size: usize,
+}
+
+impl DiskQueue for RamDiskQueue<'_> {
+    #[inline]
+    fn reserve(&mut self, operation: Operation) -> Option<Lease> {
+        Some(match operation {
+            Operation::Read { first, .. } | Operation::Write { first, .. } => {
+                let offset = (first as usize).saturating_mul(self.block_size);
+                Lease::within(0, self.blocks, offset)
+            }
+            Operation::Flush => Lease::without_data(0),
+        })
+    }
+
+    fn copy_in(
+        &mut self,
+        lease: &Lease,
+        source: &Region,
+        range: Range<usize>,
+    ) -> Result<(), Error> {
+        (self.disk.region.lock()).copy_from(lease.offset(), source, range)
+    }
+
+    #[inline]
+    fn submit(&mut self, _: u64, _: Operation, _: &Lease) -> Poll<Result<(), DiskError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll(&mut self, _: impl FnMut(u64, Result<(), DiskError>)) {}
+
+    #[inline]
+    fn release(&mut self, _: Lease) {}
+}

@@ -1,0 +1,128 @@
+//! How an abort on one connection reaches the other poll groups of its target.
+//!
+//! Nothing here is written while no abort is under way, so the I/O cores only share it for reading.
+
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::protocol::AbortScope;
+use crate::dma::{Lock, Shared};
+
+/// An abort that concerns more than its own connection.
+#[derive(Clone, Copy)]
+pub(super) struct WideAbort {
+    pub(super) scope: AbortScope,
+    /// Who asked for it.
+    pub(super) initiator: u128,
+}
+
+/// Holds one abort at a time, until every group has applied it.
+pub(super) struct AbortBoard {
+    latest: Lock<Option<WideAbort>>,
+    /// Counts the aborts that have been announced.
+    announcements: AtomicU32,
+    groups: AtomicU32,
+    /// The groups that have yet to apply the latest.
+    groups_behind: AtomicU32,
+    /// The aborted commands, in all groups, that may still touch memory or answer.
+    awaited: AtomicU32,
+}
+
+impl AbortBoard {
+    pub(super) const fn new() -> Self {
+        Self {
+            latest: Lock::new(None),
+            announcements: AtomicU32::new(0),
+            groups: AtomicU32::new(0),
+            groups_behind: AtomicU32::new(0),
+            awaited: AtomicU32::new(0),
+        }
+    }
+}
+
+/// One group's view of the board. Every group has its own before the first connection is admitted.
+pub(super) struct AbortWatcher {
+    board: Shared<AbortBoard>,
+    /// The announcements that this group has applied, or has made itself.
+    seen: u32,
+}
+
+impl AbortWatcher {
+    pub(super) fn new(board: Shared<AbortBoard>) -> Self {
+        board.groups.fetch_add(1, Relaxed);
+        Self { board, seen: 0 }
+    }
+
+    /// Tells the other groups of an abort, unless one is still busy with the last. The caller
+    /// applies it to its own group.
+    pub(super) fn try_announce(&mut self, abort: WideAbort) -> bool {
+        let board = &*self.board;
+        let mut latest = board.latest.lock();
+        if board.groups_behind.load(Acquire) > 0 {
+            return false;
+        }
+        *latest = Some(abort);
+        (board.groups_behind).store(board.groups.load(Relaxed), Relaxed);
+        self.seen = board.announcements.fetch_add(1, Release).wrapping_add(1);
+        true
+    }
+
+    /// Another group's abort, which this one has yet to apply.
+    #[inline]
+    pub(super) fn take_announcement(&mut self) -> Option<WideAbort> {
+        let announcements = self.board.announcements.load(Acquire);
+        if announcements == self.seen {
+            return None;
+        }
+        self.seen = announcements;
+        *self.board.latest.lock()
+    }
+
+    /// This group has applied the latest abort, and has counted the commands that it reached.
+    pub(super) fn acknowledge(&self) {
+        self.board.groups_behind.fetch_sub(1, Release);
+    }
+
+    pub(super) fn add_awaited(&self) {
+        self.board.awaited.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn remove_awaited(&self) {
+        self.board.awaited.fetch_sub(1, Release);
+    }
+
+    /// Whether every aborted command, in every group, has ended.
+    pub(super) fn is_settled(&self) -> bool {
+        self.board.groups_behind.load(Acquire) == 0 && self.board.awaited.load(Acquire) == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Memory;
+
+    #[test]
+    fn an_abort_is_settled_only_when_every_group_has_applied_it_and_its_commands_have_ended() {
+        let memory = Memory::new(std::vec![0; 1 << 16].leak()).unwrap();
+        let board = Shared::new(memory, AbortBoard::new()).unwrap();
+        let [mut first, mut second] = [(); 2].map(|()| AbortWatcher::new(board.clone()));
+        let abort = |initiator| WideAbort {
+            scope: AbortScope::Target,
+            initiator,
+        };
+        assert!(first.try_announce(abort(1)));
+        first.acknowledge();
+        assert!(first.take_announcement().is_none() && !first.is_settled());
+        // It would replace one that the second group has not seen.
+        assert!(!first.try_announce(abort(2)) && !second.try_announce(abort(2)));
+
+        assert_eq!(second.take_announcement().unwrap().initiator, 1);
+        second.add_awaited();
+        second.acknowledge();
+        assert!(!first.is_settled());
+        second.remove_awaited();
+        assert!(first.is_settled() && second.try_announce(abort(2)));
+        assert_eq!(first.take_announcement().unwrap().initiator, 2);
+    }
+}

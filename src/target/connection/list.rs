@@ -1,0 +1,99 @@
+//! Queues of one connection's requests, linked through the requests themselves.
+
+use super::request::IoRequest;
+use crate::target::buffers::RequestIndex;
+
+/// A request's place in a [`RequestList`]. It is in at most one.
+#[derive(Clone, Copy)]
+pub(super) struct ListLink {
+    next: RequestIndex,
+    is_listed: bool,
+}
+
+impl ListLink {
+    pub(super) const UNLISTED: Self = Self {
+        next: RequestIndex::NONE,
+        is_listed: false,
+    };
+
+    #[inline]
+    pub(super) fn is_listed(self) -> bool {
+        self.is_listed
+    }
+
+    #[inline]
+    const fn before(next: RequestIndex) -> Self {
+        Self {
+            next,
+            is_listed: true,
+        }
+    }
+}
+
+/// First in, first out.
+pub(super) struct RequestList {
+    first: RequestIndex,
+    /// It means nothing while the list is empty.
+    last: RequestIndex,
+}
+
+impl RequestList {
+    pub(super) const EMPTY: Self = Self {
+        first: RequestIndex::NONE,
+        last: RequestIndex::NONE,
+    };
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.first == RequestIndex::NONE
+    }
+
+    #[inline]
+    pub(super) fn first(&self) -> Option<RequestIndex> {
+        (!self.is_empty()).then_some(self.first)
+    }
+
+    #[inline]
+    pub(super) fn push<C>(&mut self, requests: &mut [IoRequest<C>], index: RequestIndex) {
+        debug_assert!(!requests[index.get()].link.is_listed);
+        requests[index.get()].link = ListLink::before(RequestIndex::NONE);
+        let lone = Self {
+            first: index,
+            last: index,
+        };
+        self.join(requests, lone);
+    }
+
+    /// Gives a request that was just popped its place back.
+    pub(super) fn push_front<C>(&mut self, requests: &mut [IoRequest<C>], index: RequestIndex) {
+        if self.is_empty() {
+            self.last = index;
+        }
+        requests[index.get()].link = ListLink::before(self.first);
+        self.first = index;
+    }
+
+    #[inline]
+    pub(super) fn pop<C>(&mut self, requests: &mut [IoRequest<C>]) -> Option<RequestIndex> {
+        let index = self.first()?;
+        self.first = core::mem::replace(&mut requests[index.get()].link, ListLink::UNLISTED).next;
+        Some(index)
+    }
+
+    /// Moves all of `other` to the end.
+    #[inline]
+    pub(super) fn append<C>(&mut self, requests: &mut [IoRequest<C>], other: &mut Self) {
+        if !other.is_empty() {
+            self.join(requests, core::mem::replace(other, Self::EMPTY));
+        }
+    }
+
+    #[inline]
+    fn join<C>(&mut self, requests: &mut [IoRequest<C>], rest: Self) {
+        match self.is_empty() {
+            true => self.first = rest.first,
+            false => requests[self.last.get()].link.next = rest.first,
+        }
+        self.last = rest.last;
+    }
+}

@@ -1,0 +1,323 @@
+//! Admitting a host: finding its connection a place, making it, and handing it to a poll group.
+
+use core::fmt;
+use core::net::IpAddr;
+use core::time::Duration;
+
+use defmt::Display2Format;
+
+use super::{ConnectionRecord, Control, Location};
+use crate::block::Incarnation;
+use crate::log::log;
+use crate::sizing::Tried;
+use crate::target::batch::HostPair;
+use crate::target::buffers::Buffers;
+use crate::target::connection::{HostConnection, HostIdentity, IoRequest};
+use crate::target::mailbox::ControlMessage;
+use crate::target::policy::Denial;
+use crate::target::protocol::{Disconnect, Protocol};
+use crate::target::schedule::ConnectionIndex;
+use crate::{Access, Array, Driver, Error, Region, cm, yield_now};
+
+/// How long a login waits for closing connections, whose requests the disk may still have.
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A host whose login the protocol has found sound.
+pub(in crate::target) struct Applicant {
+    pub(in crate::target) host: HostIdentity,
+    /// If the login replaces the initiator's older connections, how those end.
+    pub(in crate::target) replaces_older: Option<Disconnect>,
+}
+
+/// All that a connection needs, before its host is told.
+pub(in crate::target) struct Admitted<D: Driver, P: Protocol> {
+    /// Whether the initiator had other connections open.
+    pub(in crate::target) had_older: bool,
+    host: HostIdentity,
+    /// Its place in the control core's table.
+    place: usize,
+    location: Location,
+    pair: HostPair<D>,
+    region: Region,
+    requests: Array<IoRequest<P::Command>>,
+}
+
+/// Why a login went no further.
+pub(in crate::target) enum AdmissionError {
+    Denied(Denial),
+    /// The card or a poll group has failed, and so has the target.
+    Fatal(Error),
+}
+
+impl AdmissionError {
+    /// What a failure to create part of a connection means.
+    fn of_creation<P: Protocol>(error: impl Into<Error>) -> Self {
+        match error.into() {
+            error @ (Error::CardFailed { .. }
+            | Error::Timeout { .. }
+            | Error::Stale
+            | Error::OtherCard) => Self::Fatal(error),
+            error => {
+                log!(
+                    warn,
+                    "{=str}: a channel could not be made: {}",
+                    P::NAME,
+                    error
+                );
+                Self::Denied(Denial::InsufficientResources)
+            }
+        }
+    }
+}
+
+impl From<Denial> for AdmissionError {
+    fn from(denial: Denial) -> Self {
+        Self::Denied(denial)
+    }
+}
+
+impl From<Error> for AdmissionError {
+    fn from(error: Error) -> Self {
+        Self::Fatal(error)
+    }
+}
+
+impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
+    /// Whether this address may log in at all. Ask before anything that it sent is acted on.
+    pub(in crate::target) fn allows(&self, host: IpAddr) -> Result<(), Denial> {
+        (self.policy).allows(host, self.incarnation.and_then(Incarnation::owner))
+    }
+
+    /// Makes room for a connection, and creates its buffers and its pair.
+    pub(in crate::target) async fn admit(
+        &mut self,
+        applicant: Applicant,
+    ) -> Result<Admitted<D, P>, AdmissionError> {
+        let admitted = self.try_to_admit(applicant).await;
+        if let Err(AdmissionError::Denied(_)) = admitted {
+            // A host that vanished while idle would otherwise keep its place for good.
+            self.probe_all().await?;
+        }
+        admitted
+    }
+
+    async fn try_to_admit(
+        &mut self,
+        applicant: Applicant,
+    ) -> Result<Admitted<D, P>, AdmissionError> {
+        let host = applicant.host;
+        self.close_disconnected().await?;
+        let had_older = self.close_replaced(applicant).await?;
+        // What a reconnect replaces is closed by now, and so does not count against it.
+        let is_held =
+            |it: &&ConnectionRecord<'a, D>| it.host.address == host.address && self.is_open(it);
+        let (held, share) = (
+            self.connections().filter(is_held).count(),
+            self.policy.host_share(),
+        );
+        if share < self.policy.connections && held >= share as usize {
+            return Err(Denial::HostLimit.into());
+        }
+        let (place, location) = self.wait_for_place(host).await?;
+
+        // The buffers come first, since only the send queue can make do with less memory.
+        let (nic, credits) = (self.nic(), self.policy.credits);
+        let requests = nic.memory().array(credits as usize, |_| IoRequest::idle());
+        let requests = requests.map_err(AdmissionError::of_creation::<P>)?;
+        let block = nic.memory().block(Buffers::bytes(credits));
+        let block = block.map_err(AdmissionError::of_creation::<P>)?;
+        let region = nic.register(self.domain, block, Access::LOCAL).await;
+        let region = region.map_err(AdmissionError::of_creation::<P>)?;
+        match self.create_pair(host, location).await {
+            Ok(pair) => Ok(Admitted {
+                had_older,
+                host,
+                place,
+                location,
+                pair,
+                region,
+                requests,
+            }),
+            Err(error) => {
+                self.free(region).await?;
+                Err(AdmissionError::of_creation::<P>(error))
+            }
+        }
+    }
+
+    /// Returns whether the initiator had any connection open.
+    async fn close_replaced(&self, applicant: Applicant) -> Result<bool, Error> {
+        let mut had_older = false;
+        for older in self.connections() {
+            if older.host.initiator == applicant.host.initiator && self.is_open(older) {
+                had_older = true;
+                if let Some(how) = applicant.replaces_older {
+                    self.close(older.location, how).await?;
+                }
+            }
+        }
+        Ok(had_older)
+    }
+
+    /// The initiator's closed connections end first, so that a write from before a reconnect cannot
+    /// land on one from after it.
+    async fn wait_for_place(
+        &mut self,
+        host: HostIdentity,
+    ) -> Result<(usize, Location), AdmissionError> {
+        let deadline = self.now() + LOGIN_TIMEOUT;
+        loop {
+            let free = self.free_place();
+            let must_end = |it: &ConnectionRecord<'a, D>| {
+                !self.is_open(it) && (it.host.initiator == host.initiator || free.is_none())
+            };
+            if !self.connections().any(must_end) {
+                return Ok(free.ok_or(Denial::ConnectionLimit)?);
+            }
+            if self.now() > deadline {
+                return Err(Denial::InsufficientResources.into());
+            }
+            self.tear_down_closed().await?;
+            yield_now().await;
+        }
+    }
+
+    /// A place in our table, and one in the group with room that has the fewest connections.
+    fn free_place(&self) -> Option<(usize, Location)> {
+        let place = self.connections.iter().position(Option::is_none)?;
+        let vacancies = self.groups().enumerate().filter_map(|(group, record)| {
+            let locations = self.connections().map(|connection| connection.location);
+            let taken = (locations.filter(|location| location.group == group))
+                .fold(0u128, |taken, location| taken | 1 << location.index.0);
+            let index = ConnectionIndex(taken.trailing_ones() as u8);
+            let load = taken.count_ones();
+            (load < record.capacity).then_some((load, Location { group, index }))
+        });
+        Some((place, vacancies.min_by_key(|(load, _)| *load)?.1))
+    }
+
+    /// Creates a pair on its group's CQ, halving its send depth until it fits.
+    async fn create_pair(
+        &self,
+        host: HostIdentity,
+        location: Location,
+    ) -> Result<HostPair<D>, Error> {
+        let (name, group) = (P::NAME, self.group(location));
+        let request = self.policy.pair().cq_share(group.cq_share);
+        let created = self.nic().create_pair_by(self.domain, &group.cq, request);
+        match created.await {
+            Ok((pair, grant)) => {
+                log!(
+                    info,
+                    "{=str}: login from {}: depths tried {}; granted {=u32}",
+                    name,
+                    host.address,
+                    Display2Format(&Depths(grant.tried)),
+                    grant.reserved.send,
+                );
+                Ok(pair)
+            }
+            Err(failure) => {
+                log!(
+                    info,
+                    "{=str}: login from {}: depths tried {}; granted none",
+                    name,
+                    host.address,
+                    Display2Format(&Depths(failure.tried)),
+                );
+                Err(failure.error)
+            }
+        }
+    }
+
+    /// Connects the pair, hands the connection to its group, and accepts the login with
+    /// `private_data`. The host is told last, so its first command finds the group ready.
+    pub(in crate::target) async fn accept(
+        &mut self,
+        incoming: cm::Incoming<'a, D>,
+        mut admitted: Admitted<D, P>,
+        protocol: P,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        let offer = cm::Offer::new(private_data).access(Access::LOCAL);
+        let connected = incoming.connect(&mut admitted.pair, offer).await;
+
+        // Even a pair that failed to connect has a place in the group's CQ, which the group frees.
+        let Admitted { host, location, .. } = admitted;
+        let adopt = ControlMessage::Adopt(HostConnection::new(
+            (location.index, host, protocol),
+            admitted.pair,
+            admitted.region,
+            admitted.requests,
+        ));
+        self.call(location, adopt).await?;
+
+        let session = match connected {
+            Ok(connected) => connected.reply(),
+            Err(failure) => Err(failure),
+        };
+        let complaint = match &session {
+            Ok(_) if self.claim_disk(host.address) => None,
+            Ok(_) => Some("another address has just become the disk's owner"),
+            Err(failure) => {
+                log!(
+                    warn,
+                    "{=str}: a login could not be accepted: {}",
+                    P::NAME,
+                    failure
+                );
+                Some("its login failed")
+            }
+        };
+        self.connections[admitted.place] = Some(ConnectionRecord {
+            host,
+            location,
+            session: session.ok(),
+            has_pair: true,
+        });
+        match complaint {
+            Some(why) => self.close(location, Disconnect::without_notice(why)).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Makes `host` the owner of a volatile disk that has none. Returns whether it may still use the
+    /// disk, which it may not if it has lost a race with a login to another target.
+    fn claim_disk(&self, host: IpAddr) -> bool {
+        let is_first = self.incarnation.is_some_and(|disk| disk.claim(host));
+        if is_first && self.policy.allowed.is_none() {
+            log!(
+                info,
+                "{=str}: the disk now belongs to {}, as there is no allow-list ({=str}.allow)",
+                P::NAME,
+                host,
+                P::NAME,
+            );
+        }
+        self.allows(host).is_ok()
+    }
+
+    async fn probe_all(&self) -> Result<(), Error> {
+        for connection in self.connections() {
+            if connection.session_is(cm::State::Established) {
+                self.call(connection.location, ControlMessage::Probe)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The depths tried, as a list.
+struct Depths(Tried);
+
+impl fmt::Display for Depths {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut separator = "";
+        for depth in self.0.depths() {
+            write!(f, "{separator}{depth}")?;
+            separator = ", ";
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,258 @@
+//! The control core's side of a target: its poll groups, and which connection is where.
+//!
+//! Logins and teardowns run one at a time. The groups go on serving whatever they wait for.
+
+mod admission;
+mod teardown;
+
+use core::cell::Cell;
+use core::time::Duration;
+
+pub(super) use self::admission::{AdmissionError, Applicant};
+use super::abort_board::{AbortBoard, AbortWatcher};
+use super::buffers::MESSAGE_BYTES;
+use super::connection::{HostConnection, HostIdentity};
+use super::footprint::{CONTROL_ENTRY_BYTES, Footprint, GROUP_ENTRY_BYTES};
+use super::group::Group;
+use super::mailbox::{ConnectionStatus, ControlMessage, GroupReply, Mailbox};
+use super::policy::Policy;
+use super::protocol::Protocol;
+use super::schedule::ConnectionIndex;
+use crate::block::{Disk, Incarnation};
+use crate::dma::Shared;
+use crate::platform::Platform;
+use crate::sizing::Tried;
+use crate::verbs::CqHandle;
+use crate::{Array, Cq, Domain, Driver, Error, Nic, cm, race, yield_now};
+
+/// The list of groups fills a page.
+const MOST_GROUPS: usize = 128;
+
+const GROUP_DROPPED: Error = Error::Invalid("a poll group was dropped while its target ran");
+
+/// The control core's side of a poll group.
+struct GroupRecord<D: Driver, P: Protocol> {
+    mailbox: Shared<Mailbox<D, P>>,
+    cq: CqHandle<MESSAGE_BYTES>,
+    /// The most connections that it holds.
+    capacity: u32,
+    cq_share: u32,
+}
+
+impl<D: Driver, P: Protocol> Drop for GroupRecord<D, P> {
+    fn drop(&mut self) {
+        self.mailbox.hang_up();
+    }
+}
+
+/// Where a connection is served.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Location {
+    group: usize,
+    index: ConnectionIndex,
+}
+
+/// The control core's side of a connection.
+struct ConnectionRecord<'a, D: Driver> {
+    host: HostIdentity,
+    location: Location,
+    /// Dropping it tells the host that the connection is over.
+    session: Option<cm::Session<'a, D>>,
+    has_pair: bool,
+}
+
+pub(super) struct Control<'a, D: Driver, P: Protocol> {
+    manager: &'a cm::Manager<'a, D>,
+    listener: cm::Listener<'a, D>,
+    domain: &'a Domain,
+    policy: Policy<'a>,
+    incarnation: Option<&'a Incarnation>,
+    /// The send depth at which every connection fits in the memory that was free at the start.
+    depth: Tried,
+    aborts: Shared<AbortBoard>,
+    groups: Array<Option<GroupRecord<D, P>>>,
+    group_count: usize,
+    connections: Array<Option<ConnectionRecord<'a, D>>>,
+    /// The manager's count of changes, when the sessions were last looked at.
+    session_changes: u32,
+}
+
+impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
+    /// Starts to listen on `port`. `incarnation` is the disk's.
+    pub(super) fn new(
+        manager: &'a cm::Manager<'a, D>,
+        domain: &'a Domain,
+        port: u16,
+        policy: Policy<'a>,
+        incarnation: Option<&'a Incarnation>,
+    ) -> Result<Self, Error> {
+        // `Footprint` counts on these.
+        const { assert!(size_of::<Option<HostConnection<D, P>>>() <= GROUP_ENTRY_BYTES) };
+        const { assert!(size_of::<Option<ConnectionRecord<'a, D>>>() <= CONTROL_ENTRY_BYTES) };
+        const { assert!(size_of::<[Option<GroupRecord<D, P>>; MOST_GROUPS]>() <= 4096) };
+
+        let (limits, memory) = (manager.nic().limits(), manager.nic().memory());
+        let footprint = Footprint::within::<P>(limits, &policy, memory.free_bytes() as u64)?;
+        Ok(Self {
+            manager,
+            listener: manager.listen(port)?,
+            domain,
+            policy,
+            incarnation,
+            depth: footprint.tried,
+            aborts: Shared::new(memory, AbortBoard::new())?,
+            groups: memory.array(MOST_GROUPS, |_| None)?,
+            group_count: 0,
+            connections: memory.array(policy.connections as usize, |_| None)?,
+            session_changes: manager.state_changes(),
+        })
+    }
+
+    /// Makes a poll group for up to `capacity` connections, with a queue on `disk`.
+    pub(super) async fn add_group<'d, B: Disk>(
+        &mut self,
+        disk: &'d B,
+        capacity: u32,
+    ) -> Result<Group<D, P, B::Queue<'d>>, Error> {
+        let most = self.policy.connections;
+        Error::check_range("a poll group's connections", capacity, 1, most)?;
+        if self.group_count == MOST_GROUPS {
+            return Err(Error::exhausted("the number of poll groups", MOST_GROUPS));
+        }
+        let memory = self.nic().memory();
+        let mailbox = Shared::new(memory, Mailbox::new())?;
+        let connections = memory.array(capacity as usize, |_| None)?;
+        let queue = (disk.open_queue()?, disk.info().operations);
+        let (cq, cq_share) = self.create_cq(capacity).await?;
+
+        self.groups[self.group_count] = Some(GroupRecord {
+            mailbox: mailbox.clone(),
+            cq: cq.handle(),
+            capacity,
+            cq_share,
+        });
+        self.group_count += 1;
+        let aborts = AbortWatcher::new(self.aborts.clone());
+        Ok(Group::new(cq, connections, queue, mailbox, aborts))
+    }
+
+    /// A CQ for that many connections, and each one's share of it. If the card or the memory refuses
+    /// it, it is made for half the send depth.
+    async fn create_cq(&self, connections: u32) -> Result<(Cq<D, MESSAGE_BYTES>, u32), Error> {
+        let (nic, mut depth) = (self.nic(), self.depth);
+        loop {
+            let footprint = Footprint::fit::<P>(nic.limits(), &self.policy, connections, depth)?;
+            match (nic.create_cq(footprint.cq).await, footprint.tried.halved()) {
+                (Err(error), Some(half)) if error.sizing_cause().is_some() => depth = half,
+                (created, _) => return Ok((created?, footprint.cq_share)),
+            }
+        }
+    }
+
+    /// Gives `log_in` each request to connect, and tears down the connections that close. It ends
+    /// when the card, the manager or a group fails, after closing every connection that it can.
+    pub(super) async fn run(
+        mut self,
+        mut log_in: impl AsyncFnMut(&mut Self, cm::Incoming<'a, D>) -> Result<(), Error>,
+    ) -> Error {
+        if self.group_count == 0 {
+            return Error::Invalid("the target has no poll group");
+        }
+        let (manager, failure) = (self.manager, Cell::new(None));
+        let keep_polling = async {
+            loop {
+                if let Err(error) = manager.nic().health().and_then(|()| manager.poll()) {
+                    failure.set(failure.get().or(Some(error)));
+                }
+                yield_now().await;
+            }
+        };
+        let control = async {
+            let cause = loop {
+                if let Some(cause) = failure.get().or_else(|| self.group_failure()) {
+                    break cause;
+                }
+                if self.has_news() {
+                    self.tear_down_closed().await?;
+                }
+                if let Some(incoming) = self.listener.incoming() {
+                    log_in(&mut self, incoming).await?;
+                }
+                yield_now().await;
+            };
+            failure.set(Some(cause));
+            self.close_all().await.map(|()| cause)
+        };
+        let (Ok(last) | Err(last)) = race(keep_polling, control).await;
+        failure.get().unwrap_or(last)
+    }
+
+    fn group_failure(&self) -> Option<Error> {
+        self.groups()
+            .find_map(|group| match group.mailbox.is_hung_up() {
+                true => Some(GROUP_DROPPED),
+                false => group.mailbox.failure.take(),
+            })
+    }
+
+    /// Whether any connection may have closed since the last call. It looks at none of them.
+    fn has_news(&mut self) -> bool {
+        let changes = self.manager.state_changes();
+        let has_changed = core::mem::replace(&mut self.session_changes, changes) != changes;
+        (self.groups()).fold(has_changed, |news, group| news | group.mailbox.take_news())
+    }
+
+    /// Sends a connection's group a message, and waits for the reply.
+    fn call(
+        &self,
+        location: Location,
+        message: ControlMessage<D, P>,
+    ) -> impl Future<Output = Result<GroupReply<D>, Error>> {
+        let mailbox = &self.group(location).mailbox;
+        mailbox.message.put((location.index, message));
+        async move {
+            loop {
+                match mailbox.reply.take() {
+                    Some(reply) => return Ok(reply),
+                    None if mailbox.is_hung_up() => return Err(GROUP_DROPPED),
+                    None => yield_now().await,
+                }
+            }
+        }
+    }
+
+    fn groups(&self) -> impl Iterator<Item = &GroupRecord<D, P>> {
+        self.groups[..self.group_count].iter().flatten()
+    }
+
+    fn group(&self, location: Location) -> &GroupRecord<D, P> {
+        let group = self.groups[location.group].as_ref();
+        group.expect("a location names a group that was added")
+    }
+
+    fn connections(&self) -> impl Iterator<Item = &ConnectionRecord<'a, D>> {
+        self.connections.iter().flatten()
+    }
+
+    fn status(&self, location: Location) -> ConnectionStatus {
+        self.group(location).mailbox.status(location.index)
+    }
+
+    fn is_open(&self, connection: &ConnectionRecord<'a, D>) -> bool {
+        self.status(connection.location) == ConnectionStatus::Open
+    }
+
+    fn nic(&self) -> &'a Nic<D> {
+        self.manager.nic()
+    }
+
+    fn now(&self) -> Duration {
+        self.nic().platform().now()
+    }
+}
+
+impl<D: Driver> ConnectionRecord<'_, D> {
+    fn session_is(&self, state: cm::State) -> bool {
+        self.session.as_ref().is_some_and(|it| it.state() == state)
+    }
+}

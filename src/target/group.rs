@@ -1,0 +1,219 @@
+//! A poll group: the connections that one core serves, through one CQ and one queue on the disk.
+
+use super::abort_board::{AbortWatcher, WideAbort};
+use super::batch::Batch;
+use super::buffers::MESSAGE_BYTES;
+use super::connection::HostConnection;
+use super::mailbox::{ControlMessage, GroupReply, Mailbox};
+use super::protocol::Protocol;
+use super::schedule::{ConnectionIndex, ConnectionQueue};
+use crate::block::{DiskQueue, Operations};
+use crate::dma::Shared;
+use crate::{Array, Cq, Driver, Error, Kind, Nic, Status};
+
+/// What the connections of a group share.
+pub(super) struct GroupResources<Q> {
+    pub(super) disk: Q,
+    pub(super) disk_operations: Operations,
+    /// The connections with a command that the disk had no room for. They take turns.
+    pub(super) waiting_for_disk: ConnectionQueue,
+    /// It is empty between one connection's turn and the next's.
+    pub(super) batch: Batch,
+    pub(super) aborts: AbortWatcher,
+}
+
+/// Tells the control core when the group is dropped, so that it does not wait for a reply.
+struct GroupMailbox<D: Driver, P: Protocol>(Shared<Mailbox<D, P>>);
+
+impl<D: Driver, P: Protocol> Drop for GroupMailbox<D, P> {
+    fn drop(&mut self) {
+        self.0.hang_up();
+    }
+}
+
+pub(super) struct Group<D: Driver, P: Protocol, Q> {
+    cq: Cq<D, MESSAGE_BYTES>,
+    connections: Array<Option<HostConnection<D, P>>>,
+    /// The connections that have something to do. No other is looked at.
+    ready: ConnectionQueue,
+    resources: GroupResources<Q>,
+    mailbox: GroupMailbox<D, P>,
+}
+
+impl<D: Driver, P: Protocol, Q: DiskQueue> Group<D, P, Q> {
+    pub(super) fn new(
+        cq: Cq<D, MESSAGE_BYTES>,
+        connections: Array<Option<HostConnection<D, P>>>,
+        (disk, disk_operations): (Q, Operations),
+        mailbox: Shared<Mailbox<D, P>>,
+        aborts: AbortWatcher,
+    ) -> Self {
+        Self {
+            cq,
+            connections,
+            ready: ConnectionQueue::new(),
+            resources: GroupResources {
+                disk,
+                disk_operations,
+                waiting_for_disk: ConnectionQueue::new(),
+                batch: Batch::new(),
+                aborts,
+            },
+            mailbox: GroupMailbox(mailbox),
+        }
+    }
+
+    /// One turn. Returns whether the target is still running.
+    pub(super) fn poll(&mut self) -> bool {
+        if self.mailbox.0.is_hung_up() {
+            return false;
+        }
+        match self.mailbox.0.message.is_full() {
+            true => self.turn_with_message(),
+            false => self.turn(),
+        }
+        true
+    }
+
+    /// The reply comes after the turn, when the message has had its whole effect.
+    #[cold]
+    #[inline(never)]
+    fn turn_with_message(&mut self) {
+        if let Some((index, message)) = self.mailbox.0.message.take() {
+            let reply = self.obey(index, message);
+            self.turn();
+            self.mailbox.0.reply.put(reply);
+        }
+    }
+
+    #[inline(never)]
+    fn turn(&mut self) {
+        if let Some(abort) = self.resources.aborts.take_announcement() {
+            self.apply(abort, None);
+        }
+        self.poll_cq();
+        self.poll_disk();
+        // A connection that is left with more to do joins the queue again, for the next turn.
+        for _ in 0..self.ready.len() {
+            if let Some(index) = self.ready.pop() {
+                self.serve(index);
+            }
+        }
+    }
+
+    /// Nothing is posted meanwhile, so this always comes to the CQ's end.
+    fn poll_cq(&mut self) {
+        let (connections, ready) = (&mut *self.connections, &mut self.ready);
+        let polled = self.cq.poll(
+            #[inline(always)]
+            |done| {
+                let (id, kind, status, bytes) =
+                    (done.id(), done.kind(), done.status(), done.bytes());
+                drop(done);
+                let (index, request) = ConnectionIndex::split(id);
+                let Some(Some(connection)) = connections.get_mut(index.get()) else {
+                    return;
+                };
+                ready.push(index);
+                if status != Status::Success {
+                    connection.on_failure(status);
+                }
+                match kind {
+                    Kind::Send => connection.on_send_completion(request, &mut self.resources),
+                    Kind::Recv => connection.on_message(request, bytes),
+                    // It carries no message, and the protocol refuses an empty one.
+                    Kind::RecvWrite => connection.on_message(request, 0),
+                }
+            },
+        );
+        if let Err(error) = polled {
+            self.mailbox.0.failure.put(error.into());
+        }
+    }
+
+    fn poll_disk(&mut self) {
+        let resources = &mut self.resources;
+        resources.disk.poll(|id, result| {
+            let (index, request) = ConnectionIndex::split(id);
+            if let Some(Some(connection)) = self.connections.get_mut(index.get()) {
+                connection.on_disk_completion(request, result);
+                self.ready.push(index);
+            }
+        });
+
+        // Another queue's operation may have made the room, so there is no event to wait for.
+        while let Some(index) = resources.waiting_for_disk.first() {
+            let connection = self.connections[index.get()].as_mut();
+            let waiting = connection.filter(|connection| connection.is_waiting_for_disk());
+            let Some(connection) = waiting else {
+                resources.waiting_for_disk.pop();
+                continue;
+            };
+            if !connection.retry_reservation(&mut resources.disk) {
+                break;
+            }
+            resources.waiting_for_disk.pop();
+            resources.waiting_for_disk.push(index);
+            self.ready.push(index);
+        }
+    }
+
+    /// One connection's share of the turn.
+    fn serve(&mut self, index: ConnectionIndex) {
+        while let Some(connection) = &mut self.connections[index.get()] {
+            if let Some(abort) = connection.advance(&mut self.resources) {
+                self.apply(abort, Some(index));
+                continue;
+            }
+            connection.post(&mut self.resources);
+            if connection.has_work() {
+                self.ready.push(index);
+            }
+            if !connection.is_open() {
+                self.mailbox.0.report(index, connection.status());
+            }
+            return;
+        }
+    }
+
+    /// Applies an abort to every connection but the one that it came from.
+    #[cold]
+    fn apply(&mut self, abort: WideAbort, origin: Option<ConnectionIndex>) {
+        for connection in self.connections.iter_mut().flatten() {
+            if Some(connection.index()) != origin {
+                connection.abort_for_another(abort, &self.resources.aborts);
+                self.ready.push(connection.index());
+            }
+        }
+        self.resources.aborts.acknowledge();
+    }
+
+    fn obey(&mut self, index: ConnectionIndex, message: ControlMessage<D, P>) -> GroupReply<D> {
+        self.ready.push(index);
+        let place = &mut self.connections[index.get()];
+        match (message, place.as_mut()) {
+            (ControlMessage::Adopt(connection), _) => {
+                let connection = place.insert(connection);
+                self.mailbox.0.report(index, connection.status());
+                connection.post_first_receives(&mut self.resources);
+            }
+            (ControlMessage::Probe, Some(connection)) => connection.probe(),
+            (ControlMessage::Close(how), Some(connection)) => connection.disconnect(how),
+            (ControlMessage::ReturnPair, Some(connection)) => {
+                return (connection.take_pair()).map_or(GroupReply::Done, GroupReply::Pair);
+            }
+            (ControlMessage::PairDestroyed, Some(connection)) => connection.on_pair_destroyed(),
+            (ControlMessage::Remove, _) => {
+                let buffers = place.take().map(HostConnection::into_buffers);
+                return buffers.map_or(GroupReply::Done, GroupReply::Buffers);
+            }
+            (_, None) => {}
+        }
+        GroupReply::Done
+    }
+
+    /// Destroys the CQ, which the card refuses while the target runs or any connection is left.
+    pub(super) async fn destroy(self, nic: &Nic<D>) -> Result<(), Error> {
+        Ok(nic.destroy_cq(self.cq, drop).await?)
+    }
+}

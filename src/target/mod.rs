@@ -1,0 +1,29 @@
+//! The storage engine: everything that a target does, except for its protocol.
+//!
+//! ```text
+//! control core (Control)          each I/O core (Group)
+//! listen, admit, size      --->   one CQ for all its connections, and its own queue on the disk
+//! the pair; tear down      <---   a turn: poll the CQ and the disk, move on the requests that
+//!                      (Mailbox)  they name, and ring each connection's doorbell once
+//! ```
+//!
+//! A protocol, such as [`srp`], implements [`protocol::Protocol`] to decode commands and encode
+//! answers, and calls [`control::Control`] with the logins that it has parsed.
+
+#![forbid(unsafe_code)]
+
+mod abort_board;
+mod batch;
+mod buffers;
+mod connection;
+mod control;
+mod footprint;
+mod group;
+mod mailbox;
+mod policy;
+mod protocol;
+mod schedule;
+pub mod srp;
+
+/// The most connections that one target holds.
+const MOST_CONNECTIONS: u32 = 128;

@@ -1,0 +1,258 @@
+//! The target's public face, and its logins.
+
+use core::fmt;
+
+use super::Settings;
+use super::channel::Channel;
+use super::identity::{ListenAddress, UnitIdentity};
+use super::scsi::LogicalUnit;
+use super::wire::{Login, LoginRefusal, Logout, OlderChannels};
+use crate::block::{Disk, Operations};
+use crate::log::log;
+use crate::platform::Platform;
+use crate::target::connection::HostIdentity;
+use crate::target::control::{AdmissionError, Applicant, Control};
+use crate::target::group::Group;
+use crate::target::protocol::Disconnect;
+use crate::{Domain, Driver, Error, Nic, cm, race, yield_now};
+
+/// The most data in one command.
+const MOST_TRANSFER_BYTES: u32 = 16 << 20;
+
+/// Serves `disk` on this core to the initiators that log in, until the card or the manager fails.
+///
+/// It fails at once if there is no [allow-list](Settings::allow) and the disk is not volatile.
+///
+/// Poll it as often as you can: each poll serves the I/O that has arrived, and polls the manager. The
+/// disk's memory belongs to `domain`. If the card fails or the future is dropped, the target's
+/// memory comes back when the card is closed.
+pub async fn serve<D: Driver, B: Disk>(
+    manager: &cm::Manager<'_, D>,
+    domain: &Domain,
+    disk: &B,
+    settings: Settings<'_>,
+) -> Error {
+    let mut target = match Target::new(manager, domain, disk, settings) {
+        Ok(target) => target,
+        Err(error) => return error,
+    };
+    let mut group = match target.add_poll_group(settings.policy.connections).await {
+        Ok(group) => group,
+        Err(error) => return error,
+    };
+    let datapath = async {
+        loop {
+            group.poll();
+            yield_now().await;
+        }
+    };
+    let error = race(datapath, target.run()).await;
+    // A card that has failed refuses, and `error` then says why.
+    let _ = group.destroy(manager.nic()).await;
+    error
+}
+
+/// A target whose I/O runs on other cores. It admits the initiators, and hands each channel to the
+/// [`PollGroup`] that has the fewest.
+///
+/// ```
+/// use bluebell::{Domain, Driver, Error, block_on, cm, srp};
+///
+/// fn serve<D: Driver>(cm: &cm::Manager<'_, D>, domain: &Domain, disk: &srp::RamDisk) -> Result<(), Error> {
+///     let mut target = srp::Target::new(cm, domain, disk, srp::Settings::new().connections(16))?;
+///     std::thread::scope(|cores| {
+///         for _ in 0..2 {
+///             let mut group = block_on(target.add_poll_group(8))?;
+///             cores.spawn(move || while group.poll() {});
+///         }
+///         Err(block_on(target.run()))
+///     })
+/// }
+/// ```
+pub struct Target<'a, 'd, D: Driver, B> {
+    control: Control<'a, D, Channel>,
+    disk: &'d B,
+    logins: Logins<'a>,
+}
+
+impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
+    /// Starts to listen. The disk's memory belongs to `domain`. Other targets may serve the same disk.
+    ///
+    /// It fails if there is no [allow-list](Settings::allow) and the disk is not volatile.
+    pub fn new(
+        manager: &'a cm::Manager<'a, D>,
+        domain: &'a Domain,
+        disk: &'d B,
+        settings: Settings<'a>,
+    ) -> Result<Self, Error> {
+        settings.check()?;
+        let incarnation = disk.incarnation();
+        if settings.policy.allowed.is_none() && incarnation.is_none() {
+            return Err(Error::Invalid(
+                "only a RAM disk is served with no allow-list: name the hosts with \
+                 `srp::Settings::allow`, where `Subnet::ANY` (0.0.0.0/0) admits all",
+            ));
+        }
+        let unit = describe(manager, disk, &settings)?;
+        log!(
+            info,
+            "srp: the disk has LUN {=u64:016x} and WWN {=u64:016x}",
+            unit.identity.lun.0,
+            unit.identity.wwn(),
+        );
+        Ok(Self {
+            control: Control::new(manager, domain, settings.port, settings.policy, incarnation)?,
+            disk,
+            logins: Logins { settings, unit },
+        })
+    }
+
+    /// Makes a poll group for up to that many channels, with a CQ and a queue on the disk.
+    ///
+    /// A login is refused when every group is full, so give the groups
+    /// [`Settings::connections`] between them.
+    pub async fn add_poll_group(&mut self, connections: u32) -> Result<PollGroup<'d, D, B>, Error> {
+        let group = self.control.add_group(self.disk, connections).await?;
+        Ok(PollGroup(group))
+    }
+
+    /// Admits initiators and tears their channels down, until the card, the manager or a poll group
+    /// fails. It polls the manager. Every group must be polled for as long as this runs.
+    pub async fn run(self) -> Error {
+        let logins = self.logins;
+        let log_in = async |control: &mut Control<'a, D, Channel>, incoming| {
+            logins.answer(control, incoming).await
+        };
+        self.control.run(log_in).await
+    }
+}
+
+/// The channels of a [`Target`] that one core serves. It can be sent to that core.
+pub struct PollGroup<'d, D: Driver, B: Disk + 'd>(Group<D, Channel, B::Queue<'d>>);
+
+impl<D: Driver, B: Disk> PollGroup<'_, D, B> {
+    /// Serves the I/O that has arrived, and never waits. Returns whether the target still runs.
+    pub fn poll(&mut self) -> bool {
+        self.0.poll()
+    }
+
+    /// Frees the group's CQ, once its target has stopped. If this fails, or the group is dropped
+    /// instead, its memory comes back when the card is closed.
+    pub async fn destroy(self, nic: &Nic<D>) -> Result<(), Error> {
+        self.0.destroy(nic).await
+    }
+}
+
+/// What a login is checked against, and what its channel is given.
+struct Logins<'a> {
+    settings: Settings<'a>,
+    unit: LogicalUnit,
+}
+
+impl<'a> Logins<'a> {
+    /// Accepts or rejects one login. An error ends the target.
+    async fn answer<D: Driver>(
+        &self,
+        control: &mut Control<'a, D, Channel>,
+        incoming: cm::Incoming<'a, D>,
+    ) -> Result<(), Error> {
+        let login = match self.examine(control, &incoming) {
+            Ok(login) => login,
+            Err(refusal) => {
+                reject(incoming, refusal);
+                return Ok(());
+            }
+        };
+        let applicant = Applicant {
+            host: HostIdentity {
+                address: incoming.peer().ip(),
+                initiator: login.initiator.to_bits(),
+            },
+            replaces_older: (!login.is_multi_channel).then(|| Disconnect {
+                why: "a new login replaces it",
+                notice: Some(Logout::NewLogin.emit()),
+            }),
+        };
+        let admitted = match control.admit(applicant).await {
+            Ok(admitted) => admitted,
+            Err(AdmissionError::Denied(why)) => {
+                reject(incoming, LoginRefusal::Denied(why));
+                return Ok(());
+            }
+            Err(AdmissionError::Fatal(error)) => return Err(error),
+        };
+        let older = match admitted.had_older {
+            false => OlderChannels::None,
+            true if login.is_multi_channel => OlderChannels::Maintained,
+            true => OlderChannels::Terminated,
+        };
+        let acceptance = login.acceptance(self.settings.policy.credits, older);
+        let channel = Channel::new(self.unit, login.immediate_offset);
+        (control.accept(incoming, admitted, channel, &acceptance)).await
+    }
+
+    fn examine<D: Driver>(
+        &self,
+        control: &Control<'a, D, Channel>,
+        incoming: &cm::Incoming<'a, D>,
+    ) -> Result<Login, LoginRefusal> {
+        (control.allows(incoming.peer().ip())).map_err(LoginRefusal::Denied)?;
+        match Login::parse(incoming.private_data())? {
+            login if login.target != self.settings.name => Err(LoginRefusal::OtherTarget),
+            _ if incoming.read_depth() == 0 => Err(LoginRefusal::AnswersNoReads),
+            login => Ok(login),
+        }
+    }
+}
+
+fn reject<D: Driver>(incoming: cm::Incoming<'_, D>, refusal: LoginRefusal) {
+    let (peer, cause) = (incoming.peer().ip(), refusal.cause());
+    log!(warn, "srp: login from {} rejected: {=str}", peer, cause);
+    let answer = refusal.answer_to(incoming.private_data());
+    if let Err(error) = incoming.reject(&answer) {
+        log!(warn, "srp: the rejection was not sent: {}", error);
+    }
+}
+
+/// The disk as SCSI initiators see it.
+fn describe<D: Driver>(
+    manager: &cm::Manager<'_, D>,
+    disk: &impl Disk,
+    settings: &Settings<'_>,
+) -> Result<LogicalUnit, Error> {
+    let (info, board) = (disk.info(), manager.nic().platform());
+    info.check()?;
+    let address = ListenAddress {
+        mac: manager.mac(),
+        port: settings.port,
+    };
+    let identity = match (disk.incarnation(), info.serial_number) {
+        (Some(incarnation), _) => {
+            let fresh = address.draw_serial_number(board.entropy(), board.now());
+            UnitIdentity::volatile(incarnation.serial_number_or(fresh))
+        }
+        (None, Some(serial_number)) => UnitIdentity::numbered(serial_number),
+        (None, None) => UnitIdentity::derived(address, settings.name),
+    };
+    Ok(LogicalUnit {
+        block_size: info.block_size,
+        blocks: info.block_count,
+        most_blocks: info.most_blocks.min(MOST_TRANSFER_BYTES / info.block_size),
+        is_write_protected: !info.operations.contains(Operations::WRITE),
+        identity,
+    })
+}
+
+impl<D: Driver, B> fmt::Debug for Target<'_, '_, D, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Target")
+            .field(&self.logins.settings)
+            .finish()
+    }
+}
+
+impl<D: Driver, B: Disk> fmt::Debug for PollGroup<'_, D, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PollGroup").finish_non_exhaustive()
+    }
+}

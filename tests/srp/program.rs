@@ -1,0 +1,194 @@
+//! The program on the target's machine, which serves a disk through each life of its card.
+
+use std::cell::Cell;
+use std::net::Ipv4Addr;
+use std::rc::Rc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use bluebell::sizing::Limits;
+use bluebell::{
+    Access, Domain, Driver, Error, MIB, Memory, Nic, block, cm, net, race, srp, yield_now,
+};
+use bluebell_sim::Board;
+
+use crate::staged_disk::{Medium, STAGE_BYTES, STAGES, StagedDisk};
+
+pub const TARGET_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+pub const DISK_BYTES: usize = 34 * MIB;
+pub const SECOND_PORT: u16 = 5556;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Disk {
+    Ram,
+    Staged,
+}
+
+/// How the disk is served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    OneCore,
+    /// Two poll groups for that many connections each, and each on a thread of its own.
+    IoThreads(u32),
+    /// A second target serves the same disk at [`SECOND_PORT`].
+    TwoTargets,
+}
+
+/// What the test and the target's program share.
+#[derive(Default)]
+pub struct Panel {
+    /// Set to have the program drop the target, reset the card, and serve again.
+    pub wants_reset: Cell<bool>,
+    /// Set as well to have it serve a new, empty RAM disk, as after a power cut.
+    pub loses_the_disk: Cell<bool>,
+    /// Set to have it drop a poll group that another thread runs.
+    pub loses_a_group: Cell<bool>,
+    pub limits: Cell<Option<Limits>>,
+    /// The free memory just before the target started.
+    pub free_at_start: Cell<usize>,
+    /// Why the target last stopped. The program then waits for a reset.
+    pub failure: Cell<Option<Error>>,
+    pub medium: Arc<Mutex<Medium>>,
+}
+
+pub async fn program<D: Driver<Platform = Board>>(
+    (mut board, memory): (Board, Memory),
+    (disk, layout, settings): (Disk, Layout, srp::Settings<'static>),
+    panel: Rc<Panel>,
+) {
+    let mut old_disk: Option<srp::RamDisk> = None;
+    loop {
+        let nic = Nic::<D>::open(board, memory).await.unwrap();
+        let domain = nic.create_domain().await.unwrap();
+        {
+            let address = net::Settings::new(TARGET_IP, 24);
+            let interface = net::Interface::open(&nic, &domain, address).await.unwrap();
+            let manager = cm::Manager::open(&interface, &domain).await.unwrap();
+            let service = Service {
+                manager: &manager,
+                domain: &domain,
+                layout,
+                settings,
+                panel: &panel,
+            };
+            if disk == Disk::Ram {
+                if let Some(lost) = old_disk.take_if(|_| panel.loses_the_disk.take()) {
+                    lost.into_block(&nic).await.unwrap();
+                }
+                let disk = match &mut old_disk {
+                    Some(disk) => {
+                        disk.renew(&nic, &domain).await.unwrap();
+                        disk
+                    }
+                    place => {
+                        let block = memory.block(DISK_BYTES).unwrap();
+                        let disk = srp::RamDisk::new(&nic, &domain, block, 512).await;
+                        place.insert(disk.unwrap())
+                    }
+                };
+                service.until_reset(disk).await;
+            } else {
+                let block = memory.block(STAGES * STAGE_BYTES).unwrap();
+                let staging = nic.register(&domain, block, Access::LOCAL).await.unwrap();
+                let disk = StagedDisk::new(staging, panel.medium.clone());
+                service.until_reset(&disk).await;
+            }
+        }
+        panel.limits.set(None);
+        panel.wants_reset.set(false);
+        board = nic.close().await.unwrap();
+    }
+}
+
+struct Service<'a, D: Driver> {
+    manager: &'a cm::Manager<'a, D>,
+    domain: &'a Domain,
+    layout: Layout,
+    settings: srp::Settings<'static>,
+    panel: &'a Panel,
+}
+
+impl<D: Driver<Platform = Board>> Service<'_, D> {
+    async fn until_reset<'d, B: block::Disk<Queue<'d>: Send>>(&self, disk: &'d B) {
+        let (nic, panel) = (self.manager.nic(), self.panel);
+        panel.free_at_start.set(nic.memory().free_bytes());
+        let serve = async {
+            panel.failure.set(Some(self.serve(disk).await));
+            std::future::pending().await
+        };
+        let wait = async {
+            // Long enough for the target to make its CQs.
+            for _ in 0..20 {
+                yield_now().await;
+            }
+            panel.limits.set(Some(nic.limits()));
+            while !panel.wants_reset.get() {
+                yield_now().await;
+            }
+        };
+        race(serve, wait).await;
+    }
+
+    async fn serve<'d, B: block::Disk<Queue<'d>: Send>>(&self, disk: &'d B) -> Error {
+        let serve = |settings| srp::serve(self.manager, self.domain, disk, settings);
+        let each = match self.layout {
+            Layout::OneCore => return serve(self.settings).await,
+            Layout::TwoTargets => {
+                return race(serve(self.settings), serve(self.settings.port(SECOND_PORT))).await;
+            }
+            Layout::IoThreads(each) => each,
+        };
+        let mut target = srp::Target::new(self.manager, self.domain, disk, self.settings).unwrap();
+        let mut threads = Vec::new();
+        for _ in 0..2 {
+            let mut group = target.add_poll_group(each).await.unwrap();
+            threads.push(IoThread::start(move || group.poll()));
+        }
+        let pace = async {
+            loop {
+                if self.panel.loses_a_group.take() {
+                    threads.pop();
+                }
+                threads.iter().for_each(IoThread::next_turn);
+                yield_now().await;
+            }
+        };
+        race(pace, target.run()).await
+    }
+}
+
+/// A thread that takes one turn for each of the program's, at the same time as the program and the
+/// cards. Left to itself it could miss seconds of their simulated time.
+struct IoThread {
+    go: Option<Sender<()>>,
+    is_idle: Receiver<()>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl IoThread {
+    fn start(mut turn: impl FnMut() -> bool + Send) -> Self {
+        let ((go, may_go), (idle, is_idle)) = (mpsc::channel(), mpsc::channel());
+        let run = move || while idle.send(()).is_ok() && may_go.recv().is_ok() && turn() {};
+        // SAFETY: `serve` drops us before what `turn` borrows, and that joins the thread.
+        let thread = unsafe { thread::Builder::new().spawn_unchecked(run) };
+        Self {
+            go: Some(go),
+            is_idle,
+            thread: Some(thread.unwrap()),
+        }
+    }
+
+    fn next_turn(&self) {
+        self.is_idle.recv().expect("a poll group has ended early");
+        self.go.as_ref().unwrap().send(()).unwrap();
+    }
+}
+
+impl Drop for IoThread {
+    fn drop(&mut self) {
+        self.go = None;
+        let ended = self.thread.take().unwrap().join();
+        assert!(ended.is_ok() || thread::panicking());
+    }
+}
