@@ -2,22 +2,22 @@
 
 use core::net::{SocketAddr, SocketAddrV4};
 
-use super::offer::Agreement;
-use super::table::Phase;
-use super::wire::{Body, REPLY_DATA, Request, Timeout, reason};
+use super::offer::Negotiated;
+use super::table::CmState;
+use super::wire::{ConnectRequest, MessageBody, REPLY_DATA, TimeoutExponent, reason};
 use super::{Failure, MOST_CONNECTIONS, Manager, Offer, Session};
 use crate::net::ipv4;
 use crate::platform::Platform;
 use crate::{Driver, Error, Pair, PairState, Rc};
 
 /// About a second, and 16 in all. A slow listener asks for more.
-const RESPONSE_TIME: Timeout = Timeout(18);
+const RESPONSE_TIME: TimeoutExponent = TimeoutExponent(18);
 const REPEATS: u8 = 15;
 /// The pause before a request that was rejected as stale is made again. It doubles from 17 ms to
 /// the response time, for 10 s in all.
-const FIRST_STALE_PAUSE: Timeout = Timeout(12);
+const FIRST_STALE_PAUSE: TimeoutExponent = TimeoutExponent(12);
 /// About half a second, which is what Linux asks for on Ethernet.
-const ACK_TIMEOUT: Timeout = Timeout(17);
+const ACK_TIMEOUT: TimeoutExponent = TimeoutExponent(17);
 const FIRST_DYNAMIC_PORT: u16 = 0xc000;
 
 impl<D: Driver> Manager<'_, D> {
@@ -27,6 +27,7 @@ impl<D: Driver> Manager<'_, D> {
     /// If the peer's link has a smaller MTU, it asks again with that one. It also asks again while
     /// the peer ends an older connection to the pair's number, as it must after our card is reset.
     /// After a rejection or a timeout the pair is as it was.
+    #[doc(alias("rdma_connect", "rdma_resolve_addr", "rdma_resolve_route"))]
     pub async fn connect<const N: usize>(
         &self,
         pair: &mut Pair<D, Rc, N>,
@@ -40,8 +41,8 @@ impl<D: Driver> Manager<'_, D> {
         let peer = SocketAddrV4::new(ipv4(to.ip())?, to.port());
         let route = self.interface.resolve(to.ip()).await?;
         let (own, identity) = (pair.endpoint(), self.table().own);
-        let mut request = Request {
-            terms: offer.terms(identity.guid, own),
+        let mut request = ConnectRequest {
+            parameters: offer.parameters(identity.guid, own),
             sockets: None,
             gids: [route.local.gid, route.peer],
             is_reliable: true,
@@ -49,7 +50,7 @@ impl<D: Driver> Manager<'_, D> {
             retries: offer.retries,
             ack_timeout: ACK_TIMEOUT,
             response_timeouts: [RESPONSE_TIME; 2],
-            most_repeats: REPEATS,
+            max_cm_retries: REPEATS,
             priority: route.local.priority,
             traffic_class: route.local.traffic_class,
             hop_limit: route.local.hop_limit,
@@ -60,17 +61,16 @@ impl<D: Driver> Manager<'_, D> {
         let (session, theirs, reply) = loop {
             request.mtu = Some(mtu);
             let session = self.request(peer, request)?;
-            let answer =
-                self.wait(
-                    |table| match (table[session.key].phase, table.kept(session.key)) {
-                        (Phase::ReplyReceived, Some(Body::Reply(terms, data))) => {
-                            Some(Ok((terms, data)))
-                        }
-                        _ => session.expect(table, Phase::RequestSent).map(Err),
-                    },
-                );
+            let answer = self.wait(|table| {
+                match (table[session.key].state, table.last_received(session.key)) {
+                    (CmState::ReplyReceived, Some(MessageBody::Reply(parameters, data))) => {
+                        Some(Ok((parameters, data)))
+                    }
+                    _ => session.expect(table, CmState::RequestSent).map(Err),
+                }
+            });
             let rejection = match answer.await? {
-                Ok((terms, data)) => break (session, terms, data),
+                Ok((parameters, data)) => break (session, parameters, data),
                 Err(Failure::Rejected(rejection)) => rejection,
                 Err(failure) => return Err(failure),
             };
@@ -80,7 +80,7 @@ impl<D: Driver> Manager<'_, D> {
                     continue;
                 }
                 _ if rejection.reason() == reason::STALE_CONNECTION && stale_tries < REPEATS => {
-                    Timeout(FIRST_STALE_PAUSE.0 + stale_tries).min(RESPONSE_TIME)
+                    TimeoutExponent(FIRST_STALE_PAUSE.0 + stale_tries).min(RESPONSE_TIME)
                 }
                 _ => return Err(Failure::Rejected(rejection)),
             };
@@ -90,10 +90,10 @@ impl<D: Driver> Manager<'_, D> {
                 .await?;
         };
 
-        let agreed = Agreement {
+        let agreed = Negotiated {
             // The peer may have moved since the request.
             route: self.interface.resolve(to.ip()).await?,
-            ours: request.terms,
+            ours: request.parameters,
             theirs,
             mtu,
             retries: offer.retries,
@@ -111,23 +111,27 @@ impl<D: Driver> Manager<'_, D> {
     fn confirm<'a>(
         &self,
         session: Session<'a, D>,
-        agreed: &Agreement,
+        agreed: &Negotiated,
         reply: &[u8; REPLY_DATA],
     ) -> Result<(Session<'a, D>, [u8; REPLY_DATA]), Failure> {
         {
             let mut table = self.table();
             session
-                .expect(&mut table, Phase::ReplyReceived)
+                .expect(&mut table, CmState::ReplyReceived)
                 .map_or(Ok(()), Err)?;
             table[session.key].read_depth = agreed.ours.outstanding(&agreed.theirs);
             table[session.key].next_hop = Some(agreed.route.next_hop);
-            table.enter(session.key, Phase::Established, None);
-            table.send(session.key, Body::Ready);
+            table.enter(session.key, CmState::Established, None);
+            table.send(session.key, MessageBody::ReadyToUse);
         }
-        Ok((session.dispatch()?, *reply))
+        Ok((session.finish_handshake()?, *reply))
     }
 
-    fn request(&self, peer: SocketAddrV4, mut request: Request) -> Result<Session<'_, D>, Error> {
+    fn request(
+        &self,
+        peer: SocketAddrV4,
+        mut request: ConnectRequest,
+    ) -> Result<Session<'_, D>, Error> {
         let mut table = self.table();
         let full = Error::exhausted("the number of connections", MOST_CONNECTIONS);
         let key = table
@@ -137,11 +141,12 @@ impl<D: Driver> Manager<'_, D> {
             SocketAddrV4::new(table.own.ip, FIRST_DYNAMIC_PORT + key.0 as u16),
             peer,
         ]);
-        (table[key].own_pair, table[key].patience) = (request.terms.pair, (RESPONSE_TIME, REPEATS));
-        table.ask(
+        (table[key].own_pair, table[key].retry_policy) =
+            (request.parameters.pair, (RESPONSE_TIME, REPEATS));
+        table.send_with_retries(
             key,
-            Phase::RequestSent,
-            Body::Request(request),
+            CmState::RequestSent,
+            MessageBody::Request(request),
             self.interface.now(),
         );
         Ok(Session::hold(self, &mut table, key))

@@ -8,6 +8,7 @@ use crate::verbs::types::error;
 
 /// A peer's refusal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "RDMA_CM_EVENT_REJECTED")]
 pub struct Rejection(pub(super) Reject);
 
 impl Rejection {
@@ -26,6 +27,7 @@ impl Rejection {
 /// Why a connection was not made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias("RDMA_CM_EVENT_UNREACHABLE", "RDMA_CM_EVENT_CONNECT_ERROR"))]
 pub enum Failure {
     /// The peer refused it, or gave up on it.
     Rejected(Rejection),

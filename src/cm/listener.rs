@@ -3,9 +3,12 @@
 use core::fmt;
 use core::net::SocketAddr;
 
-use super::offer::{Agreement, padded};
-use super::table::{MOST_LISTENERS, Phase};
-use super::wire::{Body, REPLY_DATA, REQUEST_DATA, Reject, Request, Subject, Terms, reason};
+use super::offer::{Negotiated, padded};
+use super::table::{CmState, MOST_LISTENERS};
+use super::wire::{
+    AnsweredMessage, ConnectRequest, MessageBody, QpParameters, REPLY_DATA, REQUEST_DATA, Reject,
+    reason,
+};
 use super::{Failure, Manager, Offer, Session};
 use crate::{Driver, Error, Mtu, Pair, Rc};
 
@@ -13,6 +16,7 @@ use crate::{Driver, Error, Mtu, Pair, Rc};
 const PRIORITY_BITS: u8 = 7;
 
 /// A port that takes requests. Dropping it rejects those that wait, and leaves its sessions alone.
+#[doc(alias = "rdma_cm_id")]
 pub struct Listener<'a, D: Driver> {
     manager: &'a Manager<'a, D>,
     port: u16,
@@ -21,6 +25,7 @@ pub struct Listener<'a, D: Driver> {
 impl<D: Driver> Manager<'_, D> {
     /// Starts taking requests for `port`. There can be 16 listeners, and as many requests can wait
     /// as the manager has room for connections.
+    #[doc(alias("rdma_listen", "rdma_bind_addr"))]
     pub fn listen(&self, port: u16) -> Result<Listener<'_, D>, Error> {
         Error::check_range("the port number", port, 1, u16::MAX)?;
         let listening = &mut self.table().listening;
@@ -38,6 +43,7 @@ impl<D: Driver> Manager<'_, D> {
 
 impl<'a, D: Driver> Listener<'a, D> {
     /// The oldest request that the manager's polls have found. It never waits.
+    #[doc(alias = "rdma_get_request")]
     pub fn incoming(&self) -> Option<Incoming<'a, D>> {
         let mut table = self.manager.table();
         let at = table
@@ -45,7 +51,7 @@ impl<'a, D: Driver> Listener<'a, D> {
             .iter()
             .position(|&key| table[key].port == Some(self.port))?;
         let key = table.backlog.remove(at);
-        let Body::Request(request) = table.kept(key)? else {
+        let MessageBody::Request(request) = table.last_received(key)? else {
             return None;
         };
         let mtu = request.mtu?;
@@ -68,15 +74,17 @@ impl<D: Driver> Drop for Listener<'_, D> {
 }
 
 /// A request to connect. It is good for about a minute, and dropping it rejects it.
+#[doc(alias = "RDMA_CM_EVENT_CONNECT_REQUEST")]
 pub struct Incoming<'a, D: Driver> {
     session: Session<'a, D>,
-    request: Request,
+    request: ConnectRequest,
     mtu: Mtu,
 }
 
 impl<'a, D: Driver> Incoming<'a, D> {
     /// The source address of the request's packet, and the port that it gave. Nothing vouches for
     /// either.
+    #[doc(alias = "rdma_get_peer_addr")]
     pub fn peer(&self) -> SocketAddr {
         self.session.peer()
     }
@@ -87,18 +95,20 @@ impl<'a, D: Driver> Incoming<'a, D> {
     }
 
     /// The READs and atomics that the peer answers at once. With 0, post none.
+    #[doc(alias = "responder_resources")]
     pub fn read_depth(&self) -> u8 {
-        self.request.terms.responder_resources
+        self.request.parameters.responder_resources
     }
 
     /// Refuses the request, with up to 148 bytes for the peer. With more, it is refused without them.
+    #[doc(alias = "rdma_reject")]
     pub fn reject(self, private_data: &[u8]) -> Result<(), Error> {
         let Session { manager, key } = self.session;
         let (private_data, mut table) = (padded(private_data)?, manager.table());
-        if table[key].phase == Phase::RequestReceived {
+        if table[key].state == CmState::RequestReceived {
             let reject = Reject {
                 private_data,
-                ..Reject::new(Subject::Request, reason::CONSUMER)
+                ..Reject::new(AnsweredMessage::Request, reason::CONSUMER)
             };
             table.reject(key, reject, manager.interface.now());
         }
@@ -109,6 +119,7 @@ impl<'a, D: Driver> Incoming<'a, D> {
     ///
     /// The MTU, the retry count and the timeout are the peer's, and neither end has more READs
     /// outstanding than the other answers. After a failure the pair needs a reset.
+    #[doc(alias = "rdma_accept")]
     pub async fn accept<const N: usize>(
         self,
         pair: &mut Pair<D, Rc, N>,
@@ -129,7 +140,7 @@ impl<'a, D: Driver> Incoming<'a, D> {
             request,
             mtu,
         } = self;
-        let (manager, theirs) = (session.manager, request.terms);
+        let (manager, theirs) = (session.manager, request.parameters);
         let private_data = offer.check()?;
         let mut route = manager.interface.resolve(session.peer().ip()).await?;
         // The caller chose a class and a priority that its network does not drop.
@@ -141,12 +152,12 @@ impl<'a, D: Driver> Incoming<'a, D> {
         }
 
         let (own, guid) = (pair.endpoint(), manager.table().own.guid);
-        let ours = Terms {
+        let ours = QpParameters {
             responder_resources: own.read_depth.min(theirs.initiator_depth),
             initiator_depth: own.read_depth.min(theirs.responder_resources),
-            ..offer.terms(guid, own)
+            ..offer.parameters(guid, own)
         };
-        let agreed = Agreement {
+        let agreed = Negotiated {
             route,
             ours,
             theirs,
@@ -169,7 +180,7 @@ impl<'a, D: Driver> Incoming<'a, D> {
 /// A request whose pair is connected, and whose peer has yet to be told. Dropping it rejects it.
 pub(crate) struct PendingReply<'a, D: Driver> {
     session: Session<'a, D>,
-    agreed: Agreement,
+    agreed: Negotiated,
     private_data: [u8; REPLY_DATA],
 }
 
@@ -178,23 +189,23 @@ impl<'a, D: Driver> PendingReply<'a, D> {
     #[expect(clippy::result_large_err, reason = "there is no heap to box it in")]
     pub(crate) fn reply(self) -> Result<Session<'a, D>, Failure> {
         let (session, agreed) = (self.session, self.agreed);
-        let (manager, key, Agreement { ours, theirs, .. }) =
+        let (manager, key, Negotiated { ours, theirs, .. }) =
             (session.manager, session.key, &agreed);
         {
             let mut table = manager.table();
             session
-                .expect(&mut table, Phase::RequestReceived)
+                .expect(&mut table, CmState::RequestReceived)
                 .map_or(Ok(()), Err)?;
             (table[key].own_pair, table[key].read_depth) = (ours.pair, ours.outstanding(theirs));
             table[key].next_hop = Some(agreed.route.next_hop);
-            table.ask(
+            table.send_with_retries(
                 key,
-                Phase::ReplySent,
-                Body::Reply(*ours, self.private_data),
+                CmState::ReplySent,
+                MessageBody::Reply(*ours, self.private_data),
                 manager.interface.now(),
             );
         }
-        session.dispatch()
+        session.finish_handshake()
     }
 }
 

@@ -5,7 +5,7 @@ use core::fmt;
 use core::net::{IpAddr, Ipv4Addr};
 
 use super::receive::Arrival;
-use super::table::{Dispatch, Identity, MESSAGE_BYTES, Outgoing, Table};
+use super::table::{ConnectionTable, LocalPort, MESSAGE_BYTES, Outgoing, SendOutcome};
 use super::wire::{MAD_BYTES, Message};
 use crate::net::Interface;
 use crate::net::message_queue::{MessageQueue, Outbox};
@@ -58,11 +58,12 @@ pub const fn static_memory(limits: Limits) -> Result<u64, Refusal> {
 /// The connection manager of one interface.
 ///
 /// Dropping it leaves its memory taken until the card is closed: use [`Self::close`].
+#[doc(alias("rdma_event_channel", "rdma_cm"))]
 pub struct Manager<'a, D: Driver> {
     pub(super) interface: &'a Interface<'a, D>,
     sizing: Management,
     datagrams: RefCell<MessageQueue<D, Qp1, DATAGRAM>>,
-    table: RefCell<Table>,
+    table: RefCell<ConnectionTable>,
 }
 
 impl<'a, D: Driver> Manager<'a, D> {
@@ -70,6 +71,7 @@ impl<'a, D: Driver> Manager<'a, D> {
     /// ConnectX-3 Pro sends RoCE v2 from a second pair, which holds 32 or more.
     ///
     /// If the future is dropped midway, the port can have no manager until the card is closed.
+    #[doc(alias = "rdma_create_event_channel")]
     pub async fn open(interface: &'a Interface<'a, D>, domain: &Domain) -> Result<Self, Error> {
         Self::open_for(interface, domain, REQUEST).await
     }
@@ -95,7 +97,7 @@ impl<'a, D: Driver> Manager<'a, D> {
         }
         let created = nic.create_management(domain, source, request).await;
         let (link, sizing) = created.inspect_err(|_| interface.has_manager.set(false))?;
-        let own = Identity {
+        let own = LocalPort {
             ip: interface.ip(),
             guid: guid(source.mac()),
             mtu: interface.mtu(),
@@ -104,7 +106,7 @@ impl<'a, D: Driver> Manager<'a, D> {
             interface,
             sizing,
             datagrams: RefCell::new(MessageQueue::new(link, pool, receives)),
-            table: RefCell::new(Table::new(own, messages)),
+            table: RefCell::new(ConnectionTable::new(own, messages)),
         };
         let second = nic
             .create_second_sender(domain, source, SECOND_SENDER)
@@ -122,6 +124,7 @@ impl<'a, D: Driver> Manager<'a, D> {
     }
 
     /// Destroys QP1. A disconnection that is still unanswered is sent no more.
+    #[doc(alias = "rdma_destroy_event_channel")]
     pub async fn close(self) -> Result<(), Error> {
         // What handles have just left to be said still goes out, if the queue works.
         let _ = self.poll();
@@ -156,12 +159,13 @@ impl<'a, D: Driver> Manager<'a, D> {
 
     /// Polls the interface, answers the messages that have come, and sends again those that are
     /// unanswered. It never waits. After an error, close the manager.
+    #[doc(alias = "rdma_get_cm_event")]
     pub fn poll(&self) -> Result<(), Error> {
         self.interface.poll()?;
         let (now, mut table) = (self.interface.now(), self.table());
         let mut datagrams = self.datagrams.borrow_mut();
         datagrams.poll(|outbox, datagram, len| {
-            if let Some((source, message)) = self.unwrap(&datagram[..len]) {
+            if let Some((source, message)) = self.parse_datagram(&datagram[..len]) {
                 let arrival = Arrival {
                     message,
                     source,
@@ -189,7 +193,7 @@ impl<'a, D: Driver> Manager<'a, D> {
     }
 
     /// The source of a datagram to our address, and its message.
-    fn unwrap(&self, datagram: &[u8]) -> Option<(Ipv4Addr, Message)> {
+    fn parse_datagram(&self, datagram: &[u8]) -> Option<(Ipv4Addr, Message)> {
         let (header, mad) = datagram.split_first_chunk::<{ Ud::HEADER_BYTES }>()?;
         let addresses: [IpAddr; 2] =
             match (self.interface.source().version(), header.as_chunks::<4>().0) {
@@ -206,37 +210,41 @@ impl<'a, D: Driver> Manager<'a, D> {
         (target == self.interface.ip()).then_some((source, message))
     }
 
-    fn send(&self, outbox: &mut Outbox<'_, D, Qp1, DATAGRAM>, outgoing: Outgoing<'_>) -> Dispatch {
+    fn send(
+        &self,
+        outbox: &mut Outbox<'_, D, Qp1, DATAGRAM>,
+        outgoing: Outgoing<'_>,
+    ) -> SendOutcome {
         if outgoing.is_repeated {
-            self.interface.doubt(outgoing.peer);
+            self.interface.refresh_next_hop(outgoing.peer);
         }
         let route = match self.interface.look_up(outgoing.peer) {
             Ok(Some(route)) => route,
-            Ok(None) => return Dispatch::Later,
-            Err(_) => return Dispatch::Done,
+            Ok(None) => return SendOutcome::Later,
+            Err(_) => return SendOutcome::Done,
         };
         if outgoing.only_via.is_some_and(|mac| mac != route.next_hop) {
-            return Dispatch::Moved;
+            return SendOutcome::Moved;
         }
         let Some(mut buffer) = outbox.buffer() else {
-            return Dispatch::Later;
+            return SendOutcome::Later;
         };
         buffer[..MAD_BYTES].copy_from_slice(outgoing.mad);
         let to = Destination::new(route, QP1, QKey::MANAGEMENT);
         match outbox.send(Work::datagram(buffer, MAD_BYTES, &to)) {
-            true => Dispatch::Done,
-            false => Dispatch::Later,
+            true => SendOutcome::Done,
+            false => SendOutcome::Later,
         }
     }
 
-    pub(super) fn table(&self) -> RefMut<'_, Table> {
+    pub(super) fn table(&self) -> RefMut<'_, ConnectionTable> {
         self.table.borrow_mut()
     }
 
     /// Polls until `check` answers. Each state that it waits in has a deadline in the table.
     pub(super) async fn wait<T>(
         &self,
-        mut check: impl FnMut(&mut Table) -> Option<T>,
+        mut check: impl FnMut(&mut ConnectionTable) -> Option<T>,
     ) -> Result<T, Error> {
         until(self.nic().platform(), |_| {
             self.poll().map(|()| check(&mut self.table())).transpose()

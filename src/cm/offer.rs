@@ -1,11 +1,12 @@
 //! What one end brings to a connection.
 
-use super::wire::{Terms, Timeout};
+use super::wire::{QpParameters, TimeoutExponent};
 use crate::{Access, Connection, Endpoint, Error, Mtu, Route};
 
-/// The private data for the peer, and our terms.
+/// The private data for the peer, and our parameters.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
+#[doc(alias = "rdma_conn_param")]
 pub struct Offer<'a> {
     private_data: &'a [u8],
     pub(super) retries: u8,
@@ -14,13 +15,13 @@ pub struct Offer<'a> {
 }
 
 /// What the two ends have said to each other.
-pub(super) struct Agreement {
+pub(super) struct Negotiated {
     pub(super) route: Route,
-    pub(super) ours: Terms,
-    pub(super) theirs: Terms,
+    pub(super) ours: QpParameters,
+    pub(super) theirs: QpParameters,
     pub(super) mtu: Mtu,
     pub(super) retries: u8,
-    pub(super) ack_timeout: Timeout,
+    pub(super) ack_timeout: TimeoutExponent,
 }
 
 impl<'a> Offer<'a> {
@@ -35,11 +36,13 @@ impl<'a> Offer<'a> {
     }
 
     /// As [`Connection::retries`], for both ends. The end that connects decides.
+    #[doc(alias = "retry_count")]
     pub const fn retries(self, retries: u8) -> Self {
         Self { retries, ..self }
     }
 
     /// As [`Connection::rnr_retries`], for the peer when we have no receive posted.
+    #[doc(alias = "rnr_retry_count")]
     pub const fn rnr_retries(self, rnr_retries: u8) -> Self {
         Self {
             rnr_retries,
@@ -64,8 +67,8 @@ impl<'a> Offer<'a> {
         padded(self.private_data)
     }
 
-    pub(super) fn terms(&self, guid: u64, own: Endpoint) -> Terms {
-        Terms {
+    pub(super) fn parameters(&self, guid: u64, own: Endpoint) -> QpParameters {
+        QpParameters {
             guid,
             pair: own.pair,
             psn: own.psn,
@@ -75,7 +78,7 @@ impl<'a> Offer<'a> {
         }
     }
 
-    pub(super) fn connection(&self, own: Endpoint, agreed: &Agreement) -> Connection {
+    pub(super) fn connection(&self, own: Endpoint, agreed: &Negotiated) -> Connection {
         let [local, peer] = agreed.ours.ends(&agreed.theirs, agreed.mtu, own.read_depth);
         let mut connection = Connection::new(agreed.route, peer)
             .access(self.access)

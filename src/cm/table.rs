@@ -9,7 +9,9 @@ use core::time::Duration;
 use heapless::Vec;
 
 use super::MOST_CONNECTIONS;
-use super::wire::{Body, CommId, MAD_BYTES, Mad, Message, Reject, Subject, Timeout, reason};
+use super::wire::{
+    AnsweredMessage, CommId, MAD_BYTES, Mad, Message, MessageBody, Reject, TimeoutExponent, reason,
+};
 use crate::{Block, Mac, Mtu, PairNumber, Psn};
 
 pub(super) const MOST_LISTENERS: usize = 16;
@@ -20,7 +22,7 @@ const FAIR_BACKLOG: usize = 32;
 const TIME_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(super) enum CmState {
     Free,
     RequestSent,
     ReplyReceived,
@@ -29,11 +31,11 @@ pub(super) enum Phase {
     ReplySent,
     Established,
     DisconnectSent,
-    TimeWait(End),
+    TimeWait(CloseCause),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum End {
+pub(super) enum CloseCause {
     /// The rejection is the last message received.
     RejectedByPeer,
     /// The rejection is the last message sent.
@@ -44,11 +46,11 @@ pub(super) enum End {
 
 /// A place in the table, which stays the same connection's for as long as that is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Key(pub(super) usize);
+pub(super) struct ConnectionKey(pub(super) usize);
 
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
-    pub(super) phase: Phase,
+pub(super) struct ConnectionEntry {
+    pub(super) state: CmState,
     /// A handle exists.
     pub(super) is_held: bool,
     pub(super) peer: SocketAddrV4,
@@ -64,11 +66,11 @@ pub(super) struct Entry {
     pub(super) peer_psn: Psn,
     pub(super) transaction: u64,
     /// How long the peer takes to answer, and how often a message is sent again.
-    pub(super) patience: (Timeout, u8),
+    pub(super) retry_policy: (TimeoutExponent, u8),
     pub(super) deadline: Option<Duration>,
     /// The READs and atomics that we may have outstanding.
     pub(super) read_depth: u8,
-    /// The peer has asked for more time in this phase. It is given that once, as in Linux.
+    /// The peer has asked for more time in this state. It is given that once, as in Linux.
     pub(super) is_extended: bool,
     /// Where our pair sends, once it is connected. A card cannot change that.
     pub(super) next_hop: Option<Mac>,
@@ -76,13 +78,13 @@ pub(super) struct Entry {
     pub(super) has_moved: bool,
     /// The last message has been sent before.
     is_repeated: bool,
-    repeats_left: u8,
+    retries_left: u8,
     must_send: bool,
 }
 
-impl Entry {
+impl ConnectionEntry {
     const FREE: Self = Self {
-        phase: Phase::Free,
+        state: CmState::Free,
         is_held: false,
         peer: SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0),
         port: None,
@@ -93,24 +95,24 @@ impl Entry {
         peer_pair: PairNumber::new(0),
         peer_psn: Psn::new(0),
         transaction: 0,
-        patience: (Timeout(0), 0),
+        retry_policy: (TimeoutExponent(0), 0),
         deadline: None,
         read_depth: 0,
         is_extended: false,
         next_hop: None,
         has_moved: false,
         is_repeated: false,
-        repeats_left: 0,
+        retries_left: 0,
         must_send: false,
     };
 
     /// Our pair has been connected to the peer's, and neither end has left.
     pub(super) fn is_connected(&self) -> bool {
-        matches!(self.phase, Phase::ReplySent | Phase::Established)
+        matches!(self.state, CmState::ReplySent | CmState::Established)
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        matches!(self.phase, Phase::Free | Phase::TimeWait(_))
+        matches!(self.state, CmState::Free | CmState::TimeWait(_))
     }
 }
 
@@ -124,7 +126,7 @@ pub(super) struct Outgoing<'a> {
 }
 
 /// What became of an [`Outgoing`].
-pub(super) enum Dispatch {
+pub(super) enum SendOutcome {
     Done,
     Later,
     /// The way to the peer is not the one that it must take.
@@ -133,66 +135,66 @@ pub(super) enum Dispatch {
 
 /// Who we are.
 #[derive(Clone, Copy)]
-pub(super) struct Identity {
+pub(super) struct LocalPort {
     pub(super) ip: Ipv4Addr,
     pub(super) guid: u64,
     pub(super) mtu: Mtu,
 }
 
-pub(super) struct Table {
-    pub(super) own: Identity,
-    pub(super) entries: [Entry; MOST_CONNECTIONS],
+pub(super) struct ConnectionTable {
+    pub(super) own: LocalPort,
+    pub(super) entries: [ConnectionEntry; MOST_CONNECTIONS],
     pub(super) listening: Vec<u16, MOST_LISTENERS>,
     /// Requests that no listener has been given yet, oldest first.
-    pub(super) backlog: Vec<Key, MOST_CONNECTIONS>,
+    pub(super) backlog: Vec<ConnectionKey, MOST_CONNECTIONS>,
     messages: Block,
     /// Nothing needs sending, and no deadline passes, before this.
-    next_duty: Duration,
-    /// Counts the changes of any connection's phase, and wraps.
+    next_deadline: Duration,
+    /// Counts the changes of any connection's state, and wraps.
     pub(super) changes: u32,
 }
 
-impl Table {
+impl ConnectionTable {
     /// `messages` has [`MESSAGE_BYTES`].
-    pub(super) fn new(own: Identity, messages: Block) -> Self {
+    pub(super) fn new(own: LocalPort, messages: Block) -> Self {
         Self {
             own,
-            entries: [Entry::FREE; MOST_CONNECTIONS],
+            entries: [ConnectionEntry::FREE; MOST_CONNECTIONS],
             listening: Vec::new(),
             backlog: Vec::new(),
             messages,
-            next_duty: Duration::MAX,
+            next_deadline: Duration::MAX,
             changes: 0,
         }
     }
 
     /// The message last sent, and the one last received.
-    fn messages(&mut self, key: Key) -> &mut [Mad; 2] {
+    fn messages(&mut self, key: ConnectionKey) -> &mut [Mad; 2] {
         &mut self.messages.as_chunks_mut().0.as_chunks_mut().0[key.0]
     }
 
-    pub(super) fn keep(&mut self, key: Key, message: &Message) {
+    pub(super) fn store_received(&mut self, key: ConnectionKey, message: &Message) {
         message.emit(&mut self.messages(key)[1]);
     }
 
-    pub(super) fn kept(&mut self, key: Key) -> Option<Body> {
+    pub(super) fn last_received(&mut self, key: ConnectionKey) -> Option<MessageBody> {
         Some(Message::parse(&self.messages(key)[1])?.body)
     }
 
     /// A free place, or else that of the connection that closed longest ago.
-    fn unused(&self) -> Option<Key> {
+    fn unused(&self) -> Option<ConnectionKey> {
         let places = self
             .entries
             .iter()
             .enumerate()
             .filter(|(_, entry)| !entry.is_held && entry.has_ended());
         let (index, _) = places.min_by_key(|(_, entry)| entry.deadline)?;
-        Some(Key(index))
+        Some(ConnectionKey(index))
     }
 
     /// The newest request of a listener that has let too many wait, unless `port`'s has too. Its
     /// caller will ask again.
-    fn surplus(&self, port: Option<u16>) -> Option<Key> {
+    fn evictable_request(&self, port: Option<u16>) -> Option<ConnectionKey> {
         let waiting = |port| {
             self.backlog
                 .iter()
@@ -211,37 +213,37 @@ impl Table {
         peer: SocketAddrV4,
         port: Option<u16>,
         entropy: u64,
-    ) -> Option<Key> {
-        let key = self.unused().or_else(|| self.surplus(port))?;
-        self.enter(key, Phase::Free, None);
+    ) -> Option<ConnectionKey> {
+        let key = self.unused().or_else(|| self.evictable_request(port))?;
+        self.enter(key, CmState::Free, None);
         // Hard to guess, and never zero.
         let id = (entropy as u32 | 1 << 31) / MOST_CONNECTIONS as u32 * MOST_CONNECTIONS as u32;
-        self[key] = Entry {
+        self[key] = ConnectionEntry {
             peer,
             port,
             own_id: CommId(id + key.0 as u32),
             transaction: entropy,
-            ..Entry::FREE
+            ..ConnectionEntry::FREE
         };
         Some(key)
     }
 
-    pub(super) fn enter(&mut self, key: Key, phase: Phase, deadline: Option<Duration>) {
+    pub(super) fn enter(&mut self, key: ConnectionKey, state: CmState, deadline: Option<Duration>) {
         let entry = &mut self[key];
-        (entry.phase, entry.deadline, entry.must_send) = (phase, deadline, false);
+        (entry.state, entry.deadline, entry.must_send) = (state, deadline, false);
         entry.is_extended = false;
         self.changes = self.changes.wrapping_add(1);
-        self.next_duty = self.next_duty.min(deadline.unwrap_or(Duration::MAX));
+        self.next_deadline = self.next_deadline.min(deadline.unwrap_or(Duration::MAX));
         self.backlog.retain(|&waiting| waiting != key);
     }
 
-    pub(super) fn end(&mut self, key: Key, end: End, now: Duration) {
-        self.enter(key, Phase::TimeWait(end), Some(now + TIME_WAIT));
+    pub(super) fn end(&mut self, key: ConnectionKey, end: CloseCause, now: Duration) {
+        self.enter(key, CmState::TimeWait(end), Some(now + TIME_WAIT));
     }
 
     /// Sends a message once, and again only if [`Self::repeat`] asks.
-    pub(super) fn send(&mut self, key: Key, body: Body) {
-        let Entry {
+    pub(super) fn send(&mut self, key: ConnectionKey, body: MessageBody) {
+        let ConnectionEntry {
             transaction,
             own_id,
             peer_id,
@@ -258,80 +260,88 @@ impl Table {
         self[key].is_repeated = false;
     }
 
-    pub(super) fn repeat(&mut self, key: Key) {
+    pub(super) fn repeat(&mut self, key: ConnectionKey) {
         (self[key].must_send, self[key].is_repeated) = (true, true);
-        self.next_duty = Duration::ZERO;
+        self.next_deadline = Duration::ZERO;
     }
 
-    /// Sends a message until the phase changes, or patience runs out.
-    pub(super) fn ask(&mut self, key: Key, phase: Phase, body: Body, now: Duration) {
-        let (timeout, repeats) = self[key].patience;
-        self.enter(key, phase, Some(now + timeout.duration()));
-        self[key].repeats_left = repeats;
+    /// Sends a message until the state changes, or its retries run out.
+    pub(super) fn send_with_retries(
+        &mut self,
+        key: ConnectionKey,
+        state: CmState,
+        body: MessageBody,
+        now: Duration,
+    ) {
+        let (timeout, repeats) = self[key].retry_policy;
+        self.enter(key, state, Some(now + timeout.duration()));
+        self[key].retries_left = repeats;
         self.send(key, body);
     }
 
     /// Brings the next repeat forward.
-    pub(super) fn hasten(&mut self, key: Key, due: Duration) {
+    pub(super) fn retry_sooner(&mut self, key: ConnectionKey, due: Duration) {
         self[key].deadline = self[key].deadline.min(Some(due));
-        self.next_duty = self.next_duty.min(due);
+        self.next_deadline = self.next_deadline.min(due);
     }
 
-    pub(super) fn reject(&mut self, key: Key, reject: Reject, now: Duration) {
-        self.end(key, End::RejectedByUs, now);
-        self.send(key, Body::Reject(reject));
+    pub(super) fn reject(&mut self, key: ConnectionKey, reject: Reject, now: Duration) {
+        self.end(key, CloseCause::RejectedByUs, now);
+        self.send(key, MessageBody::Reject(reject));
     }
 
-    fn timeout(&self) -> Body {
+    fn timeout(&self) -> MessageBody {
         let detail = self.own.guid.to_be_bytes();
-        Body::Reject(Reject {
+        MessageBody::Reject(Reject {
             detail,
-            ..Reject::new(Subject::Other, reason::TIMEOUT)
+            ..Reject::new(AnsweredMessage::Other, reason::TIMEOUT)
         })
     }
 
     /// Starts to close a connection, in whatever way suits how far it has got.
-    pub(super) fn close(&mut self, key: Key, now: Duration) {
-        match self[key].phase {
-            Phase::RequestSent => {
-                self.end(key, End::TimedOut, now);
+    pub(super) fn close(&mut self, key: ConnectionKey, now: Duration) {
+        match self[key].state {
+            CmState::RequestSent => {
+                self.end(key, CloseCause::TimedOut, now);
                 self.send(key, self.timeout());
             }
-            Phase::RequestReceived => self.reject(
+            CmState::RequestReceived => self.reject(
                 key,
-                Reject::new(Subject::Request, reason::NO_RESOURCES),
+                Reject::new(AnsweredMessage::Request, reason::NO_RESOURCES),
                 now,
             ),
-            Phase::ReplyReceived => {
-                self.reject(key, Reject::new(Subject::Reply, reason::NO_RESOURCES), now)
-            }
-            Phase::ReplySent | Phase::Established => {
+            CmState::ReplyReceived => self.reject(
+                key,
+                Reject::new(AnsweredMessage::Reply, reason::NO_RESOURCES),
+                now,
+            ),
+            CmState::ReplySent | CmState::Established => {
                 // A request of our own needs a transaction of our own.
                 self[key].transaction = !self[key].transaction;
-                self.ask(
+                self.send_with_retries(
                     key,
-                    Phase::DisconnectSent,
-                    Body::Disconnect(self[key].peer_pair),
+                    CmState::DisconnectSent,
+                    MessageBody::Disconnect(self[key].peer_pair),
                     now,
                 );
             }
-            Phase::Free | Phase::DisconnectSent | Phase::TimeWait(_) => {}
+            CmState::Free | CmState::DisconnectSent | CmState::TimeWait(_) => {}
         }
     }
 
     /// Closes a connection whose pair sends to where the peer no longer is.
-    pub(super) fn close_moved(&mut self, key: Key, now: Duration) {
+    pub(super) fn close_moved(&mut self, key: ConnectionKey, now: Duration) {
         self[key].has_moved = true;
         self.close(key, now);
     }
 
     /// Runs the timers, and gives `send` each message that is due.
-    pub(super) fn run(&mut self, now: Duration, mut send: impl FnMut(Outgoing<'_>) -> Dispatch) {
-        if now < self.next_duty {
+    pub(super) fn run(&mut self, now: Duration, mut send: impl FnMut(Outgoing<'_>) -> SendOutcome) {
+        if now < self.next_deadline {
             return;
         }
-        let mut next_duty = Duration::MAX;
-        for key in (0..MOST_CONNECTIONS).map(Key) {
+        let mut next_deadline = Duration::MAX;
+        for key in (0..MOST_CONNECTIONS).map(ConnectionKey) {
             if self[key].deadline.is_some_and(|deadline| deadline <= now) {
                 self.expire(key, now);
             }
@@ -343,54 +353,54 @@ impl Table {
                     is_repeated: entry.is_repeated,
                     mad: &self.messages(key)[0],
                 }) {
-                    Dispatch::Done => self[key].must_send = false,
-                    Dispatch::Later => {}
-                    Dispatch::Moved => self.close_moved(key, now),
+                    SendOutcome::Done => self[key].must_send = false,
+                    SendOutcome::Later => {}
+                    SendOutcome::Moved => self.close_moved(key, now),
                 }
             }
             let due = match self[key].must_send {
                 true => Some(now),
                 false => self[key].deadline,
             };
-            next_duty = next_duty.min(due.unwrap_or(Duration::MAX));
+            next_deadline = next_deadline.min(due.unwrap_or(Duration::MAX));
         }
-        self.next_duty = next_duty;
+        self.next_deadline = next_deadline;
     }
 
-    fn expire(&mut self, key: Key, now: Duration) {
+    fn expire(&mut self, key: ConnectionKey, now: Duration) {
         let entry = &mut self[key];
-        match entry.phase {
-            Phase::RequestSent | Phase::ReplySent | Phase::DisconnectSent
-                if entry.repeats_left > 0 =>
+        match entry.state {
+            CmState::RequestSent | CmState::ReplySent | CmState::DisconnectSent
+                if entry.retries_left > 0 =>
             {
-                entry.repeats_left -= 1;
-                entry.deadline = Some(now + entry.patience.0.duration());
+                entry.retries_left -= 1;
+                entry.deadline = Some(now + entry.retry_policy.0.duration());
                 self.repeat(key);
             }
-            Phase::DisconnectSent => self.end(key, End::TimedOut, now),
+            CmState::DisconnectSent => self.end(key, CloseCause::TimedOut, now),
             // Its owner may still ask how it ended.
-            Phase::TimeWait(_) if entry.is_held => {
-                self.enter(key, self[key].phase, Some(now + TIME_WAIT))
+            CmState::TimeWait(_) if entry.is_held => {
+                self.enter(key, self[key].state, Some(now + TIME_WAIT))
             }
-            Phase::TimeWait(_) => self.enter(key, Phase::Free, None),
+            CmState::TimeWait(_) => self.enter(key, CmState::Free, None),
             _ => {
-                self.end(key, End::TimedOut, now);
+                self.end(key, CloseCause::TimedOut, now);
                 self.send(key, self.timeout());
             }
         }
     }
 }
 
-impl core::ops::Index<Key> for Table {
-    type Output = Entry;
+impl core::ops::Index<ConnectionKey> for ConnectionTable {
+    type Output = ConnectionEntry;
 
-    fn index(&self, key: Key) -> &Entry {
+    fn index(&self, key: ConnectionKey) -> &ConnectionEntry {
         &self.entries[key.0]
     }
 }
 
-impl core::ops::IndexMut<Key> for Table {
-    fn index_mut(&mut self, key: Key) -> &mut Entry {
+impl core::ops::IndexMut<ConnectionKey> for ConnectionTable {
+    fn index_mut(&mut self, key: ConnectionKey) -> &mut ConnectionEntry {
         &mut self.entries[key.0]
     }
 }

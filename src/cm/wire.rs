@@ -50,9 +50,9 @@ pub(super) struct CommId(pub(super) u32);
 
 /// 4.096 µs times two to this power.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Timeout(pub(super) u8);
+pub(super) struct TimeoutExponent(pub(super) u8);
 
-impl Timeout {
+impl TimeoutExponent {
     pub(super) const fn duration(self) -> core::time::Duration {
         core::time::Duration::from_nanos(4096 << self.0)
     }
@@ -60,7 +60,7 @@ impl Timeout {
 
 /// What a request and a reply both say of their sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Terms {
+pub(super) struct QpParameters {
     pub(super) guid: u64,
     pub(super) pair: PairNumber,
     /// The first packet that the sender expects to receive.
@@ -71,7 +71,7 @@ pub(super) struct Terms {
     pub(super) rnr_retries: u8,
 }
 
-impl Terms {
+impl QpParameters {
     /// The READs and atomics that we may have outstanding.
     pub(super) fn outstanding(&self, theirs: &Self) -> u8 {
         self.initiator_depth.min(theirs.responder_resources)
@@ -87,8 +87,8 @@ impl Terms {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Request {
-    pub(super) terms: Terms,
+pub(super) struct ConnectRequest {
+    pub(super) parameters: QpParameters,
     /// The sender's and the listener's. Absent unless the service is a TCP port at an IPv4 address.
     pub(super) sockets: Option<[SocketAddrV4; 2]>,
     /// In the same order.
@@ -96,10 +96,10 @@ pub(super) struct Request {
     pub(super) is_reliable: bool,
     pub(super) mtu: Option<Mtu>,
     pub(super) retries: u8,
-    pub(super) ack_timeout: Timeout,
+    pub(super) ack_timeout: TimeoutExponent,
     /// How long the sender takes to answer, and how long it waits for us.
-    pub(super) response_timeouts: [Timeout; 2],
-    pub(super) most_repeats: u8,
+    pub(super) response_timeouts: [TimeoutExponent; 2],
+    pub(super) max_cm_retries: u8,
     pub(super) priority: u8,
     pub(super) traffic_class: u8,
     pub(super) hop_limit: u8,
@@ -108,7 +108,7 @@ pub(super) struct Request {
 
 /// Which message an answer is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Subject {
+pub(super) enum AnsweredMessage {
     Request,
     Reply,
     Other,
@@ -116,7 +116,7 @@ pub(super) enum Subject {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Reject {
-    pub(super) subject: Subject,
+    pub(super) answers: AnsweredMessage,
     pub(super) reason: u16,
     /// The start of the additional information: for a timeout the sender's GUID, and for an MTU the
     /// one that it would take.
@@ -125,9 +125,9 @@ pub(super) struct Reject {
 }
 
 impl Reject {
-    pub(super) const fn new(subject: Subject, reason: u16) -> Self {
+    pub(super) const fn new(answers: AnsweredMessage, reason: u16) -> Self {
         Self {
-            subject,
+            answers,
             reason,
             detail: [0; 8],
             private_data: [0; REJECT_DATA],
@@ -138,7 +138,7 @@ impl Reject {
         let detail = [(mtu as u8) << 4, 0, 0, 0, 0, 0, 0, 0];
         Self {
             detail,
-            ..Self::new(Subject::Request, reason::INVALID_MTU)
+            ..Self::new(AnsweredMessage::Request, reason::INVALID_MTU)
         }
     }
 
@@ -148,13 +148,13 @@ impl Reject {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Body {
-    Request(Request),
-    /// The sender has the message, and needs this much longer.
-    Wait(Subject, Timeout),
+pub(super) enum MessageBody {
+    Request(ConnectRequest),
+    /// MRA: the sender has the message, and needs this much longer.
+    ReceiptAck(AnsweredMessage, TimeoutExponent),
     Reject(Reject),
-    Reply(Terms, [u8; REPLY_DATA]),
-    Ready,
+    Reply(QpParameters, [u8; REPLY_DATA]),
+    ReadyToUse,
     /// It names the receiver's pair.
     Disconnect(PairNumber),
     Disconnected,
@@ -166,16 +166,16 @@ pub(super) struct Message {
     pub(super) from: CommId,
     /// Zero in a request.
     pub(super) to: CommId,
-    pub(super) body: Body,
+    pub(super) body: MessageBody,
 }
 
 fn mtu(code: u8) -> Option<Mtu> {
     Mtu::at_most(128 << code).filter(|&mtu| mtu as u8 == code)
 }
 
-struct Reader<'a>(&'a Mad);
+struct MadReader<'a>(&'a Mad);
 
-impl Reader<'_> {
+impl MadReader<'_> {
     fn bytes<const LEN: usize>(&self, at: usize) -> [u8; LEN] {
         core::array::from_fn(|offset| self.0[HEADER_BYTES + at + offset])
     }
@@ -188,35 +188,35 @@ impl Reader<'_> {
         u32::from_be_bytes(self.bytes(at))
     }
 
-    fn subject(&self) -> Subject {
+    fn answers(&self) -> AnsweredMessage {
         match self.byte(8) >> 6 {
-            0 => Subject::Request,
-            1 => Subject::Reply,
-            _ => Subject::Other,
+            0 => AnsweredMessage::Request,
+            1 => AnsweredMessage::Reply,
+            _ => AnsweredMessage::Other,
         }
     }
 
     #[inline(never)]
-    fn body(&self, attribute: u16) -> Option<Body> {
+    fn body(&self, attribute: u16) -> Option<MessageBody> {
         Some(match attribute {
-            REQ => Body::Request(self.request()),
-            MRA => Body::Wait(self.subject(), Timeout(self.byte(9) >> 3)),
-            REJ => Body::Reject(Reject {
-                subject: self.subject(),
+            REQ => MessageBody::Request(self.request()),
+            MRA => MessageBody::ReceiptAck(self.answers(), TimeoutExponent(self.byte(9) >> 3)),
+            REJ => MessageBody::Reject(Reject {
+                answers: self.answers(),
                 reason: u16::from_be_bytes(self.bytes(10)),
                 detail: self.bytes(12),
                 private_data: self.bytes(84),
             }),
-            REP => Body::Reply(self.reply(), self.bytes(36)),
-            RTU => Body::Ready,
-            DREQ => Body::Disconnect(PairNumber::new(self.word(8) >> 8)),
-            DREP => Body::Disconnected,
+            REP => MessageBody::Reply(self.reply(), self.bytes(36)),
+            RTU => MessageBody::ReadyToUse,
+            DREQ => MessageBody::Disconnect(PairNumber::new(self.word(8) >> 8)),
+            DREP => MessageBody::Disconnected,
             _ => return None,
         })
     }
 
     #[inline(never)]
-    fn request(&self) -> Request {
+    fn request(&self) -> ConnectRequest {
         let socket = |ip, port| {
             SocketAddrV4::new(
                 Ipv4Addr::from(self.bytes::<4>(ip)),
@@ -225,8 +225,8 @@ impl Reader<'_> {
         };
         let is_tcp =
             self.bytes(8) == TCP_SERVICE && [self.byte(140), self.byte(141) & 0xf0] == IP_HEADER;
-        Request {
-            terms: Terms {
+        ConnectRequest {
+            parameters: QpParameters {
                 guid: u64::from_be_bytes(self.bytes(16)),
                 pair: PairNumber::new(self.word(32) >> 8),
                 psn: Psn::new(self.word(44) >> 8),
@@ -239,9 +239,9 @@ impl Reader<'_> {
             is_reliable: self.byte(43) & 0b110 == 0,
             mtu: mtu(self.byte(50) >> 4),
             retries: self.byte(47) & 7,
-            ack_timeout: Timeout(self.byte(95) >> 3),
-            response_timeouts: [47, 43].map(|at| Timeout(self.byte(at) >> 3)),
-            most_repeats: self.byte(51) >> 4,
+            ack_timeout: TimeoutExponent(self.byte(95) >> 3),
+            response_timeouts: [47, 43].map(|at| TimeoutExponent(self.byte(at) >> 3)),
+            max_cm_retries: self.byte(51) >> 4,
             priority: self.byte(94) >> 4,
             traffic_class: self.byte(92),
             hop_limit: self.byte(93),
@@ -249,8 +249,8 @@ impl Reader<'_> {
         }
     }
 
-    fn reply(&self) -> Terms {
-        Terms {
+    fn reply(&self) -> QpParameters {
+        QpParameters {
             guid: u64::from_be_bytes(self.bytes(28)),
             pair: PairNumber::new(self.word(12) >> 8),
             psn: Psn::new(self.word(20) >> 8),
@@ -267,13 +267,13 @@ impl Message {
         let header: &[u8; HEADER_BYTES] = mad
             .first_chunk()
             .filter(|header| header.starts_with(&PREFIX))?;
-        let read = Reader(mad);
+        let read = MadReader(mad);
         let body = read.body(u16::from_be_bytes([header[16], header[17]]))?;
         Some(Self {
             transaction: u64::from_be_bytes(*header[8..].first_chunk()?),
             from: CommId(read.word(0)),
             // A request has the vendor's id there.
-            to: CommId(if matches!(body, Body::Request(_)) {
+            to: CommId(if matches!(body, MessageBody::Request(_)) {
                 0
             } else {
                 read.word(4)
@@ -293,44 +293,47 @@ impl Message {
                 .as_flattened(),
         );
         let attribute = match &self.body {
-            Body::Request(request) => {
+            MessageBody::Request(request) => {
                 request.emit(&mut put);
                 REQ
             }
-            Body::Wait(subject, timeout) => {
-                put(8, &[(*subject as u8) << 6, timeout.0 << 3]);
+            MessageBody::ReceiptAck(answers, timeout) => {
+                put(8, &[(*answers as u8) << 6, timeout.0 << 3]);
                 MRA
             }
-            Body::Reject(reject) => {
+            MessageBody::Reject(reject) => {
                 let detail_bytes = match reject.reason {
                     reason::TIMEOUT => 8,
                     reason::INVALID_MTU => 1,
                     _ => 0,
                 };
-                put(8, &[(reject.subject as u8) << 6, detail_bytes << 1]);
+                put(8, &[(reject.answers as u8) << 6, detail_bytes << 1]);
                 put(10, &reject.reason.to_be_bytes());
                 put(12, &reject.detail);
                 put(84, &reject.private_data);
                 REJ
             }
-            Body::Reply(terms, private_data) => {
-                put(12, &(terms.pair.get() << 8).to_be_bytes());
-                put(20, &(terms.psn.get() << 8).to_be_bytes());
-                put(24, &[terms.responder_resources, terms.initiator_depth]);
+            MessageBody::Reply(parameters, private_data) => {
+                put(12, &(parameters.pair.get() << 8).to_be_bytes());
+                put(20, &(parameters.psn.get() << 8).to_be_bytes());
+                put(
+                    24,
+                    &[parameters.responder_resources, parameters.initiator_depth],
+                );
                 put(
                     26,
-                    &[ACK_DELAY.0 << 3 | NO_FAILOVER, terms.rnr_retries << 5],
+                    &[ACK_DELAY.0 << 3 | NO_FAILOVER, parameters.rnr_retries << 5],
                 );
-                put(28, &terms.guid.to_be_bytes());
+                put(28, &parameters.guid.to_be_bytes());
                 put(36, private_data);
                 REP
             }
-            Body::Ready => RTU,
-            Body::Disconnect(pair) => {
+            MessageBody::ReadyToUse => RTU,
+            MessageBody::Disconnect(pair) => {
                 put(8, &(pair.get() << 8).to_be_bytes());
                 DREQ
             }
-            Body::Disconnected => DREP,
+            MessageBody::Disconnected => DREP,
         };
         header[..4].copy_from_slice(&PREFIX);
         header[8..16].copy_from_slice(&self.transaction.to_be_bytes());
@@ -339,28 +342,29 @@ impl Message {
 }
 
 /// How long our card may take to acknowledge a packet: what ConnectX cards report.
-const ACK_DELAY: Timeout = Timeout(16);
+const ACK_DELAY: TimeoutExponent = TimeoutExponent(16);
 
-impl Request {
+impl ConnectRequest {
     fn emit(&self, put: &mut impl FnMut(usize, &[u8])) {
-        let (terms, [own_timeout, wait]) = (&self.terms, self.response_timeouts);
-        put(16, &terms.guid.to_be_bytes());
+        let (parameters, [own_timeout, wait]) = (&self.parameters, self.response_timeouts);
+        put(16, &parameters.guid.to_be_bytes());
         put(
             32,
-            &(terms.pair.get() << 8 | u32::from(terms.responder_resources)).to_be_bytes(),
+            &(parameters.pair.get() << 8 | u32::from(parameters.responder_resources)).to_be_bytes(),
         );
-        put(39, &[terms.initiator_depth]);
+        put(39, &[parameters.initiator_depth]);
         put(43, &[wait.0 << 3 | u8::from(!self.is_reliable) << 1]);
         put(
             44,
-            &(terms.psn.get() << 8 | u32::from(own_timeout.0 << 3 | self.retries)).to_be_bytes(),
+            &(parameters.psn.get() << 8 | u32::from(own_timeout.0 << 3 | self.retries))
+                .to_be_bytes(),
         );
         put(48, &ALL_ONES);
         put(
             50,
             &[
-                self.mtu.map_or(0, |mtu| mtu as u8) << 4 | terms.rnr_retries,
-                self.most_repeats << 4,
+                self.mtu.map_or(0, |mtu| mtu as u8) << 4 | parameters.rnr_retries,
+                self.max_cm_retries << 4,
             ],
         );
         put(52, [ALL_ONES; 2].as_flattened());

@@ -6,7 +6,7 @@ use core::time::Duration;
 
 use super::Settings;
 use super::neighbours::Neighbours;
-use super::wire::{self, Host, Packet, Writer};
+use super::wire::{self, FrameWriter, Host, Packet};
 use crate::counters::Incident;
 use crate::log::log;
 use crate::net::message_queue::MessageQueue;
@@ -41,7 +41,7 @@ pub struct Interface<'a, D: Driver> {
     nic: &'a Nic<D>,
     settings: Settings,
     source: Source,
-    writer: Writer,
+    writer: FrameWriter,
     frames: RefCell<MessageQueue<D, Ethernet, FRAME>>,
     neighbours: RefCell<Neighbours>,
     /// No conflict over the address is reported before this.
@@ -71,7 +71,7 @@ impl<'a, D: Driver> Interface<'a, D> {
         let mut interface = Self {
             nic,
             settings,
-            writer: Writer {
+            writer: FrameWriter {
                 own: Host {
                     mac: source.mac(),
                     ip: settings.ip,
@@ -133,8 +133,8 @@ impl<'a, D: Driver> Interface<'a, D> {
     pub fn announce(&self) {
         // Linux answers for its own address only if the asker gives none, as RFC 5227's probe does.
         let ip = self.settings.ip;
-        self.ask_for(ip, Ipv4Addr::UNSPECIFIED);
-        self.ask_for(ip, ip);
+        self.send_arp_request(ip, Ipv4Addr::UNSPECIFIED);
+        self.send_arp_request(ip, ip);
     }
 
     /// Answers the frames that have come. It never waits. After an error, close the interface.
@@ -157,7 +157,7 @@ impl<'a, D: Driver> Interface<'a, D> {
                     if settings.is_on_link(sender.ip) && settings.is_host(sender.ip) {
                         self.neighbours
                             .borrow_mut()
-                            .hear(sender, is_for_us, self.now());
+                            .learn(sender, is_for_us, self.now());
                     }
                     (is_request && is_for_us).then(|| writer.arp_reply(&mut frame[..], sender))
                 }
@@ -194,6 +194,7 @@ impl<'a, D: Driver> Interface<'a, D> {
     }
 
     /// The way to a peer, by ARP for it or for the gateway. It polls while it waits, for up to 5 s.
+    #[doc(alias("rdma_resolve_addr", "rdma_resolve_route"))]
     pub async fn resolve(&self, peer: impl Into<IpAddr>) -> Result<Route, Error> {
         let peer = ipv4(peer.into())?;
         until(self.nic.platform(), |after| {
@@ -215,7 +216,7 @@ impl<'a, D: Driver> Interface<'a, D> {
             false => self.neighbours.borrow_mut().look_up(next_hop, self.now()),
         };
         if should_ask {
-            self.ask_for(next_hop, self.settings.ip);
+            self.send_arp_request(next_hop, self.settings.ip);
         }
         mac.map(|mac| self.source.route(peer, mac)).transpose()
     }
@@ -227,13 +228,15 @@ impl<'a, D: Driver> Interface<'a, D> {
     }
 
     /// A message to the peer went unheard, so its next hop may have moved without a word.
-    pub(crate) fn doubt(&self, peer: Ipv4Addr) {
+    pub(crate) fn refresh_next_hop(&self, peer: Ipv4Addr) {
         if let Ok(next_hop) = self.settings.next_hop(peer) {
-            self.neighbours.borrow_mut().doubt(next_hop, self.now());
+            self.neighbours
+                .borrow_mut()
+                .mark_stale(next_hop, self.now());
         }
     }
 
-    fn ask_for(&self, ip: Ipv4Addr, asker: Ipv4Addr) {
+    fn send_arp_request(&self, ip: Ipv4Addr, asker: Ipv4Addr) {
         let mut frames = self.frames.borrow_mut();
         let mut outbox = frames.outbox();
         if let Some(mut frame) = outbox.buffer() {

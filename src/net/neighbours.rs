@@ -56,7 +56,7 @@ impl Neighbours {
     }
 
     /// As RFC 826 has it, a host that is not talking to us only updates what we know of it.
-    pub(super) fn hear(&mut self, host: Host, is_for_us: bool, now: Duration) {
+    pub(super) fn learn(&mut self, host: Host, is_for_us: bool, now: Duration) {
         if (is_for_us || self.position(host.ip).is_some())
             && let Some(neighbour) = self.entry(host.ip, now, |_| true)
         {
@@ -69,7 +69,7 @@ impl Neighbours {
     }
 
     /// Has the next look-up ask for it, unless a question has just been asked.
-    pub(super) fn doubt(&mut self, ip: Ipv4Addr, now: Duration) {
+    pub(super) fn mark_stale(&mut self, ip: Ipv4Addr, now: Duration) {
         if let Some(at) = self.position(ip)
             && self.0[at].next_ask > now + ASK_EVERY
         {

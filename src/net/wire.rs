@@ -112,7 +112,7 @@ fn parse_echo(frame: &[u8], start: usize, mac: Mac) -> Option<Packet> {
 
 /// Writes frames from one address. Each method returns the frame's length.
 #[derive(Clone, Copy)]
-pub(super) struct Writer {
+pub(super) struct FrameWriter {
     pub(super) own: Host,
     pub(super) address: Address,
 }
@@ -124,7 +124,7 @@ fn put(frame: &mut [u8], start: usize, parts: &[&[u8]]) -> usize {
     })
 }
 
-impl Writer {
+impl FrameWriter {
     fn ethernet(&self, frame: &mut [u8], to: Mac, kind: [u8; 2]) -> usize {
         let end = put(frame, 0, &[&to.0, &self.own.mac.0]);
         match self.address.vlan_tag() {
@@ -210,9 +210,9 @@ mod tests {
         ip: Ipv4Addr::new(192, 0, 2, 2),
     };
 
-    fn writer(vlan: Option<u16>) -> Writer {
+    fn writer(vlan: Option<u16>) -> FrameWriter {
         let address = Address::new(US.ip).priority(3);
-        Writer {
+        FrameWriter {
             own: US,
             address: vlan.map_or(address, |id| address.vlan(id)),
         }
