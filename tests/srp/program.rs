@@ -9,7 +9,8 @@ use std::thread::{self, JoinHandle};
 
 use bluebell::sizing::Limits;
 use bluebell::{
-    Access, Domain, Driver, Error, MIB, Memory, Nic, block, cm, net, race, srp, yield_now,
+    Access, CqRequest, Domain, Driver, Error, MIB, Memory, Nic, block, cm, net, race, srp,
+    yield_now,
 };
 use bluebell_sim::Board;
 
@@ -47,6 +48,8 @@ pub struct Panel {
     pub limits: Cell<Option<Limits>>,
     /// The free memory just before the target started.
     pub free_at_start: Cell<usize>,
+    /// The number that the first poll group's CQ gets.
+    pub group_cq: Cell<u32>,
     /// Why the target last stopped. The program then waits for a reset.
     pub failure: Cell<Option<Error>>,
     pub medium: Arc<Mutex<Medium>>,
@@ -112,6 +115,9 @@ struct Service<'a, D: Driver> {
 impl<D: Driver<Platform = Board>> Service<'_, D> {
     async fn until_reset<'d, B: block::Disk<Queue<'d>: Send>>(&self, disk: &'d B) {
         let (nic, panel) = (self.manager.nic(), self.panel);
+        let probe = nic.create_cq::<0>(CqRequest::new(1)).await.unwrap();
+        panel.group_cq.set(probe.number().get());
+        nic.destroy_cq(probe, drop).await.unwrap();
         panel.free_at_start.set(nic.memory().free_bytes());
         let serve = async {
             panel.failure.set(Some(self.serve(disk).await));

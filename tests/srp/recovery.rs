@@ -3,8 +3,9 @@
 use bluebell::{Error, Remote, RemoteKey};
 
 use crate::devices::{read_block, write_block};
+use crate::initiator::Channel;
 use crate::iu::{self, Buffer, Response};
-use crate::world::{Disk, SETTINGS, on_any_cores, pattern};
+use crate::world::{Disk, SETTINGS, on_any_cores, on_both, pattern};
 
 #[test]
 fn a_key_that_the_initiator_refuses_ends_that_channel_and_stores_nothing() {
@@ -111,5 +112,26 @@ fn a_card_that_dies_under_a_stalled_write_is_reset_and_serves_again() {
         let mut channel = world.login(2);
         assert_eq!(channel.ask(&write_block(5, 0x22)), Response::good(5));
         assert_eq!(channel.read(5, 512), [0x22; 512]);
+    });
+}
+
+#[test]
+fn a_failed_cq_stops_the_target_which_gives_back_all_that_it_took() {
+    on_both(Disk::Staged, SETTINGS, |world| {
+        let mut channels = [1, 2].map(|guid| world.login(guid));
+        world.medium().stalled.insert(5);
+        channels[0].send(&write_block(5, 0x11));
+        world.settle();
+        world.inject(&format!("cq-overrun={}", world.panel.group_cq.get()));
+        channels.iter().for_each(Channel::until_closed);
+        // The disk still has the write.
+        world.settle();
+        assert_eq!(world.panel.failure.get(), None);
+
+        world.medium().stalled.clear();
+        let failure = world.until(|| world.panel.failure.get());
+        assert!(failure.to_string().contains("overran"), "{failure}");
+        assert_eq!(world.memory.free_bytes(), world.panel.free_at_start.get());
+        assert_eq!(world.medium().reserved(), 0);
     });
 }

@@ -126,6 +126,10 @@ mod tests {
         ];
         // The connections, their depth, whether rping is on, and each card's bytes.
         for (connections, queue_depth, pings, released) in [
+            // The fewest connections to share what the target keeps for all.
+            (1, 1, true, [93_401_208, 127_733_880]),
+            // Their CQ is rounded up to nearly twice its size.
+            (65, 494, true, [389_668_984, 423_739_512]),
             (16, 64, false, [100_159_488, 135_036_928]),
             (128, 64, true, [174_084_216, 207_896_696]),
             (128, 512, true, [704_139_384, 737_951_864]),
