@@ -2,6 +2,51 @@
 //!
 //! A [`Disk`] is shared. Each core that serves it opens a [`DiskQueue`] of its own, and submits
 //! [`Operation`]s there. Nothing here knows a storage protocol.
+//!
+//! ```
+//! use core::{ops::Range, task::Poll};
+//!
+//! use bluebell::block::{Disk, DiskError, DiskInfo, DiskQueue, Lease, Operation, Operations};
+//! use bluebell::{Error, Region};
+//!
+//! /// A read-only disk of the bytes in a memory region.
+//! struct Rom(Region);
+//!
+//! impl Disk for Rom {
+//!     type Queue<'a> = &'a Rom;
+//!
+//!     fn info(&self) -> DiskInfo {
+//!         let mut info = DiskInfo::new(512, self.0.len() as u64 / 512);
+//!         info.operations = Operations::READ;
+//!         info
+//!     }
+//!
+//!     fn open_queue(&self) -> Result<&Rom, Error> {
+//!         Ok(self)
+//!     }
+//! }
+//!
+//! impl DiskQueue for &Rom {
+//!     fn reserve(&mut self, operation: Operation) -> Option<Lease> {
+//!         let Operation::Read { first, .. } = operation else {
+//!             unreachable!("a disk is only given the operations that it lists")
+//!         };
+//!         Some(Lease::new(0, &self.0, first as usize * 512))
+//!     }
+//!
+//!     fn copy_in(&mut self, _: &Lease, _: &Region, _: Range<usize>) -> Result<(), Error> {
+//!         Err(Error::Invalid("the disk is read-only"))
+//!     }
+//!
+//!     fn submit(&mut self, _: u64, _: Operation, _: &Lease) -> Poll<Result<(), DiskError>> {
+//!         Poll::Ready(Ok(())) // The lease names the blocks themselves.
+//!     }
+//!
+//!     fn poll(&mut self, _: impl FnMut(u64, Result<(), DiskError>)) {}
+//!
+//!     fn release(&mut self, _: Lease) {}
+//! }
+//! ```
 
 #![forbid(unsafe_code)]
 

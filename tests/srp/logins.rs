@@ -136,11 +136,11 @@ fn a_login_halves_to_the_memory_that_is_left() {
 
 #[test]
 fn where_memory_is_short_the_first_logins_leave_room_for_the_last() {
-    let settings = DEEP.connections(24);
+    let settings = DEEP.request(Request::new().depth(16384).send_sge(4));
     on_both(Disk::Ram, settings, |world| {
         let figures = srp::channel_memory(world.panel.limits.get().unwrap(), &settings).unwrap();
-        assert!(24 * figures.requested as usize > world.panel.free_at_start.get());
-        let mut channels = Vec::from_iter((0..24).map(|guid| {
+        assert!(16 * figures.requested as usize > world.panel.free_at_start.get());
+        let mut channels = Vec::from_iter((0..16).map(|guid| {
             let before = world.memory.free_bytes();
             (world.login(guid), before - world.memory.free_bytes())
         }));

@@ -115,9 +115,15 @@ struct Service<'a, D: Driver> {
 impl<D: Driver<Platform = Board>> Service<'_, D> {
     async fn until_reset<'d, B: block::Disk<Queue<'d>: Send>>(&self, disk: &'d B) {
         let (nic, panel) = (self.manager.nic(), self.panel);
-        let probe = nic.create_cq::<0>(CqRequest::new(1)).await.unwrap();
-        panel.group_cq.set(probe.number().get());
-        nic.destroy_cq(probe, drop).await.unwrap();
+        let probe = async || {
+            let cq = nic.create_cq::<0>(CqRequest::new(1)).await.unwrap();
+            let number = cq.number().get();
+            nic.destroy_cq(cq, drop).await.unwrap();
+            number
+        };
+        // One family gives a number out again at once, and the other counts on.
+        let (first, second) = (probe().await, probe().await);
+        panel.group_cq.set(second + (second - first));
         panel.free_at_start.set(nic.memory().free_bytes());
         let serve = async {
             panel.failure.set(Some(self.serve(disk).await));

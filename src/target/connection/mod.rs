@@ -8,6 +8,7 @@
 
 mod abort;
 mod list;
+mod progress;
 mod request;
 mod transfer;
 

@@ -1,0 +1,231 @@
+//! Moving a request on: its steps, and the completions that wake it.
+
+use core::task::Poll;
+
+use super::request::{Aborted, IoRequest, Step, Wait};
+use super::{HostConnection, transfer};
+use crate::Driver;
+use crate::block::{DiskError, DiskQueue};
+use crate::target::batch::{PlannedSend, SendKind};
+use crate::target::buffers::RequestIndex;
+use crate::target::group::GroupResources;
+use crate::target::protocol::{AbortScope, Ending, HostMemory, Protocol, TaskKind};
+
+impl<D: Driver, P: Protocol> HostConnection<D, P> {
+    /// Takes a request as far as it can go. `was_first_in_line` if it comes from the front of a list
+    /// of waiting requests, so that it is not sent behind those that are still there.
+    #[inline]
+    pub(super) fn step(
+        &mut self,
+        index: RequestIndex,
+        was_first_in_line: bool,
+        group: &mut GroupResources<impl DiskQueue>,
+    ) -> Wait {
+        let IoRequest {
+            task: Some(task),
+            command,
+            ..
+        } = &mut self.requests[index.get()]
+        else {
+            return Wait::Event;
+        };
+        if task.aborted.is_some() {
+            return self.end_aborted(index, group);
+        }
+
+        loop {
+            task.step = match task.step {
+                Step::Start => {
+                    let is_behind = !was_first_in_line && !self.waiting_for_order.is_empty();
+                    if is_behind && task.keeps_its_place()
+                        || !task.may_start(self.started, self.barriers)
+                    {
+                        return Wait::Order;
+                    }
+                    task.has_started = true;
+                    self.started += 1;
+                    self.barriers += u32::from(task.is_barrier());
+                    match task.kind {
+                        TaskKind::Abort(None) => Step::Answer,
+                        TaskKind::Abort(Some(_)) => Step::AwaitAborted,
+                        TaskKind::Command { .. } => {
+                            let buffer = &mut self.buffers.message(index);
+                            let action = self.protocol.plan(command, buffer);
+                            task.begin(action, index, group.disk_operations)
+                        }
+                    }
+                }
+                // A command that the disk has refused must not be starved by younger ones.
+                Step::Reserve if !group.waiting_for_disk.is_empty() => return Wait::DiskRoom,
+                Step::Reserve => match group.disk.reserve(task.operation) {
+                    Some(lease) => task.after_reserving(lease),
+                    None => return Wait::DiskRoom,
+                },
+                Step::Gather | Step::Deliver => {
+                    let (buffers, sends) = (&mut self.buffers, &mut self.send_queue);
+                    match transfer::advance::<P>((task, command), index, (buffers, sends), group) {
+                        Ok(next) => next,
+                        Err(wait) => return wait,
+                    }
+                }
+                Step::Submit => {
+                    let lease = task.lease.as_ref().expect("it has been reserved");
+                    match (group.disk).submit(self.index.id_of(index), task.operation, lease) {
+                        Poll::Ready(result) => task.after_executing(result),
+                        Poll::Pending => Step::Execute,
+                    }
+                }
+                Step::AwaitAborted => {
+                    let is_local =
+                        matches!(task.kind, TaskKind::Abort(Some(AbortScope::Command(_))));
+                    if self.awaited > 0 || !is_local && !group.aborts.is_settled() {
+                        return Wait::Aborted;
+                    }
+                    Step::Answer
+                }
+                Step::Drain if task.sends_in_flight == 0 => Step::Answer,
+                Step::Answer => return self.answer(index, group),
+                Step::Execute | Step::Drain | Step::Answered => return Wait::Event,
+            };
+        }
+    }
+
+    /// Posts a request's receive again, and answers it.
+    #[inline]
+    fn answer(&mut self, index: RequestIndex, group: &mut GroupResources<impl DiskQueue>) -> Wait {
+        if !self.send_queue.has_room(&group.batch) {
+            return Wait::SendRoom;
+        }
+        let request = &mut self.requests[index.get()];
+        let Some(task) = &mut request.task else {
+            return Wait::Event;
+        };
+        group.batch.add_receive(index);
+        let credits = core::mem::take(&mut self.credits_owed) + 1;
+        let answer = P::encode(&request.command, task.ending, credits);
+        self.buffers.store(index.answer(), &answer);
+        let send = PlannedSend {
+            request: index,
+            kind: SendKind::Message,
+            region: self.buffers.handle,
+            offset: index.answer(),
+            host: HostMemory {
+                len: answer.len as u32,
+                ..HostMemory::EMPTY
+            },
+        };
+        self.send_queue.add(&mut group.batch, send);
+        task.sends_in_flight += 1;
+        task.step = Step::Answered;
+        Wait::Event
+    }
+
+    /// Skips the rest of an aborted task's steps, once the card and the disk are done with it.
+    #[cold]
+    fn end_aborted(
+        &mut self,
+        index: RequestIndex,
+        group: &mut GroupResources<impl DiskQueue>,
+    ) -> Wait {
+        let task = self.requests[index.get()].task.as_mut();
+        let Some(task) = task.filter(|it| it.sends_in_flight == 0 && it.step != Step::Execute)
+        else {
+            return Wait::Event;
+        };
+        if task.aborted == Some(Aborted::WithAnswer) {
+            task.ending = Ending::Aborted;
+            return self.answer(index, group);
+        }
+        if self.is_open() {
+            if !group.batch.has_room() {
+                return Wait::SendRoom;
+            }
+            group.batch.add_receive(index);
+            self.credits_owed += 1;
+        }
+        self.end(index, group);
+        Wait::Event
+    }
+
+    /// One of a request's sends has completed, or never will.
+    #[inline(always)]
+    pub(in crate::target) fn on_send_completion(
+        &mut self,
+        index: RequestIndex,
+        group: &mut GroupResources<impl DiskQueue>,
+    ) {
+        self.send_queue.in_flight -= 1;
+        let request = self.requests.get_mut(index.get());
+        let Some(task) = request.and_then(|request| request.task.as_mut()) else {
+            return;
+        };
+        task.sends_in_flight -= 1;
+        match task.step {
+            _ if task.sends_in_flight > 0 => {}
+            Step::Answered => self.end(index, group),
+            _ => self.wake(index),
+        }
+    }
+
+    #[inline]
+    pub(in crate::target) fn on_disk_completion(
+        &mut self,
+        index: RequestIndex,
+        result: Result<(), DiskError>,
+    ) {
+        let request = self.requests.get_mut(index.get());
+        if let Some(task) = request.and_then(|request| request.task.as_mut())
+            && task.step == Step::Execute
+        {
+            task.step = task.after_executing(result);
+            self.wake(index);
+        }
+    }
+
+    pub(in crate::target) fn is_waiting_for_disk(&self) -> bool {
+        !self.waiting_for_disk.is_empty()
+    }
+
+    /// Asks the disk again for the oldest request that it had no room for. Returns whether it had now.
+    pub(in crate::target) fn retry_reservation(&mut self, disk: &mut impl DiskQueue) -> bool {
+        let Some(index) = self.waiting_for_disk.first() else {
+            return false;
+        };
+        if let Some(task) = &mut self.requests[index.get()].task {
+            let Some(lease) = disk.reserve(task.operation) else {
+                return false;
+            };
+            task.step = task.after_reserving(lease);
+        }
+        self.waiting_for_disk.pop(&mut self.requests);
+        self.wake(index);
+        true
+    }
+
+    /// Has the next turn look at a request, unless it is in a list already.
+    #[inline]
+    pub(super) fn wake(&mut self, index: RequestIndex) {
+        if !self.requests[index.get()].link.is_listed() {
+            self.runnable.push(&mut self.requests, index);
+        }
+    }
+
+    /// Ends a task that neither the card nor the disk is busy with.
+    #[inline]
+    fn end(&mut self, index: RequestIndex, group: &mut GroupResources<impl DiskQueue>) {
+        let place = &mut self.requests[index.get()].task;
+        let Some(task) = place else { return };
+        if let Some(lease) = task.lease.take() {
+            group.disk.release(lease);
+        }
+        if task.has_started {
+            self.started -= 1;
+            self.barriers -= u32::from(task.is_barrier());
+        }
+        if task.is_awaited {
+            self.awaited -= 1;
+            group.aborts.remove_awaited();
+        }
+        *place = None;
+    }
+}
