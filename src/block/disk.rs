@@ -3,7 +3,7 @@
 use core::ops::Range;
 use core::task::Poll;
 
-use super::{DiskError, Incarnation, Lease, Operation, Operations};
+use super::{DiskError, DiskOperation, DiskOperations, Incarnation, Lease};
 use crate::{Error, Region};
 
 /// Blocks that targets serve. Several targets, on several cores, may share one.
@@ -45,7 +45,7 @@ pub trait Disk {
 pub trait DiskQueue {
     /// Sets aside all that `operation` needs, so that submitting it cannot fail for lack of room.
     /// `None` means "ask again later". An idle disk must grant any operation within its limits.
-    fn reserve(&mut self, operation: Operation) -> Option<Lease>;
+    fn reserve(&mut self, operation: DiskOperation) -> Option<Lease>;
 
     /// Copies a write's data, which came inside its command, to the lease's memory.
     fn copy_in(&mut self, lease: &Lease, source: &Region, range: Range<usize>)
@@ -56,7 +56,7 @@ pub trait DiskQueue {
     fn submit(
         &mut self,
         id: u64,
-        operation: Operation,
+        operation: DiskOperation,
         lease: &Lease,
     ) -> Poll<Result<(), DiskError>>;
 
@@ -81,7 +81,7 @@ pub struct DiskInfo {
     /// The most blocks in one read or write.
     pub most_blocks: u32,
     /// The operations that it has. It is never given another.
-    pub operations: Operations,
+    pub operations: DiskOperations,
     /// A persistent disk's own name, which no other disk has. With one, hosts know the disk through
     /// any card and port.
     pub serial_number: Option<u128>,
@@ -94,9 +94,9 @@ impl DiskInfo {
             block_size,
             block_count,
             most_blocks: u32::MAX,
-            operations: Operations::READ
-                .and(Operations::WRITE)
-                .and(Operations::FLUSH),
+            operations: DiskOperations::READ
+                .and(DiskOperations::WRITE)
+                .and(DiskOperations::FLUSH),
             serial_number: None,
         }
     }

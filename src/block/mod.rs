@@ -1,12 +1,12 @@
 //! Disks: what a storage target needs of one, and a disk in memory.
 //!
 //! A [`Disk`] is shared. Each core that serves it opens a [`DiskQueue`] of its own, and submits
-//! [`Operation`]s there. Nothing here knows a storage protocol.
+//! [`DiskOperation`]s there. Nothing here knows a storage protocol.
 //!
 //! ```
 //! use core::{ops::Range, task::Poll};
 //!
-//! use bluebell::block::{Disk, DiskError, DiskInfo, DiskQueue, Lease, Operation, Operations};
+//! use bluebell::block::{Disk, DiskError, DiskInfo, DiskQueue, Lease, DiskOperation, DiskOperations};
 //! use bluebell::{Error, Region};
 //!
 //! /// A read-only disk of the bytes in a memory region.
@@ -17,7 +17,7 @@
 //!
 //!     fn info(&self) -> DiskInfo {
 //!         let mut info = DiskInfo::new(512, self.0.len() as u64 / 512);
-//!         info.operations = Operations::READ;
+//!         info.operations = DiskOperations::READ;
 //!         info
 //!     }
 //!
@@ -27,8 +27,8 @@
 //! }
 //!
 //! impl DiskQueue for &Rom {
-//!     fn reserve(&mut self, operation: Operation) -> Option<Lease> {
-//!         let Operation::Read { first, .. } = operation else {
+//!     fn reserve(&mut self, operation: DiskOperation) -> Option<Lease> {
+//!         let DiskOperation::Read { first, .. } = operation else {
 //!             unreachable!("a disk is only given the operations that it lists")
 //!         };
 //!         Some(Lease::new(0, &self.0, first as usize * 512))
@@ -38,7 +38,7 @@
 //!         Err(Error::Invalid("the disk is read-only"))
 //!     }
 //!
-//!     fn submit(&mut self, _: u64, _: Operation, _: &Lease) -> Poll<Result<(), DiskError>> {
+//!     fn submit(&mut self, _: u64, _: DiskOperation, _: &Lease) -> Poll<Result<(), DiskError>> {
 //!         Poll::Ready(Ok(())) // The lease names the blocks themselves.
 //!     }
 //!
@@ -61,5 +61,5 @@ pub use disk::{Disk, DiskInfo, DiskQueue};
 pub use error::DiskError;
 pub use incarnation::Incarnation;
 pub use lease::Lease;
-pub use operation::{Operation, Operations};
+pub use operation::{DiskOperation, DiskOperations};
 pub use ram_disk::{RamDisk, RamDiskQueue};

@@ -4,11 +4,11 @@ use super::DiskError;
 
 /// What a disk is asked to do. A range of blocks is never empty, and never leaves the disk.
 ///
-/// Later releases add operations. A disk is only given those that it lists in its [`Operations`].
+/// Later releases add operations. A disk is only given those that it lists in its [`DiskOperations`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
 #[doc(alias = "BlockRequest")]
 #[non_exhaustive]
-pub enum Operation {
+pub enum DiskOperation {
     /// Put blocks in the lease's memory.
     Read {
         /// The first block.
@@ -31,23 +31,23 @@ pub enum Operation {
     Flush,
 }
 
-impl Operation {
+impl DiskOperation {
     /// Whether the host's data must arrive before the disk can start.
     pub(crate) fn takes_data(self) -> bool {
         matches!(self, Self::Write { .. })
     }
 }
 
-/// A set of kinds of [`Operation`].
+/// A set of kinds of [`DiskOperation`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
-pub struct Operations(u32);
+pub struct DiskOperations(u32);
 
-impl Operations {
-    /// [`Operation::Read`].
+impl DiskOperations {
+    /// [`DiskOperation::Read`].
     pub const READ: Self = Self(1);
-    /// [`Operation::Write`]. A disk without it is write-protected.
+    /// [`DiskOperation::Write`]. A disk without it is write-protected.
     pub const WRITE: Self = Self(1 << 1);
-    /// [`Operation::Flush`]. A disk without it has no cache, so a host's flush succeeds at once.
+    /// [`DiskOperation::Flush`]. A disk without it has no cache, so a host's flush succeeds at once.
     pub const FLUSH: Self = Self(1 << 2);
 
     /// The operations of both sets.
@@ -63,11 +63,14 @@ impl Operations {
 
     /// How `operation` ends without reaching the disk, if the set lacks it.
     #[inline]
-    pub(crate) fn result_if_absent(self, operation: Operation) -> Option<Result<(), DiskError>> {
+    pub(crate) fn result_if_absent(
+        self,
+        operation: DiskOperation,
+    ) -> Option<Result<(), DiskError>> {
         let (needed, result) = match operation {
-            Operation::Read { .. } => (Self::READ, Err(DiskError::Unsupported)),
-            Operation::Write { .. } => (Self::WRITE, Err(DiskError::WriteProtected)),
-            Operation::Flush => (Self::FLUSH, Ok(())),
+            DiskOperation::Read { .. } => (Self::READ, Err(DiskError::Unsupported)),
+            DiskOperation::Write { .. } => (Self::WRITE, Err(DiskError::WriteProtected)),
+            DiskOperation::Flush => (Self::FLUSH, Ok(())),
         };
         (!self.contains(needed)).then_some(result)
     }

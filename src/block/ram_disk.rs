@@ -4,7 +4,7 @@ use core::fmt;
 use core::ops::Range;
 use core::task::Poll;
 
-use super::{Disk, DiskError, DiskInfo, DiskQueue, Incarnation, Lease, Operation};
+use super::{Disk, DiskError, DiskInfo, DiskOperation, DiskQueue, Incarnation, Lease};
 use crate::dma::Lock;
 use crate::verbs::RegionHandle;
 use crate::{Access, Block, Domain, Driver, Error, Nic, Refused, Region};
@@ -101,13 +101,13 @@ pub struct RamDiskQueue<'a> {
 
 impl DiskQueue for RamDiskQueue<'_> {
     #[inline]
-    fn reserve(&mut self, operation: Operation) -> Option<Lease> {
+    fn reserve(&mut self, operation: DiskOperation) -> Option<Lease> {
         Some(match operation {
-            Operation::Read { first, .. } | Operation::Write { first, .. } => {
+            DiskOperation::Read { first, .. } | DiskOperation::Write { first, .. } => {
                 let offset = (first as usize).saturating_mul(self.block_size);
                 Lease::within(0, self.blocks, offset)
             }
-            Operation::Flush => Lease::without_data(0),
+            DiskOperation::Flush => Lease::without_data(0),
         })
     }
 
@@ -121,7 +121,7 @@ impl DiskQueue for RamDiskQueue<'_> {
     }
 
     #[inline]
-    fn submit(&mut self, _: u64, _: Operation, _: &Lease) -> Poll<Result<(), DiskError>> {
+    fn submit(&mut self, _: u64, _: DiskOperation, _: &Lease) -> Poll<Result<(), DiskError>> {
         Poll::Ready(Ok(()))
     }
 

@@ -4,17 +4,17 @@ use super::abort_board::{AbortWatcher, WideAbort};
 use super::batch::Batch;
 use super::buffers::MESSAGE_BYTES;
 use super::connection::HostConnection;
-use super::mailbox::{ControlMessage, GroupReply, Mailbox};
+use super::mailbox::{ControlMessage, GroupMailbox, GroupReply};
 use super::protocol::Protocol;
 use super::schedule::{ConnectionIndex, ConnectionQueue};
-use crate::block::{DiskQueue, Operations};
+use crate::block::{DiskOperations, DiskQueue};
 use crate::dma::Shared;
 use crate::{Array, Cq, Driver, Error, Kind, Nic, Status};
 
 /// What the connections of a group share.
 pub(super) struct GroupResources<Q> {
     pub(super) disk: Q,
-    pub(super) disk_operations: Operations,
+    pub(super) disk_operations: DiskOperations,
     /// The connections with a command that the disk had no room for. They take turns.
     pub(super) waiting_for_disk: ConnectionQueue,
     /// It is empty between one connection's turn and the next's.
@@ -23,29 +23,29 @@ pub(super) struct GroupResources<Q> {
 }
 
 /// Tells the control core when the group is dropped, so that it does not wait for a reply.
-struct GroupMailbox<D: Driver, P: Protocol>(Shared<Mailbox<D, P>>);
+struct MailboxGuard<D: Driver, P: Protocol>(Shared<GroupMailbox<D, P>>);
 
-impl<D: Driver, P: Protocol> Drop for GroupMailbox<D, P> {
+impl<D: Driver, P: Protocol> Drop for MailboxGuard<D, P> {
     fn drop(&mut self) {
         self.0.hang_up();
     }
 }
 
-pub(super) struct Group<D: Driver, P: Protocol, Q> {
+pub(super) struct IoGroup<D: Driver, P: Protocol, Q> {
     cq: Cq<D, MESSAGE_BYTES>,
     connections: Array<Option<HostConnection<D, P>>>,
     /// The connections that have something to do. No other is looked at.
     ready: ConnectionQueue,
     resources: GroupResources<Q>,
-    mailbox: GroupMailbox<D, P>,
+    mailbox: MailboxGuard<D, P>,
 }
 
-impl<D: Driver, P: Protocol, Q: DiskQueue> Group<D, P, Q> {
+impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
     pub(super) fn new(
         cq: Cq<D, MESSAGE_BYTES>,
         connections: Array<Option<HostConnection<D, P>>>,
-        (disk, disk_operations): (Q, Operations),
-        mailbox: Shared<Mailbox<D, P>>,
+        (disk, disk_operations): (Q, DiskOperations),
+        mailbox: Shared<GroupMailbox<D, P>>,
         aborts: AbortWatcher,
     ) -> Self {
         Self {
@@ -59,7 +59,7 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> Group<D, P, Q> {
                 batch: Batch::new(),
                 aborts,
             },
-            mailbox: GroupMailbox(mailbox),
+            mailbox: MailboxGuard(mailbox),
         }
     }
 

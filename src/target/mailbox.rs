@@ -86,7 +86,7 @@ impl<T> Handover<T> {
     }
 }
 
-pub(super) struct Mailbox<D: Driver, P: Protocol> {
+pub(super) struct GroupMailbox<D: Driver, P: Protocol> {
     pub(super) message: Handover<(ConnectionIndex, ControlMessage<D, P>)>,
     pub(super) reply: Handover<GroupReply<D>>,
     /// Why the group's CQ has failed.
@@ -97,7 +97,7 @@ pub(super) struct Mailbox<D: Driver, P: Protocol> {
     is_hung_up: AtomicBool,
 }
 
-impl<D: Driver, P: Protocol> Mailbox<D, P> {
+impl<D: Driver, P: Protocol> GroupMailbox<D, P> {
     pub(super) const fn new() -> Self {
         Self {
             message: Handover::new(),

@@ -1,10 +1,10 @@
 //! The storage engine: everything that a target does, except for its protocol.
 //!
 //! ```text
-//! control core (Control)          each I/O core (Group)
-//! listen, admit, size      --->   one CQ for all its connections, and its own queue on the disk
-//! the pair; tear down      <---   a turn: poll the CQ and the disk, move on the requests that
-//!                      (Mailbox)  they name, and ring each connection's doorbell once
+//! control core (Control)         each I/O core (IoGroup)
+//! listen, admit, size     --->   one CQ for all its connections, and its own queue on the disk
+//! the pair; tear down     <---   a turn: poll the CQ and the disk, move on the requests that
+//!                 (GroupMailbox) they name, and ring each connection's doorbell once
 //! ```
 //!
 //! A protocol, such as [`srp`], implements [`protocol::Protocol`] to decode commands and encode

@@ -2,7 +2,7 @@
 
 use super::buffers::{ANSWER_BYTES, MessageBuffer};
 use crate::Remote;
-use crate::block::{DiskError, Operation};
+use crate::block::{DiskError, DiskOperation};
 
 /// One connection's side of a protocol. It turns bytes into the values below and back, and never
 /// touches a queue pair or a disk.
@@ -28,7 +28,7 @@ pub(super) trait Protocol: Send {
     fn next_piece(command: &mut Self::Command, buffer: &MessageBuffer<'_>) -> Option<Piece>;
 
     /// The answer to a command. `credits` receives have been posted again since the last answer.
-    fn encode(command: &Self::Command, ending: Ending, credits: u32) -> Answer;
+    fn encode(command: &Self::Command, ending: CommandEnding, credits: u32) -> Answer;
 
     /// The disk has been reset, at the request of this connection or another.
     fn note_reset(&mut self);
@@ -88,7 +88,7 @@ pub(super) enum Action {
     Nothing,
     /// An operation on the disk, with `len` bytes of its data to or from the host.
     Disk {
-        operation: Operation,
+        operation: DiskOperation,
         len: u32,
     },
     /// The host gets `len` bytes, which are at `offset` in the message's buffer.
@@ -136,7 +136,7 @@ impl HostMemory {
 
 /// How a command ended, as far as the engine can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Ending {
+pub(super) enum CommandEnding {
     /// Its [`Action`] was carried out.
     Done,
     DiskFailed(DiskError),

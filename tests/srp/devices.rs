@@ -1,6 +1,6 @@
 //! A disk may be late, out of order, short of room, and wrong.
 
-use bluebell::block::{DiskError, Operation, Operations};
+use bluebell::block::{DiskError, DiskOperation, DiskOperations};
 
 use crate::initiator::Channel;
 use crate::iu::{self, Buffer, Ending, Response};
@@ -57,12 +57,12 @@ fn forced_unit_access_and_flushes_are_answered_only_when_the_device_has() {
             world.medium().stalled.clear();
             assert_eq!(channel.response(), Response::good(7));
         }
-        let write = Operation::Write {
+        let write = DiskOperation::Write {
             first: 7,
             count: 1,
             fua: true,
         };
-        assert_eq!(world.medium().finished, [write, Operation::Flush]);
+        assert_eq!(world.medium().finished, [write, DiskOperation::Flush]);
         assert_eq!(world.medium().bytes[7 * 512..][..512], [0x77; 512]);
     });
 }
@@ -127,7 +127,7 @@ fn a_disk_is_given_only_the_operations_that_it_has() {
             channel.query(0, &[0x1a, 0, 0x3f, 0, 4]).unwrap()[2] & 0x80 != 0
         };
         assert!(!is_write_protected(&mut world.login(1)));
-        world.medium().operations = Some(Operations::READ);
+        world.medium().operations = Some(DiskOperations::READ);
         world.reset_card();
 
         let mut channel = world.login(1);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Poll;
 
-use bluebell::block::{Disk, DiskError, DiskInfo, DiskQueue, Lease, Operation, Operations};
+use bluebell::block::{Disk, DiskError, DiskInfo, DiskOperation, DiskOperations, DiskQueue, Lease};
 use bluebell::{Error, Region};
 
 pub const STAGES: usize = 4;
@@ -29,14 +29,14 @@ pub struct Medium {
     /// Operations that start at these blocks do not finish.
     pub stalled: HashSet<u64>,
     pub errors: HashMap<u64, DiskError>,
-    pub finished: Vec<Operation>,
+    pub finished: Vec<DiskOperation>,
     pub serial_number: Option<u128>,
     /// If not the usual ones.
-    pub operations: Option<Operations>,
+    pub operations: Option<DiskOperations>,
     /// The queue of each operation that was submitted, by the order in which they were opened.
     pub queues_used: Vec<usize>,
     queues: usize,
-    stages: [Option<(Operation, Phase)>; STAGES],
+    stages: [Option<(DiskOperation, Phase)>; STAGES],
 }
 
 impl Medium {
@@ -83,9 +83,9 @@ impl StagedDisk {
         let medium = &mut *self.medium();
         let (operation, phase) = medium.stages[stage].as_mut().unwrap();
         let (first, count) = match *operation {
-            Operation::Read { first, count, .. } => (first, count),
-            Operation::Write { first, count, .. } => (first, count),
-            Operation::Flush => (FLUSH, 0),
+            DiskOperation::Read { first, count, .. } => (first, count),
+            DiskOperation::Write { first, count, .. } => (first, count),
+            DiskOperation::Flush => (FLUSH, 0),
             other => panic!("the disk does not have {other:?}"),
         };
         if medium.stalled.contains(&first) {
@@ -100,7 +100,7 @@ impl StagedDisk {
             let blocks = &mut medium.bytes[first as usize * 512..][..count as usize * 512];
             let at = stage * STAGE_BYTES;
             match operation {
-                Operation::Read { .. } => self.staging().write(at, blocks).unwrap(),
+                DiskOperation::Read { .. } => self.staging().write(at, blocks).unwrap(),
                 _ => self.staging().read(at, blocks).unwrap(),
             }
         }
@@ -139,7 +139,7 @@ pub struct StagedQueue<'a> {
 }
 
 impl DiskQueue for StagedQueue<'_> {
-    fn reserve(&mut self, operation: Operation) -> Option<Lease> {
+    fn reserve(&mut self, operation: DiskOperation) -> Option<Lease> {
         let stages = &mut self.disk.medium().stages;
         let stage = stages.iter().position(Option::is_none)?;
         stages[stage] = Some((operation, Phase::Reserved));
@@ -156,7 +156,7 @@ impl DiskQueue for StagedQueue<'_> {
         let stage = self.disk.medium().stages[lease.token() as usize];
         assert!(matches!(
             stage,
-            Some((Operation::Write { .. }, Phase::Reserved))
+            Some((DiskOperation::Write { .. }, Phase::Reserved))
         ));
         self.disk.staging().copy_from(lease.offset(), source, range)
     }
@@ -164,7 +164,7 @@ impl DiskQueue for StagedQueue<'_> {
     fn submit(
         &mut self,
         id: u64,
-        operation: Operation,
+        operation: DiskOperation,
         lease: &Lease,
     ) -> Poll<Result<(), DiskError>> {
         let (stage, mut medium) = (lease.token() as usize, self.disk.medium());

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use bluebell::block::Operation;
+use bluebell::block::DiskOperation;
 
 use crate::Seen;
 use crate::host::keep;
@@ -119,7 +119,7 @@ fn exchange(world: &World, channel: &mut Channel<'_>, input: &mut Input<'_>, see
     });
     if !channel.is_closed() {
         for request in std::mem::take(&mut world.medium().finished) {
-            if let Operation::Write { .. } = request {
+            if let DiskOperation::Write { .. } = request {
                 assert!(may_write);
                 seen.insert("the disk was written");
             }

@@ -56,7 +56,7 @@ impl SendQueue {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Lifecycle {
+enum ConnectionStage {
     Open,
     /// It is closed, and has a notice for the host.
     Notifying,
@@ -68,7 +68,7 @@ pub(super) struct HostConnection<D: Driver, P: Protocol> {
     index: ConnectionIndex,
     host: HostIdentity,
     protocol: P,
-    lifecycle: Lifecycle,
+    stage: ConnectionStage,
     /// Absent once the control core has taken it to be destroyed.
     pair: Option<HostPair<D>>,
     send_queue: SendQueue,
@@ -109,7 +109,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             index,
             host,
             protocol,
-            lifecycle: Lifecycle::Open,
+            stage: ConnectionStage::Open,
             send_queue: SendQueue {
                 in_flight: 0,
                 depth: pair.grant().reserved.send,
@@ -136,7 +136,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     }
 
     pub(super) fn is_open(&self) -> bool {
-        self.lifecycle == Lifecycle::Open
+        self.stage == ConnectionStage::Open
     }
 
     pub(super) fn post_first_receives(&mut self, group: &mut GroupResources<impl DiskQueue>) {
@@ -325,7 +325,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             host,
             why
         );
-        (self.lifecycle, self.own_send) = (Lifecycle::Closed, None);
+        (self.stage, self.own_send) = (ConnectionStage::Closed, None);
         while self.arrivals.pop(&mut self.requests).is_some() {}
         self.abort_all();
     }
@@ -338,28 +338,28 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         if let Some(notice) = notice {
             self.buffers.store(Buffers::NOTICE, &notice);
             self.plan_own_send(SendKind::Message, notice.len as u32);
-            self.lifecycle = Lifecycle::Notifying;
+            self.stage = ConnectionStage::Notifying;
         }
     }
 
     /// Only a closed connection gives its pair up.
     pub(super) fn take_pair(&mut self) -> Option<HostPair<D>> {
         debug_assert!(!self.is_open());
-        (self.lifecycle, self.own_send) = (Lifecycle::Closed, None);
+        (self.stage, self.own_send) = (ConnectionStage::Closed, None);
         self.pair.take()
     }
 
     pub(super) fn on_pair_destroyed(&mut self) {
-        self.lifecycle = Lifecycle::PairDestroyed;
+        self.stage = ConnectionStage::PairDestroyed;
     }
 
     /// Its status after a turn.
     pub(super) fn status(&self) -> ConnectionStatus {
         let is_sending = self.send_queue.in_flight > 0 || self.own_send.is_some();
-        match self.lifecycle {
-            Lifecycle::Open => ConnectionStatus::Open,
-            Lifecycle::Notifying if is_sending => ConnectionStatus::Notifying,
-            Lifecycle::PairDestroyed if !is_sending && self.started == 0 => {
+        match self.stage {
+            ConnectionStage::Open => ConnectionStatus::Open,
+            ConnectionStage::Notifying if is_sending => ConnectionStatus::Notifying,
+            ConnectionStage::PairDestroyed if !is_sending && self.started == 0 => {
                 ConnectionStatus::Drained
             }
             _ => ConnectionStatus::Closed,

@@ -9,7 +9,7 @@ use crate::block::{DiskError, DiskQueue};
 use crate::target::batch::{PlannedSend, SendKind};
 use crate::target::buffers::RequestIndex;
 use crate::target::group::GroupResources;
-use crate::target::protocol::{AbortScope, Ending, HostMemory, Protocol, TaskKind};
+use crate::target::protocol::{AbortScope, CommandEnding, HostMemory, Protocol, TaskKind};
 
 impl<D: Driver, P: Protocol> HostConnection<D, P> {
     /// Takes a request as far as it can go. `was_first_in_line` if it comes from the front of a list
@@ -133,7 +133,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             return Wait::Event;
         };
         if task.aborted == Some(Aborted::WithAnswer) {
-            task.ending = Ending::Aborted;
+            task.ending = CommandEnding::Aborted;
             return self.answer(index, group);
         }
         if self.is_open() {

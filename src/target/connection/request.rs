@@ -11,9 +11,9 @@
 
 use super::list::ListLink;
 use super::transfer::Transfer;
-use crate::block::{DiskError, Lease, Operation, Operations};
+use crate::block::{DiskError, DiskOperation, DiskOperations, Lease};
 use crate::target::buffers::RequestIndex;
-use crate::target::protocol::{Action, CommandOrder, Ending, TaskKind};
+use crate::target::protocol::{Action, CommandEnding, CommandOrder, TaskKind};
 
 /// The fixed place that goes with one receive buffer.
 pub(in crate::target) struct IoRequest<C> {
@@ -43,13 +43,13 @@ pub(super) struct Task {
     pub(super) step: Step,
     pub(super) has_started: bool,
     /// It means nothing before [`Step::Reserve`].
-    pub(super) operation: Operation,
+    pub(super) operation: DiskOperation,
     /// The disk's memory, which stays lent until the last send that names it has completed.
     pub(super) lease: Option<Lease>,
     pub(super) transfer: Transfer,
     pub(super) sends_in_flight: u32,
     /// What its answer will say.
-    pub(super) ending: Ending,
+    pub(super) ending: CommandEnding,
     pub(super) aborted: Option<Aborted>,
     /// An abort is answered only after this has ended.
     pub(super) is_awaited: bool,
@@ -105,10 +105,10 @@ impl Task {
             kind,
             step: Step::Start,
             has_started: false,
-            operation: Operation::Flush,
+            operation: DiskOperation::Flush,
             lease: None,
             transfer: Transfer::new(0, 0),
-            ending: Ending::Done,
+            ending: CommandEnding::Done,
             sends_in_flight: 0,
             aborted: None,
             is_awaited: false,
@@ -117,7 +117,12 @@ impl Task {
 
     /// Takes on what the protocol has planned, and returns the first step of that.
     #[inline]
-    pub(super) fn begin(&mut self, action: Action, index: RequestIndex, disk: Operations) -> Step {
+    pub(super) fn begin(
+        &mut self,
+        action: Action,
+        index: RequestIndex,
+        disk: DiskOperations,
+    ) -> Step {
         match action {
             Action::Nothing => Step::Answer,
             Action::Reply { offset, len } => {
@@ -150,7 +155,7 @@ impl Task {
             Ok(()) if self.transfer.len > 0 => Step::Deliver,
             Ok(()) => Step::Answer,
             Err(error) => {
-                self.ending = Ending::DiskFailed(error);
+                self.ending = CommandEnding::DiskFailed(error);
                 Step::Answer
             }
         }

@@ -6,10 +6,10 @@ use crate::block::{DiskError, DiskQueue, Lease};
 use crate::target::batch::{PlannedSend, SendKind};
 use crate::target::buffers::{Buffers, RequestIndex};
 use crate::target::group::GroupResources;
-use crate::target::protocol::{Ending, Piece, Protocol};
+use crate::target::protocol::{CommandEnding, Piece, Protocol};
 
 /// The disk has lent memory that does not hold the data.
-const BAD_LEASE: Ending = Ending::DiskFailed(DiskError::Hardware);
+const BAD_LEASE: CommandEnding = CommandEnding::DiskFailed(DiskError::Hardware);
 
 /// The data that has yet to be posted. It is in the task's lease, or else in the connection's buffers.
 pub(super) struct Transfer {
@@ -95,7 +95,7 @@ pub(super) fn advance<P: Protocol>(
                     Some(Err(_)) | None => return fail(BAD_LEASE),
                 }
             }
-            Some(Piece::Inline(_)) | None => return fail(Ending::TooFewPieces),
+            Some(Piece::Inline(_)) | None => return fail(CommandEnding::TooFewPieces),
         };
         send_queue.add(&mut group.batch, send);
         task.sends_in_flight += 1;

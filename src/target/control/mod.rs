@@ -13,8 +13,8 @@ use super::abort_board::{AbortBoard, AbortWatcher};
 use super::buffers::MESSAGE_BYTES;
 use super::connection::{HostConnection, HostIdentity};
 use super::footprint::{CONTROL_ENTRY_BYTES, Footprint, GROUP_ENTRY_BYTES};
-use super::group::Group;
-use super::mailbox::{ConnectionStatus, ControlMessage, GroupReply, Mailbox};
+use super::group::IoGroup;
+use super::mailbox::{ConnectionStatus, ControlMessage, GroupMailbox, GroupReply};
 use super::policy::Policy;
 use super::protocol::Protocol;
 use super::schedule::ConnectionIndex;
@@ -32,7 +32,7 @@ const GROUP_DROPPED: Error = Error::Invalid("a poll group was dropped while its 
 
 /// The control core's side of a poll group.
 struct GroupRecord<D: Driver, P: Protocol> {
-    mailbox: Shared<Mailbox<D, P>>,
+    mailbox: Shared<GroupMailbox<D, P>>,
     cq: CqHandle<MESSAGE_BYTES>,
     /// The most connections that it holds.
     capacity: u32,
@@ -113,14 +113,14 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         &mut self,
         disk: &'d B,
         capacity: u32,
-    ) -> Result<Group<D, P, B::Queue<'d>>, Error> {
+    ) -> Result<IoGroup<D, P, B::Queue<'d>>, Error> {
         let most = self.policy.connections;
         Error::check_range("a poll group's connections", capacity, 1, most)?;
         if self.group_count == MOST_GROUPS {
             return Err(Error::exhausted("the number of poll groups", MOST_GROUPS));
         }
         let memory = self.nic().memory();
-        let mailbox = Shared::new(memory, Mailbox::new())?;
+        let mailbox = Shared::new(memory, GroupMailbox::new())?;
         let connections = memory.array(capacity as usize, |_| None)?;
         let queue = (disk.open_queue()?, disk.info().operations);
         let (cq, cq_share) = self.create_cq(capacity).await?;
@@ -133,7 +133,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         });
         self.group_count += 1;
         let aborts = AbortWatcher::new(self.aborts.clone());
-        Ok(Group::new(cq, connections, queue, mailbox, aborts))
+        Ok(IoGroup::new(cq, connections, queue, mailbox, aborts))
     }
 
     /// A CQ for that many connections, and each one's share of it. If the card or the memory refuses

@@ -2,14 +2,14 @@
 
 use super::scsi::{LogicalUnit, ReplyData, Sense};
 use super::wire::{
-    DESCRIPTOR_BYTES, Direction, Iu, Logout, ManagementCode, ManagementFunction, Placement,
+    DESCRIPTOR_BYTES, DataDirection, Iu, Logout, ManagementCode, ManagementFunction, Placement,
     Residual, Response, ResponseStatus, SrpCommand, Tag, TaskManagement, parse_descriptor,
 };
-use crate::block::Operation;
+use crate::block::DiskOperation;
 use crate::log::log;
 use crate::target::buffers::{MESSAGE_BYTES, MessageBuffer};
 use crate::target::protocol::{
-    AbortScope, Action, Answer, Disconnect, Ending, Piece, Protocol, TaskKind,
+    AbortScope, Action, Answer, CommandEnding, Disconnect, Piece, Protocol, TaskKind,
 };
 
 /// The most descriptors that a command may leave in the initiator's memory.
@@ -17,12 +17,12 @@ const MOST_FETCHED: u32 = 65536;
 /// The data that the target makes up goes at the end of the IU's buffer. Descriptors end before it.
 const REPLY_OFFSET: usize = MESSAGE_BYTES - ReplyData::MOST_BYTES;
 
-const NO_DATA: (Direction, u32) = (Direction::In, 0);
+const NO_DATA: (DataDirection, u32) = (DataDirection::In, 0);
 
 const _: () = assert!(REPLY_OFFSET.is_multiple_of(DESCRIPTOR_BYTES));
 const _: () = assert!(Iu::HEAD_BYTES + u8::MAX as usize * DESCRIPTOR_BYTES <= REPLY_OFFSET);
 
-pub(super) struct Channel {
+pub(super) struct SrpChannel {
     unit: LogicalUnit,
     /// Where its commands have their immediate data, if its login asked for any.
     immediate_offset: Option<u16>,
@@ -37,7 +37,7 @@ pub(super) struct SrpTask {
     tag: Tag,
     command: SrpCommand,
     /// The data that the CDB asks for, once it has been interpreted.
-    wanted: (Direction, u32),
+    wanted: (DataDirection, u32),
     /// What its response says, unless it fails on the way.
     status: ResponseStatus,
 }
@@ -55,13 +55,13 @@ impl Default for SrpTask {
 
 impl SrpTask {
     #[inline]
-    fn residual(&self, wanted: (Direction, u32)) -> Residual {
+    fn residual(&self, wanted: (DataDirection, u32)) -> Residual {
         let offered = (self.command.buffer.direction, self.command.buffer.len);
         Residual { offered, wanted }
     }
 }
 
-impl Channel {
+impl SrpChannel {
     pub(super) fn new(unit: LogicalUnit, immediate_offset: Option<u16>) -> Self {
         Self {
             unit,
@@ -104,17 +104,19 @@ impl Channel {
         let access =
             (self.unit).interpret(command.lun, &command.cdb, &mut self.attention, &mut reply)?;
         task.wanted = match access {
-            Some(it) if matches!(it.operation, Operation::Write { .. }) => {
-                (Direction::Out, it.bytes)
+            Some(it) if matches!(it.operation, DiskOperation::Write { .. }) => {
+                (DataDirection::Out, it.bytes)
             }
-            Some(it) => (Direction::In, it.bytes),
-            None => (Direction::In, reply.bytes().len() as u32),
+            Some(it) => (DataDirection::In, it.bytes),
+            None => (DataDirection::In, reply.bytes().len() as u32),
         };
         let (direction, len) = task.wanted;
         let (offered, _) = task.residual(task.wanted).towards(direction);
         match access {
             // Part of a write is never stored.
-            _ if direction == Direction::Out && offered < len => Err(Sense::INVALID_FIELD_IN_IU),
+            _ if direction == DataDirection::Out && offered < len => {
+                Err(Sense::INVALID_FIELD_IN_IU)
+            }
             Some(access) => Ok(Action::Disk {
                 operation: access.operation,
                 len: len.min(offered),
@@ -139,7 +141,7 @@ fn log_out(reason: Logout) -> Disconnect {
     }
 }
 
-impl Protocol for Channel {
+impl Protocol for SrpChannel {
     const NAME: &str = "srp";
 
     type Command = SrpTask;
@@ -198,13 +200,13 @@ impl Protocol for Channel {
     }
 
     #[inline(always)]
-    fn encode(task: &SrpTask, ending: Ending, credits: u32) -> Answer {
+    fn encode(task: &SrpTask, ending: CommandEnding, credits: u32) -> Answer {
         let check = |sense| (ResponseStatus::CheckCondition(sense), NO_DATA);
         let (status, moved) = match ending {
-            Ending::Done => (task.status, task.wanted),
-            Ending::DiskFailed(error) => check(Sense::of_disk(error, &task.command.cdb)),
-            Ending::TooFewPieces => check(Sense::INVALID_FIELD_IN_IU),
-            Ending::Aborted => (ResponseStatus::TaskAborted, NO_DATA),
+            CommandEnding::Done => (task.status, task.wanted),
+            CommandEnding::DiskFailed(error) => check(Sense::of_disk(error, &task.command.cdb)),
+            CommandEnding::TooFewPieces => check(Sense::INVALID_FIELD_IN_IU),
+            CommandEnding::Aborted => (ResponseStatus::TaskAborted, NO_DATA),
         };
         let response = Response {
             tag: task.tag,

@@ -1,7 +1,7 @@
 //! What a target is told, and the memory that follows from it.
 
 use super::MOST_QUEUE_DEPTH;
-use super::channel::Channel;
+use super::channel::SrpChannel;
 use super::wire::PortId;
 use crate::net::Subnet;
 use crate::sizing::{Limits, Refusal, Tried};
@@ -152,7 +152,7 @@ const fn memory_at(limits: Limits, policy: &Policy<'_>, request: Request) -> Res
         some @ ..=super::MOST_CONNECTIONS => some,
         _ => super::MOST_CONNECTIONS,
     };
-    match Footprint::fit::<Channel>(limits, policy, connections, Tried::first(&request)) {
+    match Footprint::fit::<SrpChannel>(limits, policy, connections, Tried::first(&request)) {
         Ok(it) => Ok(it.connection_bytes + it.shared_bytes.div_ceil(connections as u64)),
         Err(refusal) => Err(refusal),
     }

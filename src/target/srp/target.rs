@@ -3,16 +3,16 @@
 use core::fmt;
 
 use super::Settings;
-use super::channel::Channel;
+use super::channel::SrpChannel;
 use super::identity::{ListenAddress, UnitIdentity};
 use super::scsi::LogicalUnit;
 use super::wire::{Login, LoginRefusal, Logout, OlderChannels};
-use crate::block::{Disk, Operations};
+use crate::block::{Disk, DiskOperations};
 use crate::log::log;
 use crate::platform::Platform;
 use crate::target::connection::HostIdentity;
 use crate::target::control::{AdmissionError, Applicant, Control};
-use crate::target::group::Group;
+use crate::target::group::IoGroup;
 use crate::target::protocol::Disconnect;
 use crate::{Domain, Driver, Error, Nic, cm, race, yield_now};
 
@@ -70,7 +70,7 @@ pub async fn serve<D: Driver, B: Disk>(
 /// }
 /// ```
 pub struct Target<'a, 'd, D: Driver, B> {
-    control: Control<'a, D, Channel>,
+    control: Control<'a, D, SrpChannel>,
     disk: &'d B,
     logins: Logins<'a>,
 }
@@ -120,7 +120,7 @@ impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
     /// fails. It polls the manager. Every group must be polled for as long as this runs.
     pub async fn run(self) -> Error {
         let logins = self.logins;
-        let log_in = async |control: &mut Control<'a, D, Channel>, incoming| {
+        let log_in = async |control: &mut Control<'a, D, SrpChannel>, incoming| {
             logins.answer(control, incoming).await
         };
         self.control.run(log_in).await
@@ -128,7 +128,7 @@ impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
 }
 
 /// The channels of a [`Target`] that one core serves. It can be sent to that core.
-pub struct PollGroup<'d, D: Driver, B: Disk + 'd>(Group<D, Channel, B::Queue<'d>>);
+pub struct PollGroup<'d, D: Driver, B: Disk + 'd>(IoGroup<D, SrpChannel, B::Queue<'d>>);
 
 impl<D: Driver, B: Disk> PollGroup<'_, D, B> {
     /// Serves the I/O that has arrived, and never waits. Returns whether the target still runs.
@@ -153,7 +153,7 @@ impl<'a> Logins<'a> {
     /// Accepts or rejects one login. An error ends the target.
     async fn answer<D: Driver>(
         &self,
-        control: &mut Control<'a, D, Channel>,
+        control: &mut Control<'a, D, SrpChannel>,
         incoming: cm::Incoming<'a, D>,
     ) -> Result<(), Error> {
         let login = match self.examine(control, &incoming) {
@@ -187,13 +187,13 @@ impl<'a> Logins<'a> {
             true => OlderChannels::Terminated,
         };
         let acceptance = login.acceptance(self.settings.policy.credits, older);
-        let channel = Channel::new(self.unit, login.immediate_offset);
+        let channel = SrpChannel::new(self.unit, login.immediate_offset);
         (control.accept(incoming, admitted, channel, &acceptance)).await
     }
 
     fn examine<D: Driver>(
         &self,
-        control: &Control<'a, D, Channel>,
+        control: &Control<'a, D, SrpChannel>,
         incoming: &cm::Incoming<'a, D>,
     ) -> Result<Login, LoginRefusal> {
         (control.allows(incoming.peer().ip())).map_err(LoginRefusal::Denied)?;
@@ -238,7 +238,7 @@ fn describe<D: Driver>(
         block_size: info.block_size,
         blocks: info.block_count,
         most_blocks: info.most_blocks.min(MOST_TRANSFER_BYTES / info.block_size),
-        is_write_protected: !info.operations.contains(Operations::WRITE),
+        is_write_protected: !info.operations.contains(DiskOperations::WRITE),
         identity,
     })
 }

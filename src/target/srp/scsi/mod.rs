@@ -13,7 +13,7 @@ pub(super) use sense::Sense;
 
 use super::bytes::get;
 use super::identity::UnitIdentity;
-use crate::block::Operation;
+use crate::block::DiskOperation;
 
 /// A command descriptor block. A shorter one is followed by bytes that mean nothing.
 pub(super) type Cdb = [u8; 16];
@@ -43,14 +43,14 @@ pub(super) struct LogicalUnit {
 /// What a command asks of the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct DiskAccess {
-    pub(super) operation: Operation,
+    pub(super) operation: DiskOperation,
     /// The bytes that travel to or from the initiator.
     pub(super) bytes: u32,
 }
 
 impl DiskAccess {
     const FLUSH: Self = Self {
-        operation: Operation::Flush,
+        operation: DiskOperation::Flush,
         bytes: 0,
     };
 }
@@ -180,8 +180,8 @@ impl LogicalUnit {
             BlockCommand::Synchronize => return Ok(Some(DiskAccess::FLUSH)),
             _ if count == 0 => return Ok(None),
             _ if count > self.most_blocks => return Err(Sense::invalid_field(count_byte)),
-            BlockCommand::Write => Operation::Write { first, count, fua },
-            _ => Operation::Read {
+            BlockCommand::Write => DiskOperation::Write { first, count, fua },
+            _ => DiskOperation::Read {
                 first,
                 count,
                 fua: fua || command == BlockCommand::Verify,

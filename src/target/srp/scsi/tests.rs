@@ -119,8 +119,8 @@ fn a_large_disk_sends_the_initiator_to_the_longer_command() {
 #[test]
 fn commands_reach_the_device() {
     let access = |operation, bytes| Some(DiskAccess { operation, bytes });
-    let read = |first, count, fua| access(Operation::Read { first, count, fua }, count * 512);
-    let write = |first, count, fua| access(Operation::Write { first, count, fua }, count * 512);
+    let read = |first, count, fua| access(DiskOperation::Read { first, count, fua }, count * 512);
+    let write = |first, count, fua| access(DiskOperation::Write { first, count, fua }, count * 512);
     let verify = read(3, 4, true).map(|access| DiskAccess { bytes: 0, ..access });
     for (cdb, expected) in [
         ("08 01 0203 00 00", read(0x1_0203, 256, false)),
@@ -219,7 +219,7 @@ proptest! {
         let mut cdb = cdb;
         cdb[0] = opcode;
         if let Ok(Some(access)) = DISK.interpret(Lun(0), &cdb, &mut None, &mut ReplyData::new())
-            && let Operation::Read { first, count, .. } | Operation::Write { first, count, .. } =
+            && let DiskOperation::Read { first, count, .. } | DiskOperation::Write { first, count, .. } =
                 access.operation
         {
             prop_assert!((1..=DISK.most_blocks).contains(&count) && access.bytes <= count * 512);

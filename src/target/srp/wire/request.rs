@@ -43,7 +43,7 @@ pub(in crate::target::srp) struct SrpCommand {
 
 /// As the initiator sees it: a READ's data comes in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::target::srp) enum Direction {
+pub(in crate::target::srp) enum DataDirection {
     In,
     Out,
 }
@@ -51,7 +51,7 @@ pub(in crate::target::srp) enum Direction {
 /// The memory that the initiator offers for a command's data. It may have no bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::target::srp) struct DataBuffer {
-    pub(in crate::target::srp) direction: Direction,
+    pub(in crate::target::srp) direction: DataDirection,
     pub(in crate::target::srp) len: u32,
     pub(in crate::target::srp) placement: Placement,
 }
@@ -142,7 +142,7 @@ impl SrpCommand {
         order: CommandOrder::Simple,
         cdb: [0; _],
         buffer: DataBuffer {
-            direction: Direction::In,
+            direction: DataDirection::In,
             len: 0,
             placement: Placement::Immediate(0),
         },
@@ -165,8 +165,8 @@ impl SrpCommand {
             return Err(Logout::UnsupportedInFormat);
         }
         let (direction, format, count) = match format_out {
-            format::NONE => (Direction::In, format_in, fixed[7]),
-            _ => (Direction::Out, format_out, fixed[6]),
+            format::NONE => (DataDirection::In, format_in, fixed[7]),
+            _ => (DataDirection::Out, format_out, fixed[6]),
         };
 
         let at = FIXED_BYTES + usize::from(fixed[31] & !0b11);
@@ -215,7 +215,7 @@ impl SrpCommand {
                 placement,
             },
             is_unsupported: attribute.is_none()
-                || (direction == Direction::Out && format_in != format::NONE),
+                || (direction == DataDirection::Out && format_in != format::NONE),
         })
     }
 }

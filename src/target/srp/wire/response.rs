@@ -1,6 +1,6 @@
 //! What the target sends on a channel.
 
-use super::{Direction, TAG, Tag, opcode};
+use super::{DataDirection, TAG, Tag, opcode};
 use crate::target::buffers::ANSWER_BYTES;
 use crate::target::protocol::Answer;
 use crate::target::srp::bytes::set;
@@ -40,14 +40,14 @@ pub(in crate::target::srp) enum ManagementCode {
 /// The bytes that the initiator offered, against those that the command wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::target::srp) struct Residual {
-    pub(in crate::target::srp) offered: (Direction, u32),
-    pub(in crate::target::srp) wanted: (Direction, u32),
+    pub(in crate::target::srp) offered: (DataDirection, u32),
+    pub(in crate::target::srp) wanted: (DataDirection, u32),
 }
 
 impl Residual {
     /// The bytes offered and wanted in one direction.
     #[inline]
-    pub(in crate::target::srp) fn towards(&self, direction: Direction) -> (u32, u32) {
+    pub(in crate::target::srp) fn towards(&self, direction: DataDirection) -> (u32, u32) {
         let of = |(way, len)| if way == direction { len } else { 0 };
         (of(self.offered), of(self.wanted))
     }
@@ -71,8 +71,8 @@ impl Response {
         set(&mut iu, 4..8, self.credits.into());
         set(&mut iu, TAG, self.tag.0);
         for (direction, field, overflow) in [
-            (Direction::Out, 20..24, flag::DOOVER),
-            (Direction::In, 24..28, flag::DIOVER),
+            (DataDirection::Out, 20..24, flag::DOOVER),
+            (DataDirection::In, 24..28, flag::DIOVER),
         ] {
             let (offered, wanted) = self.residual.towards(direction);
             if offered != wanted {

@@ -39,7 +39,7 @@ fn parse(iu: &[u8], immediate_offset: Option<u16>) -> Result<(Iu, Option<SrpComm
     ))
 }
 
-fn buffer(iu: &[u8]) -> (Direction, u32, Placement) {
+fn buffer(iu: &[u8]) -> (DataDirection, u32, Placement) {
     let Ok((Iu::Command(TAG), Some(command))) = parse(iu, Some(68)) else {
         panic!("{:?}", parse(iu, Some(68)))
     };
@@ -86,7 +86,7 @@ fn a_bad_login_names_its_fault() {
 
 #[test]
 fn each_form_of_data_is_found() {
-    use Direction::{In, Out};
+    use DataDirection::{In, Out};
     let listed = |at, count, address, len| Placement::Listed {
         at,
         count,
@@ -164,7 +164,7 @@ fn task_management_and_logout() {
 
 #[test]
 fn responses() {
-    use Direction::{In, Out};
+    use DataDirection::{In, Out};
     let check = |status, offered, wanted, rest: &str| {
         let response = Response {
             tag: TAG,
