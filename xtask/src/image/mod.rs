@@ -40,7 +40,7 @@ impl Image {
 
     /// The test firmware that keeps two cards open at once.
     pub(crate) fn two_cards(arch: Arch) -> Result<Self> {
-        Self::of(compile(FIRMWARE, arch, "two-cards", "firmware", &[])?)
+        Self::of(compile(FIRMWARE, arch, "two-cards", "firmware")?)
     }
 
     /// Any firmware on our board support.
