@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
+use bluebell::sizing::Limits;
 use bluebell::{
     Access, ConnectX, Driver, Link, MIB, Nic, Rc, Recv, Remote, RemoteKey, Request, RoceVersion,
     Work, block_on, cm, net, poll_once, race, yield_now,
@@ -45,6 +46,7 @@ on_both!(
     a_wrong_echo_is_noticed,
     a_bad_client_is_dropped_and_the_next_is_served,
     the_budget_holds_every_connection_and_one_more_is_rejected,
+    the_smallest_image_holds_every_srp_connection,
     rping_is_off_by_default,
     the_disk_and_the_free_memory_outlive_each_way_that_a_card_fails,
     a_card_that_fails_again_at_any_point_of_its_start_is_started_again,
@@ -112,6 +114,16 @@ fn beside<D: Driver<Platform = Board>>(
     settings: &Settings,
     test: impl AsyncFnOnce(Client<'_, D>, &Served),
 ) -> Option<Failure> {
+    let full = |limits| Budget::full(limits, settings).unwrap();
+    beside_with(full, device, settings, test)
+}
+
+fn beside_with<D: Driver<Platform = Board>>(
+    budget: impl Fn(Limits) -> Budget,
+    device: &str,
+    settings: &Settings,
+    test: impl AsyncFnOnce(Client<'_, D>, &Served),
+) -> Option<Failure> {
     let (client_sim, nic) = open::<D>(device, 2);
     let domain = block_on(nic.create_domain()).unwrap();
     let address = net::Settings::new(Ipv4Addr::new(192, 0, 2, 2), 24);
@@ -120,7 +132,7 @@ fn beside<D: Driver<Platform = Board>>(
 
     let (sim, board) = Sim::new(&Profile::load(device).unwrap()).unwrap();
     sim.card().set_mac([2, 0, 0, 0, 0, 1]);
-    let budget = Budget::full(nic.limits(), settings).unwrap().total();
+    let budget = budget(nic.limits()).total();
     let memory = bluebell_sim::memory(budget as usize).unwrap();
     let served = Served { sim, memory };
     let mut appliance = pin!(bluebell_appliance::run::<D>(board, memory, settings));
@@ -375,6 +387,19 @@ fn the_budget_holds_every_connection_and_one_more_is_rejected<D: Driver<Platform
         });
         assert!(failure.is_none(), "{failure:?}");
     }
+}
+
+fn the_smallest_image_holds_every_srp_connection<D: Driver<Platform = Board>>(device: &str) {
+    let settings = Settings::default();
+    let halved = |limits| Budget::halved(limits, &settings).unwrap();
+    let failure = beside_with::<D>(halved, device, &settings, async |client, _| {
+        let mut held = Vec::new();
+        for initiator in 0..16 {
+            let request = login(&settings, initiator);
+            held.push(client.connect(SRP, &request).await.unwrap());
+        }
+    });
+    assert!(failure.is_none(), "{failure:?}");
 }
 
 fn rping_is_off_by_default<D: Driver<Platform = Board>>(device: &str) {

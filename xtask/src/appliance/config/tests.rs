@@ -273,16 +273,16 @@ fn a_stored_file_that_no_longer_fits_opens_with_a_warning() {
             .warnings(&Profile::load("connectx5").unwrap())
             .unwrap()
     };
-    assert_eq!(memory("memory = '129 MiB'", "connectx5"), Ok(142 << 20));
-    let [warning] = &warnings("memory = '141 MiB'")[..] else {
+    assert_eq!(memory("memory = '129 MiB'", "connectx5"), Ok(141 << 20));
+    let [warning] = &warnings("memory = '140 MiB'")[..] else {
         panic!("there is not one warning")
     };
     assert!(warning.starts_with("a.toml, line 1: memory: "), "{warning}");
     assert!(
-        warning.contains("later_pages") && warning.ends_with("142 MiB"),
+        warning.contains("later_pages") && warning.ends_with("141 MiB"),
         "{warning}"
     );
-    for text in ["memory = '142 MiB'", "", "srp.send_sge = 61"] {
+    for text in ["memory = '141 MiB'", "", "srp.send_sge = 61"] {
         assert_eq!(warnings(text), [""; 0]);
     }
 
