@@ -28,4 +28,4 @@ pub use types::{
 };
 
 pub(crate) use memory::RegionHandle;
-pub(crate) use nic::CqHandle;
+pub(crate) use queue::CqHandle;

@@ -3,8 +3,8 @@
 
 mod imports;
 
-use std::fs;
 use std::path::Path;
+use std::{fs, slice};
 
 use imports::{Import, Segments, Sources};
 
@@ -81,7 +81,7 @@ impl Check {
             exports.filter_map(|Import { path: source, .. }| match source.split_last()? {
                 (last, from) if last == "*" => Some([from, item].concat()),
                 (last, from) if item.first().is_some_and(|name| name == last || name == "*") => {
-                    Some([from, &[last.clone()], &item[1..]].concat())
+                    Some([from, slice::from_ref(last), &item[1..]].concat())
                 }
                 _ => None,
             });

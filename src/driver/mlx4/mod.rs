@@ -63,7 +63,7 @@ pub(crate) struct Card<R> {
     objects: Shared<Objects>,
 }
 
-/// The [`Driver`] for ConnectX-3 and ConnectX-3 Pro.
+/// The [`Driver`](crate::Driver) for ConnectX-3 and ConnectX-3 Pro.
 pub struct Mlx4<P: Platform> {
     attachment: Attachment<P>,
     card: Card<P::Registers>,

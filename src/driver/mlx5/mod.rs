@@ -49,7 +49,7 @@ pub(crate) struct Card<R> {
     ethernet: Lock<Option<ethernet::Parts>>,
 }
 
-/// The [`Driver`] for ConnectX-4 and later.
+/// The [`Driver`](crate::Driver) for ConnectX-4 and later.
 pub struct Mlx5<P: Platform> {
     attachment: Attachment<P>,
     card: Card<P::Registers>,

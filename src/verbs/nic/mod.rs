@@ -16,7 +16,6 @@ use core::ops::Deref;
 
 use bitvec::BitArr;
 
-pub(crate) use self::pair::CqHandle;
 use crate::counters::Counters;
 use crate::dma::{Attachment, Epoch, Lock, Mapping, Memory, RESET, Shared};
 use crate::log::log;

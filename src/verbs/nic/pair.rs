@@ -10,7 +10,7 @@ use crate::sizing::{CqRequest, Grant, Request, Transport, Tried, footprint};
 use crate::verbs::backend::{BlueFlamePage, CqFormat, Driver, PairSpec, Transition};
 use crate::verbs::memory::Domain;
 use crate::verbs::queue::{
-    Completion, Cq, CqState, InUse, Link, LinkCore, Pair, PairCore, PairTracker, Producer,
+    Completion, Cq, CqHandle, CqState, Link, LinkCore, Pair, PairCore, PairTracker, Producer,
     Reservation, SendRules, SrqTracker, StopCause,
 };
 use crate::verbs::types::{
@@ -59,15 +59,6 @@ impl<'a> Plan<'a> {
             error
         );
         Ok(())
-    }
-}
-
-/// A way to create pairs on a CQ without borrowing it. The CQ cannot be destroyed meanwhile.
-pub(crate) struct CqHandle<const N: usize>(InUse<CqState>);
-
-impl<D: Driver, const N: usize> Cq<D, N> {
-    pub(crate) fn handle(&self) -> CqHandle<N> {
-        CqHandle(InUse::new(&self.core.state))
     }
 }
 

@@ -26,6 +26,7 @@ pub use pair::{Link, Pair};
 pub use srq::Srq;
 pub use work::{Recv, Work};
 
+pub(crate) use cq::CqHandle;
 pub(super) use cq::{CqCore, CqRing, CqState, Reservation, StopCause};
 pub(super) use in_use::InUse;
 pub(super) use pair::{LinkCore, PairCore};

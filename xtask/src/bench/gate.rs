@@ -11,15 +11,15 @@ use crate::cargo::root;
 use crate::process::{Run, command};
 use crate::rows::Rows;
 
-const NAME: &str = "bench: no instruction count has risen";
+const NAME: &str = "bench: no instruction count has risen by 5%";
 /// The compiler's version, and then the counts.
 const SAVED: &str = "benches/counts.tsv";
 /// It calls the C library's `memcpy`, which differs between machines.
 const UNSTEADY: &str = "write32_array";
 /// These make one call of it, and a teardown also walks a tree that is shaped by addresses.
 const ROUGH: [&str; 3] = ["write4_array", "poll_destroyed", "srp_write4k_immediate"];
-/// Less than one instruction an operation.
-const SLACK: f64 = 0.5;
+/// The share that a count may rise by, so that clear code need not be bent to a number.
+const ALLOWED: f64 = 0.05;
 /// The share that another compiler may add, and another machine to a rough count.
 const OTHER_COMPILER: f64 = 0.25;
 
@@ -57,7 +57,7 @@ pub(super) fn check(counts: &[Row]) -> Result<()> {
     let saved = fs::read_to_string(root().join(SAVED)).context(SAVED)?;
     let mut lines = saved.lines();
     let share = match lines.next() == compiler()?.lines().next() {
-        true => 0.0,
+        true => ALLOWED,
         false => OTHER_COMPILER,
     };
     let rises = rises(&measure::rows(lines).context(SAVED)?, counts, share);
@@ -83,7 +83,7 @@ fn rises(saved: &[Row], counts: &[Row], share: f64) -> Vec<String> {
         let is_rough = ROUGH.iter().any(|name| row.workload.starts_with(name));
         let share = if is_rough { OTHER_COMPILER } else { share };
         let before = before.instructions;
-        (now > before * (1.0 + share) + SLACK)
+        (now > before * (1.0 + share))
             .then(|| format!("{name} has risen from {before:.1} to {now:.1} instructions"))
     };
     (counts.iter().filter(|row| row.workload != UNSTEADY))
@@ -92,14 +92,14 @@ fn rises(saved: &[Row], counts: &[Row], share: f64) -> Vec<String> {
 }
 
 #[test]
-fn one_more_instruction_is_a_rise_and_so_is_an_unsaved_case() {
+fn more_than_a_twentieth_is_a_rise_and_so_is_an_unsaved_case() {
     let rows = |text: &str| measure::rows(text.lines()).unwrap();
     let saved = rows("p\ta\tx\t40\np\tb\tx\t40\np\tc\tx\t40");
-    let counts = rows("p\ta\tx\t41\np\tb\tx\t40.1\np\tc\tx\t30\np\td\tx\t1");
+    let counts = rows("p\ta\tx\t42.1\np\tb\tx\t42\np\tc\tx\t30\np\td\tx\t1");
     let unsaved = "p d x is not in benches/counts.tsv";
     assert_eq!(
-        rises(&saved, &counts, 0.0),
-        ["p a x has risen from 40.0 to 41.0 instructions", unsaved]
+        rises(&saved, &counts, ALLOWED),
+        ["p a x has risen from 40.0 to 42.1 instructions", unsaved]
     );
     assert_eq!(rises(&saved, &counts, OTHER_COMPILER), [unsaved]);
 }

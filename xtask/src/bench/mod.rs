@@ -19,6 +19,8 @@ use crate::cargo::root;
 
 const SAFE: &str = "bluebell";
 const RAW: &str = "bluebell_raw";
+const REGION: &str = "bluebell_region";
+const CONNECTX: &str = "bluebell_connectx";
 /// The API of the rows that measure a storage target.
 const TARGET: &str = "bluebell_target";
 const MANUAL: &str = "docs/performance.md";
@@ -69,6 +71,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
     }
     let mut tables = vec![
         ("comparison", tables::comparison(&rows)),
+        ("styles", tables::styles(&rows)),
         ("storage", tables::storage(&rows)),
     ];
     if scope == Scope::All {

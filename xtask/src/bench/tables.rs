@@ -1,6 +1,6 @@
 //! The measurements as Markdown tables, which also line up on a terminal.
 
-use super::{RAW, Row, SAFE, TARGET};
+use super::{CONNECTX, RAW, REGION, Row, SAFE, TARGET};
 
 /// The peer's hand-written loop, for mlx5 only. It and its fenced twin are not rdma-core.
 const FLOOR: &str = "floor";
@@ -90,6 +90,18 @@ pub(super) fn comparison(rows: &[Row]) -> String {
     let titles =
         "Workload,Safe,Raw,C floor,Safe/floor,rdma-core,Share,Safe ns,Floor ns,rdma-core ns,Faster";
     markdown(titles, lines)
+}
+
+/// The other ways to use the library, for the workloads that they were measured on.
+pub(super) fn styles(rows: &[Row]) -> String {
+    let lines = Comparison::all(rows)
+        .filter(|row| row.by(CONNECTX).is_some())
+        .map(|row| {
+            let counts = [SAFE, CONNECTX, REGION]
+                .map(|api| cell(row.by(api).map(|row| row.instructions), 1, ""));
+            [row.name()].into_iter().chain(counts).collect()
+        });
+    markdown("Workload,Safe,ConnectX,Region", lines)
 }
 
 pub(super) fn scaling(rows: &[Row]) -> String {

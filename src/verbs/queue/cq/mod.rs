@@ -17,7 +17,7 @@ use table::TableView;
 use crate::dma::{Lent, Shared};
 use crate::sizing::CqGeometry;
 use crate::verbs::backend::{Driver, SharedEvents};
-use crate::verbs::queue::Completion;
+use crate::verbs::queue::{Completion, InUse};
 use crate::verbs::types::{CqError, CqNumber};
 
 /// A completion queue, whatever the size of its buffers. Whoever has it mutably is "the poll": the
@@ -103,6 +103,10 @@ impl<D: Driver, const N: usize> Cq<D, N> {
         self.core.poll(most, each)
     }
 
+    pub(crate) fn handle(&self) -> CqHandle<N> {
+        CqHandle(InUse::new(&self.core.state))
+    }
+
     /// Its number, as events give it.
     pub fn number(&self) -> CqNumber {
         self.core.state.number
@@ -118,6 +122,9 @@ impl<D: Driver, const N: usize> Cq<D, N> {
         self.core.state.control.lock().unreserved()
     }
 }
+
+/// A way to create pairs on a CQ without borrowing it. The CQ cannot be destroyed meanwhile.
+pub(crate) struct CqHandle<const N: usize>(pub(in crate::verbs) InUse<CqState>);
 
 impl<D: Driver, const N: usize> fmt::Debug for Cq<D, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
