@@ -53,8 +53,8 @@
 //! pairs ([`Pair`]) and shared receive queues ([`Srq`]). They are futures that need no executor: use
 //! [`block_on`] at boot, and [`poll_once`] beside a running datapath.
 //!
-//! The datapath is [`Pair::post`], [`Pair::post_recv`] and [`Cq::poll`]. They take no lock and never
-//! wait. A work request is a [`Work`] or a [`Recv`].
+//! The datapath is [`Pair::post`], [`Pair::post_recv`] and [`Cq::poll`]. They never wait for the card,
+//! and take a lock only to clear up after a reset, a resize or a fault. A work request is a [`Work`] or a [`Recv`].
 //!
 //! ## Drivers
 //!

@@ -5,82 +5,10 @@
     reason = "an epoch ends only after its device has been reset"
 )]
 
-use core::ptr::NonNull;
-
-use super::{Epoch, Lent, Lock, Memory, MemoryError, Pages, Reserve};
+use super::{Epoch, Lock, Mapping, Memory, MemoryError};
 use crate::counters::Incident;
 use crate::log::log;
-use crate::platform::{BusAddress, Platform, PlatformError};
-use crate::sizing::footprint::PAGE;
-
-/// Where one device sees the static memory, and the way to hand it pages.
-#[derive(Clone, Copy)]
-pub(crate) struct Mapping {
-    pub(crate) memory: Memory,
-    pub(crate) epoch: Epoch,
-    start: BusAddress,
-}
-
-impl Mapping {
-    /// The bus address of a byte of static memory.
-    pub(crate) fn bus(self, byte: NonNull<u8>) -> BusAddress {
-        let offset = byte.addr().get() - self.memory.extent().addr().get();
-        BusAddress(self.start.0 + offset as u64)
-    }
-
-    /// The static memory's page, counting from 0, that holds this bus address.
-    pub(crate) fn page_of(self, address: BusAddress) -> Option<usize> {
-        let offset = address.0.wrapping_sub(self.start.0) as usize;
-        (offset < self.memory.extent().len()).then_some(offset / PAGE)
-    }
-
-    /// Zeroed pages that the device is about to be told of.
-    pub(crate) fn lend(self, bytes: usize) -> Result<Lent, MemoryError> {
-        Ok(Pages::new(self.memory, bytes)?.lend(self.epoch))
-    }
-
-    /// Sets aside all of `count` pages for the device's firmware, or none.
-    pub(crate) fn give(
-        self,
-        count: usize,
-        reserve: Reserve,
-        mut each: impl FnMut(BusAddress),
-    ) -> bool {
-        let each = |page| each(BusAddress(self.start.0 + (page * PAGE) as u64));
-        self.memory
-            .map()
-            .give(self.epoch.device(), count, reserve, each)
-    }
-
-    /// Keeps so many free pages for the firmware from now on, and from everything else.
-    pub(crate) fn reserve(self, pages: u32) {
-        self.memory.map().reserve(self.epoch.device(), pages);
-    }
-
-    /// Frees a page that the firmware hands back, provided that it really had it.
-    pub(crate) fn take_back(self, page: BusAddress) -> bool {
-        let offset = page.0.wrapping_sub(self.start.0) as usize;
-        offset.is_multiple_of(PAGE)
-            && self
-                .memory
-                .map()
-                .take_back(self.epoch.device(), offset / PAGE)
-    }
-}
-
-#[cfg(test)]
-impl Mapping {
-    /// That of a device that does not exist, on `bytes` of new memory.
-    pub(crate) fn of_nothing(bytes: usize) -> Self {
-        let memory = Memory::new(std::vec![0; bytes].leak()).unwrap();
-        let (epoch, start) = (memory.attach(None).unwrap(), BusAddress(0));
-        Self {
-            memory,
-            epoch,
-            start,
-        }
-    }
-}
+use crate::platform::{Platform, PlatformError};
 
 /// Why the device is being reset.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -113,13 +41,20 @@ impl<P: Platform> Attachment<P> {
     where
         E: From<MemoryError> + From<PlatformError>,
     {
-        let epoch = match memory.attach(platform.pci_address()) {
+        if let Err(error) = reset(&platform, Occasion::Opening) {
+            return Err((platform, error.into()));
+        }
+        let address = platform.pci_address();
+        if let Some(earlier) = address.and_then(|address| memory.abandoned(address)) {
+            // SAFETY: this is that epoch's device, which has now been reset after all.
+            unsafe { memory.detach(earlier) };
+        }
+        let epoch = match memory.attach(address) {
             Ok(epoch) => epoch,
             Err(error) => return Err((platform, error.into())),
         };
         // SAFETY: static memory lasts for good, and each page is guarded by its owner.
-        let map = |()| unsafe { platform.map(memory.extent()) };
-        match reset(&platform, Occasion::Opening).and_then(map) {
+        match unsafe { platform.map(memory.extent()) } {
             Ok(start) => Ok(Self {
                 platform: Some(platform),
                 reset,
@@ -183,8 +118,11 @@ impl<P: Platform> Attachment<P> {
     }
 
     /// The attachment's last use. Unless [`Self::stop`] has succeeded, what the device holds stays
-    /// taken for good.
+    /// taken until it is opened again.
     pub(crate) fn take_platform(&mut self) -> P {
+        if !self.epoch().is_over() {
+            self.mapping.memory.abandon(self.epoch());
+        }
         self.platform.take().expect("it is taken only once")
     }
 }
@@ -194,6 +132,7 @@ impl<P: Platform> Drop for Attachment<P> {
         if self.platform.is_some() {
             // If the device will not reset, keeping its pages out of use is all that can be done.
             let _ = self.stop(|| ());
+            self.take_platform();
         }
     }
 }

@@ -17,7 +17,7 @@ pub(super) struct DeviceIndex(pub(super) u8);
 
 /// What outlasts a reset of the device.
 #[derive(Debug)]
-struct Record {
+struct DeviceRecord {
     index: DeviceIndex,
     /// How often a device with this record has been reset.
     resets: AtomicU64,
@@ -25,62 +25,84 @@ struct Record {
     entropy: AtomicU64,
 }
 
-/// Who has a record.
+impl DeviceRecord {
+    fn epoch(&'static self) -> Epoch {
+        Epoch {
+            record: self,
+            number: self.resets.load(Acquire),
+        }
+    }
+}
+
+/// Whose a record is.
 #[derive(Clone, Copy, PartialEq)]
-enum Tenant {
-    Nobody,
+enum RecordState {
+    Unused,
     Attached(Option<PciAddress>),
+    /// Its driver is gone, and could not reset it. So its epoch is not over.
+    Abandoned(Option<PciAddress>),
     /// It gets the record again if it comes back.
     Detached(Option<PciAddress>),
 }
 
 pub(super) struct Devices {
-    records: [Record; MOST_DEVICES],
-    tenants: Lock<[Tenant; MOST_DEVICES]>,
+    records: [DeviceRecord; MOST_DEVICES],
+    states: Lock<[RecordState; MOST_DEVICES]>,
 }
 
 impl Devices {
     pub(super) fn new() -> Self {
         Self {
-            records: core::array::from_fn(|index| Record {
+            records: core::array::from_fn(|index| DeviceRecord {
                 index: DeviceIndex(index as u8),
                 resets: AtomicU64::new(0),
                 tally: Tally::default(),
                 entropy: AtomicU64::new(0),
             }),
-            tenants: Lock::new([Tenant::Nobody; _]),
+            states: Lock::new([RecordState::Unused; _]),
         }
     }
 
     /// Starts an epoch for the device at `address`, with the record that it had before if it can.
     pub(super) fn attach(&'static self, address: Option<PciAddress>) -> Result<Epoch, MemoryError> {
-        let mut tenants = self.tenants.lock();
-        let find = |suits: &dyn Fn(Tenant) -> bool| tenants.iter().position(|&one| suits(one));
-        let own = find(&|tenant| tenant == Tenant::Detached(address));
+        let mut states = self.states.lock();
+        let find = |suits: &dyn Fn(RecordState) -> bool| states.iter().position(|&one| suits(one));
+        let own = find(&|state| state == RecordState::Detached(address));
         let index = own
-            .or_else(|| find(&|tenant| tenant == Tenant::Nobody))
-            .or_else(|| find(&|tenant| matches!(tenant, Tenant::Detached(_))))
+            .or_else(|| find(&|state| state == RecordState::Unused))
+            .or_else(|| find(&|state| matches!(state, RecordState::Detached(_))))
             .ok_or(MemoryError::TooManyDevices { most: MOST_DEVICES })?;
-        tenants[index] = Tenant::Attached(address);
+        states[index] = RecordState::Attached(address);
 
         let record = &self.records[index];
         if own.is_none() {
             record.tally.clear();
             record.entropy.store(0, Release);
         }
-        Ok(Epoch {
-            record,
-            number: record.resets.load(Acquire),
-        })
+        Ok(record.epoch())
     }
 
     /// Ends an epoch that is not over yet.
     pub(super) fn detach(&self, epoch: Epoch) {
         epoch.record.resets.fetch_add(1, Release);
-        let tenant = &mut self.tenants.lock()[usize::from(epoch.device().0)];
-        if let Tenant::Attached(address) = *tenant {
-            *tenant = Tenant::Detached(address);
+        let state = &mut self.states.lock()[usize::from(epoch.device().0)];
+        if let RecordState::Attached(address) | RecordState::Abandoned(address) = *state {
+            *state = RecordState::Detached(address);
         }
+    }
+
+    /// Notes that nothing will try again to end an epoch that is not over yet.
+    pub(super) fn abandon(&self, epoch: Epoch) {
+        let state = &mut self.states.lock()[usize::from(epoch.device().0)];
+        if let RecordState::Attached(address) = *state {
+            *state = RecordState::Abandoned(address);
+        }
+    }
+
+    /// The epoch in which the device at `address` was abandoned, if it was.
+    pub(super) fn abandoned(&'static self, address: PciAddress) -> Option<Epoch> {
+        let is_its = |&state: &RecordState| state == RecordState::Abandoned(Some(address));
+        Some(self.records[self.states.lock().iter().position(is_its)?].epoch())
     }
 
     pub(super) fn has_had(&self, epoch: Epoch) -> bool {
@@ -92,7 +114,7 @@ impl Devices {
 /// was made in, and is stale once that is over.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Epoch {
-    record: &'static Record,
+    record: &'static DeviceRecord,
     number: u64,
 }
 

@@ -171,6 +171,14 @@ impl Memory {
         self.0.devices.attach(address)
     }
 
+    pub(super) fn abandon(self, epoch: Epoch) {
+        self.0.devices.abandon(epoch);
+    }
+
+    pub(super) fn abandoned(self, address: PciAddress) -> Option<Epoch> {
+        self.0.devices.abandoned(address)
+    }
+
     /// Ends an epoch, and frees the pages that only its device was still holding.
     ///
     /// # Safety

@@ -12,9 +12,9 @@ use super::devices::{DeviceIndex, MOST_DEVICES};
 use crate::sizing::footprint::BITMAPS;
 
 /// One bit a page, which is set if the page is in use or beyond the last.
-struct InUse(&'static mut [u64]);
+struct UsedPages(&'static mut [u64]);
 
-impl Free for InUse {
+impl Free for UsedPages {
     fn word(&self, index: usize) -> u64 {
         #[cfg(test)]
         tests::count_step();
@@ -22,7 +22,7 @@ impl Free for InUse {
     }
 }
 
-impl InUse {
+impl UsedPages {
     fn fill(&mut self, pages: Range<usize>, value: bool) {
         self.0.view_bits_mut::<Lsb0>()[pages].fill(value);
     }
@@ -50,7 +50,7 @@ impl Holder {
 }
 
 pub(super) struct PageMap {
-    in_use: InUse,
+    in_use: UsedPages,
     /// A [`Holder`] for each page.
     holders: &'static mut [u8],
     runs: Runs,
@@ -75,7 +75,7 @@ impl PageMap {
         let (in_use, index) = words.split_at_mut(words.len() / BITMAPS);
         in_use.fill(u64::MAX);
         let mut map = Self {
-            in_use: InUse(in_use),
+            in_use: UsedPages(in_use),
             holders,
             runs: Runs::new(index),
             free_pages: 0,
@@ -135,7 +135,8 @@ impl PageMap {
             Reserve::Spend => self.reserved[usize::from(device.0)] as usize,
             Reserve::Keep => 0,
         };
-        if count > self.free_pages.saturating_sub(self.all_reserved() - own) {
+        // Another device's reserve may be more than is free, and must not take away from this one's.
+        if count > self.free_pages.min(own + self.free_pages()) {
             return false;
         }
         let to_leave = self.free_pages - count;

@@ -8,7 +8,7 @@ use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ptr::{self, NonNull};
 
-use super::pool_header::{Entry, PoolHeader};
+use super::pool_header::{PoolHeader, StackEntry};
 use super::{Memory, MemoryError, Pages};
 use crate::locals::{Cached, in_register};
 use crate::sizing::footprint;
@@ -62,8 +62,8 @@ impl Span {
 pub struct Pool<T: Pooled> {
     span: Span,
     /// The stack of addresses grows downwards from here, where the pool's [`PoolHeader`] starts.
-    bottom: Entry,
-    top: Entry,
+    bottom: StackEntry,
+    top: StackEntry,
     capacity: usize,
     items: PhantomData<T>,
 }
@@ -153,8 +153,8 @@ impl<T: Pooled> Pool<T> {
 /// A borrowed [`Pool`], from [`Pool::local`]. Forgetting it loses the items that are in it.
 pub struct LocalPool<'a, T: Pooled> {
     span: Span,
-    bottom: Entry,
-    top: Cached<'a, Entry>,
+    bottom: StackEntry,
+    top: Cached<'a, StackEntry>,
     items: PhantomData<&'a mut Pool<T>>,
 }
 

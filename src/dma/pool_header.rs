@@ -16,7 +16,7 @@ use crate::sizing::footprint::POOL_HEADER;
 static POOLS: Lock<Tree<PoolHeader>> = Lock::new(Tree::new());
 
 /// An entry of a pool's stack of free items.
-pub(super) type Entry = NonNull<NonNull<u8>>;
+pub(super) type StackEntry = NonNull<NonNull<u8>>;
 
 /// The part of a pool that outlives it while items are out. It lies just past the stack's bottom.
 pub(super) struct PoolHeader {
@@ -25,7 +25,7 @@ pub(super) struct PoolHeader {
     pages: Pages,
     /// The stack has an unused entry for each item that is out. Dropped items wait in those, from
     /// this far end on.
-    far_end: Entry,
+    far_end: StackEntry,
     waiting: AtomicUsize,
     /// Once the pool is gone, the items that were not in it.
     awaited: Cell<Option<usize>>,
@@ -49,7 +49,7 @@ impl PoolHeader {
     ///
     /// `pages` start with the items, and have the stack from `far_end` to `bottom`, and then
     /// [`POOL_HEADER`] bytes.
-    pub(super) unsafe fn open(pages: Pages, far_end: Entry, bottom: Entry) {
+    pub(super) unsafe fn open(pages: Pages, far_end: StackEntry, bottom: StackEntry) {
         const { assert!(size_of::<Self>() <= POOL_HEADER) };
         let header = bottom.cast();
         // SAFETY: the caller's promise. It stays there until `free_if_whole`.
@@ -69,7 +69,7 @@ impl PoolHeader {
     ///
     /// `bottom` was given to [`Self::open`], and its pool has not [left](Self::leave).
     #[inline(always)]
-    unsafe fn at<'a>(bottom: Entry) -> &'a Self {
+    unsafe fn at<'a>(bottom: StackEntry) -> &'a Self {
         // SAFETY: the caller's promise.
         unsafe { bottom.cast().as_ref() }
     }
@@ -79,7 +79,7 @@ impl PoolHeader {
     /// # Safety
     ///
     /// As for [`Self::at`].
-    pub(super) unsafe fn waiting(bottom: Entry) -> usize {
+    pub(super) unsafe fn waiting(bottom: StackEntry) -> usize {
         // SAFETY: the caller's promise.
         unsafe { Self::at(bottom) }.waiting.load(Relaxed)
     }
@@ -90,7 +90,7 @@ impl PoolHeader {
     ///
     /// As for [`Self::at`], and the caller is the pool.
     #[inline(always)]
-    pub(super) unsafe fn collect(bottom: Entry) -> Option<NonNull<u8>> {
+    pub(super) unsafe fn collect(bottom: StackEntry) -> Option<NonNull<u8>> {
         // SAFETY: the caller's promise. Only we take items, and the lock keeps further ones out.
         unsafe {
             let header = Self::at(bottom);
@@ -108,7 +108,7 @@ impl PoolHeader {
     /// # Safety
     ///
     /// As for [`Self::at`]. The caller is the pool, which is not used again.
-    pub(super) unsafe fn leave(bottom: Entry, absent: usize) {
+    pub(super) unsafe fn leave(bottom: StackEntry, absent: usize) {
         let pools = POOLS.lock();
         // SAFETY: the caller's promise.
         unsafe { Self::at(bottom) }.awaited.set(Some(absent));

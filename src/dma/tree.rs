@@ -24,11 +24,11 @@ pub(crate) trait Member: Sized {
     fn links(&self) -> &Links<Self>;
 }
 
-type Link<T> = Cell<Option<NonNull<T>>>;
+type Child<T> = Cell<Option<NonNull<T>>>;
 
 pub(crate) struct Links<T> {
-    lower: Link<T>,
-    higher: Link<T>,
+    lower: Child<T>,
+    higher: Child<T>,
     is_in_shared_tree: AtomicBool,
 }
 
@@ -48,7 +48,7 @@ impl<T> Links<T> {
 }
 
 pub(crate) struct Tree<T> {
-    root: Link<T>,
+    root: Child<T>,
     len: usize,
 }
 
@@ -66,7 +66,7 @@ fn priority<T>(member: &T) -> u64 {
 }
 
 /// The link of `node` that leads towards `member`.
-fn towards<'a, T: Member>(node: &'a T, member: &T) -> &'a Link<T> {
+fn towards<'a, T: Member>(node: &'a T, member: &T) -> &'a Child<T> {
     match order(member) < order(node) {
         true => &node.links().lower,
         false => &node.links().higher,
@@ -85,7 +85,7 @@ impl<T: Member> Tree<T> {
         self.len
     }
 
-    fn follow(&self, link: &Link<T>) -> Option<&T> {
+    fn follow(&self, link: &Child<T>) -> Option<&T> {
         // SAFETY: our links lead only to members, which live until they are removed.
         link.get().map(|member| unsafe { member.as_ref() })
     }
@@ -237,7 +237,7 @@ mod tests {
         }
     }
 
-    fn depth(tree: &Tree<Node>, link: &Link<Node>) -> u32 {
+    fn depth(tree: &Tree<Node>, link: &Child<Node>) -> u32 {
         let below =
             |Node(_, links): &Node| depth(tree, &links.lower).max(depth(tree, &links.higher));
         tree.follow(link).map_or(0, |node| 1 + below(node))

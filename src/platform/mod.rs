@@ -104,7 +104,8 @@ pub unsafe trait Registers: Send + Sync + 'static {
 /// The value is the only owner of its card. [`Self::map`] returns addresses at which the card
 /// reaches exactly that memory, coherently with the CPU's caches. When [`Self::reset`] succeeds, the
 /// card has stopped all DMA and forgotten every address that it was given. [`Self::entropy`] does not
-/// repeat itself: it keeps an old region's key and address from naming a new one.
+/// repeat itself: it keeps an old region's key and address from naming a new one. No other function
+/// that is opened on the same memory has its [`Self::pci_address`].
 pub unsafe trait Platform {
     /// How registers are reached.
     type Registers: Registers;
@@ -113,8 +114,8 @@ pub unsafe trait Platform {
     fn device_id(&self) -> u16;
 
     /// Where the function is, if the board knows. Cards that share a [`Memory`](crate::Memory) are
-    /// told apart by this, so that each keeps its own [`Counters`](crate::Counters) when it is closed
-    /// and opened again.
+    /// told apart by this. When one is opened again it keeps its own [`Counters`](crate::Counters), and
+    /// a virtual function keeps the MAC address that was made up for it.
     fn pci_address(&self) -> Option<PciAddress> {
         None
     }

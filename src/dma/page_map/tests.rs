@@ -90,6 +90,15 @@ fn a_reserve_is_one_devices_own() {
 }
 
 #[test]
+fn a_reserve_that_lacks_pages_takes_none_from_another() {
+    let mut map = map(10);
+    map.reserve(CARD, 4);
+    map.reserve(OTHER, 9);
+    assert!(!map.give(CARD, 5, Reserve::Spend, drop));
+    assert!(map.give(CARD, 4, Reserve::Spend, drop));
+}
+
+#[test]
 fn ten_times_the_holes_take_less_than_twice_the_steps() {
     for widest in [1, 3, 40] {
         let [few, many] = [1000, 10_000].map(|holes| {

@@ -8,7 +8,7 @@
 use core::ptr::NonNull;
 
 use crate::locals::in_register;
-use crate::verbs::backend::Counter;
+use crate::verbs::backend::RingCounter;
 use crate::verbs::types::{Flags, LocalKey, Operation, Segment, WorkHeader};
 
 pub(crate) const UNIT: usize = size_of::<Unit>();
@@ -42,7 +42,7 @@ pub(crate) const fn flag(is_set: bool, bits: u8) -> u8 {
 ///
 /// The record is the caller's.
 #[inline(always)]
-pub(crate) unsafe fn record(record: NonNull<u32>, head: Counter) {
+pub(crate) unsafe fn record(record: NonNull<u32>, head: RingCounter) {
     // SAFETY: the caller's promise.
     unsafe { record.cast().add(1).write_volatile(head.low_bits().to_be()) };
 }

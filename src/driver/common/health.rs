@@ -1,4 +1,4 @@
-//! Giving up on commands, and what their statuses mean.
+//! Whether the card still works, and when to give up on a command.
 
 use core::time::Duration;
 
@@ -6,7 +6,7 @@ use crate::counters::{Incident, Tally};
 use crate::dma::{Attachment, Lock, Shared};
 use crate::platform::Platform;
 use crate::verbs::backend::{EventQueue, EventRing};
-use crate::verbs::types::{CommandError, Error, Event};
+use crate::verbs::types::{Error, Event};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Timeouts {
@@ -25,9 +25,6 @@ impl Timeouts {
         reclaim: Duration::from_secs(5),
     };
 }
-
-const INTERNAL_ERROR: u8 = 0x01;
-const BAD_SYSTEM_STATE: u8 = 0x04;
 
 /// Whether the card still works. Once a command is lost its state is unknown, and every later one
 /// fails the same way.
@@ -101,41 +98,4 @@ impl<E: EventRing> Health<E> {
             .map(Ok)
             .or_else(|| (after >= self.timeouts.command).then(give_up))
     }
-}
-
-/// The error for a status that is not zero.
-pub(crate) fn refusal(
-    command: &'static str,
-    status: u8,
-    syndrome: u32,
-    creates_queue: bool,
-) -> Error {
-    let meaning = match status {
-        INTERNAL_ERROR => "internal error",
-        0x02 => "no such operation",
-        0x03 => "bad parameter",
-        BAD_SYSTEM_STATE => "bad system state",
-        0x05 => "no such resource",
-        0x06 => "resource busy",
-        0x08 => "a limit of the card's is exceeded",
-        0x09 => "bad resource state",
-        0x0a => "bad index",
-        0x0b => "the firmware image is corrupt",
-        0x0c => "context memory is not mapped",
-        0x0f => "the card has run out of resources",
-        0x10 => "bad queue pair state",
-        0x20 => "bad address or size",
-        0x40 => "the CQ holds more entries than its new size",
-        0x50 => "bad input length, or on mlx4 not the primary function",
-        0x51 => "bad output length",
-        _ => "unknown status",
-    };
-    let is_healthy = !matches!(status, INTERNAL_ERROR | BAD_SYSTEM_STATE);
-    Error::Command(CommandError {
-        command,
-        status,
-        meaning,
-        syndrome,
-        refuses_queue: creates_queue && is_healthy,
-    })
 }

@@ -8,6 +8,7 @@ pub(crate) mod field;
 pub(crate) mod health;
 pub(crate) mod recv;
 pub(crate) mod registers;
+pub(crate) mod status;
 #[cfg(test)]
 pub(crate) mod vectors;
 

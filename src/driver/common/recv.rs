@@ -12,7 +12,7 @@ use super::descriptor::{StaticKey, Unit, record, words};
 use crate::dma::Lent;
 use crate::platform::{Barrier, Registers};
 use crate::sizing::RecvGeometry;
-use crate::verbs::backend::{self, Counter, Position, SrqSpec};
+use crate::verbs::backend::{self, Position, RingCounter, SrqSpec};
 use crate::verbs::types::{LocalKey, Segment};
 
 const INVALID_KEY: LocalKey = LocalKey(0x100);
@@ -64,7 +64,7 @@ impl RecvRing {
         unsafe {
             let entry = self
                 .first
-                .byte_add(at.offset() * (size_of::<Unit>() / Counter::STEP) * self.units);
+                .byte_add(at.offset() * (size_of::<Unit>() / RingCounter::STEP) * self.units);
             for (index, segment) in segments.iter().enumerate() {
                 entry
                     .add(from + index)
@@ -117,7 +117,7 @@ impl backend::RecvRing for RecvRing {
 
     /// The card reads the record when a message arrives, so there is no doorbell to ring.
     #[inline(always)]
-    unsafe fn update_record(&self, doorbells: &impl Registers, head: Counter) {
+    unsafe fn update_record(&self, doorbells: &impl Registers, head: RingCounter) {
         doorbells.barrier(Barrier::Write);
         // SAFETY: the record is the queue's own.
         unsafe { record(self.record, head) };

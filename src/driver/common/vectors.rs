@@ -15,7 +15,7 @@ use crate::platform::Registers;
 use crate::sizing::{self};
 use crate::sizing::{Limits, Request};
 use crate::verbs::backend::{
-    BlueFlame, Counter, DoorbellPage, Mask, Position, RecvRing as _, blueflame_buffer_bytes,
+    BlueFlame, DoorbellPage, Mask, Position, RecvRing as _, RingCounter, blueflame_buffer_bytes,
 };
 use crate::verbs::types::{
     Flags, LocalKey, Operation, PairNumber, Payload, RemoteKey, Segment, WorkHeader,
@@ -90,8 +90,8 @@ impl Row {
         self.0["ring"].split_once('x').unwrap().0.parse().unwrap()
     }
 
-    pub(crate) fn counter(&self) -> Counter {
-        Counter::ZERO.plus(self.0["index"].parse().unwrap())
+    pub(crate) fn counter(&self) -> RingCounter {
+        RingCounter::ZERO.plus(self.0["index"].parse().unwrap())
     }
 
     fn segments(&self) -> Vec<Segment> {
@@ -154,7 +154,7 @@ impl Row {
         PairNumber::new(number(self.0["qpn"]) as u32)
     }
 
-    pub(crate) fn lap(&self) -> Counter {
+    pub(crate) fn lap(&self) -> RingCounter {
         self.counter().lap(Mask::new(self.entries()))
     }
 

@@ -11,7 +11,7 @@ use core::ptr::NonNull;
 use super::either::{Either, map, with};
 use crate::platform::Registers;
 use crate::verbs::backend::{
-    BlueFlame, Counter, CqEntry, CqFormat, Decoded, PairSpec, PairTag, Position, SendRing,
+    BlueFlame, CqEntry, CqFormat, Decoded, PairSpec, PairTag, Position, RingCounter, SendRing,
 };
 use crate::verbs::types::{Outcome, PairNumber, Payload, SCATTERED_BYTES, Segment, WorkHeader};
 
@@ -44,7 +44,7 @@ impl<A: SendRing, B: SendRing> SendRing for Either<A, B> {
     };
 
     #[inline(always)]
-    fn start_lap(&mut self, lap: Counter) {
+    fn start_lap(&mut self, lap: RingCounter) {
         with!(self, ring => ring.start_lap(lap))
     }
 
@@ -98,7 +98,7 @@ impl<A: SendRing, B: SendRing> SendRing for Either<A, B> {
     unsafe fn ring_doorbell(
         &self,
         doorbells: &impl Registers,
-        head: Counter,
+        head: RingCounter,
         last: Self::Descriptor,
     ) {
         // SAFETY: as in `signal`.
@@ -109,7 +109,7 @@ impl<A: SendRing, B: SendRing> SendRing for Either<A, B> {
         &self,
         doorbells: &R,
         blueflame: &mut BlueFlame<R>,
-        head: Counter,
+        head: RingCounter,
         last: Self::Descriptor,
         is_lone: bool,
     ) {
@@ -152,9 +152,9 @@ impl<A: CqFormat, B: CqFormat> CqFormat for Either<A, B> {
     }
 
     #[inline(always)]
-    unsafe fn entry<'a>(self, owner: NonNull<u8>) -> Self::Entry<'a> {
+    unsafe fn entry<'a>(self, owner_at: NonNull<u8>) -> Self::Entry<'a> {
         // SAFETY: the caller's promise.
-        unsafe { map!(self, format => format.entry(owner)) }
+        unsafe { map!(self, format => format.entry(owner_at)) }
     }
 }
 
@@ -175,7 +175,7 @@ impl<A: CqEntry, B: CqEntry> CqEntry for Either<A, B> {
     }
 
     #[inline(always)]
-    fn starts_at(self, tail: Counter) -> bool {
+    fn starts_at(self, tail: RingCounter) -> bool {
         with!(self, entry => entry.starts_at(tail))
     }
 

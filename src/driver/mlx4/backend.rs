@@ -1,6 +1,7 @@
 //! The traits that `verbs` asks of a family, each passed on to this family's commands.
 //!
-//! A method that seems to call itself calls its namesake, in the file of the same name as on mlx5.
+//! A method that seems to call itself calls the inherent method of that name, in `cq.rs`,
+//! `memory.rs`, `port.rs` or `srq.rs`.
 
 use super::pair::Offsets;
 use super::send::SendRing;

@@ -178,7 +178,8 @@ fn decode(
             // Linux forces only frames and datagrams back, and never a connected pair.
             has_forced_loopback: false,
             addresses: MOST_ADDRESSES as u16,
-            srq_limits: [power(dev_cap::log_max_srq_sz), limits.max_rq_sg.into()],
+            most_srq_entries: power(dev_cap::log_max_srq_sz),
+            most_srq_units: limits.max_rq_sg.into(),
             versions: match has(dev_cap::roce_v1_v2) {
                 true => &[RoceVersion::V2, RoceVersion::V1],
                 false => &[RoceVersion::V1],

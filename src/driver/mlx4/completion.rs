@@ -5,7 +5,7 @@
 use core::ptr::NonNull;
 
 use crate::locals::in_register;
-use crate::verbs::backend::{Counter, CqEntry, CqFormat, Decoded, PairSpec, PairTag};
+use crate::verbs::backend::{CqEntry, CqFormat, Decoded, PairSpec, PairTag, RingCounter};
 use crate::verbs::types::{Kind, Outcome, PairNumber, SCATTERED_BYTES, Status};
 
 // `owner_sr_opcode` is these two, a bit for data scattered into the descriptor, and the opcode.
@@ -76,14 +76,14 @@ impl CqFormat for Format {
     }
 
     #[inline(always)]
-    unsafe fn entry<'a>(self, owner: NonNull<u8>) -> &'a Entry {
+    unsafe fn entry<'a>(self, owner_at: NonNull<u8>) -> &'a Entry {
         // SAFETY: the caller's promise.
-        unsafe { owner.sub(size_of::<Entry>() - 1).cast().as_ref() }
+        unsafe { owner_at.sub(size_of::<Entry>() - 1).cast().as_ref() }
     }
 }
 
 impl CqEntry for &Entry {
-    /// An entry carries only its pair's number, so that is chosen to end in the pair's place.
+    /// An entry carries only its pair's number, so that is chosen to end in the pair's table index.
     #[inline(always)]
     fn pair_index(self) -> usize {
         u32::from_be(self.vlan_my_qpn) as usize
@@ -100,7 +100,7 @@ impl CqEntry for &Entry {
     }
 
     #[inline(always)]
-    fn starts_at(self, tail: Counter) -> bool {
+    fn starts_at(self, tail: RingCounter) -> bool {
         self.wqe_index == tail.low_bits().to_be()
     }
 

@@ -24,7 +24,7 @@ use crate::driver::common::descriptor::{
 };
 use crate::platform::{Barrier, Registers};
 use crate::sizing::SendGeometry;
-use crate::verbs::backend::{self, BlueFlame, Counter, Mask, Position};
+use crate::verbs::backend::{self, BlueFlame, Mask, Position, RingCounter};
 use crate::verbs::types::{
     Destination, DomainNumber, Flags, LocalKey, PairNumber, Payload, Route, Segment, WorkHeader,
 };
@@ -124,7 +124,7 @@ pub(crate) struct SendRing {
     /// What a position's offset is multiplied by to give its entry's.
     scale: usize,
     mask: Mask,
-    lap: Counter,
+    lap: RingCounter,
     /// The ownership bit of this lap, big-endian.
     owner: u32,
     upkeep: Upkeep,
@@ -154,9 +154,9 @@ impl SendRing {
             first: ring,
             key: StaticKey::new(key),
             flags: words(flag(signal_all, CQ_UPDATE).into(), 0),
-            scale: shape.stride as usize / Counter::STEP,
+            scale: shape.stride as usize / RingCounter::STEP,
             mask: Mask::new(shape.ring_entries),
-            lap: Counter::ZERO,
+            lap: RingCounter::ZERO,
             owner: 0,
             upkeep: match (shape.slots_per_request, shape.stride as usize) {
                 (1, CHUNK) => Upkeep::None,
@@ -177,12 +177,12 @@ impl SendRing {
         unsafe { self.first.add(at.offset() * self.scale) }
     }
 
-    pub(super) fn counter(&self, at: Position) -> Counter {
+    pub(super) fn counter(&self, at: Position) -> RingCounter {
         self.lap.at(at)
     }
 
     #[inline(always)]
-    fn owner(&self, at: Counter) -> u32 {
+    fn owner(&self, at: RingCounter) -> u32 {
         if at.is_on_odd_lap(self.mask) {
             OWNER
         } else {
@@ -192,11 +192,11 @@ impl SendRing {
 
     /// In a shrinking ring: the entries of a descriptor, and those of the NOP after it.
     fn span(&self, at: Position, units: usize) -> (u32, u32) {
-        let own = (units * UNIT).div_ceil(self.scale * Counter::STEP) as u32;
+        let own = (units * UNIT).div_ceil(self.scale * RingCounter::STEP) as u32;
         let left = self
             .mask
             .entries()
-            .saturating_sub((at.offset() / Counter::STEP) as u32 + own);
+            .saturating_sub((at.offset() / RingCounter::STEP) as u32 + own);
         (own, if left < self.slots { left } else { 0 })
     }
 
@@ -233,7 +233,7 @@ impl SendRing {
         units: usize,
         port_pd: Option<u64>,
     ) -> u32 {
-        let ((own, padding), stride) = (self.span(at, units), self.scale * Counter::STEP);
+        let ((own, padding), stride) = (self.span(at, units), self.scale * RingCounter::STEP);
         for ahead in (0..own + padding).map(|entry| self.counter(at).plus(self.lead + entry)) {
             let (entry, stamp) = (
                 self.entry(ahead.position(self.mask)),
@@ -391,7 +391,7 @@ impl backend::SendRing for SendRing {
     const SMALLEST_GRANT: usize = CHUNK;
 
     #[inline(always)]
-    fn start_lap(&mut self, lap: Counter) {
+    fn start_lap(&mut self, lap: RingCounter) {
         (self.lap, self.owner) = (lap, self.owner(lap).to_be());
     }
 
@@ -433,7 +433,7 @@ impl backend::SendRing for SendRing {
     #[inline(always)]
     unsafe fn position(&self, descriptor: Descriptor) -> Position {
         let offset = descriptor.start.addr().get() - self.first.addr().get();
-        let log_stride = self.scale.trailing_zeros() + Counter::STEP.ilog2();
+        let log_stride = self.scale.trailing_zeros() + RingCounter::STEP.ilog2();
         Position::FIRST.plus((offset >> log_stride) as u32)
     }
 
@@ -456,7 +456,7 @@ impl backend::SendRing for SendRing {
     }
 
     #[inline(always)]
-    unsafe fn ring_doorbell(&self, doorbells: &impl Registers, _: Counter, _: Descriptor) {
+    unsafe fn ring_doorbell(&self, doorbells: &impl Registers, _: RingCounter, _: Descriptor) {
         doorbells.barrier(Barrier::Doorbell);
         // SAFETY: the caller's promise.
         unsafe { doorbells.write32(DOORBELL, self.doorbell) };
@@ -467,7 +467,7 @@ impl backend::SendRing for SendRing {
         &self,
         doorbells: &R,
         blueflame: &mut BlueFlame<R>,
-        head: Counter,
+        head: RingCounter,
         last: Descriptor,
         is_lone: bool,
     ) {

@@ -6,7 +6,7 @@ use super::command::Commands;
 use super::layout::{header, host_params, initial_seg, vport_state};
 use super::opcodes::{DISABLE_HCA, ENABLE_HCA, MODIFY_VPORT_STATE, QUERY_ESW_FUNCTIONS};
 use super::page_accounts::Function;
-use super::segment::Segment;
+use super::segment::InitSegment;
 use super::switch::Switch;
 use crate::platform::Platform;
 use crate::verbs::types::Error;
@@ -30,7 +30,7 @@ const HOST_IS_HELD: &str = "this BlueField has not started its host's function, 
 
 /// Waits for the firmware, and names the likely cause if a BlueField keeps its host waiting.
 pub(super) async fn wait_until_ready<P: Platform>(
-    segment: &Segment<P::Registers>,
+    segment: &InitSegment<P::Registers>,
     platform: &P,
     most: Duration,
 ) -> Result<(), Error> {

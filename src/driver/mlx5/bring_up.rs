@@ -12,7 +12,7 @@ use super::opcodes::{
     SET_ISSI, TEARDOWN_HCA,
 };
 use super::pages::Stage;
-use super::segment::{START_TIMEOUT, Segment};
+use super::segment::{InitSegment, START_TIMEOUT};
 use crate::dma::{Attachment, Lock};
 use crate::driver::common::require;
 use crate::log::log;
@@ -36,7 +36,7 @@ pub(super) async fn bring_up<P: Platform>(
     attachment: &Attachment<P>,
 ) -> Result<Card<P::Registers>, Error> {
     attachment.step("wait for the firmware");
-    let segment = Segment::map(attachment.platform())?;
+    let segment = InitSegment::map(attachment.platform())?;
     wait_until_ready(&segment, attachment.platform(), START_TIMEOUT).await?;
 
     attachment.step("set up the command ring");

@@ -125,10 +125,8 @@ impl<'a, P: Platform> Commands<'a, P> {
             general.get(hca_cap::cqe_version) == 1,
             "the card's completions carry no user index",
         )?;
-        let srq_limits = [
-            1 << general.get(hca_cap::log_max_srq_sz).min(30),
-            general.get(hca_cap::max_wqe_sz_rq) / 16,
-        ];
+        let most_srq_entries = 1 << general.get(hca_cap::log_max_srq_sz).min(30);
+        let most_srq_units = general.get(hca_cap::max_wqe_sz_rq) / 16;
         let limits = Limits::Mlx5(Mlx5Limits {
             log_max_qp_sz: general.get(hca_cap::log_max_qp_sz) as u8,
             max_wqe_sz_sq: general.get(hca_cap::max_wqe_sz_sq) as u16,
@@ -181,7 +179,8 @@ impl<'a, P: Platform> Commands<'a, P> {
                 ports: 1,
                 link_mtu: DEFAULT_LINK_MTU,
                 has_forced_loopback: roce.get(roce_cap::fl_rc_qp_when_roce_enabled) == 1,
-                srq_limits,
+                most_srq_entries,
+                most_srq_units,
                 versions: &[RoceVersion::V2],
                 addresses: roce.get(roce_cap::roce_address_table_size) as u16,
                 read_depth: 1 << log_responses.min(MOST_LOG_READ_DEPTH),

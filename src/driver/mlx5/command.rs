@@ -15,7 +15,7 @@ use super::heartbeat::Heartbeat;
 use super::layout::header;
 use super::opcodes::{Command, Effect};
 use super::pages::Pager;
-use super::segment::Segment;
+use super::segment::InitSegment;
 use crate::dma::{Attachment, Lent, Lock};
 use crate::driver::common::command::{CommandFuture, CommandInterface, Fill};
 use crate::driver::common::field::Field;
@@ -27,8 +27,8 @@ use crate::verbs::types::Error;
 
 /// What runs commands, apart from the board.
 pub(super) struct Channel<R> {
-    pub(super) segment: Segment<R>,
-    slot: Lock<CommandEntry>,
+    pub(super) segment: InitSegment<R>,
+    command_entry: Lock<CommandEntry>,
     pub(super) pager: Lock<Pager>,
     pub(super) health: Health<Events<R>>,
     heartbeat: Heartbeat<R>,
@@ -38,7 +38,7 @@ pub(super) struct Channel<R> {
 }
 
 impl<R: crate::platform::Registers> Channel<R> {
-    pub(super) fn new<P>(attachment: &Attachment<P>, segment: Segment<R>) -> Result<Self, Error>
+    pub(super) fn new<P>(attachment: &Attachment<P>, segment: InitSegment<R>) -> Result<Self, Error>
     where
         P: Platform<Registers = R>,
     {
@@ -46,7 +46,7 @@ impl<R: crate::platform::Registers> Channel<R> {
         let heartbeat = Heartbeat::new(attachment.platform())?;
         let ring = attachment.mapping.lend(PAGE)?;
         // SAFETY: these two entries differ, and the ring is kept beside them.
-        let slot = |index| unsafe {
+        let command_entry = |index| unsafe {
             CommandEntry::new(
                 attachment.mapping,
                 index,
@@ -54,14 +54,14 @@ impl<R: crate::platform::Registers> Channel<R> {
             )
         };
         // Pages go through the last entry, as in the vendor's drivers.
-        let (slot, pager) = (
-            Lock::new(slot(0)?),
-            Lock::new(Pager::new(slot(entries - 1)?)),
+        let (command_entry, pager) = (
+            Lock::new(command_entry(0)?),
+            Lock::new(Pager::new(command_entry(entries - 1)?)),
         );
         segment.set_command_ring(attachment.mapping.bus(ring.start()));
         Ok(Self {
             segment,
-            slot,
+            command_entry,
             pager,
             health: Health::new(attachment),
             heartbeat,
@@ -98,7 +98,7 @@ impl<P: Platform> CommandInterface<P> for Channel<P::Registers> {
     type Command = Command;
 
     fn buffer(&self) -> &Lock<CommandEntry> {
-        &self.slot
+        &self.command_entry
     }
 
     fn timeout(&self) -> Duration {
@@ -107,29 +107,32 @@ impl<P: Platform> CommandInterface<P> for Channel<P::Registers> {
 
     fn send(
         &self,
-        slot: &mut CommandEntry,
+        command_entry: &mut CommandEntry,
         command: Command,
         fill: &mut dyn FnMut(&mut CommandEntry),
     ) -> Result<(), Error> {
-        slot.prepare(command)?;
-        fill(slot);
+        command_entry.prepare(command)?;
+        fill(command_entry);
         // Counted before it is sent, in case its future is dropped.
         self.objects.fetch_add(command.creates().into(), Relaxed);
-        self.segment.submit(slot);
+        self.segment.submit(command_entry);
         Ok(())
     }
 
     fn look(
         &self,
         attachment: &Attachment<P>,
-        slot: &mut CommandEntry,
+        command_entry: &mut CommandEntry,
         after: Duration,
     ) -> Option<Result<Result<(), Error>, Error>> {
         // The card may hold a command back until it has been given pages.
         self.on(attachment).serve();
-        let (outcome, syndrome) = (|| self.segment.reap(slot), || self.segment.check_syndrome());
+        let (outcome, syndrome) = (
+            || self.segment.reap(command_entry),
+            || self.segment.check_syndrome(),
+        );
         self.health
-            .poll_outcome(slot.command.name, after, outcome, syndrome)
+            .poll_outcome(command_entry.command.name, after, outcome, syndrome)
     }
 
     fn settle(&self, command: Command, outcome: &Result<(), Error>) {

@@ -12,7 +12,7 @@ use super::opcodes::{self, Command, Effect};
 use crate::dma::{Lent, Mapping, MemoryError};
 use crate::driver::common::command::CommandBuffer;
 use crate::driver::common::field::Field;
-use crate::driver::common::health::refusal;
+use crate::driver::common::status::refusal;
 use crate::platform::BusAddress;
 use crate::sizing::footprint::{MAILBOX_PAGES, PAGE};
 use crate::verbs::types::Error;
@@ -76,7 +76,7 @@ pub(super) struct CommandEntry {
     token: u8,
 }
 
-// SAFETY: the entry is this slot's alone.
+// SAFETY: the entry is ours alone.
 unsafe impl Send for CommandEntry {}
 
 impl CommandBuffer for CommandEntry {
@@ -90,7 +90,7 @@ impl CommandBuffer for CommandEntry {
 impl CommandEntry {
     /// # Safety
     ///
-    /// `entry` is a zeroed entry of the command ring, which outlives the slot and is not shared.
+    /// `entry` is a zeroed entry of the command ring, which outlives this value and is not shared.
     pub(super) unsafe fn new(
         mapping: Mapping,
         index: u32,
@@ -112,7 +112,7 @@ impl CommandEntry {
         unsafe { (&raw const (*self.entry.as_ptr()).status_and_owner).read_volatile() }
     }
 
-    /// Nothing else may be called while the card has the slot.
+    /// Nothing else may be called while the card has the command entry.
     pub(super) fn is_with_card(&self) -> bool {
         self.status_and_owner() & OWNED_BY_CARD != 0
     }
@@ -150,7 +150,7 @@ impl CommandEntry {
 
     /// Frees borrowed mailboxes, and with them the output.
     pub(super) fn release(&mut self) {
-        // SAFETY: the card does not have the slot, so it is done with the mailboxes.
+        // SAFETY: the card does not have the command entry, so it is done with the mailboxes.
         drop(self.borrowed.take().map(|pages| unsafe { pages.reclaim() }));
         self.command = Command {
             input_bytes: INLINE_BYTES,
@@ -179,7 +179,7 @@ impl CommandEntry {
                 token: self.token,
                 signatures: [0; 2],
             };
-            // SAFETY: the mailbox is ours, and the card does not have the slot.
+            // SAFETY: the mailbox is ours, and the card does not have the command entry.
             unsafe { at.write(mailbox) };
             self.mapping.bus(at.cast())
         })
@@ -213,7 +213,7 @@ impl CommandEntry {
     }
 
     fn word(&self, side: Side, field: Field) -> u32 {
-        // SAFETY: the word is ours and aligned, and the card does not have the slot.
+        // SAFETY: the word is ours and aligned, and the card does not have the command entry.
         u32::from_be(unsafe { self.locate(side, field.word()).cast().read_volatile() })
     }
 
@@ -242,7 +242,7 @@ impl CommandEntry {
 
     fn write(&mut self, start: usize, bytes: &[u8]) {
         for (offset, &byte) in bytes.iter().enumerate() {
-            // SAFETY: the byte is ours, and the card does not have the slot.
+            // SAFETY: the byte is ours, and the card does not have the command entry.
             unsafe { self.locate(Side::Input, start + offset).write(byte) };
         }
     }
@@ -278,7 +278,7 @@ impl CommandEntry {
         }
     }
 
-    /// How the command went, once the card has given the slot back.
+    /// How the command went, once the card has given the command entry back.
     pub(super) fn outcome(&self) -> Result<(), Error> {
         if self.status_and_owner() != 0 {
             return Err(Error::BadReply(

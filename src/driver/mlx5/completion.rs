@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 
 use crate::locals::in_register;
 use crate::sizing::Transport;
-use crate::verbs::backend::{Counter, CqEntry, CqFormat, Decoded, PairSpec, PairTag};
+use crate::verbs::backend::{CqEntry, CqFormat, Decoded, PairSpec, PairTag, RingCounter};
 use crate::verbs::types::{Kind, Outcome, PairNumber, SCATTERED_BYTES, Status};
 
 const REQ: u8 = 0;
@@ -88,9 +88,9 @@ impl CqFormat for Format {
     }
 
     #[inline(always)]
-    unsafe fn entry<'a>(self, owner: NonNull<u8>) -> &'a Entry {
+    unsafe fn entry<'a>(self, owner_at: NonNull<u8>) -> &'a Entry {
         // SAFETY: the caller's promise.
-        unsafe { owner.sub(size_of::<Entry>() - 1).cast().as_ref() }
+        unsafe { owner_at.sub(size_of::<Entry>() - 1).cast().as_ref() }
     }
 }
 
@@ -111,7 +111,7 @@ impl CqEntry for &Entry {
     }
 
     #[inline(always)]
-    fn starts_at(self, tail: Counter) -> bool {
+    fn starts_at(self, tail: RingCounter) -> bool {
         self.wqe_counter == tail.low_bits().to_be()
     }
 

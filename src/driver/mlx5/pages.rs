@@ -1,6 +1,6 @@
 //! The pages that the card's firmware keeps its own state in.
 //!
-//! They travel through a command slot of their own, because the card may ask for some before it
+//! They travel through a command entry of their own, because the card may ask for some before it
 //! will finish another command.
 
 use core::time::Duration;
@@ -25,7 +25,7 @@ use crate::verbs::types::{Error, Event};
 const CANNOT_GIVE: u32 = 0;
 const GIVE: u32 = 1;
 const TAKE: u32 = 2;
-/// As many as a slot's own mailboxes hold.
+/// As many as a command entry's own mailboxes hold.
 const MOST_TAKEN_AT_ONCE: u32 = 1024;
 
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ enum Job {
 }
 
 pub(super) struct Pager {
-    slot: CommandEntry,
+    entry: CommandEntry,
     /// The command with the card, whom it is for, and when it was sent.
     job: Option<(Job, Function, Duration)>,
     pub(super) accounts: PageAccounts,
@@ -54,9 +54,9 @@ pub(super) struct Pager {
 }
 
 impl Pager {
-    pub(super) fn new(slot: CommandEntry) -> Self {
+    pub(super) fn new(entry: CommandEntry) -> Self {
         Self {
-            slot,
+            entry,
             job: None,
             accounts: PageAccounts::default(),
             reserve: None,
@@ -70,8 +70,11 @@ impl Pager {
     }
 
     fn prepare_short(&mut self, command: Command) {
-        let prepared = self.slot.prepare(command);
-        assert!(prepared.is_ok(), "the slot's own mailboxes hold it");
+        let prepared = self.entry.prepare(command);
+        assert!(
+            prepared.is_ok(),
+            "the command entry's own mailboxes hold it"
+        );
     }
 }
 
@@ -211,7 +214,7 @@ impl<P: Platform> Commands<'_, P> {
         let Some((job, function, sent)) = pager.job else {
             return Ok(());
         };
-        let Some(outcome) = self.channel.segment.reap(&pager.slot) else {
+        let Some(outcome) = self.channel.segment.reap(&pager.entry) else {
             let after = self.attachment.platform().now().saturating_sub(sent);
             if after < self.timeouts().command {
                 return Ok(());
@@ -225,7 +228,7 @@ impl<P: Platform> Commands<'_, P> {
         pager.refusal = outcome.err();
         let (side, freed) = match (job, outcome) {
             (Job::Give(_), Ok(())) => (Side::Input, 0),
-            (Job::Take(asked), Ok(())) => match pager.slot.get(pages::output_num_entries) {
+            (Job::Take(asked), Ok(())) => match pager.entry.get(pages::output_num_entries) {
                 returned if returned <= asked => (Side::Output, returned),
                 _ => {
                     return Err(Error::BadReply(
@@ -238,7 +241,7 @@ impl<P: Platform> Commands<'_, P> {
             (Job::Take(_), Err(Error::Command(_))) => (Side::Output, 0),
             (_, Err(error)) => return Err(error),
         };
-        self.free(&pager.slot, side, freed)?;
+        self.free(&pager.entry, side, freed)?;
         if let Some(account) = pager.accounts.find(function) {
             account.held -= freed;
             if let Job::Take(_) = job {
@@ -251,7 +254,7 @@ impl<P: Platform> Commands<'_, P> {
             }
         }
         pager.job = None;
-        pager.slot.release();
+        pager.entry.release();
         self.update_reserve(pager, 0);
         Ok(())
     }
@@ -295,10 +298,10 @@ impl<P: Platform> Commands<'_, P> {
         let Some(account) = pager.accounts.open(function) else {
             return false;
         };
-        let (slot, mut listed) = (&mut pager.slot, 0);
-        let given = slot.prepare(MANAGE_PAGES.listing(count as usize)).is_ok()
+        let (entry, mut listed) = (&mut pager.entry, 0);
+        let given = entry.prepare(MANAGE_PAGES.listing(count as usize)).is_ok()
             && self.attachment.mapping.give(count as usize, share, |page| {
-                slot.set_wide(pages::pas, listed, page.0);
+                entry.set_wide(pages::pas, listed, page.0);
                 listed += 1;
             });
         if given {
@@ -310,16 +313,16 @@ impl<P: Platform> Commands<'_, P> {
     }
 
     fn send(self, pager: &mut Pager, job: Job, function: Function, op_mod: u32) {
-        let (Job::Give(count) | Job::Take(count), slot) = (job, &mut pager.slot);
-        slot.set(&function.fields());
-        slot.set(&[(header::op_mod, op_mod), (pages::input_num_entries, count)]);
+        let (Job::Give(count) | Job::Take(count), entry) = (job, &mut pager.entry);
+        entry.set(&function.fields());
+        entry.set(&[(header::op_mod, op_mod), (pages::input_num_entries, count)]);
         pager.job = Some((job, function, self.attachment.platform().now()));
-        self.channel.segment.submit(slot);
+        self.channel.segment.submit(entry);
     }
 
-    /// Frees the pages that the slot lists.
-    fn free(self, slot: &CommandEntry, side: Side, count: u32) -> Result<(), Error> {
-        let page = |index| BusAddress(u64::from_be_bytes(slot.bytes(side, pages::pas, index)));
+    /// Frees the pages that the command entry lists.
+    fn free(self, entry: &CommandEntry, side: Side, count: u32) -> Result<(), Error> {
+        let page = |index| BusAddress(u64::from_be_bytes(entry.bytes(side, pages::pas, index)));
         if !(0..count as usize).all(|index| self.attachment.mapping.take_back(page(index))) {
             return Err(Error::BadReply("it returned a page that it never had"));
         }

@@ -23,14 +23,13 @@ impl PageReserve {
         let (startup, free) = (u64::from(startup_pages), mapping.memory.free_bytes() as u64);
         let later = reserved_pages(startup);
         let pages = later + giving_mailboxes(later);
-        if pages * PAGE as u64 > free {
+        if !mapping.reserve_if_free(pages as u32) {
             return Err(Error::CardNeedsMemory {
                 pages: startup + later,
                 needed: card_and_domain(Family::Mlx5, startup),
                 free: free + startup * PAGE as u64,
             });
         }
-        mapping.reserve(pages as u32);
         Ok(Self {
             is_embedded: own.is_embedded,
             startup_pages,

@@ -22,9 +22,9 @@ const SW_RESET: u32 = 7;
 /// The segment comes first in it, and then the doorbell pages.
 pub(super) const BAR: Bar = Bar(0);
 
-pub(super) struct Segment<R>(RegisterPage<R>);
+pub(super) struct InitSegment<R>(RegisterPage<R>);
 
-impl<R: Registers> Segment<R> {
+impl<R: Registers> InitSegment<R> {
     pub(super) fn map(platform: &impl Platform<Registers = R>) -> Result<Self, Error> {
         Ok(Self(RegisterPage::map(platform, BAR, 0)?))
     }
@@ -114,17 +114,17 @@ impl<R: Registers> Segment<R> {
         self.write(initial_seg::cmdq_phy_addr_31_12, ring.0 as u32);
     }
 
-    pub(super) fn submit(&self, slot: &mut CommandEntry) {
-        slot.seal();
+    pub(super) fn submit(&self, entry: &mut CommandEntry) {
+        entry.seal();
         self.0.barrier(Barrier::Doorbell);
-        self.write(initial_seg::command_doorbell_vector, 1 << slot.index);
+        self.write(initial_seg::command_doorbell_vector, 1 << entry.index);
     }
 
-    /// The command's outcome, if the card has given the slot back.
-    pub(super) fn reap(&self, slot: &CommandEntry) -> Option<Result<(), Error>> {
-        (!slot.is_with_card()).then(|| {
+    /// The command's outcome, if the card has given the command entry back.
+    pub(super) fn reap(&self, entry: &CommandEntry) -> Option<Result<(), Error>> {
+        (!entry.is_with_card()).then(|| {
             self.0.barrier(Barrier::Read);
-            slot.outcome()
+            entry.outcome()
         })
     }
 }

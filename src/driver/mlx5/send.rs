@@ -13,7 +13,7 @@ use crate::driver::common::descriptor::{
 };
 use crate::platform::{Barrier, Registers};
 use crate::sizing::SendGeometry;
-use crate::verbs::backend::{self, BlueFlame, Counter, Position};
+use crate::verbs::backend::{self, BlueFlame, Position, RingCounter};
 use crate::verbs::types::{
     Destination, Flags, LocalKey, PairNumber, Payload, Route, Segment, WorkHeader,
 };
@@ -73,7 +73,7 @@ fn data_units(payload: Payload<'_>) -> usize {
     }
 }
 
-fn template(pair: PairNumber, lap: Counter) -> u64 {
+fn template(pair: PairNumber, lap: RingCounter) -> u64 {
     u64::from(lap.low_bits()) << INDEX_SHIFT | u64::from(pair.get()) << 8
 }
 
@@ -83,7 +83,7 @@ fn template(pair: PairNumber, lap: Counter) -> u64 {
 /// request that `is_lone` the turn saves it a copy.
 #[inline(always)]
 fn with_index(fields: u64, at: Position, is_lone: bool) -> u64 {
-    const SHIFT: u32 = INDEX_SHIFT - Counter::STEP.ilog2();
+    const SHIFT: u32 = INDEX_SHIFT - RingCounter::STEP.ilog2();
     let offset = at.offset() as u64;
     match is_lone {
         true => (fields.rotate_right(SHIFT) + offset).rotate_left(SHIFT),
@@ -131,7 +131,7 @@ impl SendRing {
             record,
             key: StaticKey::new(key),
             pair,
-            template: template(pair, Counter::ZERO),
+            template: template(pair, RingCounter::ZERO),
             flags: words(flag(signal_all, CQ_UPDATE).into(), 0),
             bytes: shape.ring_bytes as usize,
         }
@@ -148,7 +148,7 @@ impl SendRing {
         address: Option<AddressVector>,
         payload: Payload<'_>,
     ) -> Descriptor {
-        let start = at.offset() * (BLOCK / Counter::STEP);
+        let start = at.offset() * (BLOCK / RingCounter::STEP);
         // The first block cannot wrap, which the compiler sees for most descriptors.
         let wrapped = |offset| {
             if offset < BLOCK {
@@ -213,7 +213,7 @@ impl backend::SendRing for SendRing {
     const SMALLEST_GRANT: usize = BLOCK;
 
     #[inline(always)]
-    fn start_lap(&mut self, lap: Counter) {
+    fn start_lap(&mut self, lap: RingCounter) {
         self.template = template(self.pair, lap);
     }
 
@@ -291,7 +291,12 @@ impl backend::SendRing for SendRing {
     unsafe fn hand_over(&self, _: &impl Registers, _: Descriptor) {}
 
     #[inline(always)]
-    unsafe fn ring_doorbell(&self, doorbells: &impl Registers, head: Counter, last: Descriptor) {
+    unsafe fn ring_doorbell(
+        &self,
+        doorbells: &impl Registers,
+        head: RingCounter,
+        last: Descriptor,
+    ) {
         // SAFETY: the caller's promise.
         unsafe {
             doorbells.barrier(Barrier::Write);
@@ -306,7 +311,7 @@ impl backend::SendRing for SendRing {
         &self,
         doorbells: &R,
         blueflame: &mut BlueFlame<R>,
-        head: Counter,
+        head: RingCounter,
         last: Descriptor,
         is_lone: bool,
     ) {

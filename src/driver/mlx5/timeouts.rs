@@ -5,7 +5,7 @@ use core::time::Duration;
 use super::command::Commands;
 use super::layout::{dtor, initial_seg};
 use super::port::{Direction, Register};
-use super::segment::Segment;
+use super::segment::InitSegment;
 use crate::driver::common::health::Timeouts;
 use crate::platform::{Platform, Registers};
 use crate::verbs::backend::Fallible;
@@ -20,7 +20,7 @@ fn decode(word: u32) -> Option<Duration> {
     (!stated.is_zero()).then(|| stated.min(LONGEST))
 }
 
-impl<R: Registers> Segment<R> {
+impl<R: Registers> InitSegment<R> {
     /// How long the firmware may take to accept the command ring. A card that states this states
     /// the other timeouts too.
     pub(super) fn ring_timeout(&self) -> Option<Duration> {

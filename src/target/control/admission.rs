@@ -204,7 +204,9 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
     ) -> Result<HostPair<D>, Error> {
         let (name, group) = (P::NAME, self.group(location));
         let request = self.policy.pair().cq_share(group.cq_share);
-        let created = self.nic().create_pair_by(self.domain, &group.cq, request);
+        let created = self
+            .nic()
+            .create_pair_on_handle(self.domain, &group.cq, request);
         match created.await {
             Ok((pair, grant)) => {
                 log!(

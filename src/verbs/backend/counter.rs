@@ -8,9 +8,9 @@ use crate::sizing::footprint::SHADOW_ENTRY;
 ///
 /// It counts in steps of one shadow entry's size, so that a mask alone turns it into a byte offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Counter(u32);
+pub(crate) struct RingCounter(u32);
 
-impl Counter {
+impl RingCounter {
     pub(crate) const ZERO: Self = Self(0);
     /// The bytes that an offset grows by from one entry to the next.
     pub(crate) const STEP: usize = SHADOW_ENTRY;
@@ -62,11 +62,11 @@ pub(crate) struct Mask(u32);
 impl Mask {
     /// `entries` is a power of two, or zero.
     pub(crate) const fn new(entries: u32) -> Self {
-        Self(Counter::ZERO.plus(entries.saturating_sub(1)).0)
+        Self(RingCounter::ZERO.plus(entries.saturating_sub(1)).0)
     }
 
     pub(crate) const fn entries(self) -> u32 {
-        self.0 / Counter::STEP as u32 + 1
+        self.0 / RingCounter::STEP as u32 + 1
     }
 }
 
@@ -77,7 +77,7 @@ pub(crate) struct Position(usize);
 impl Position {
     pub(crate) const FIRST: Self = Self(0);
 
-    /// The entry's index times [`Counter::STEP`].
+    /// The entry's index times [`RingCounter::STEP`].
     #[inline(always)]
     pub(crate) const fn offset(self) -> usize {
         self.0
@@ -85,7 +85,7 @@ impl Position {
 
     #[inline(always)]
     pub(crate) const fn plus(self, entries: u32) -> Self {
-        Self(self.0 + entries as usize * Counter::STEP)
+        Self(self.0 + entries as usize * RingCounter::STEP)
     }
 
     #[inline(always)]
@@ -94,20 +94,20 @@ impl Position {
     }
 }
 
-pub(crate) struct AtomicCounter(AtomicU32);
+pub(crate) struct AtomicRingCounter(AtomicU32);
 
-impl AtomicCounter {
+impl AtomicRingCounter {
     pub(crate) const fn zero() -> Self {
         Self(AtomicU32::new(0))
     }
 
     #[inline(always)]
-    pub(crate) fn load(&self, order: Ordering) -> Counter {
-        Counter(self.0.load(order))
+    pub(crate) fn load(&self, order: Ordering) -> RingCounter {
+        RingCounter(self.0.load(order))
     }
 
     #[inline(always)]
-    pub(crate) fn store(&self, counter: Counter, order: Ordering) {
+    pub(crate) fn store(&self, counter: RingCounter, order: Ordering) {
         self.0.store(counter.0, order);
     }
 }
@@ -118,7 +118,7 @@ mod tests {
 
     #[test]
     fn distances_hold_across_the_wrap() {
-        let before = Counter::ZERO.plus(u32::MAX - 2);
+        let before = RingCounter::ZERO.plus(u32::MAX - 2);
         let after = before.plus(5);
         assert_eq!((after.since(before), before.since(after)), (5, -5));
         assert_eq!((before.low_bits(), after.low_bits()), (0xfffd, 2));

@@ -7,9 +7,12 @@ use heapless::Deque;
 
 use crate::counters::{Incident, Tally};
 use crate::dma::{Epoch, Lock, Mapping, MemoryError, Shared};
+use crate::sizing::footprint::{EVENT_RING_PAGES, PAGE};
 use crate::verbs::types::{CqError, CqNumber, Event, PairNumber};
 
 const KEPT_EVENTS: usize = 64;
+/// The entries in the longest ring, which is the one with entries of 32 bytes.
+const LONGEST_RING: usize = EVENT_RING_PAGES * PAGE / 32;
 
 /// What an entry of the event ring says.
 pub(crate) enum DeviceEvent {
@@ -112,16 +115,14 @@ impl<R: EventRing + ?Sized> EventQueue<R> {
         if self.ring.is_pending()
             && let Some(mut backlog) = self.backlog.try_lock()
         {
-            self.read_into(&mut backlog);
+            self.read_into(&mut backlog, KEPT_EVENTS);
         }
     }
 
-    fn read_into(&self, backlog: &mut Backlog) {
+    fn read_into(&self, backlog: &mut Backlog, most: usize) {
         if !self.epoch.is_over() {
             let events = core::iter::from_fn(|| self.ring.next());
-            events
-                .take(KEPT_EVENTS)
-                .for_each(|event| backlog.deliver(event));
+            events.take(most).for_each(|event| backlog.deliver(event));
         }
     }
 
@@ -142,12 +143,12 @@ impl<R: EventRing + ?Sized> EventQueue<R> {
         self.backlog.lock().listener = Some(listener);
     }
 
-    /// Reads the ring, waiting for another core if need be, and then drops the events that
+    /// Reads all of the ring, waiting for another core if need be, and then drops the events that
     /// `are_outdated`. It keeps an object's last events from being taken for those of the next
     /// object with its number.
     pub(in crate::verbs) fn catch_up(&self, are_outdated: impl Fn(&Event) -> bool) {
         let mut backlog = self.backlog.lock();
-        self.read_into(&mut backlog);
+        self.read_into(&mut backlog, LONGEST_RING);
         backlog.events.retain(|event| !are_outdated(event));
     }
 }

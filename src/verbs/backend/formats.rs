@@ -10,7 +10,7 @@
 
 use core::ptr::NonNull;
 
-use super::{BlueFlame, Counter, PairSpec, Position, SrqSpec};
+use super::{BlueFlame, PairSpec, Position, RingCounter, SrqSpec};
 use crate::dma::Lent;
 use crate::platform::Registers;
 use crate::verbs::types::{Outcome, PairNumber, Payload, SCATTERED_BYTES, Segment, WorkHeader};
@@ -39,7 +39,7 @@ pub(crate) trait SendRing: Copy + Send + Sync {
     const SMALLEST_GRANT: usize;
 
     /// From now on, positions are those of the trip around the ring that starts at this counter.
-    fn start_lap(&mut self, lap: Counter);
+    fn start_lap(&mut self, lap: RingCounter);
 
     /// The bytes in the descriptor.
     fn descriptor_bytes(&self, work: &WorkHeader<'_>, payload: Payload<'_>) -> usize;
@@ -99,7 +99,7 @@ pub(crate) trait SendRing: Copy + Send + Sync {
     unsafe fn ring_doorbell(
         &self,
         doorbells: &impl Registers,
-        head: Counter,
+        head: RingCounter,
         last: Self::Descriptor,
     );
 
@@ -113,7 +113,7 @@ pub(crate) trait SendRing: Copy + Send + Sync {
         &self,
         doorbells: &R,
         blueflame: &mut BlueFlame<R>,
-        head: Counter,
+        head: RingCounter,
         last: Self::Descriptor,
         is_lone: bool,
     );
@@ -143,7 +143,7 @@ pub(crate) trait RecvRing: Copy + Send + Sync {
     /// # Safety
     ///
     /// They are written.
-    unsafe fn update_record(&self, doorbells: &impl Registers, head: Counter);
+    unsafe fn update_record(&self, doorbells: &impl Registers, head: RingCounter);
 }
 
 /// What a CQ entry turns out to be.
@@ -184,13 +184,13 @@ pub(crate) trait CqFormat: Copy + Send + Sync {
     /// Like [`Self::is_received`], but with its message in the entry.
     fn is_scattered(self, owner: u8, lap: u8) -> bool;
 
-    /// The entry that ends with `owner`.
+    /// The entry that ends with the ownership byte at `owner_at`.
     ///
     /// # Safety
     ///
-    /// `owner` showed that the card has written the entry, and a read barrier has followed. The
+    /// That byte showed that the card has written the entry, and a read barrier has followed. The
     /// entry is not used once it has been given back, and the card leaves it alone until then.
-    unsafe fn entry<'a>(self, owner: NonNull<u8>) -> Self::Entry<'a>;
+    unsafe fn entry<'a>(self, owner_at: NonNull<u8>) -> Self::Entry<'a>;
 }
 
 /// The part of a CQ entry that describes the completion, which is the entry's last bytes.
@@ -201,7 +201,7 @@ pub(crate) trait CqEntry: Copy {
     /// The low bits of the counter at which the request starts, unchecked.
     fn counter(self) -> u16;
     /// Whether [`Self::counter`] is that of `tail`.
-    fn starts_at(self, tail: Counter) -> bool;
+    fn starts_at(self, tail: RingCounter) -> bool;
     /// The outcome of what [`CqFormat::is_received`] saw.
     fn received(self) -> Outcome;
     /// The bytes that start with the message, if that is in the entry.

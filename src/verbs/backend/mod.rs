@@ -12,7 +12,7 @@ pub(crate) use blueflame::{BlueFlame, BlueFlamePage, blueflame_buffer_bytes};
 pub(crate) use commands::{
     CqCommands, DoorbellCommands, MemoryCommands, PairCommands, PortCommands, SrqCommands,
 };
-pub(crate) use counter::{AtomicCounter, Counter, Mask, Position};
+pub(crate) use counter::{AtomicRingCounter, Mask, Position, RingCounter};
 pub(crate) use events::{DeviceEvent, EventListener, EventQueue, EventRing, SharedEvents};
 pub(crate) use formats::{CqEntry, CqFormat, Decoded, Formats, PairTag, RecvRing, SendRing};
 pub(crate) use lifecycle::{Lifecycle, Monitor};

@@ -119,8 +119,9 @@ pub(crate) struct DeviceAttributes {
     pub(crate) atomics: Atomics,
     /// The bytes in a BlueFlame buffer, if the card has them.
     pub(crate) blueflame_bytes: Option<usize>,
-    /// The most entries in a shared receive queue, and segments in one of those.
-    pub(crate) srq_limits: [u32; 2],
+    pub(crate) most_srq_entries: u32,
+    /// The most segments in an entry of a shared receive queue, with its link to the next.
+    pub(crate) most_srq_units: u32,
 }
 
 /// Whether the card has atomics, and the byte order of their results.

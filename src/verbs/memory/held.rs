@@ -26,10 +26,10 @@ impl Held {
     /// The card leaves an atomic's result in the buffer, big-endian.
     pub(in crate::verbs) const BIG_ENDIAN: usize = 0b1000;
 
-    /// A send that asks for no CQ entry. Only such a one can be completed by a later one's.
+    /// Only on a send: it asks for no CQ entry, so a later send's entry completes it.
     pub(in crate::verbs) const UNSIGNALLED: usize = 0b10_0000;
-    /// A receive that is not as long as a buffer, and whose length is recorded.
-    pub(in crate::verbs) const MEASURED: usize = 0b10_0000;
+    /// The same bit, on a receive: it is not as long as a buffer, so its length is recorded.
+    pub(in crate::verbs) const HAS_LENGTH: usize = 0b10_0000;
 
     pub(in crate::verbs) const NOTHING: Self = Self(ptr::null_mut());
     /// What a shadow entry has while no request starts there.
@@ -40,7 +40,7 @@ impl Held {
         Self(self.0.wrapping_add(tags))
     }
 
-    /// It is plain afterwards only if it had just these tags.
+    /// Subtracts the tags. If one of them was not set, the result is not plain.
     #[inline(always)]
     pub(in crate::verbs) fn without(self, tags: usize) -> Self {
         Self(self.0.wrapping_sub(tags))

@@ -5,21 +5,21 @@ use super::reclaim::{free_cq, free_if_refused};
 use crate::sizing::footprint::RECORD;
 use crate::sizing::{self, CqGeometry, CqRequest};
 use crate::verbs::backend::{CqFormat, Driver};
-use crate::verbs::queue::{Completion, Cq, CqCore, CqRing, CqState, InUse};
+use crate::verbs::queue::{Completion, Cq, CqRing, CqState, InUse, UntypedCq};
 use crate::verbs::types::{CqError, Error, Refused};
 
 impl<D: Driver> Nic<D> {
     /// Creates a CQ for pairs to share.
     #[doc(alias = "ibv_create_cq")]
     pub async fn create_cq<const N: usize>(&self, request: CqRequest) -> Result<Cq<D, N>, Error> {
-        self.create_cq_core(request, N).await.map(Cq::new)
+        self.create_untyped_cq(request, N).await.map(Cq::new)
     }
 
-    pub(super) async fn create_cq_core(
+    pub(super) async fn create_untyped_cq(
         &self,
         request: CqRequest,
         buffer_bytes: usize,
-    ) -> Result<CqCore<D>, Error> {
+    ) -> Result<UntypedCq<D>, Error> {
         let (mapping, geometry) = (self.mapping(), sizing::cq_ring(self.limits(), request)?);
         let (pairs, registry) = (request.pairs as usize, self.registry.clone());
         let mut state = CqState::new(mapping, geometry, pairs, buffer_bytes, registry)?;
@@ -44,7 +44,7 @@ impl<D: Driver> Nic<D> {
                 let fresh = state.get_mut().expect("nothing shares it yet");
                 (fresh.number, fresh.doorbells) = (number, page);
                 self.registry.add_cq(&state);
-                Ok(CqCore::new(ring, record, doorbells, state, &self.driver))
+                Ok(UntypedCq::new(ring, record, doorbells, state, &self.driver))
             }
             Err(error) => {
                 let error = free_if_refused(error, [ring.pages, record]);
@@ -72,7 +72,7 @@ impl<D: Driver> Nic<D> {
         cq: &Cq<D, N>,
         entries: u32,
     ) -> impl Future<Output = Result<CqGeometry, Error>> + use<'a, D, N> {
-        let cq = InUse::new(&cq.core.state);
+        let cq = InUse::new(&cq.untyped.state);
         async move { self.resize(&cq, CqRequest::new(entries)).await }
     }
 
@@ -123,7 +123,7 @@ impl<D: Driver> Nic<D> {
         if let Err(error) = self.empty_and_remove_cq(&mut cq, each).await {
             return Err(Refused::new(error, cq));
         }
-        free_cq(cq.core);
+        free_cq(cq.untyped);
         Ok(())
     }
 
@@ -133,19 +133,19 @@ impl<D: Driver> Nic<D> {
         cq: &mut Cq<D, N>,
         mut each: impl FnMut(Completion<N>),
     ) -> Result<(), Error> {
-        if self.is_current(cq.core.state.epoch)? && cq.core.is_in_use() {
+        if self.is_current(cq.untyped.state.epoch)? && cq.untyped.is_in_use() {
             return Err(Error::Busy(
-                "the CQ still has queue pairs, or is being resized",
+                "the CQ still has queue pairs or an SRQ, or an operation on it is under way",
             ));
         }
         // A pair destroyed on another core may not have said so yet.
-        cq.core.state.alert();
+        cq.untyped.state.alert();
         while let Ok(1..) = cq.poll(&mut each) {}
-        self.remove_cq(&mut cq.core).await
+        self.remove_cq(&mut cq.untyped).await
     }
 
     /// Takes an empty CQ off the card. It can be called again after a failure.
-    pub(super) async fn remove_cq(&self, cq: &mut CqCore<D>) -> Result<(), Error> {
+    pub(super) async fn remove_cq(&self, cq: &mut UntypedCq<D>) -> Result<(), Error> {
         if !self.is_current(cq.state.epoch)? {
             return Ok(());
         }

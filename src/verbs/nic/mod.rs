@@ -44,7 +44,7 @@ pub struct Nic<D: Driver> {
 
 impl<D: Driver> Nic<D> {
     /// Resets the card and brings it up, with its ports enabled. The card takes the pages that it
-    /// demands from `memory`: about 18 MiB on a ConnectX-3, and 63 MiB on a ConnectX-4, where
+    /// demands from `memory`: about 17 MiB on a ConnectX-3, and 63 MiB on a ConnectX-4, where
     /// 13 MiB more are set aside for what it asks for later.
     ///
     /// [`ConnectX`](crate::ConnectX) takes any card, and [`Family::of`] says which other `D` does.
@@ -150,7 +150,10 @@ impl<D: Driver> Nic<D> {
     fn end_epoch(&mut self) -> Result<(), PlatformError> {
         self.registry.shut_gates();
         let after_reset = || self.registry.wait_for_doorbells();
-        self.driver.attachment_mut().stop(after_reset)
+        self.driver.attachment_mut().stop(after_reset)?;
+        // A poll on another core may still be reading events, and so ringing their doorbell.
+        self.events.catch_up(|_| false);
+        Ok(())
     }
 
     fn mapping(&self) -> Mapping {

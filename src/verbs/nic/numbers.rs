@@ -10,7 +10,8 @@ impl<D: Driver> Nic<D> {
     /// Creates a pair on the card, in the reset state.
     ///
     /// The card may hand out the number of a destroyed pair whose CQ has not been polled since. A
-    /// pair with such a number is left standing until another number has come, and then destroyed.
+    /// pair with such a number is kept until another number has come, so that the card cannot
+    /// offer it again, and is then destroyed.
     /// The outer error says that this failed, so that the card still knows of `rings`.
     pub(super) async fn create_with_unused_number(
         &self,
@@ -22,11 +23,11 @@ impl<D: Driver> Nic<D> {
         let is_taken = |number| !is_special && self.registry.has_pair(number);
 
         let mut created = self.driver.create_pair(spec, rings).await;
-        let mut standing = None;
+        let mut held = None;
         while let Ok(number) = created
             && is_taken(number)
         {
-            let noted = self.keep_standing(&mut standing, number);
+            let noted = self.hold_number(&mut held, number);
             created = match noted {
                 Ok(()) => self.driver.create_pair(spec, rings).await,
                 Err(error) => self
@@ -36,7 +37,7 @@ impl<D: Driver> Nic<D> {
                     .map(|()| Err(error))?,
             };
         }
-        if let Some((numbers, count)) = standing {
+        if let Some((numbers, count)) = held {
             for &number in &numbers[..count] {
                 self.driver.destroy_pair(spec, number).await?;
             }
@@ -50,17 +51,17 @@ impl<D: Driver> Nic<D> {
         Ok(created)
     }
 
-    /// Adds a number to those that are left standing, whose memory is taken only for the first.
-    fn keep_standing(
+    /// Adds a number to those that are held. Their memory is taken only when the first is.
+    fn hold_number(
         &self,
-        standing: &mut Option<(Array<PairNumber>, usize)>,
+        held: &mut Option<(Array<PairNumber>, usize)>,
         number: PairNumber,
     ) -> Result<(), Error> {
-        let (numbers, count) = match standing {
-            Some(standing) => standing,
+        let (numbers, count) = match held {
+            Some(held) => held,
             None => {
                 let most = self.registry.pair_count().max(1);
-                standing.insert((self.memory().array(most, |_| number)?, 0))
+                held.insert((self.memory().array(most, |_| number)?, 0))
             }
         };
         *numbers.get_mut(*count).ok_or(Error::Busy(

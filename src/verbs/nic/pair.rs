@@ -10,15 +10,15 @@ use crate::sizing::{CqRequest, Grant, Request, Transport, Tried, footprint};
 use crate::verbs::backend::{BlueFlamePage, CqFormat, Driver, PairSpec, Transition};
 use crate::verbs::memory::Domain;
 use crate::verbs::queue::{
-    Completion, Cq, CqHandle, CqState, Link, LinkCore, Pair, PairCore, PairTracker, Producer,
-    Reservation, SendRules, SrqTracker, StopCause,
+    Completion, Cq, CqHandle, CqReservation, CqState, Link, Pair, PairTracker, Producer, SendRules,
+    SrqTracker, StopCause, UntypedLink, UntypedPair,
 };
 use crate::verbs::types::{
     CreateError, Error, PairNumber, PairState, PairType, Refused, SrqNumber,
 };
 
-/// One attempt at a pair.
-pub(super) struct Plan<'a> {
+/// A request for a pair, at one of the depths that halving tries.
+pub(super) struct PairAttempt<'a> {
     pub(super) transport: Transport,
     pub(super) domain: &'a Domain,
     pub(super) request: Request,
@@ -28,7 +28,7 @@ pub(super) struct Plan<'a> {
     pub(super) srq: Option<(SrqNumber, &'a Shared<SrqTracker>)>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> PairAttempt<'a> {
     pub(super) fn first(transport: Transport, domain: &'a Domain, request: Request) -> Self {
         Self {
             transport,
@@ -73,7 +73,7 @@ impl<D: Driver> Nic<D> {
         request: Request,
     ) -> Result<(Link<D, T, N>, Grant), CreateError> {
         let link = self
-            .fit_link(Plan::first(T::TRANSPORT, domain, request), N)
+            .fit_link(PairAttempt::first(T::TRANSPORT, domain, request), N)
             .await?;
         let grant = link.pair.spec.grant;
         Ok((link.typed(), grant))
@@ -90,60 +90,60 @@ impl<D: Driver> Nic<D> {
         request: Request,
     ) -> impl Future<Output = Result<(Pair<D, T, N>, Grant), CreateError>> + use<'a, D, T, N> {
         let cq = cq.handle();
-        async move { self.create_pair_by(domain, &cq, request).await }
+        async move { self.create_pair_on_handle(domain, &cq, request).await }
     }
 
     /// Like [`Self::create_pair`], on a CQ that another core may own.
-    pub(crate) async fn create_pair_by<T: PairType, const N: usize>(
+    pub(crate) async fn create_pair_on_handle<T: PairType, const N: usize>(
         &self,
         domain: &Domain,
         cq: &CqHandle<N>,
         request: Request,
     ) -> Result<(Pair<D, T, N>, Grant), CreateError> {
-        let plan = Plan::first(T::TRANSPORT, domain, request);
-        let pair = self.fit_pair(plan, &cq.0).await?;
+        let attempt = PairAttempt::first(T::TRANSPORT, domain, request);
+        let pair = self.fit_pair(attempt, &cq.0).await?;
         let grant = pair.spec.grant;
         Ok((Pair::new(pair), grant))
     }
 
     async fn fit_link(
         &self,
-        mut plan: Plan<'_>,
+        mut attempt: PairAttempt<'_>,
         buffer_bytes: usize,
-    ) -> Result<LinkCore<D>, CreateError> {
+    ) -> Result<UntypedLink<D>, CreateError> {
         loop {
-            match self.attempt_link(&plan, buffer_bytes).await {
+            match self.attempt_link(&attempt, buffer_bytes).await {
                 Ok(link) => return Ok(link),
-                Err(error) => plan.halve(error)?,
+                Err(error) => attempt.halve(error)?,
             }
         }
     }
 
     pub(super) async fn fit_pair(
         &self,
-        mut plan: Plan<'_>,
+        mut attempt: PairAttempt<'_>,
         cq: &Shared<CqState>,
-    ) -> Result<PairCore<D>, CreateError> {
+    ) -> Result<UntypedPair<D>, CreateError> {
         loop {
-            match self.attempt_pair(&plan, cq).await {
+            match self.attempt_pair(&attempt, cq).await {
                 Ok(pair) => return Ok(pair),
-                Err(error) => plan.halve(error)?,
+                Err(error) => attempt.halve(error)?,
             }
         }
     }
 
     pub(super) async fn attempt_link(
         &self,
-        plan: &Plan<'_>,
+        attempt: &PairAttempt<'_>,
         buffer_bytes: usize,
-    ) -> Result<LinkCore<D>, Error> {
-        let Plan { request, tried, .. } = *plan;
-        self.check(plan.domain.epoch)?;
-        Grant::size(self.limits(), plan.transport, request, tried, None)?;
+    ) -> Result<UntypedLink<D>, Error> {
+        let PairAttempt { request, tried, .. } = *attempt;
+        self.check(attempt.domain.epoch)?;
+        Grant::size(self.limits(), attempt.transport, request, tried, None)?;
         let own = CqRequest::own(&request.depth(tried.last()));
-        let mut cq = self.create_cq_core(own, buffer_bytes).await?;
-        match self.attempt_pair(plan, &cq.state).await {
-            Ok(pair) => Ok(LinkCore { pair, cq }),
+        let mut cq = self.create_untyped_cq(own, buffer_bytes).await?;
+        match self.attempt_pair(attempt, &cq.state).await {
+            Ok(pair) => Ok(UntypedLink { pair, cq }),
             Err(error) => {
                 self.remove_cq(&mut cq).await?;
                 free_cq(cq);
@@ -154,13 +154,13 @@ impl<D: Driver> Nic<D> {
 
     async fn attempt_pair(
         &self,
-        plan: &Plan<'_>,
+        attempt: &PairAttempt<'_>,
         cq: &Shared<CqState>,
-    ) -> Result<PairCore<D>, Error> {
-        let Plan {
+    ) -> Result<UntypedPair<D>, Error> {
+        let PairAttempt {
             domain, request, ..
-        } = *plan;
-        let (mut spec, mut reservation) = self.size_pair(plan, cq)?;
+        } = *attempt;
+        let (mut spec, mut reservation) = self.size_pair(attempt, cq)?;
         let mut doorbells = self.driver.map_doorbells(cq.doorbells)?;
         let mut tracker = PairTracker::new(self.mapping(), &spec.grant)?;
         let ring_bytes = footprint::pair_ring_bytes(&spec.grant.send, &spec.grant.recv);
@@ -186,7 +186,7 @@ impl<D: Driver> Nic<D> {
                 return Err(error);
             }
         };
-        if plan.transport == Transport::Management {
+        if attempt.transport == Transport::Management {
             self.grow_cq((cq, &mut reservation), (&mut spec, number), request)
                 .await;
         }
@@ -201,11 +201,11 @@ impl<D: Driver> Nic<D> {
             Some(tag) => fresh.pair_tag = tag,
             None => fresh.is_anonymous = true,
         }
-        fresh.srq = plan.srq.map(|(_, receives)| receives.clone());
+        fresh.srq = attempt.srq.map(|(_, receives)| receives.clone());
         reservation.attach(tracker.clone());
 
         let (send, recv) = self.driver.encoders(&spec, number, &rings);
-        Ok(PairCore {
+        Ok(UntypedPair {
             send: Producer::new(send, &tracker.send, reserved.send),
             recv: Producer::new(recv, &tracker.recv, reserved.recv),
             doorbells,
@@ -222,20 +222,20 @@ impl<D: Driver> Nic<D> {
         })
     }
 
-    /// Works out the grant at the plan's depth, and reserves its share of the CQ.
+    /// Works out the grant at the attempt's depth, and reserves its share of the CQ.
     fn size_pair<'a>(
         &self,
-        plan: &Plan<'_>,
+        attempt: &PairAttempt<'_>,
         cq: &'a CqState,
-    ) -> Result<(PairSpec, Reservation<'a>), Error> {
-        let Plan {
+    ) -> Result<(PairSpec, CqReservation<'a>), Error> {
+        let PairAttempt {
             transport,
             domain,
             request,
             tried,
             port,
             srq,
-        } = *plan;
+        } = *attempt;
         self.check(domain.epoch)?;
         self.check(cq.epoch)?;
         let static_key = domain.static_key()?;
@@ -305,7 +305,7 @@ impl<D: Driver> Nic<D> {
         &self,
         mut pair: Pair<D, T, N>,
     ) -> Result<(), Refused<Pair<D, T, N>>> {
-        self.remove_pair(&mut pair.core)
+        self.remove_pair(&mut pair.untyped)
             .await
             .map_err(|error| Refused::new(error, pair))
     }
@@ -318,18 +318,18 @@ impl<D: Driver> Nic<D> {
         each: impl FnMut(Completion<N>),
     ) -> Result<(), Refused<Link<D, T, N>>> {
         let removed = async {
-            self.remove_pair(&mut link.pair.core).await?;
+            self.remove_pair(&mut link.pair.untyped).await?;
             self.empty_and_remove_cq(&mut link.cq, each).await
         };
         if let Err(error) = removed.await {
             return Err(Refused::new(error, link));
         }
-        free_cq(link.cq.core);
+        free_cq(link.cq.untyped);
         Ok(())
     }
 
     /// Takes a pair off the card. It can be called again after a failure.
-    pub(super) async fn remove_pair(&self, pair: &mut PairCore<D>) -> Result<(), Error> {
+    pub(super) async fn remove_pair(&self, pair: &mut UntypedPair<D>) -> Result<(), Error> {
         if !self.is_current(pair.epoch)? {
             return Ok(());
         }

@@ -150,7 +150,7 @@ impl<D: Driver> Nic<D> {
     }
 
     /// Gives the card an address to send from and to answer on.
-    #[doc(alias = "ibv_query_gid")]
+    #[doc(alias = "GID table")]
     pub async fn add_address(&self, address: Address) -> Result<Source, Error> {
         address.check()?;
         self.check_port(address.port)?;

@@ -1,7 +1,7 @@
-//! The only places where the control path frees pages that a card has been told of.
+//! Freeing a queue's pages, once the card has let go of them.
 //!
-//! Each stands beside the command, or the refusal, that shows that the card has let go of them.
-//! Pages that are dropped anywhere else stay out of use until the card is reset.
+//! Each function stands beside the command, or the refusal, that shows that it has. Pages that are
+//! dropped anywhere else stay out of use until the card is reset. A region looks after its own.
 
 #![expect(
     unsafe_code,
@@ -11,7 +11,7 @@
 use super::Nic;
 use crate::dma::Lent;
 use crate::verbs::backend::Driver;
-use crate::verbs::queue::{CqCore, PairCore, SrqCore};
+use crate::verbs::queue::{UntypedCq, UntypedPair, UntypedSrq};
 use crate::verbs::types::Error;
 
 /// # Safety
@@ -32,7 +32,7 @@ pub(super) fn free_if_refused(error: Error, named: impl IntoIterator<Item = Lent
 }
 
 /// Frees the pages of a CQ that the card no longer has.
-pub(super) fn free_cq<D: Driver>(cq: CqCore<D>) {
+pub(super) fn free_cq<D: Driver>(cq: UntypedCq<D>) {
     assert!(cq.is_destroyed || cq.state.epoch.is_over());
     // SAFETY: just checked.
     unsafe { free(cq.into_pages()) };
@@ -40,7 +40,10 @@ pub(super) fn free_cq<D: Driver>(cq: CqCore<D>) {
 
 impl<D: Driver> Nic<D> {
     /// Destroys a pair that is in the reset state, and frees its rings.
-    pub(super) async fn destroy_pair_and_rings(&self, pair: &mut PairCore<D>) -> Result<(), Error> {
+    pub(super) async fn destroy_pair_and_rings(
+        &self,
+        pair: &mut UntypedPair<D>,
+    ) -> Result<(), Error> {
         // Taken first: should this future be dropped, the number may already be another pair's.
         let rings = pair.rings.take();
         let destroyed = self.driver.destroy_pair(&pair.spec, pair.number()).await;
@@ -53,7 +56,7 @@ impl<D: Driver> Nic<D> {
     }
 
     /// Destroys a shared receive queue whose handle is about to be dropped, and frees its ring.
-    pub(super) async fn destroy_srq_and_ring(&self, srq: &mut SrqCore<D>) -> Result<(), Error> {
+    pub(super) async fn destroy_srq_and_ring(&self, srq: &mut UntypedSrq<D>) -> Result<(), Error> {
         self.driver.destroy_srq(srq.number).await?;
         // SAFETY: the card has just destroyed the queue.
         unsafe { free(srq.pages.take()) };

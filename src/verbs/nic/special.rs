@@ -1,14 +1,14 @@
 //! The pairs that make a port reachable: one for raw Ethernet frames, and QP1.
 
 use super::Nic;
-use super::pair::Plan;
+use super::pair::PairAttempt;
 use super::reclaim::free_cq;
 use crate::log::log;
 use crate::sizing::{self};
 use crate::sizing::{CqRequest, Family, Management, Request, Resize, Transport};
 use crate::verbs::backend::{Driver, PairSpec, Transition};
 use crate::verbs::memory::Domain;
-use crate::verbs::queue::{CqState, Link, Reservation};
+use crate::verbs::queue::{CqReservation, CqState, Link};
 use crate::verbs::types::{Error, Ethernet, PairNumber, PairType, QKey, Qp1, RoceVersion, Source};
 
 impl<D: Driver> Nic<D> {
@@ -19,8 +19,8 @@ impl<D: Driver> Nic<D> {
         source: &Source,
         request: Request,
     ) -> Result<Link<D, Ethernet, N>, Error> {
-        let plan = Plan::first(Transport::Ethernet, domain, request);
-        self.create_special(plan, source, source.version()).await
+        let attempt = PairAttempt::first(Transport::Ethernet, domain, request);
+        self.create_special(attempt, source, source.version()).await
     }
 
     /// QP1, on a CQ that is made for what is requested and then resized for what was granted.
@@ -31,12 +31,12 @@ impl<D: Driver> Nic<D> {
         request: Request,
     ) -> Result<(Link<D, Qp1, N>, Management), Error> {
         let planned = sizing::management(self.limits(), false, request)?;
-        let plan = Plan::first(Transport::Management, domain, request);
+        let attempt = PairAttempt::first(Transport::Management, domain, request);
         let version = match self.needs_second_sender(source) {
             true => RoceVersion::V1,
             false => source.version(),
         };
-        let link = self.create_special(plan, source, version).await?;
+        let link = self.create_special(attempt, source, version).await?;
         let final_cq = link.cq.geometry();
         let resize = match planned.resize {
             Resize::Grown if final_cq.ring_entries == planned.cq.ring_entries => Resize::Refused,
@@ -68,23 +68,25 @@ impl<D: Driver> Nic<D> {
         if !self.needs_second_sender(source) {
             return Ok(None);
         }
-        let plan = Plan::first(Transport::Management, domain, request);
-        let link = self.create_special(plan, source, RoceVersion::V2).await?;
+        let attempt = PairAttempt::first(Transport::Management, domain, request);
+        let link = self
+            .create_special(attempt, source, RoceVersion::V2)
+            .await?;
         Ok(Some(link))
     }
 
     async fn create_special<T: PairType, const N: usize>(
         &self,
-        mut plan: Plan<'_>,
+        mut attempt: PairAttempt<'_>,
         source: &Source,
         version: RoceVersion,
     ) -> Result<Link<D, T, N>, Error> {
         self.check(source.epoch)?;
-        plan.port = source.address.port;
-        let mut link = self.attempt_link(&plan, N).await?;
+        attempt.port = source.address.port;
+        let mut link = self.attempt_link(&attempt, N).await?;
         let start = Transition::Activate {
             local: link.pair.endpoint,
-            port: plan.port,
+            port: attempt.port,
             version,
             qkey: QKey::MANAGEMENT,
         };
@@ -103,7 +105,7 @@ impl<D: Driver> Nic<D> {
     /// and otherwise the pair stays held to the room that it has.
     pub(super) async fn grow_cq(
         &self,
-        (cq, reservation): (&CqState, &mut Reservation<'_>),
+        (cq, reservation): (&CqState, &mut CqReservation<'_>),
         (spec, number): (&mut PairSpec, PairNumber),
         request: Request,
     ) {

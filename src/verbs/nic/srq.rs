@@ -1,14 +1,14 @@
 //! Creating and destroying shared receive queues, and the pairs that use them.
 
 use super::Nic;
-use super::pair::Plan;
+use super::pair::PairAttempt;
 use super::reclaim::free_if_refused;
 use crate::dma::Shared;
 use crate::sizing::{Grant, Request};
 use crate::verbs::backend::{Driver, RecvRing, SrqSpec};
 use crate::verbs::memory::Domain;
 use crate::verbs::queue::{
-    Cq, CqState, InUse, Pair, PairTracker, Srq, SrqCore, SrqTracker, StopCause,
+    Cq, CqState, InUse, Pair, PairTracker, Srq, SrqTracker, StopCause, UntypedSrq,
 };
 use crate::verbs::types::{CreateError, Error, Event, PairType, Refused};
 
@@ -27,27 +27,30 @@ impl<D: Driver> Nic<D> {
         depth: u32,
         sge: u32,
     ) -> impl Future<Output = Result<Srq<D, N>, Error>> + use<'a, D, N> {
-        let cq = InUse::new(&cq.core.state);
+        let cq = InUse::new(&cq.untyped.state);
         async move {
-            self.create_srq_core(domain, &cq, depth, sge)
+            self.create_untyped_srq(domain, &cq, depth, sge)
                 .await
                 .map(Srq::new)
         }
     }
 
-    async fn create_srq_core(
+    async fn create_untyped_srq(
         &self,
         domain: &Domain,
         cq: &Shared<CqState>,
         depth: u32,
         sge: u32,
-    ) -> Result<SrqCore<D>, Error> {
+    ) -> Result<UntypedSrq<D>, Error> {
         self.check(domain.epoch)?;
         self.check(cq.epoch)?;
         // One entry is always spare, and each starts with a link that is as long as a segment.
-        let [entries, units] = self.driver.attributes().srq_limits;
-        let [most_depth, most_sge] =
-            [entries.min(MOST_ENTRIES), units.min(MOST_UNITS)].map(|most| most.saturating_sub(1));
+        let card = self.driver.attributes();
+        let [most_depth, most_sge] = [
+            card.most_srq_entries.min(MOST_ENTRIES),
+            card.most_srq_units.min(MOST_UNITS),
+        ]
+        .map(|most| most.saturating_sub(1));
         Error::check_range("the SRQ's depth", depth, 1, most_depth)?;
         Error::check_range("the SRQ's number of SGEs", sge, 1, most_sge)?;
         let reservation = {
@@ -63,26 +66,26 @@ impl<D: Driver> Nic<D> {
             static_key: domain.static_key()?,
         };
         let doorbells = self.driver.map_doorbells(cq.doorbells)?;
-        let receives = SrqTracker::new(self.memory(), spec.entries)?;
+        let tracker = SrqTracker::new(self.memory(), spec.entries)?;
         let index = reservation.table_index.index;
-        let tracker = PairTracker::of_srq(self.mapping(), receives.clone(), depth, index)?;
+        let table_entry = PairTracker::of_srq(self.mapping(), tracker.clone(), depth, index)?;
         let pages = self.mapping().lend(spec.bytes())?;
         let ring = D::RecvRing::shared(&spec, &pages);
         let number = match self.driver.create_srq(&spec, &pages).await {
             Ok(number) => number,
             Err(error) => return Err(free_if_refused(error, [pages])),
         };
-        reservation.attach(tracker.clone());
-        Ok(SrqCore {
+        reservation.attach(table_entry.clone());
+        Ok(UntypedSrq {
             ring,
             posted: 0,
             depth,
             sge: spec.units - 1,
-            receives,
+            tracker,
             doorbells,
             epoch: self.epoch(),
             number,
-            tracker,
+            table_entry,
             pages: Some(pages),
             cq: cq.clone(),
             domain: domain.join(),
@@ -99,15 +102,16 @@ impl<D: Driver> Nic<D> {
         srq: &Srq<D, N>,
         request: Request,
     ) -> impl Future<Output = Result<(Pair<D, T, N>, Grant), CreateError>> + use<'a, D, T, N> {
-        let srq = &srq.core;
-        let (cq, number, receives) = (InUse::new(&srq.cq), srq.number, InUse::new(&srq.receives));
+        let srq = &srq.untyped;
+        let (cq, number, tracker) = (InUse::new(&srq.cq), srq.number, InUse::new(&srq.tracker));
         async move {
             // The pair's own count, which stays if this is dropped while the card may have the pair.
-            receives.users.add();
-            let mut plan = Plan::first(T::TRANSPORT, domain, request.recv_depth(0));
-            plan.srq = Some((number, &receives));
+            tracker.users.add();
+            let mut attempt = PairAttempt::first(T::TRANSPORT, domain, request.recv_depth(0));
+            attempt.srq = Some((number, &tracker));
             // If the card may have kept the pair then it has failed, and destroys nothing more.
-            let pair = (self.fit_pair(plan, &cq).await).inspect_err(|_| receives.users.remove())?;
+            let pair =
+                (self.fit_pair(attempt, &cq).await).inspect_err(|_| tracker.users.remove())?;
             let grant = pair.spec.grant;
             Ok((Pair::new(pair), grant))
         }
@@ -120,21 +124,21 @@ impl<D: Driver> Nic<D> {
         &self,
         mut srq: Srq<D, N>,
     ) -> Result<(), Refused<Srq<D, N>>> {
-        let removed = self.remove_srq(&mut srq.core).await;
+        let removed = self.remove_srq(&mut srq.untyped).await;
         removed.map_err(|error| Refused::new(error, srq))
     }
 
-    async fn remove_srq(&self, srq: &mut SrqCore<D>) -> Result<(), Error> {
+    async fn remove_srq(&self, srq: &mut UntypedSrq<D>) -> Result<(), Error> {
         if !self.is_current(srq.epoch)? {
             return Ok(());
         }
-        if srq.receives.users.any() {
+        if srq.tracker.users.any() {
             return Err(Error::Busy("the SRQ still has queue pairs"));
         }
         self.destroy_srq_and_ring(srq).await?;
         self.events
             .catch_up(|event| *event == Event::SrqFailed { srq: srq.number });
-        srq.cq.report(&srq.tracker, StopCause::Destroyed);
+        srq.cq.report(&srq.table_entry, StopCause::Destroyed);
         srq.domain.leave();
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::platform::Platform;
 use crate::sizing::Transport;
 use crate::task::until;
 use crate::verbs::backend::{Driver, Fallible, Transition};
-use crate::verbs::queue::{Pair, PairCore, PairTracker, Phase, Producer, StopCause};
+use crate::verbs::queue::{Pair, PairTracker, Phase, Producer, StopCause, UntypedPair};
 use crate::verbs::types::{
     Connected, Connection, Endpoint, Error, PairNumber, PairState, PairStatus, PairType, Psn, QKey,
     Ud,
@@ -42,7 +42,7 @@ impl<D: Driver> Nic<D> {
             local: connection.local.unwrap_or(pair.endpoint()),
             connection: &connection,
         };
-        self.start(&mut pair.core, transition).await
+        self.start(&mut pair.untyped, transition).await
     }
 
     /// Lets a new or reset UD pair send on a port, and receive there the datagrams that carry `qkey`.
@@ -60,12 +60,12 @@ impl<D: Driver> Nic<D> {
             version: self.driver.attributes().versions[0],
             qkey,
         };
-        self.start(&mut pair.core, transition).await
+        self.start(&mut pair.untyped, transition).await
     }
 
     pub(super) async fn start(
         &self,
-        pair: &mut PairCore<D>,
+        pair: &mut UntypedPair<D>,
         transition: Transition<'_>,
     ) -> Result<(), Error> {
         self.rings_of(pair)?;
@@ -88,7 +88,7 @@ impl<D: Driver> Nic<D> {
         &self,
         pair: &mut Pair<D, T, N>,
     ) -> Result<(), Error> {
-        let pair = &mut pair.core;
+        let pair = &mut pair.untyped;
         self.rings_of(pair)?;
         if pair.state == PairState::Reset {
             return Err(Error::WrongState(pair.state));
@@ -109,7 +109,7 @@ impl<D: Driver> Nic<D> {
         &self,
         pair: &mut Pair<D, T, N>,
     ) -> Result<(), Error> {
-        let pair = &mut pair.core;
+        let pair = &mut pair.untyped;
         self.rings_of(pair)?;
         self.stop(pair).await?;
         // If the last reset is still draining, nothing has been posted since.
@@ -134,12 +134,14 @@ impl<D: Driver> Nic<D> {
         &self,
         pair: &Pair<D, T, N>,
     ) -> Result<PairStatus, Error> {
-        self.rings_of(&pair.core)?;
-        self.driver.query_pair(&pair.core.spec, pair.number()).await
+        self.rings_of(&pair.untyped)?;
+        self.driver
+            .query_pair(&pair.untyped.spec, pair.number())
+            .await
     }
 
     /// Refuses further posts, and has the card stop work on the pair.
-    pub(super) async fn stop(&self, pair: &mut PairCore<D>) -> Result<(), Error> {
+    pub(super) async fn stop(&self, pair: &mut UntypedPair<D>) -> Result<(), Error> {
         // A reset alone would not say which shared receive the pair had begun to fill.
         if pair.spec.srq.is_some() && !matches!(pair.state, PairState::Reset | PairState::Init) {
             self.driver
@@ -173,7 +175,7 @@ impl<D: Driver> Nic<D> {
     }
 
     /// Accepts only a pair that the card knows.
-    fn rings_of<'a>(&self, pair: &'a PairCore<D>) -> Result<&'a Lent, Error> {
+    fn rings_of<'a>(&self, pair: &'a UntypedPair<D>) -> Result<&'a Lent, Error> {
         self.check(pair.epoch)?;
         pair.rings
             .as_ref()

@@ -1,4 +1,4 @@
-//! How a queue's posts learn that its card is being closed, and the close that a post is under way.
+//! Keeps a post's doorbell from racing with a `close` on another core.
 //!
 //! A post marks the gate, looks at it, and only then rings its doorbell. A close shuts every gate,
 //! resets the card, and then waits until none is marked. So no doorbell reaches the card's next
@@ -14,27 +14,27 @@ const SHUT: usize = usize::MAX / 2;
 
 pub(in crate::verbs) struct CloseGate {
     /// Zero, or `SHUT`. A post adds it to its position, so one comparison also tests the gate.
-    detour: AtomicUsize,
+    position_bias: AtomicUsize,
     is_ringing: AtomicBool,
 }
 
 impl CloseGate {
     pub(in crate::verbs) const fn new() -> Self {
         Self {
-            detour: AtomicUsize::new(0),
+            position_bias: AtomicUsize::new(0),
             is_ringing: AtomicBool::new(false),
         }
     }
 
     #[inline(always)]
     pub(super) fn is_open(&self) -> bool {
-        self.detour.load(Relaxed) == 0
+        self.position_bias.load(Relaxed) == 0
     }
 
     /// Whether it is open and `at` is before `end`, in one comparison.
     #[inline(always)]
     pub(super) fn admits(&self, at: Position, end: Position) -> bool {
-        self.detour.load(Relaxed) + at.offset() < end.offset()
+        self.position_bias.load(Relaxed) + at.offset() < end.offset()
     }
 
     /// Marks the gate, and then takes a `look` at it. None of the user's code may run before
@@ -56,6 +56,6 @@ impl CloseGate {
     }
 
     pub(super) fn shut(&self) {
-        self.detour.store(SHUT, SeqCst);
+        self.position_bias.store(SHUT, SeqCst);
     }
 }

@@ -4,8 +4,8 @@
 //! beside it. A poll reads a CQ entry, finds the pair's *tracker* in the CQ's table, and takes the
 //! request from its shadow ring.
 //!
-//! [`Pair`], [`Cq`] and [`Srq`] are typed handles. Each wraps a core that knows neither the type of
-//! pair nor the size of buffers, and the control path works on the cores alone.
+//! [`Pair`], [`Cq`] and [`Srq`] are typed handles. Each wraps a plain value, such as `UntypedPair`,
+//! that knows neither the type of pair nor the size of buffers. The control path works on those.
 
 mod close_gate;
 mod completion;
@@ -27,11 +27,11 @@ pub use srq::Srq;
 pub use work::{Recv, Work};
 
 pub(crate) use cq::CqHandle;
-pub(super) use cq::{CqCore, CqRing, CqState, Reservation, StopCause};
+pub(super) use cq::{CqReservation, CqRing, CqState, StopCause, UntypedCq};
 pub(super) use in_use::InUse;
-pub(super) use pair::{LinkCore, PairCore};
+pub(super) use pair::{UntypedLink, UntypedPair};
 pub(super) use post::{Producer, SendRules};
 pub(super) use registry::{MOST_ADDRESSES, Registry};
-pub(super) use srq::SrqCore;
+pub(super) use srq::UntypedSrq;
 pub(super) use srq_tracker::SrqTracker;
 pub(super) use tracker::{PairTracker, Phase};

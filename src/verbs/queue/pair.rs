@@ -3,7 +3,7 @@
 use core::fmt;
 use core::marker::PhantomData;
 
-use super::{Cq, CqCore, CqState, PairTracker, Producer, Recv, SendRules, Work};
+use super::{Cq, CqState, PairTracker, Producer, Recv, SendRules, UntypedCq, Work};
 use crate::dma::{Epoch, Lent, Shared};
 use crate::sizing::Grant;
 use crate::verbs::backend::{BlueFlame, Driver, PairSpec};
@@ -11,7 +11,7 @@ use crate::verbs::memory::Domain;
 use crate::verbs::types::{Endpoint, PairNumber, PairState, PairType, Rejected};
 
 /// A queue pair of any type, whatever the size of its buffers.
-pub(in crate::verbs) struct PairCore<D: Driver> {
+pub(in crate::verbs) struct UntypedPair<D: Driver> {
     pub(in crate::verbs) send: Producer<D::SendRing>,
     pub(in crate::verbs) recv: Producer<D::RecvRing>,
     pub(in crate::verbs) doorbells: D::Doorbells,
@@ -29,7 +29,7 @@ pub(in crate::verbs) struct PairCore<D: Driver> {
     pub(in crate::verbs) domain: Domain,
 }
 
-impl<D: Driver> PairCore<D> {
+impl<D: Driver> UntypedPair<D> {
     pub(in crate::verbs) fn number(&self) -> PairNumber {
         self.endpoint.pair
     }
@@ -41,17 +41,17 @@ impl<D: Driver> PairCore<D> {
 /// closed: use [`Nic::destroy_pair`](crate::Nic::destroy_pair).
 #[doc(alias("ibv_qp", "QP"))]
 pub struct Pair<D: Driver, T: PairType, const N: usize> {
-    pub(in crate::verbs) core: PairCore<D>,
+    pub(in crate::verbs) untyped: UntypedPair<D>,
     transport: PhantomData<T>,
 }
 
 impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
-    /// It panics unless the core was made for this type of pair, on a CQ for this size of buffer.
+    /// It panics unless it was made for this type of pair, on a CQ for this size of buffer.
     /// A poll relies on that when it gives a buffer back.
-    pub(in crate::verbs) fn new(core: PairCore<D>) -> Self {
-        assert!(core.spec.transport == T::TRANSPORT && core.cq.buffer_bytes == N);
+    pub(in crate::verbs) fn new(untyped: UntypedPair<D>) -> Self {
+        assert!(untyped.spec.transport == T::TRANSPORT && untyped.cq.buffer_bytes == N);
         Self {
-            core,
+            untyped,
             transport: PhantomData,
         }
     }
@@ -86,7 +86,7 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
     where
         I: IntoIterator<Item = Work<'a, T, N>>,
     {
-        self.core.post_sends(batch.into_iter(), true)
+        self.untyped.post_sends(batch.into_iter(), true)
     }
 
     /// Like [`Self::post`], but without asking for a CQ entry: the requests come back with the next
@@ -97,7 +97,7 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
     where
         I: IntoIterator<Item = Work<'a, T, N>>,
     {
-        self.core.post_sends(batch.into_iter(), false)
+        self.untyped.post_sends(batch.into_iter(), false)
     }
 
     /// Posts a batch of receives. Post some before connecting, or the first message finds none.
@@ -107,40 +107,40 @@ impl<D: Driver, T: PairType, const N: usize> Pair<D, T, N> {
     where
         I: IntoIterator<Item = Recv<'a, N>>,
     {
-        self.core.post_recvs(batch.into_iter())
+        self.untyped.post_recvs(batch.into_iter())
     }
 
     /// Its number, as completions and events give it.
     #[doc(alias = "qp_num")]
     pub fn number(&self) -> PairNumber {
-        self.core.number()
+        self.untyped.number()
     }
 
     /// The [context](crate::Request::context) that it was created with.
     #[doc(alias = "qp_context")]
     pub fn context(&self) -> u64 {
-        self.core.tracker.context
+        self.untyped.tracker.context
     }
 
     /// What to tell the peer. A reset changes it.
     pub fn endpoint(&self) -> Endpoint {
-        self.core.endpoint
+        self.untyped.endpoint
     }
 
     pub(crate) fn state(&self) -> PairState {
-        self.core.state
+        self.untyped.state
     }
 
     /// Whether it has [BlueFlame](crate::Request::blueflame). It goes without if the card has none,
     /// or the board cannot map it.
     pub fn has_blueflame(&self) -> bool {
-        self.core.blueflame.is_some()
+        self.untyped.blueflame.is_some()
     }
 
     /// The depths and sizes that it was granted.
     #[doc(alias = "ibv_qp_cap")]
     pub fn grant(&self) -> Grant {
-        self.core.spec.grant
+        self.untyped.spec.grant
     }
 }
 
@@ -151,12 +151,12 @@ impl<D: Driver, T: PairType, const N: usize> fmt::Debug for Pair<D, T, N> {
 }
 
 /// What a [`Link`] is made from.
-pub(in crate::verbs) struct LinkCore<D: Driver> {
-    pub(in crate::verbs) pair: PairCore<D>,
-    pub(in crate::verbs) cq: CqCore<D>,
+pub(in crate::verbs) struct UntypedLink<D: Driver> {
+    pub(in crate::verbs) pair: UntypedPair<D>,
+    pub(in crate::verbs) cq: UntypedCq<D>,
 }
 
-impl<D: Driver> LinkCore<D> {
+impl<D: Driver> UntypedLink<D> {
     pub(in crate::verbs) fn typed<T: PairType, const N: usize>(self) -> Link<D, T, N> {
         Link {
             pair: Pair::new(self.pair),

@@ -16,7 +16,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use crate::locals::in_register;
 use crate::sizing::footprint;
-use crate::verbs::backend::{AtomicCounter, Counter, Mask, Position};
+use crate::verbs::backend::{AtomicRingCounter, Mask, Position, RingCounter};
 use crate::verbs::memory::{Data, Held, Returned};
 
 /// What is recorded of one ring entry.
@@ -140,7 +140,7 @@ impl ShadowEntries {
             let mut tags = 0;
             if data.len != N {
                 self.length(at).store(data.len as u32, Relaxed);
-                tags = Held::MEASURED;
+                tags = Held::HAS_LENGTH;
             }
             self.fill(at, id, data.into_held().with(tags));
         }
@@ -154,7 +154,7 @@ impl ShadowEntries {
         // SAFETY: the caller's promise.
         unsafe {
             let lengths = self.first.add(self.mask.entries() as usize);
-            lengths.cast().add(at.offset() / Counter::STEP).as_ref()
+            lengths.cast().add(at.offset() / RingCounter::STEP).as_ref()
         }
     }
 
@@ -172,9 +172,9 @@ impl ShadowEntries {
     }
 }
 
-/// One ring's tracker.
+/// A shadow ring, as its consumer sees it: the table, and how far the poll has got.
 pub(in crate::verbs) struct ShadowRing {
-    tail: AtomicCounter,
+    tail: AtomicRingCounter,
     /// The entries behind `tail` that were not the first of their request.
     extra_reaped: AtomicU32,
     pub(super) entries: ShadowEntries,
@@ -183,7 +183,7 @@ pub(in crate::verbs) struct ShadowRing {
 impl ShadowRing {
     pub(super) const fn new(entries: ShadowEntries) -> Self {
         Self {
-            tail: AtomicCounter::zero(),
+            tail: AtomicRingCounter::zero(),
             extra_reaped: AtomicU32::new(0),
             entries,
         }
@@ -191,19 +191,19 @@ impl ShadowRing {
 
     /// The requests reaped so far. While a poll is under way on another core it may be too low.
     #[inline(always)]
-    pub(super) fn reaped(&self) -> Counter {
+    pub(super) fn reaped(&self) -> RingCounter {
         let tail = self.tail.load(Acquire);
         tail.plus(self.extra_reaped.load(Relaxed).wrapping_neg())
     }
 
     /// For the consumer: where the oldest request starts, if there is one.
     #[inline(always)]
-    pub(super) fn tail(&self) -> Counter {
+    pub(super) fn tail(&self) -> RingCounter {
         self.tail.load(Relaxed)
     }
 
     #[inline(always)]
-    pub(super) fn entry(&self, counter: Counter) -> &ShadowEntry {
+    pub(super) fn entry(&self, counter: RingCounter) -> &ShadowEntry {
         // SAFETY: we keep the table alive, and the mask keeps it inside the table.
         unsafe {
             let entry = ptr::from_ref(self.entries.at(counter.position(self.entries.mask)));
@@ -213,7 +213,7 @@ impl ShadowRing {
 
     /// For the consumer: the tail, if anything is in flight.
     #[inline]
-    pub(super) fn oldest(&self) -> Option<Counter> {
+    pub(super) fn oldest(&self) -> Option<RingCounter> {
         Some(self.tail()).filter(|&tail| self.entry(tail).held() != Held::VACANT)
     }
 
@@ -221,7 +221,7 @@ impl ShadowRing {
     /// starts there. The distance is taken forwards in the card's 16 bits, so one just behind the
     /// tail is far outside.
     #[inline]
-    pub(super) fn in_flight(&self, low_bits: u16) -> Option<Counter> {
+    pub(super) fn in_flight(&self, low_bits: u16) -> Option<RingCounter> {
         let tail = self.tail();
         let ahead = u32::from(low_bits.wrapping_sub(tail.low_bits()));
         let is_filled = self.entry(tail.plus(ahead)).held() != Held::VACANT;
@@ -229,7 +229,7 @@ impl ShadowRing {
     }
 
     #[inline(always)]
-    pub(super) fn is_unsignalled(&self, send: Counter) -> bool {
+    pub(super) fn is_unsignalled(&self, send: RingCounter) -> bool {
         self.entry(send).held().has(Held::UNSIGNALLED)
     }
 
@@ -239,8 +239,8 @@ impl ShadowRing {
     ///
     /// It shadows a receive ring.
     #[inline]
-    pub(super) unsafe fn posted_bytes(&self, counter: Counter, buffer_bytes: usize) -> usize {
-        if !self.entry(counter).held().has(Held::MEASURED) {
+    pub(super) unsafe fn posted_bytes(&self, counter: RingCounter, buffer_bytes: usize) -> usize {
+        if !self.entry(counter).held().has(Held::HAS_LENGTH) {
             return buffer_bytes;
         }
         // SAFETY: the caller's promise.
@@ -249,7 +249,7 @@ impl ShadowRing {
 
     /// For the consumer, once it is empty: the counters start again, as the card's do.
     pub(super) fn restart(&self) {
-        self.tail.store(Counter::ZERO, Relaxed);
+        self.tail.store(RingCounter::ZERO, Relaxed);
         self.extra_reaped.store(0, Relaxed);
     }
 
@@ -276,7 +276,7 @@ impl ShadowRing {
     #[inline(never)]
     pub(super) unsafe fn reap<const N: usize>(
         &self,
-        tail: Counter,
+        tail: RingCounter,
         succeeded: bool,
     ) -> (u64, Returned<N>) {
         let entry = self.entry(tail);

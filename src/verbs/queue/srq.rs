@@ -9,19 +9,19 @@ use crate::verbs::memory::Domain;
 use crate::verbs::types::{Rejected, SrqNumber};
 
 /// A shared receive queue, whatever the size of its buffers.
-pub(in crate::verbs) struct SrqCore<D: Driver> {
+pub(in crate::verbs) struct UntypedSrq<D: Driver> {
     pub(in crate::verbs) ring: D::RecvRing,
     /// The receives posted so far. It wraps.
     pub(in crate::verbs) posted: u32,
     pub(in crate::verbs) depth: u32,
     pub(in crate::verbs) sge: u32,
-    pub(in crate::verbs) receives: Shared<SrqTracker>,
+    pub(in crate::verbs) tracker: Shared<SrqTracker>,
     /// For its barriers.
     pub(in crate::verbs) doorbells: D::Doorbells,
     pub(in crate::verbs) epoch: Epoch,
     pub(in crate::verbs) number: SrqNumber,
     /// What stands for it in the CQ's table.
-    pub(in crate::verbs) tracker: Shared<PairTracker>,
+    pub(in crate::verbs) table_entry: Shared<PairTracker>,
     /// Gone once the card has destroyed the queue.
     pub(in crate::verbs) pages: Option<Lent>,
     pub(in crate::verbs) cq: Shared<CqState>,
@@ -35,19 +35,19 @@ pub(in crate::verbs) struct SrqCore<D: Driver> {
 /// use [`Nic::destroy_srq`](crate::Nic::destroy_srq).
 #[doc(alias = "ibv_srq")]
 pub struct Srq<D: Driver, const N: usize> {
-    pub(in crate::verbs) core: SrqCore<D>,
+    pub(in crate::verbs) untyped: UntypedSrq<D>,
 }
 
 impl<D: Driver, const N: usize> Srq<D, N> {
-    /// It panics unless the core's CQ is for this size of buffer.
-    pub(in crate::verbs) fn new(core: SrqCore<D>) -> Self {
-        assert_eq!(core.cq.buffer_bytes, N);
-        Self { core }
+    /// It panics unless its CQ is for this size of buffer.
+    pub(in crate::verbs) fn new(untyped: UntypedSrq<D>) -> Self {
+        assert_eq!(untyped.cq.buffer_bytes, N);
+        Self { untyped }
     }
 
     /// The number by which [`Event::SrqFailed`](crate::Event::SrqFailed) names it.
     pub fn number(&self) -> SrqNumber {
-        self.core.number
+        self.untyped.number
     }
 
     /// Posts a batch of receives.
@@ -57,12 +57,12 @@ impl<D: Driver, const N: usize> Srq<D, N> {
     where
         I: IntoIterator<Item = Recv<'a, N>>,
     {
-        self.core.post_recvs(batch.into_iter())
+        self.untyped.post_recvs(batch.into_iter())
     }
 }
 
 impl<D: Driver, const N: usize> fmt::Debug for Srq<D, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Srq").field(&self.core.number.0).finish()
+        f.debug_tuple("Srq").field(&self.untyped.number.0).finish()
     }
 }

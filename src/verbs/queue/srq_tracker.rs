@@ -16,7 +16,7 @@ use super::in_use::Users;
 use super::shadow::{ShadowEntries, ShadowEntry, ShadowRing};
 use crate::dma::{Memory, MemoryError, Shared};
 use crate::sizing::footprint::RECV_SHADOW_ENTRY;
-use crate::verbs::backend::{Counter, Position};
+use crate::verbs::backend::{Position, RingCounter};
 use crate::verbs::memory::{Data, Held};
 
 pub(in crate::verbs) struct SrqTracker {
@@ -37,8 +37,8 @@ unsafe impl Send for SrqTracker {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for SrqTracker {}
 
-fn counter(index: u16) -> Counter {
-    Counter::ZERO.plus(index.into())
+fn counter(index: u16) -> RingCounter {
+    RingCounter::ZERO.plus(index.into())
 }
 
 impl SrqTracker {
@@ -94,7 +94,7 @@ impl SrqTracker {
     }
 
     /// Where the receive with this index is recorded, if it is in flight.
-    pub(super) fn find(&self, index: u16) -> Option<(&ShadowRing, Counter)> {
+    pub(super) fn find(&self, index: u16) -> Option<(&ShadowRing, RingCounter)> {
         let is_filled = self.posted.entry(counter(index)).held() != Held::VACANT;
         (u32::from(index) < self.len() && is_filled).then_some((&self.posted, counter(index)))
     }

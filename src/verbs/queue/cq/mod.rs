@@ -9,9 +9,9 @@ mod table;
 use core::fmt;
 
 pub(in crate::verbs) use ring::CqRing;
-use ring::Record;
+use ring::DoorbellRecord;
 use slow_path::Sweep;
-pub(in crate::verbs) use state::{CqState, Reservation, StopCause};
+pub(in crate::verbs) use state::{CqReservation, CqState, StopCause};
 use table::TableView;
 
 use crate::dma::{Lent, Shared};
@@ -22,10 +22,10 @@ use crate::verbs::types::{CqError, CqNumber};
 
 /// A completion queue, whatever the size of its buffers. Whoever has it mutably is "the poll": the
 /// one consumer of its ring, and of its pairs' shadow rings.
-pub(in crate::verbs) struct CqCore<D: Driver> {
+pub(in crate::verbs) struct UntypedCq<D: Driver> {
     ring: CqRing,
     table: TableView,
-    record: Record,
+    record: DoorbellRecord,
     doorbells: D::Doorbells,
     format: D::CqFormat,
     sweep: Sweep,
@@ -36,7 +36,7 @@ pub(in crate::verbs) struct CqCore<D: Driver> {
     pub(in crate::verbs) is_destroyed: bool,
 }
 
-impl<D: Driver> CqCore<D> {
+impl<D: Driver> UntypedCq<D> {
     pub(in crate::verbs) fn new(
         ring: CqRing,
         record: Lent,
@@ -47,7 +47,7 @@ impl<D: Driver> CqCore<D> {
         Self {
             ring,
             table: state.table.view(),
-            record: Record::new(record),
+            record: DoorbellRecord::new(record),
             doorbells,
             format: driver.cq_format(),
             sweep: Sweep::Idle,
@@ -72,14 +72,14 @@ impl<D: Driver> CqCore<D> {
 /// without a lock. It cannot overrun, because each pair has reserved an entry for every request.
 #[doc(alias = "ibv_cq")]
 pub struct Cq<D: Driver, const N: usize> {
-    pub(in crate::verbs) core: CqCore<D>,
+    pub(in crate::verbs) untyped: UntypedCq<D>,
 }
 
 impl<D: Driver, const N: usize> Cq<D, N> {
-    /// It panics unless the core was made for this size of buffer.
-    pub(in crate::verbs) fn new(core: CqCore<D>) -> Self {
-        assert_eq!(core.state.buffer_bytes, N);
-        Self { core }
+    /// It panics unless it was made for this size of buffer.
+    pub(in crate::verbs) fn new(untyped: UntypedCq<D>) -> Self {
+        assert_eq!(untyped.state.buffer_bytes, N);
+        Self { untyped }
     }
 
     /// Calls `each` for the requests that have ended, at most a ring's worth, and returns how many.
@@ -89,7 +89,7 @@ impl<D: Driver, const N: usize> Cq<D, N> {
     #[doc(alias = "ibv_poll_cq")]
     #[inline(always)]
     pub fn poll(&mut self, each: impl FnMut(Completion<N>)) -> Result<usize, CqError> {
-        self.poll_at_most(self.core.ring.entries as usize, each)
+        self.poll_at_most(self.untyped.ring.entries as usize, each)
     }
 
     /// Like [`Self::poll`], but stops after `most` completions.
@@ -100,26 +100,26 @@ impl<D: Driver, const N: usize> Cq<D, N> {
         most: usize,
         each: impl FnMut(Completion<N>),
     ) -> Result<usize, CqError> {
-        self.core.poll(most, each)
+        self.untyped.poll(most, each)
     }
 
     pub(crate) fn handle(&self) -> CqHandle<N> {
-        CqHandle(InUse::new(&self.core.state))
+        CqHandle(InUse::new(&self.untyped.state))
     }
 
     /// Its number, as events give it.
     pub fn number(&self) -> CqNumber {
-        self.core.state.number
+        self.untyped.state.number
     }
 
     /// Its size.
     pub fn geometry(&self) -> CqGeometry {
-        self.core.state.control.lock().geometry
+        self.untyped.state.control.lock().geometry
     }
 
     /// The entries that no pair has reserved. A destroyed pair keeps its own until it is polled out.
     pub fn unreserved(&self) -> u32 {
-        self.core.state.control.lock().unreserved()
+        self.untyped.state.control.lock().unreserved()
     }
 }
 

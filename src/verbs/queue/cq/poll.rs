@@ -10,11 +10,11 @@
 
 use core::ptr::NonNull;
 
-use super::CqCore;
+use super::UntypedCq;
 use super::table::TableView;
 use crate::locals::Finally;
 use crate::platform::{Barrier, Registers};
-use crate::verbs::backend::{Counter, CqEntry, CqFormat, Driver};
+use crate::verbs::backend::{CqEntry, CqFormat, Driver, RingCounter};
 use crate::verbs::memory::Held;
 use crate::verbs::queue::shadow::ShadowRing;
 use crate::verbs::queue::{Completion, PairTracker};
@@ -34,13 +34,13 @@ enum Plain {
 pub(super) struct Run<'a> {
     pub(super) tracker: &'a PairTracker,
     pub(super) shadow: &'a ShadowRing,
-    pub(super) until: Counter,
+    pub(super) until: RingCounter,
     pub(super) outcome: Outcome,
     /// The tags that each must have. The run ends at one without them.
     pub(super) tags: usize,
 }
 
-impl<D: Driver> CqCore<D> {
+impl<D: Driver> UntypedCq<D> {
     /// `N` is the size of buffer that the CQ was made for.
     #[inline(always)]
     pub(super) fn poll<const N: usize>(
@@ -52,8 +52,8 @@ impl<D: Driver> CqCore<D> {
         let most = most.min(u32::MAX as usize);
         let mut left = most;
         loop {
-            let allowance = self.ring.allow(left);
-            let stop = allowance.stop;
+            let budget = self.ring.allow(left);
+            let stop = budget.stop;
             loop {
                 let (ownership, lap) = (self.ring.ownership(), self.ring.cursor.lap);
                 if self.format.is_received(ownership, lap) {
@@ -63,7 +63,7 @@ impl<D: Driver> CqCore<D> {
                 } else if self.format.is_scattered(ownership, lap) {
                     self.read_plain(Plain::ScatteredReceives, ownership, stop, &mut each);
                 }
-                if self.ring.has_spent(allowance) {
+                if self.ring.has_spent(budget) {
                     return Ok(most);
                 }
                 // Only another kind of entry is worth another try.
@@ -71,7 +71,7 @@ impl<D: Driver> CqCore<D> {
                     break;
                 }
             }
-            left = self.ring.left(allowance);
+            left = self.ring.left(budget);
             match self.next_run() {
                 Ok(Some(run)) => left -= run.deliver(left, &mut each),
                 Err(error) if left == most => return Err(error),
@@ -180,7 +180,7 @@ impl<'a> Run<'a> {
     /// The unsignalled sends before the one at `until`, which has ended. They have succeeded: the card
     /// writes an entry for a send that fails, whether or not it asked for one.
     #[inline(always)]
-    pub(super) fn before(tracker: &'a PairTracker, until: Counter) -> Option<Self> {
+    pub(super) fn before(tracker: &'a PairTracker, until: RingCounter) -> Option<Self> {
         let tail = tracker.send.tail();
         (until != tail && tracker.send.is_unsignalled(tail)).then_some(Self {
             tracker,

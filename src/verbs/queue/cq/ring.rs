@@ -32,9 +32,9 @@ pub(super) struct Cursor {
 
 /// How far one poll may go.
 #[derive(Clone, Copy)]
-pub(super) struct Allowance {
+pub(super) struct PollBudget {
     /// The address at which it will have taken all that it may.
-    budget: usize,
+    spent_at: usize,
     /// The nearer of that and the cursor's end.
     pub(super) stop: NonNull<u8>,
 }
@@ -109,11 +109,11 @@ impl CqRing {
 
     /// Lets the fast path take that many entries, up to its end.
     #[inline(always)]
-    pub(super) fn allow(&self, entries: usize) -> Allowance {
+    pub(super) fn allow(&self, entries: usize) -> PollBudget {
         let Cursor { next, end, .. } = self.cursor;
         let budget = next.as_ptr().wrapping_add(entries * self.stride);
-        Allowance {
-            budget: budget.addr(),
+        PollBudget {
+            spent_at: budget.addr(),
             // SAFETY: it is from `next` to `end`.
             stop: unsafe { NonNull::new_unchecked(budget.min(end.as_ptr())) },
         }
@@ -121,13 +121,13 @@ impl CqRing {
 
     /// What is left of them.
     #[inline(always)]
-    pub(super) fn left(&self, allowance: Allowance) -> usize {
-        self.entries_until(allowance.budget)
+    pub(super) fn left(&self, budget: PollBudget) -> usize {
+        self.entries_until(budget.spent_at)
     }
 
     #[inline(always)]
-    pub(super) fn has_spent(&self, allowance: Allowance) -> bool {
-        self.cursor.next.addr().get() == allowance.budget
+    pub(super) fn has_spent(&self, budget: PollBudget) -> bool {
+        self.cursor.next.addr().get() == budget.spent_at
     }
 
     /// The entries consumed so far.
@@ -149,17 +149,17 @@ impl CqRing {
 }
 
 /// The doorbell record, which tells the card how many entries we have consumed: 24 bits, big-endian.
-pub(super) struct Record {
+pub(super) struct DoorbellRecord {
     pub(super) page: Lent,
     word: NonNull<u32>,
 }
 
 // SAFETY: the pointer is into `page`, which we own.
-unsafe impl Send for Record {}
+unsafe impl Send for DoorbellRecord {}
 // SAFETY: a shared record gives out only an address.
-unsafe impl Sync for Record {}
+unsafe impl Sync for DoorbellRecord {}
 
-impl Record {
+impl DoorbellRecord {
     pub(super) fn new(page: Lent) -> Self {
         let word = page.at(0, size_of::<u32>()).cast();
         Self { page, word }
@@ -189,6 +189,9 @@ mod tests {
 
     #[test]
     fn the_record_wraps_at_24_bits() {
-        assert_eq!(Record::encode(0x0102_0304).to_ne_bytes(), [0, 2, 3, 4]);
+        assert_eq!(
+            DoorbellRecord::encode(0x0102_0304).to_ne_bytes(),
+            [0, 2, 3, 4]
+        );
     }
 }

@@ -8,11 +8,11 @@
 use core::mem;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::CqCore;
+use super::UntypedCq;
 use super::poll::Run;
 use crate::counters::Incident;
 use crate::platform::{Barrier, Registers};
-use crate::verbs::backend::{Counter, CqEntry, CqFormat, Decoded, Driver};
+use crate::verbs::backend::{CqEntry, CqFormat, Decoded, Driver, RingCounter};
 use crate::verbs::queue::shadow::ShadowRing;
 use crate::verbs::queue::{PairTracker, Phase};
 use crate::verbs::types::{CqError, Kind, Outcome, Status};
@@ -30,7 +30,7 @@ pub(super) enum Sweep {
     Flushing,
 }
 
-impl<D: Driver> CqCore<D> {
+impl<D: Driver> UntypedCq<D> {
     /// Finds the next requests that have ended, whatever the reason.
     #[inline(never)]
     pub(super) fn next_run(&mut self) -> Result<Option<Run<'_>>, CqError> {
@@ -219,7 +219,7 @@ impl<D: Driver> CqCore<D> {
                 Decoded::Completion(outcome) => {
                     // SAFETY: as in `flush`.
                     let tracker = unsafe { self.table.get(entry.pair_index()) };
-                    return self.locate(tracker, entry, outcome).map(Some);
+                    return self.match_entry(tracker, entry, outcome).map(Some);
                 }
                 Decoded::Resized => self.change_ring()?,
                 Decoded::Unknown => return Err(CqError::BadEntry),
@@ -228,7 +228,7 @@ impl<D: Driver> CqCore<D> {
     }
 
     /// Checks an entry against the pair's tracker, and consumes it when its own request is next.
-    fn locate<'a>(
+    fn match_entry<'a>(
         &mut self,
         tracker: &'a PairTracker,
         entry: impl CqEntry,
@@ -254,7 +254,7 @@ impl<D: Driver> CqCore<D> {
                 let index = entry.counter();
                 self.check_message(srq.find(index).ok_or(CqError::BadEntry)?, entry, outcome)?;
                 // Consumed first: the entry can be posted again as soon as it is taken.
-                self.end(outcome);
+                self.count_and_consume(outcome);
                 // SAFETY: we are the poll, each run is delivered, and the card has ended the receive.
                 return Ok(Run::of_one(tracker, unsafe { srq.take(index) }, outcome));
             }
@@ -264,12 +264,12 @@ impl<D: Driver> CqCore<D> {
                 &tracker.recv
             }
         };
-        self.end(outcome);
+        self.count_and_consume(outcome);
         Ok(Run::of_one(tracker, shadow, outcome))
     }
 
     /// Consumes a request's own entry.
-    fn end(&mut self, Outcome { status, .. }: Outcome) {
+    fn count_and_consume(&mut self, Outcome { status, .. }: Outcome) {
         let tally = self.state.epoch.tally();
         if !matches!(status, Status::Success | Status::Flushed) {
             tally.count(Incident::PairFailure);
@@ -283,7 +283,7 @@ impl<D: Driver> CqCore<D> {
     /// A message must fit the receive at `at`. One that came in the entry is copied there.
     fn check_message(
         &self,
-        (receives, at): (&ShadowRing, Counter),
+        (receives, at): (&ShadowRing, RingCounter),
         entry: impl CqEntry,
         outcome: Outcome,
     ) -> Result<(), CqError> {

@@ -136,7 +136,7 @@ impl CqState {
         control: &mut CqControl,
         entries: u32,
         suits: impl Fn(TableIndex) -> bool,
-    ) -> Result<Reservation<'_>, Error> {
+    ) -> Result<CqReservation<'_>, Error> {
         let mask = self.table.view().mask as u16;
         let index = (control.unused)
             .pop_preferring(|index| suits(TableIndex { index, mask }))
@@ -145,7 +145,7 @@ impl CqState {
                 self.table.len(),
             ))?;
         control.reserved += entries;
-        Ok(Reservation {
+        Ok(CqReservation {
             cq: self,
             table_index: TableIndex { index, mask },
             entries,
@@ -192,13 +192,13 @@ impl Drop for CqState {
 }
 
 /// An index and CQ entries for a pair that is being created. Dropping it gives both back.
-pub(in crate::verbs) struct Reservation<'a> {
+pub(in crate::verbs) struct CqReservation<'a> {
     cq: &'a CqState,
     pub(in crate::verbs) table_index: TableIndex,
     entries: u32,
 }
 
-impl Reservation<'_> {
+impl CqReservation<'_> {
     /// The caller has made the room, on a CQ that no other pair shares.
     pub(in crate::verbs) fn grow_to(&mut self, entries: u32) {
         self.cq.control.lock().reserved += entries - self.entries;
@@ -213,7 +213,7 @@ impl Reservation<'_> {
     }
 }
 
-impl Drop for Reservation<'_> {
+impl Drop for CqReservation<'_> {
     fn drop(&mut self) {
         self.cq.unreserve(self.table_index.index, self.entries);
     }

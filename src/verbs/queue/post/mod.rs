@@ -8,10 +8,10 @@ use core::hint::cold_path;
 
 pub(in crate::verbs) use writer::SendRules;
 
-use crate::verbs::backend::{Counter, Driver, Position};
+use crate::verbs::backend::{Driver, Position, RingCounter};
 use crate::verbs::memory::{Data, MOST_BYTES};
 use crate::verbs::queue::shadow::{ShadowEntries, ShadowRing};
-use crate::verbs::queue::{PairCore, Phase};
+use crate::verbs::queue::{Phase, UntypedPair};
 use crate::verbs::types::{PostError, Rejected, Segment};
 
 /// The posting side of one ring.
@@ -29,9 +29,9 @@ pub(in crate::verbs) struct Producer<R> {
     /// opens, so the test for room is also the test for BlueFlame.
     plain_end: Position,
     /// The counter of the ring's first entry.
-    lap: Counter,
+    lap: RingCounter,
     /// A request may start at any counter before this. It lags behind the poll, as the window does.
-    limit: Counter,
+    limit: RingCounter,
     /// The reservation, plus every entry so far that was not the first of its request. Requests
     /// are what is limited: that many of the largest size always fit the ring.
     allowance: u32,
@@ -45,8 +45,8 @@ impl<R> Producer<R> {
             next: Position::FIRST,
             end: Position::FIRST,
             plain_end: Position::FIRST,
-            lap: Counter::ZERO,
-            limit: Counter::ZERO,
+            lap: RingCounter::ZERO,
+            limit: RingCounter::ZERO,
             allowance: reserved,
         }
     }
@@ -57,13 +57,13 @@ impl<R> Producer<R> {
     }
 
     #[inline(always)]
-    fn head(&self) -> Counter {
+    fn head(&self) -> RingCounter {
         self.lap.at(self.next)
     }
 
     /// A count that goes up by one with each request, however long.
     #[inline(always)]
-    fn requests(&self) -> Counter {
+    fn requests(&self) -> RingCounter {
         self.head().plus(self.allowance.wrapping_neg())
     }
 
@@ -87,7 +87,7 @@ impl<R> Producer<R> {
     }
 }
 
-impl<D: Driver> PairCore<D> {
+impl<D: Driver> UntypedPair<D> {
     /// Whether the window of one of our rings has that many entries, at least one.
     #[inline(always)]
     fn has_room<R>(&self, producer: &Producer<R>, entries: u32) -> bool {

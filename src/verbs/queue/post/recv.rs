@@ -7,9 +7,9 @@
 
 use super::{bound, conclude, listed, lone, reject_if};
 use crate::locals::{Cached, Finally};
-use crate::verbs::backend::{Counter, Driver, PairSpec, Position, RecvRing};
+use crate::verbs::backend::{Driver, PairSpec, Position, RecvRing, RingCounter};
 use crate::verbs::queue::shadow::ShadowEntries;
-use crate::verbs::queue::{PairCore, Producer, Recv, SrqCore};
+use crate::verbs::queue::{Producer, Recv, UntypedPair, UntypedSrq};
 use crate::verbs::types::{PairState, PostError, Rejected, SCATTERED_BYTES};
 
 /// A receive that is refused comes back, with the reason.
@@ -17,12 +17,12 @@ type Put<'a, const N: usize> = Result<(), (PostError, Recv<'a, N>)>;
 
 /// What a ring takes.
 #[derive(Clone, Copy)]
-struct Rules {
+struct RecvRules {
     parts: u32,
     scatters: bool,
 }
 
-impl Rules {
+impl RecvRules {
     #[inline(always)]
     fn of(spec: &PairSpec) -> Self {
         Self {
@@ -32,7 +32,7 @@ impl Rules {
     }
 }
 
-impl<D: Driver> PairCore<D> {
+impl<D: Driver> UntypedPair<D> {
     /// `N` is the size of buffer that the pair's CQ was made for.
     #[inline(always)]
     pub(in crate::verbs::queue) fn post_recvs<'a, I, const N: usize>(
@@ -72,7 +72,7 @@ impl<D: Driver> PairCore<D> {
                 || self.open_recv_window().is_ok() && self.has_room(&self.recv, count))
         {
             let Producer { ring, shadow, .. } = self.recv;
-            let rules = Rules::of(&self.spec);
+            let rules = RecvRules::of(&self.spec);
             let mut next = Cached::new(&mut self.recv.next);
             for _ in 0..count {
                 let Some(recv) = batch.next() else {
@@ -100,7 +100,7 @@ impl<D: Driver> PairCore<D> {
             ring, shadow, next, ..
         } = self.recv;
         // SAFETY: `next` is inside the window.
-        unsafe { put(&ring, shadow, next, Rules::of(&self.spec), recv) }?;
+        unsafe { put(&ring, shadow, next, RecvRules::of(&self.spec), recv) }?;
         self.recv.next = next.plus(1);
         Ok(())
     }
@@ -129,7 +129,7 @@ unsafe fn put<'a, const N: usize>(
     ring: &impl RecvRing,
     shadow: ShadowEntries,
     at: Position,
-    rules: Rules,
+    rules: RecvRules,
     recv: Recv<'a, N>,
 ) -> Put<'a, N> {
     // The poll would not know where else to copy a message to.
@@ -151,7 +151,7 @@ unsafe fn put<'a, const N: usize>(
     Ok(())
 }
 
-impl<D: Driver> SrqCore<D> {
+impl<D: Driver> UntypedSrq<D> {
     /// `N` is the size of buffer that the queue's CQ was made for.
     #[inline]
     pub(in crate::verbs::queue) fn post_recvs<'a, I, const N: usize>(
@@ -164,7 +164,7 @@ impl<D: Driver> SrqCore<D> {
         let start = self.posted;
         let mut srq = Finally::new(&mut *self, |srq| {
             if srq.posted != start {
-                let head = Counter::ZERO.plus(srq.posted);
+                let head = RingCounter::ZERO.plus(srq.posted);
                 // SAFETY: the entries were just written.
                 unsafe { srq.ring.update_record(&srq.doorbells, head) };
             }
@@ -172,15 +172,15 @@ impl<D: Driver> SrqCore<D> {
         let stopped = batch.try_for_each(|recv| srq.put(recv)).err();
         srq.run();
         let posted = self.posted.wrapping_sub(start);
-        conclude(stopped, self.tracker.gate.is_open(), posted, batch)
+        conclude(stopped, self.table_entry.gate.is_open(), posted, batch)
     }
 
     #[inline(always)]
     fn put<'a, const N: usize>(&mut self, recv: Recv<'a, N>) -> Put<'a, N> {
-        if !self.tracker.gate.is_open() {
+        if !self.table_entry.gate.is_open() {
             return Err((PostError::Stale, recv));
         }
-        let Some([index, next]) = self.receives.next_two(self.posted, self.depth) else {
+        let Some([index, next]) = self.tracker.next_two(self.posted, self.depth) else {
             return Err((PostError::Full { depth: self.depth }, recv));
         };
         let at = Position::FIRST.plus(index.into());
@@ -194,7 +194,7 @@ impl<D: Driver> SrqCore<D> {
                     Err(cause) => return Err((cause, recv)),
                 }
             }
-            self.receives.fill(at, recv.id, recv.data);
+            self.tracker.fill(at, recv.id, recv.data);
         }
         self.posted = self.posted.wrapping_add(1);
         Ok(())

@@ -9,7 +9,7 @@ use super::{bound, conclude, lone};
 use crate::locals::Finally;
 use crate::verbs::backend::{Driver, SendRing};
 use crate::verbs::queue::close_gate::CloseGate;
-use crate::verbs::queue::{PairCore, Producer, Work};
+use crate::verbs::queue::{Producer, UntypedPair, Work};
 use crate::verbs::types::{PairState, PairType, PostError, Rejected};
 
 /// A request that is refused comes back, with the reason.
@@ -25,7 +25,7 @@ enum Ending {
     Batch,
 }
 
-impl<D: Driver> PairCore<D> {
+impl<D: Driver> UntypedPair<D> {
     /// `T` is the pair's type, and `N` the size of buffer that its CQ was made for. With `signal`,
     /// the last request asks for a CQ entry.
     #[inline(always)]

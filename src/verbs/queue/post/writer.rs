@@ -10,11 +10,11 @@ use crate::dma::Shared;
 use crate::locals::Cached;
 use crate::sizing::{MOST_READ_SGE, SendGeometry, Transport};
 use crate::verbs::backend::{
-    Atomics, Counter, DeviceAttributes, Driver, Formats, Position, SendRing,
+    Atomics, DeviceAttributes, Driver, Formats, Position, RingCounter, SendRing,
 };
 use crate::verbs::memory::{Data, Held, MOST_BYTES};
 use crate::verbs::queue::shadow::ShadowEntries;
-use crate::verbs::queue::{CqState, PairCore, Work};
+use crate::verbs::queue::{CqState, UntypedPair, Work};
 use crate::verbs::types::{Flags, Mtu, Operation, PairType, Payload, PostError, WorkHeader};
 
 pub(super) type Descriptor<D> = <<D as Formats>::SendRing as SendRing>::Descriptor;
@@ -49,7 +49,7 @@ pub(super) struct Writer<'p, D: Driver> {
     /// The same, for a request of several entries, which alone needs all of them.
     whole_shadow: &'p ShadowEntries,
     next: Cached<'p, Position>,
-    limit: &'p mut Counter,
+    limit: &'p mut RingCounter,
     allowance: &'p mut u32,
     doorbells: &'p D::Doorbells,
     shape: &'p SendGeometry,
@@ -60,7 +60,7 @@ pub(super) struct Writer<'p, D: Driver> {
 
 impl<'p, D: Driver> Writer<'p, D> {
     #[inline(always)]
-    pub(super) fn new(pair: &'p mut PairCore<D>) -> Self {
+    pub(super) fn new(pair: &'p mut UntypedPair<D>) -> Self {
         Self {
             ring: pair.send.ring,
             shadow: pair.send.shadow,

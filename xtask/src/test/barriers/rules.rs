@@ -101,7 +101,7 @@ const FAST_INDEX: Role = role(
 const SLOW_INDEX: Role = role(
     "the slow path's index",
     Store,
-    r"^volatile .*::consume \S*Record::update$",
+    r"^volatile .*::consume \S*DoorbellRecord::update$",
 );
 
 const EVENT_OWNER: Role = role(
