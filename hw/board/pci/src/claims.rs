@@ -42,7 +42,7 @@ impl Claims {
     }
 
     /// Claims the function at `address`: stops its DMA, sizes its BARs and opens the bridges above
-    /// it. A function that has been claimed before is not touched.
+    /// it. A function that is refused is not touched.
     pub fn claim(&self, bus: &impl Bus, address: PciAddress) -> Result<Claim<'_>, BoardError> {
         // A function may answer at addresses that are not its own, and the list leaves those out.
         let info = FunctionInfo::all(bus).find(|info| info.address == address);
@@ -54,12 +54,12 @@ impl Claims {
         if !bus.machine().is_coherent_at(function) {
             return Err(BoardError::NotCoherent);
         }
+        if !header::has_registers(bus, function) {
+            return Err(BoardError::NoRegisters(address));
+        }
         self.record(function)?;
 
         let bars = header::size_bars(bus, function);
-        if bars.iter().all(Range::is_empty) {
-            return Err(BoardError::NoRegisters(address));
-        }
         // SAFETY: each BAR is where UEFI put it, and only bridges get bus mastering.
         unsafe {
             header::change_command(bus, function, MEMORY_SPACE | INTERRUPT_DISABLE, 0);

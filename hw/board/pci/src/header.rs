@@ -96,6 +96,15 @@ pub(crate) fn bar_offset(index: usize) -> u8 {
     BAR0 + 4 * index as u8
 }
 
+/// Whether any memory BAR has an address. It writes nothing.
+pub(crate) fn has_registers(bus: &impl Pci, function: Sbdf) -> bool {
+    let next = |&index: &usize| {
+        let kind = bus.word(function, bar_offset(index)) & (BAR_IS_IO | BAR_IS_64_BIT);
+        Some(index + 1 + usize::from(kind == BAR_IS_64_BIT)).filter(|&next| next < BARS)
+    };
+    iter::successors(Some(0), next).any(|index| bus.bar(function, index as u8).is_some())
+}
+
 /// The physical addresses of each memory BAR. The range is empty for an I/O BAR, an unused one, the
 /// upper half of a 64-bit one, and one that UEFI gave no address. Leaves decoding and DMA off.
 pub(crate) fn size_bars(bus: &impl Bus, function: Sbdf) -> [Range<usize>; BARS] {

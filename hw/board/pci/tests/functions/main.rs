@@ -139,9 +139,13 @@ fn a_bar_with_no_address_is_left_out_and_a_function_with_no_other_is_refused() {
     assert_eq!([0, 5].map(|bar| claim.bar(Bar(bar)).len()), [0x4000, 0]);
 
     machine.change(DRIVE, |it| *it = it.clone().bar(0, BAR_64, 0, 0x4000));
-    let refusal = Claims::new().claim(&machine, at(DRIVE)).unwrap_err();
-    assert_eq!(refusal, BoardError::NoRegisters(at(DRIVE)));
-    assert_eq!(machine.get(DRIVE).command(), 0);
+    let (claims, command) = (Claims::new(), machine.get(DRIVE).command());
+    assert_ne!(command, 0);
+    for _ in 0..2 {
+        let refusal = claims.claim(&machine, at(DRIVE)).unwrap_err();
+        assert_eq!(refusal, BoardError::NoRegisters(at(DRIVE)));
+        assert_eq!(machine.get(DRIVE).command(), command);
+    }
 }
 
 #[test]
