@@ -1,5 +1,6 @@
 //! Taking the chip over, and what it can translate.
 
+use bluebell::platform::PciAddress;
 use bluebell::{Access, Block, MIB, Rc, Work, block_on};
 use bluebell_sim::Sim;
 
@@ -36,6 +37,33 @@ fn a_chip_whose_flash_is_being_written_is_not_reset() {
 
     judge.0.card().write_register(0, FLASH_SEMAPHORE, &[0; 4]);
     block_on(Card::open(refused.value, memory)).unwrap();
+}
+
+#[test]
+fn what_a_chip_that_would_not_reset_holds_comes_back_when_it_is_opened_again() {
+    let memory = bluebell_sim::memory(16 * MIB).unwrap();
+    let open_at_one_address = || {
+        let (judge, board) = power_on(&profile(&[]));
+        let board = board.with_pci_address(PciAddress {
+            segment: 0,
+            bus: 3,
+            device: 0,
+            function: 0,
+        });
+        (judge, block_on(Card::open(board, memory)).unwrap())
+    };
+    let fresh = memory.free_bytes();
+    let (judge, nic) = open_at_one_address();
+    let open = memory.free_bytes();
+
+    assert!(take(&judge.0, FLASH_SEMAPHORE));
+    assert!(block_on(nic.close()).is_err());
+    assert!(memory.free_bytes() < fresh - MIB);
+
+    let (_judge, nic) = open_at_one_address();
+    assert_eq!(memory.free_bytes(), open);
+    block_on(nic.close()).unwrap();
+    assert_eq!(memory.free_bytes(), fresh);
 }
 
 #[test]
