@@ -11,14 +11,29 @@ use crate::sizing::{self, CqRequest, Limits, Refusal, Transport, Tried};
 pub(super) const GROUP_ENTRY_BYTES: usize = 1536;
 /// The same in the control core's table.
 pub(super) const CONTROL_ENTRY_BYTES: usize = 128;
-/// A CQ's doorbell record and its state, a group's mailbox, the list of groups and the abort board.
-const FIXED_PAGES: u64 = 5;
+/// A CQ's doorbell record and its state, and the group's mailbox.
+const GROUP_FIXED_PAGES: u64 = 3;
+/// The list of groups, and the abort board.
+const TARGET_FIXED_PAGES: u64 = 2;
+/// The most that a poll group itself takes, with a disk's queue of [`DISK_QUEUE_BYTES`].
+pub(super) const GROUP_BYTES: usize = 8192;
+pub(super) const DISK_QUEUE_BYTES: usize = 2048;
 
-/// What some connections in one poll group need, at one send depth.
+/// Some connections, and the poll groups that they may be in.
+#[derive(Clone, Copy)]
+pub(super) enum Spread {
+    OneGroup(u32),
+    /// The groups are doubled for as long as the card has no CQ that is large enough for one.
+    FewestGroups(u32),
+}
+
+/// What some connections need, at one send depth.
 #[derive(Clone, Copy)]
 pub(super) struct Footprint {
     /// The depth, and those before it.
     pub(super) tried: Tried,
+    pub(super) groups: u32,
+    /// Each group's.
     pub(super) cq: CqRequest,
     /// The CQ entries that one connection may reserve, so that every other can have as many.
     pub(super) cq_share: u32,
@@ -37,14 +52,11 @@ impl Footprint {
     pub(super) const fn fit<P: Protocol>(
         limits: Limits,
         policy: &Policy<'_>,
-        connections: u32,
+        spread: Spread,
         mut tried: Tried,
     ) -> Result<Self, Refusal> {
         loop {
-            match (
-                Self::at::<P>(limits, policy, connections, tried),
-                tried.halved(),
-            ) {
+            match (Self::at::<P>(limits, policy, spread, tried), tried.halved()) {
                 (Err(refusal), Some(next)) if refusal.is_curable() => tried = next,
                 (outcome, _) => return outcome,
             }
@@ -58,8 +70,9 @@ impl Footprint {
         free_bytes: u64,
     ) -> Result<Self, Refusal> {
         let mut tried = Tried::first(&policy.request);
+        let spread = Spread::FewestGroups(policy.connections);
         loop {
-            let footprint = match Self::fit::<P>(limits, policy, policy.connections, tried) {
+            let footprint = match Self::fit::<P>(limits, policy, spread, tried) {
                 Ok(footprint) => footprint,
                 Err(refusal) => return Err(refusal),
             };
@@ -74,7 +87,7 @@ impl Footprint {
     const fn at<P: Protocol>(
         limits: Limits,
         policy: &Policy<'_>,
-        connections: u32,
+        spread: Spread,
         tried: Tried,
     ) -> Result<Self, Refusal> {
         let (depth, credits) = (tried.last(), policy.credits);
@@ -82,12 +95,20 @@ impl Footprint {
             Ok(grant) => grant,
             Err(refusal) => return Err(refusal),
         };
-        let entries = depth.saturating_add(credits).saturating_mul(connections);
-        let cq = CqRequest::new(entries).pairs(connections as u16);
-        let ring = match sizing::cq_ring(limits, cq) {
-            Ok(ring) => ring,
-            Err(refusal) => return Err(refusal),
+        let (Spread::OneGroup(all) | Spread::FewestGroups(all)) = spread;
+        let mut connections = all;
+        let (cq, ring) = loop {
+            let entries = depth.saturating_add(credits).saturating_mul(connections);
+            let cq = CqRequest::new(entries).pairs(connections as u16);
+            match (sizing::cq_ring(limits, cq), spread) {
+                (Ok(ring), _) => break (cq, ring),
+                (Err(_), Spread::FewestGroups(_)) if connections > 1 => {
+                    connections = connections.div_ceil(2);
+                }
+                (Err(refusal), _) => return Err(refusal),
+            }
         };
+        let groups = all.div_ceil(connections);
         // Both rings are rounded up, and a pair may use what that adds to both.
         let (equal, usable) = (
             ring.capacity / connections,
@@ -99,12 +120,16 @@ impl Footprint {
             + pages(1, Buffers::bytes(credits))
             + region_state
             + pages(credits, size_of::<IoRequest<P::Command>>());
-        let shared = pages(1, ring.ring_bytes as usize)
+        let group = pages(1, ring.ring_bytes as usize)
             + pages(connections, GROUP_ENTRY_BYTES)
-            + pages(connections, CONTROL_ENTRY_BYTES)
-            + FIXED_PAGES;
+            + GROUP_FIXED_PAGES;
+        let shared = groups as u64 * group
+            + pages(groups, GROUP_BYTES)
+            + pages(all, CONTROL_ENTRY_BYTES)
+            + TARGET_FIXED_PAGES;
         Ok(Self {
             tried,
+            groups,
             cq,
             cq_share: if usable < equal { usable } else { equal },
             connection_bytes: connection * PAGE as u64,

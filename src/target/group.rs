@@ -170,6 +170,7 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
                 self.ready.push(index);
             }
             if !connection.is_open() {
+                connection.release_arrivals(&self.resources.aborts);
                 self.mailbox.0.report(index, connection.status());
             }
             return;

@@ -64,10 +64,14 @@ fn two_cores_copy_immediate_data_into_one_ram_disk() {
 fn a_target_whose_group_is_dropped_stops_and_says_so() {
     on_layouts(&[Layout::IoThreads(8)], Disk::Ram, SETTINGS, |world| {
         let fresh = world.memory.free_bytes();
-        let _channels = [1, 2].map(|guid| world.login(guid));
+        let pairs = world.sim.card().counts().qps;
+        let channels = [1, 2].map(|guid| world.login(guid));
         world.panel.loses_a_group.set(true);
         let failure = world.until(|| world.panel.failure.get());
         assert!(failure.to_string().contains("poll group"), "{failure}");
+        channels.iter().for_each(|channel| channel.until_closed());
+        // Only the dropped group's pair is left for the reset.
+        assert_eq!(world.sim.card().counts().qps, pairs + 1);
         world.reset_card();
         assert_eq!(world.memory.free_bytes(), fresh);
     });

@@ -10,6 +10,7 @@ use bluebell::{Error, Request, poll_once};
 
 use crate::devices::write_block;
 use crate::iu::{self, CHANNEL_LIMIT, NO_RESOURCES, Response, UNABLE, word};
+use crate::program::Layout;
 use crate::world::{Disk, Family, HOST, HOST_IP, SETTINGS, World, on_any_cores, on_both, pattern};
 
 fn refusal(world: &World, guid: u64) -> Option<u32> {
@@ -107,6 +108,22 @@ fn a_target_takes_what_channel_memory_says() {
 }
 
 #[test]
+fn a_card_whose_cqs_are_too_small_for_all_the_channels_serves_them_through_several() {
+    let settings = SETTINGS.request(Request::new().depth(256)).connections(7);
+    for family in [Family::Mlx5, Family::Mlx4] {
+        let target = (Disk::Ram, Layout::OneCore, settings);
+        let world = World::with_limits(1, family, &[("log_max_cq_sz", "10")], target);
+        let figures = srp::channel_memory(world.panel.limits.get().unwrap(), &settings).unwrap();
+        let mut channels = Vec::from_iter((0..7).map(|guid| world.login(guid)));
+        channels.iter_mut().for_each(|it| it.assert_ready());
+        assert_eq!(refusal(&world, 7), Some(CHANNEL_LIMIT));
+        let taken = world.panel.free_at_start.get() - world.memory.free_bytes();
+        let spare = (7 * figures.requested as usize).checked_sub(taken).unwrap();
+        assert!(spare < 8 * 4096, "{spare}");
+    }
+}
+
+#[test]
 fn a_login_halves_to_the_memory_that_is_left() {
     let settings = DEEP.connections(1);
     on_both(Disk::Ram, settings, |world| {
@@ -114,8 +131,8 @@ fn a_login_halves_to_the_memory_that_is_left() {
         assert!(figures.least * 2 < figures.requested);
         let holdings = world.holdings();
         let mut hoard = Vec::from_iter(std::iter::from_fn(|| world.memory.block(4096).ok()));
-        // The target's own nine pages or more have been taken already.
-        hoard.truncate(hoard.len() - (figures.least as usize / 4096 - 12));
+        // The target's own eleven pages or more have been taken already.
+        hoard.truncate(hoard.len() - (figures.least as usize / 4096 - 14));
         let mut refusals = 0;
         let mut channel = loop {
             let short = world.holdings();

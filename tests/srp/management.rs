@@ -102,6 +102,25 @@ fn each_function_reaches_the_channels_that_it_should() {
     }
 }
 
+#[test]
+fn a_reset_reaches_another_channels_commands_that_are_not_yet_decoded() {
+    on_both(Disk::Staged, SETTINGS, |world| {
+        let [mut own, mut other] = [1, 2].map(|guid| world.login(guid));
+        world.settle();
+        // All of them are found in one turn, and the reset is served first.
+        own.send(&iu::management(100, LUN_RESET, 0));
+        (1..=3).for_each(|block| other.send(&write_block(block, 0x55)));
+        (0..20).for_each(|_| world.carry_frames());
+
+        expect(&mut own, 100, Ending::Managed(0));
+        (1..=3).for_each(|tag| expect(&mut other, tag, Ending::Aborted));
+        assert!(!world.medium().bytes[..4 * 512].contains(&0x55));
+        other.send(&iu::command(9, iu::TEST_UNIT_READY));
+        expect(&mut other, 9, Ending::Sense(6, 0x29, 3));
+        assert_eq!(other.credits, 65);
+    });
+}
+
 /// Linux ends no command itself when it resets a unit, and reuses a tag once it has aborted it.
 #[test]
 fn a_reset_first_answers_each_command_that_the_initiator_still_waits_for() {

@@ -76,7 +76,7 @@ pub struct Station {
 
 impl Station {
     fn new(ip: Ipv4Addr) -> Self {
-        let (sim, board) = power_on("connectx5", "init_pages", ip.octets()[3]);
+        let (sim, board) = power_on("connectx5", "init_pages", &[], ip.octets()[3]);
         let memory = bluebell_sim::memory(64 * MIB).unwrap();
         let nic = keep(block_on(Host::open(board, memory)).unwrap());
         let domain = keep(block_on(nic.create_domain()).unwrap());
@@ -108,12 +108,15 @@ pub struct World {
     exposed: RefCell<Region>,
 }
 
-fn power_on(device: &str, firmware_pages: &str, host: u8) -> (Sim, Board) {
+fn power_on(device: &str, firmware_pages: &str, limits: &[(&str, &str)], host: u8) -> (Sim, Board) {
     let mut profile = Profile::load(device).unwrap();
     // Fewer pages than a real card's keep the tests quick.
     profile.set(firmware_pages, "100").unwrap();
     if firmware_pages == "init_pages" {
         profile.set("later_pages", "100").unwrap();
+    }
+    for (key, value) in limits {
+        profile.set(key, value).unwrap();
     }
     let (sim, board) = Sim::new(&profile).unwrap();
     sim.card().set_mac([2, 0, 0, 0, 0, host]);
@@ -145,14 +148,24 @@ impl World {
     }
 
     fn with(mac: u8, family: Family, target: (Disk, Layout, srp::Settings<'static>)) -> Self {
+        Self::with_limits(mac, family, &[], target)
+    }
+
+    /// `limits` are the keys and values that differ in the target's profile.
+    pub fn with_limits(
+        mac: u8,
+        family: Family,
+        limits: &[(&str, &str)],
+        target: (Disk, Layout, srp::Settings<'static>),
+    ) -> Self {
         let host = Station::new(HOST_IP);
         let nic = host.manager.nic();
         let block = nic.memory().block(DISK_BYTES).unwrap();
         let exposed = nic.register(host.domain, block, Access::ALL);
 
         let (sim, board) = match family {
-            Family::Mlx5 => power_on("connectx5", "init_pages", mac),
-            Family::Mlx4 => power_on("connectx3-pro", "fw_pages", mac),
+            Family::Mlx5 => power_on("connectx5", "init_pages", limits, mac),
+            Family::Mlx4 => power_on("connectx3-pro", "fw_pages", limits, mac),
         };
         let panel = Rc::<Panel>::default();
         *panel.medium.lock().unwrap() = Medium::new();
@@ -208,12 +221,16 @@ impl World {
         assert!(poll_once(self.program.borrow_mut().as_mut()).is_pending());
     }
 
-    /// Polls every machine, carries each one's frames to the others, and lets a little time pass.
     pub fn turn(&self) {
         self.poll_target();
         for station in self.stations() {
             station.manager.poll().unwrap();
         }
+        self.carry_frames();
+    }
+
+    /// Carries each card's frames to the others, and lets a little time pass.
+    pub fn carry_frames(&self) {
         for from in self.sims() {
             let frames = from.card().take_outgoing();
             for frame in frames {

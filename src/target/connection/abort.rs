@@ -4,6 +4,7 @@ use super::HostConnection;
 use super::request::{Aborted, Step, Task};
 use crate::Driver;
 use crate::target::abort_board::{AbortWatcher, WideAbort};
+use crate::target::buffers::RequestIndex;
 use crate::target::protocol::{AbortScope, Protocol, TaskKind};
 
 impl<D: Driver, P: Protocol> HostConnection<D, P> {
@@ -36,6 +37,31 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             task.aborted.get_or_insert(Aborted::WithAnswer);
             true
         });
+        for _ in self.aborted_arrivals..self.arrivals.count(&self.requests) {
+            self.aborted_arrivals += 1;
+            aborts.add_awaited();
+        }
+    }
+
+    /// Aborts what has just been decoded from a message that came before another connection's abort.
+    #[cold]
+    pub(super) fn abort_arrival(&mut self, index: RequestIndex, aborts: &AbortWatcher) {
+        self.aborted_arrivals -= 1;
+        match &mut self.requests[index.get()].task {
+            Some(task) if matches!(task.kind, TaskKind::Command { .. }) => {
+                (task.aborted, task.is_awaited) = (Some(Aborted::WithAnswer), true);
+                self.awaited += 1;
+            }
+            _ => aborts.remove_awaited(),
+        }
+    }
+
+    /// A closed connection decodes nothing more, so no abort is to wait for its messages.
+    #[cold]
+    pub(in crate::target) fn release_arrivals(&mut self, aborts: &AbortWatcher) {
+        for _ in 0..core::mem::take(&mut self.aborted_arrivals) {
+            aborts.remove_awaited();
+        }
     }
 
     /// Aborts every task, since the connection is closing.

@@ -53,6 +53,14 @@ impl RequestList {
         (!self.is_empty()).then_some(self.first)
     }
 
+    /// It walks the whole list.
+    pub(super) fn count<C>(&self, requests: &[IoRequest<C>]) -> u32 {
+        let next = |index: &RequestIndex| {
+            Some(requests[index.get()].link.next).filter(|&next| next != RequestIndex::NONE)
+        };
+        core::iter::successors(self.first(), next).count() as u32
+    }
+
     #[inline]
     pub(super) fn push<C>(&mut self, requests: &mut [IoRequest<C>], index: RequestIndex) {
         debug_assert!(!requests[index.get()].link.is_listed);

@@ -81,6 +81,8 @@ pub(super) struct HostConnection<D: Driver, P: Protocol> {
 
     /// Messages that have not been decoded, oldest first.
     arrivals: RequestList,
+    /// How many of them came before another connection's abort, which waits for each.
+    aborted_arrivals: u32,
     /// Requests that an event has woken.
     runnable: RequestList,
     // One list for each kind of `Wait` that no single event ends.
@@ -120,6 +122,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             requests,
             credits_owed: 0,
             arrivals: RequestList::EMPTY,
+            aborted_arrivals: 0,
             runnable: RequestList::EMPTY,
             waiting_for_order: RequestList::EMPTY,
             waiting_for_disk: RequestList::EMPTY,
@@ -245,6 +248,9 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         }
         self.arrivals.pop(&mut self.requests);
         self.requests[index.get()].task = Some(Task::new(kind));
+        if self.aborted_arrivals > 0 {
+            self.abort_arrival(index, &group.aborts);
+        }
         match wide_abort {
             None => Some(NewTask::Runnable(index)),
             Some(abort) => {

@@ -254,23 +254,22 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         ));
         self.call(location, adopt).await?;
 
+        let failed = |failure: cm::Failure| {
+            log!(
+                warn,
+                "{=str}: a login could not be accepted: {}",
+                P::NAME,
+                failure
+            );
+            "its login failed"
+        };
+        // A reply that is dropped rejects the login.
         let session = match connected {
-            Ok(connected) => connected.reply(),
-            Err(failure) => Err(failure),
+            Ok(pending) if self.claim_disk(host.address) => pending.reply().map_err(failed),
+            Ok(_) => Err("another address has just become the disk's owner"),
+            Err(failure) => Err(failed(failure)),
         };
-        let complaint = match &session {
-            Ok(_) if self.claim_disk(host.address) => None,
-            Ok(_) => Some("another address has just become the disk's owner"),
-            Err(failure) => {
-                log!(
-                    warn,
-                    "{=str}: a login could not be accepted: {}",
-                    P::NAME,
-                    failure
-                );
-                Some("its login failed")
-            }
-        };
+        let complaint = session.as_ref().err().copied();
         self.connections[admitted.place] = Some(ConnectionRecord {
             host,
             location,

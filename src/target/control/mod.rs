@@ -12,7 +12,9 @@ pub(super) use self::admission::{AdmissionError, Applicant};
 use super::abort_board::{AbortBoard, AbortWatcher};
 use super::buffers::MESSAGE_BYTES;
 use super::connection::{HostConnection, HostIdentity};
-use super::footprint::{CONTROL_ENTRY_BYTES, Footprint, GROUP_ENTRY_BYTES};
+use super::footprint::{
+    CONTROL_ENTRY_BYTES, DISK_QUEUE_BYTES, Footprint, GROUP_BYTES, GROUP_ENTRY_BYTES, Spread,
+};
 use super::group::IoGroup;
 use super::mailbox::{ConnectionStatus, ControlMessage, GroupMailbox, GroupReply};
 use super::policy::Policy;
@@ -69,6 +71,8 @@ pub(super) struct Control<'a, D: Driver, P: Protocol> {
     incarnation: Option<&'a Incarnation>,
     /// The send depth at which every connection fits in the memory that was free at the start.
     depth: Tried,
+    /// The fewest poll groups whose CQs can hold every connection at that depth.
+    pub(super) least_groups: u32,
     aborts: Shared<AbortBoard>,
     groups: Array<Option<GroupRecord<D, P>>>,
     group_count: usize,
@@ -89,6 +93,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         // `Footprint` counts on these.
         const { assert!(size_of::<Option<HostConnection<D, P>>>() <= GROUP_ENTRY_BYTES) };
         const { assert!(size_of::<Option<ConnectionRecord<'a, D>>>() <= CONTROL_ENTRY_BYTES) };
+        const { assert!(size_of::<IoGroup<D, P, [u8; DISK_QUEUE_BYTES]>>() <= GROUP_BYTES) };
         const { assert!(size_of::<[Option<GroupRecord<D, P>>; MOST_GROUPS]>() <= 4096) };
 
         let (limits, memory) = (manager.nic().limits(), manager.nic().memory());
@@ -100,6 +105,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
             policy,
             incarnation,
             depth: footprint.tried,
+            least_groups: footprint.groups,
             aborts: Shared::new(memory, AbortBoard::new())?,
             groups: memory.array(MOST_GROUPS, |_| None)?,
             group_count: 0,
@@ -141,7 +147,12 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
     async fn create_cq(&self, connections: u32) -> Result<(Cq<D, MESSAGE_BYTES>, u32), Error> {
         let (nic, mut depth) = (self.nic(), self.depth);
         loop {
-            let footprint = Footprint::fit::<P>(nic.limits(), &self.policy, connections, depth)?;
+            let footprint = Footprint::fit::<P>(
+                nic.limits(),
+                &self.policy,
+                Spread::OneGroup(connections),
+                depth,
+            )?;
             match (nic.create_cq(footprint.cq).await, footprint.tried.halved()) {
                 (Err(error), Some(half)) if error.sizing_cause().is_some() => depth = half,
                 (created, _) => return Ok((created?, footprint.cq_share)),
@@ -168,17 +179,24 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
             }
         };
         let control = async {
-            let cause = loop {
-                if let Some(cause) = failure.get().or_else(|| self.group_failure()) {
-                    break cause;
+            let admit = async {
+                loop {
+                    if let Some(cause) = failure.get().or_else(|| self.group_failure()) {
+                        return Ok(cause);
+                    }
+                    if self.has_news() {
+                        self.tear_down_closed().await?;
+                    }
+                    if let Some(incoming) = self.listener.incoming() {
+                        log_in(&mut self, incoming).await?;
+                    }
+                    yield_now().await;
                 }
-                if self.has_news() {
-                    self.tear_down_closed().await?;
-                }
-                if let Some(incoming) = self.listener.incoming() {
-                    log_in(&mut self, incoming).await?;
-                }
-                yield_now().await;
+            };
+            let cause = match admit.await {
+                Ok(cause) | Err(cause @ GROUP_DROPPED) => cause,
+                // The card has failed midway through a connection, which would never end.
+                Err(error) => return Err(error),
             };
             failure.set(Some(cause));
             self.close_all().await.map(|()| cause)

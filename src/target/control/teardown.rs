@@ -3,7 +3,7 @@
 
 use core::time::Duration;
 
-use super::{Control, Location};
+use super::{Control, GROUP_DROPPED, Location};
 use crate::target::mailbox::{ConnectionStatus, ControlMessage, GroupReply};
 use crate::target::protocol::{Disconnect, Protocol};
 use crate::{Driver, Error, Refused, Region, cm, yield_now};
@@ -55,20 +55,35 @@ impl<D: Driver, P: Protocol> Control<'_, D, P> {
         Ok(())
     }
 
-    /// Closes every connection, and waits until all have ended.
+    /// Closes every connection, and waits until all have ended. Those of a group that has been dropped
+    /// are out of reach, so their hosts are only told.
     pub(super) async fn close_all(&mut self) -> Result<(), Error> {
-        for connection in self.connections() {
+        while self.connections().next().is_some() {
+            self.forget_dropped_groups();
+            match self.close_open().await {
+                Ok(()) | Err(GROUP_DROPPED) => yield_now().await,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn close_open(&mut self) -> Result<(), Error> {
+        for connection in self.connections().filter(|it| self.is_open(it)) {
             let how = Disconnect::without_notice("the target is stopping");
             self.close(connection.location, how).await?;
         }
-        while self.connections().next().is_some() {
-            if self.groups().any(|group| group.mailbox.is_hung_up()) {
-                return Err(super::GROUP_DROPPED);
+        self.tear_down_closed().await
+    }
+
+    fn forget_dropped_groups(&mut self) {
+        for place in 0..self.connections.len() {
+            if let Some(connection) = &self.connections[place]
+                && self.group(connection.location).mailbox.is_hung_up()
+            {
+                self.connections[place] = None;
             }
-            self.tear_down_closed().await?;
-            yield_now().await;
         }
-        Ok(())
     }
 
     /// Tells the host that the connection is over, and destroys its pair.

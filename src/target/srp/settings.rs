@@ -5,7 +5,7 @@ use super::channel::SrpChannel;
 use super::wire::PortId;
 use crate::net::Subnet;
 use crate::sizing::{Limits, Refusal, Tried};
-use crate::target::footprint::Footprint;
+use crate::target::footprint::{Footprint, Spread};
 use crate::target::policy::Policy;
 use crate::{Error, Request};
 
@@ -126,7 +126,8 @@ pub struct ChannelMemory {
 
 /// The static memory that one channel takes, or why a card with these limits could take none.
 ///
-/// A target with one poll group takes no more than this for each of its connections.
+/// [`serve`](super::serve) takes no more than this for each of its connections, if the disk's
+/// queue is a value of at most 2 KiB.
 pub const fn channel_memory(
     limits: Limits,
     settings: &Settings<'_>,
@@ -152,7 +153,8 @@ const fn memory_at(limits: Limits, policy: &Policy<'_>, request: Request) -> Res
         some @ ..=super::MOST_CONNECTIONS => some,
         _ => super::MOST_CONNECTIONS,
     };
-    match Footprint::fit::<SrpChannel>(limits, policy, connections, Tried::first(&request)) {
+    let spread = Spread::FewestGroups(connections);
+    match Footprint::fit::<SrpChannel>(limits, policy, spread, Tried::first(&request)) {
         Ok(it) => Ok(it.connection_bytes + it.shared_bytes.div_ceil(connections as u64)),
         Err(refusal) => Err(refusal),
     }

@@ -32,23 +32,34 @@ pub async fn serve<D: Driver, B: Disk>(
     disk: &B,
     settings: Settings<'_>,
 ) -> Error {
-    let mut target = match Target::new(manager, domain, disk, settings) {
-        Ok(target) => target,
-        Err(error) => return error,
+    let start = async {
+        let mut target = Target::new(manager, domain, disk, settings)?;
+        // Only a card with small CQs needs more than one group.
+        let count = target.control.least_groups;
+        let each = settings.policy.connections.div_ceil(count);
+        let mut groups = manager.nic().memory().array(count as usize, |_| None)?;
+        for place in groups.iter_mut() {
+            *place = Some(target.add_poll_group(each).await?);
+        }
+        Ok((target, groups))
     };
-    let mut group = match target.add_poll_group(settings.policy.connections).await {
-        Ok(group) => group,
+    let (target, mut groups) = match start.await {
+        Ok(started) => started,
         Err(error) => return error,
     };
     let datapath = async {
         loop {
-            group.poll();
+            for group in groups.iter_mut().flatten() {
+                group.poll();
+            }
             yield_now().await;
         }
     };
     let error = race(datapath, target.run()).await;
-    // A card that has failed refuses, and `error` then says why.
-    let _ = group.destroy(manager.nic()).await;
+    for group in groups.iter_mut().filter_map(Option::take) {
+        // A card that has failed refuses, and `error` then says why.
+        let _ = group.destroy(manager.nic()).await;
+    }
     error
 }
 
