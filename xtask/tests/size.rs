@@ -220,8 +220,8 @@ fn the_later_pages_are_counted_once_they_exceed_the_reserve() {
             .unwrap()
             / 4096
     };
-    // Beside the firmware's: the driver's 15, the domain, 14 mailboxes and the allocator's 2.
-    assert_eq!(pages(3332), 6 + 12868 + 3332 + 32);
+    // Beside the firmware's: the driver's 15, the domain, 14 mailboxes and the allocator's 6.
+    assert_eq!(pages(3332), 6 + 12868 + 3332 + 36);
     assert_eq!([pages(0), pages(3333)], [pages(3332), pages(3332) + 1]);
 }
 
