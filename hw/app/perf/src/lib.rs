@@ -1,0 +1,1 @@
+//! Measures bandwidth, message rate and latency, on any board.
