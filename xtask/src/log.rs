@@ -5,12 +5,12 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use bluebell_plan::Verdict;
 use clap::Args;
 use defmt_decoder::Table;
 use rustix::fs::{Mode, OFlags};
 use rustix::termios::{self, ControlModes, OptionalActions};
 
-use crate::Verdict;
 use crate::qemu::serial::{Decoder, Line};
 
 #[derive(Args)]

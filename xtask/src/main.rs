@@ -1,6 +1,5 @@
 //! The project's commands. `docs/commands.md` is their manual.
 
-mod answer;
 mod appliance;
 mod arch;
 mod audit;
@@ -8,7 +7,6 @@ mod bench;
 mod card;
 mod cargo;
 mod conformance;
-mod flags;
 mod image;
 mod interop;
 mod lint;
@@ -18,16 +16,13 @@ mod process;
 mod qemu;
 mod rows;
 mod setup;
-mod size;
 mod soak;
 mod test;
 
-use std::io;
 use std::process::ExitCode;
 
+use bluebell_plan::{Verdict, exit_code, size};
 use clap::Parser;
-
-use crate::flags::BadFlags;
 
 /// Bluebell's commands.
 #[derive(Parser)]
@@ -59,15 +54,6 @@ enum Task {
     Audit(audit::Flags),
 }
 
-/// How a command ended that has said all there is to say.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
-    Passed,
-    Failed,
-    /// The exit status of a user's script.
-    Status(u8),
-}
-
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Size(flags) => size::run(&flags),
@@ -83,16 +69,5 @@ fn main() -> ExitCode {
         Task::Interop(flags) => interop::run(&flags),
         Task::Conformance(flags) => conformance::run(&flags),
     };
-    match result {
-        Ok(Verdict::Passed) => ExitCode::SUCCESS,
-        Ok(Verdict::Failed) => ExitCode::FAILURE,
-        Ok(Verdict::Status(status)) => status.into(),
-        Err(error) => {
-            let kind = error.downcast_ref().map(io::Error::kind);
-            if kind != Some(io::ErrorKind::BrokenPipe) {
-                eprintln!("error: {error:#}");
-            }
-            ExitCode::from(if error.is::<BadFlags>() { 2 } else { 1 })
-        }
-    }
+    exit_code(result)
 }

@@ -4,8 +4,7 @@ use std::io::{self, Write};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-
-use crate::Verdict;
+use bluebell_plan::Verdict;
 
 const REPEATED_LINES: usize = 12;
 

@@ -4,12 +4,11 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use bluebell_plan::Verdict;
+use bluebell_plan::answer::count;
+use bluebell_plan::flags::CardFlags;
 use bluebell_soak::Tally;
 use clap::{Args, value_parser};
-
-use crate::Verdict;
-use crate::answer::count;
-use crate::flags::CardFlags;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 

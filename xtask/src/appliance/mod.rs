@@ -1,6 +1,5 @@
 //! The appliance in its own QEMU, on a modelled card.
 
-pub(crate) mod config;
 pub(crate) mod guest;
 mod hardware;
 
@@ -15,9 +14,9 @@ use anyhow::{Context, Result, bail};
 use bluebell_appliance::{READY, Settings, block};
 use bluebell_handoff::{FIRMWARE_FAILED, LOADER_FAILED};
 use bluebell_model::{Fault, Profile};
+use bluebell_plan::config::Config;
 use defmt_decoder::Table;
 
-use self::config::Config;
 use self::hardware::Hardware;
 use crate::arch::Arch;
 use crate::card::Card;

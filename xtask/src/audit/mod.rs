@@ -11,11 +11,11 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bluebell_model::{Profile, Usage};
+use bluebell_plan::{BadFlags, Verdict};
 
 use self::entries::Entry;
-use crate::flags::BadFlags;
 use crate::rows::Rows;
-use crate::{Verdict, cargo, interop};
+use crate::{cargo, interop};
 
 const NAME: &str = "the audit finds nothing unexplained";
 const PAGE: &str = "docs/audit.md";

@@ -10,10 +10,10 @@ use std::fs;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
+use bluebell_plan::Verdict;
 use serde_json::json;
 
 use self::measure::{Benchmark, Scope};
-use crate::Verdict;
 use crate::arch::Arch;
 use crate::cargo::root;
 

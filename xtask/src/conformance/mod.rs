@@ -7,11 +7,11 @@ use std::time::Instant;
 
 use anyhow::Result;
 use bluebell_model::Family;
+use bluebell_plan::Verdict;
+use bluebell_plan::flags::CardFlags;
 use clap::Args;
 
 use self::suite::Suite;
-use crate::Verdict;
-use crate::flags::CardFlags;
 use crate::rows::Rows;
 
 #[derive(Args)]

@@ -6,15 +6,16 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use bluebell_model::Profile;
+use bluebell_plan::Verdict;
+use bluebell_plan::answer::{count, row};
+use bluebell_plan::config::Config;
+use bluebell_plan::flags::CardFlags;
 use bytesize::ByteSize;
 use clap::Args;
 
 use super::{Image, disk};
-use crate::Verdict;
-use crate::answer::{count, row};
-use crate::appliance::{self, config::Config};
+use crate::appliance;
 use crate::arch::Arch;
-use crate::flags::CardFlags;
 
 #[derive(Args)]
 pub(crate) struct Flags {

@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use bluebell_model::{Profile, Usage};
+use bluebell_plan::config::speaks_v2;
 
 use super::pair::Pair;
 use super::{driver, srp, verbs};
-use crate::linux::lab::{Lab, Plan, Side, speaks_v2};
+use crate::linux::lab::{Lab, Plan, Side};
 use crate::rows::Rows;
 
 /// Over ten times what the slowest row takes on an idle machine.

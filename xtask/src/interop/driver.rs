@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bluebell_model::{Counts, Family, Fault, Figure, Profile};
+use bluebell_plan::config::speaks_v2;
 
 use super::pair::{Pair, expect};
-use crate::linux::lab::{Side, speaks_v2};
+use crate::linux::lab::Side;
 
 /// `KERN_WARNING`. Worse things have lower numbers.
 const WARNING: u8 = 4;

@@ -13,15 +13,16 @@ mod verbs;
 
 use anyhow::Result;
 use bluebell_model::{Profile, Usage};
+use bluebell_plan::Verdict;
+use bluebell_plan::config::speaks_v2;
+use bluebell_plan::flags::CardFlags;
 use clap::Args;
 
 use self::boots::{Boots, NOT_A_CARD, ONLY_V1};
 use self::pair::Pair;
 use self::traffic::TOOLS;
-use crate::Verdict;
 use crate::arch::Arch;
-use crate::flags::CardFlags;
-use crate::linux::lab::{Side, speaks_v2};
+use crate::linux::lab::Side;
 use crate::rows::Rows;
 
 #[derive(Args)]

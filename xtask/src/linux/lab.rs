@@ -7,7 +7,8 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use bluebell_model::{Family, Fault, Figure, Profile};
+use bluebell_model::{Family, Fault, Profile};
+use bluebell_plan::config::speaks_v2;
 
 use super::machine::{Adapter, Boot, Channel, Machine, Message};
 use super::script::Stream;
@@ -76,11 +77,6 @@ impl Driver {
             roce,
         }
     }
-}
-
-/// Whether a card can talk to Soft-RoCE, which has no v1.
-pub(crate) fn speaks_v2(profile: &Profile) -> bool {
-    profile.get(Figure::RoceV2) != Some(0)
 }
 
 /// What to boot.

@@ -13,18 +13,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use bluebell_model::{Fault, Profile};
+use bluebell_plan::config::Config;
+use bluebell_plan::config::speaks_v2;
+use bluebell_plan::flags::CardFlags;
+use bluebell_plan::{BadFlags, Verdict};
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use self::lab::{Event, Lab, Plan, Side, speaks_v2};
+use self::lab::{Event, Lab, Plan, Side};
 use self::script::Script;
 use self::terminal::Terminal;
 use self::violations::Tally;
-use crate::Verdict;
-use crate::appliance::config::Config;
 use crate::appliance::{Blueprint, guest};
 use crate::arch::Arch;
-use crate::flags::{BadFlags, CardFlags};
 
 /// How long the peer's script may outlast the guest's. It may be a server that never ends.
 const GRACE: Duration = Duration::from_secs(10);

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bluebell_handoff::{BoardSettings, Sbdf};
+use bluebell_plan::BadFlags;
 use bluebell_selftest::settings::Settings;
 use clap::{Args, value_parser};
 
 use super::board::Board;
 use super::layout::Layout;
 use crate::arch::Arch;
-use crate::flags::BadFlags;
 use crate::image::Image;
 
 /// What only our own self-test reads.
@@ -33,7 +33,7 @@ pub(super) struct HostFlags {
     #[arg(long, value_name = "FILE", conflicts_with_all = SELF_TEST_FLAGS)]
     elf: Option<PathBuf>,
     /// The machine's RAM [default: what the firmware needs]
-    #[arg(long, value_name = "SIZE", value_parser = crate::flags::size)]
+    #[arg(long, value_name = "SIZE", value_parser = bluebell_plan::flags::size)]
     ram: Option<u64>,
     /// How many cards there are, on buses 1, 2 and so on
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=8))]

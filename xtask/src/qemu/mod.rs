@@ -13,6 +13,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bluebell_model::{ModelError, Profile};
+use bluebell_plan::answer::{self, count, row};
+use bluebell_plan::flags::{CardFlags, RequestFlags};
+use bluebell_plan::{BadFlags, Verdict};
 use bluebell_selftest::settings::{STATIC_MEMORY, Sabotage, Settings};
 use bytesize::ByteSize;
 use clap::{Args, value_parser};
@@ -20,10 +23,7 @@ use serde_json::{Value, json};
 
 use self::host::HostFlags;
 use self::machine::Machine;
-use crate::Verdict;
-use crate::answer::{self, count, row};
 use crate::card::Card;
-use crate::flags::{BadFlags, CardFlags, RequestFlags};
 
 use crate::setup::emulator::Emulator;
 

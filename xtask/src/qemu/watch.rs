@@ -7,13 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use bluebell_appliance::{PASSED, READY};
 use bluebell_handoff::{FIRMWARE_FAILED, FIRMWARE_PASSED, LOADER_FAILED, LOADER_NOTE, quirks};
+use bluebell_plan::answer;
 use bluebell_selftest::report::PREFIX;
 use defmt_decoder::Table;
 use serde_json::Value;
 
 use super::machine::{Machine, RESET_ITSELF};
 use super::serial::{Decoder, Line};
-use crate::answer;
 
 /// Silence is counted in these, so that a suspended xtask does not take its own pause for a hang.
 const TICK: Duration = Duration::from_millis(100);

@@ -16,6 +16,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use bluebell_model::Profile;
+use bluebell_plan::Verdict;
 use clap::Args;
 
 use self::boot::Xtask;
@@ -23,7 +24,7 @@ use crate::arch::Arch;
 use crate::image::Image;
 use crate::rows::Rows;
 use crate::setup::emulator::Emulator;
-use crate::{Verdict, audit, bench, interop};
+use crate::{audit, bench, interop};
 
 #[derive(Args)]
 pub(crate) struct Flags {

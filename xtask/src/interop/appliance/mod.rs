@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bluebell_model::{Fault, Profile};
+use bluebell_plan::config::Config;
+use bluebell_plan::config::speaks_v2;
 
 use super::pair::Pair;
-use crate::appliance::config::Config;
 use crate::appliance::{Appliance, Blueprint};
 use crate::arch::Arch;
-use crate::linux::lab::{Lab, Plan, Side, speaks_v2};
+use crate::linux::lab::{Lab, Plan, Side};
 use crate::rows::Rows;
 use crate::setup::emulator::Emulator;
 

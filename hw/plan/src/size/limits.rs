@@ -7,7 +7,8 @@ use bluebell_model::{Family, Figure, Profile};
 /// The firmware area's share of the library's figure. The rest is the context memory.
 const CONNECTX3_FW_PAGES: u32 = 1542;
 
-pub(crate) fn of(profile: &Profile) -> Result<Limits> {
+/// The limits that the library reads from a card with this profile.
+pub fn of(profile: &Profile) -> Result<Limits> {
     let get = |figure| (profile.get(figure)).with_context(|| format!("the profile lacks {figure}"));
     let log_max_cq_sz = get(Figure::LogMaxCqSz)?.try_into()?;
     match profile.family() {

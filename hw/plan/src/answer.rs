@@ -10,12 +10,12 @@ use bytesize::ByteSize;
 use serde_json::Value;
 
 /// Reads what the report's own writer wrote.
-pub(crate) fn parse(json: impl Display) -> Value {
+pub fn parse(json: impl Display) -> Value {
     serde_json::from_str(&json.to_string()).expect("a report is JSON")
 }
 
 /// Adds the fields of the object `more` to `answer`.
-pub(crate) fn extend(answer: &mut Value, more: Value) {
+pub fn extend(answer: &mut Value, more: Value) {
     if let Value::Object(fields) = more {
         for (name, value) in fields {
             answer[name] = value;
@@ -24,7 +24,7 @@ pub(crate) fn extend(answer: &mut Value, more: Value) {
 }
 
 /// The names of the assumed figures that sizing `settings` on `profile` reads.
-pub(crate) fn assumed(profile: &Profile, settings: &Settings) -> Vec<&'static str> {
+pub fn assumed(profile: &Profile, settings: &Settings) -> Vec<&'static str> {
     use Figure::*;
     let management = settings.transport == Transport::Management;
     let matters = |figure: &Figure| match figure {
@@ -48,7 +48,7 @@ pub(crate) fn assumed(profile: &Profile, settings: &Settings) -> Vec<&'static st
 }
 
 /// `number` and `noun`, in the plural unless there is one.
-pub(crate) fn count(number: impl Display, noun: &str) -> String {
+pub fn count(number: impl Display, noun: &str) -> String {
     match (number.to_string(), noun.strip_suffix('y')) {
         (number, _) if number == "1" => format!("1 {noun}"),
         (number, Some(stem)) => format!("{number} {stem}ies"),
@@ -57,7 +57,7 @@ pub(crate) fn count(number: impl Display, noun: &str) -> String {
 }
 
 /// Writes a line under a label, or under the last one if `label` is empty.
-pub(crate) fn row(out: &mut dyn Write, label: &str, text: impl Display) -> io::Result<()> {
+pub fn row(out: &mut dyn Write, label: &str, text: impl Display) -> io::Result<()> {
     writeln!(out, "{label:<14} {text}")
 }
 
@@ -72,7 +72,7 @@ fn ring(ring: &Value, entry_bytes: &str) -> String {
 }
 
 /// Describes the rings of a granted request.
-pub(crate) fn write_rings(out: &mut dyn Write, answer: &Value) -> io::Result<()> {
+pub fn write_rings(out: &mut dyn Write, answer: &Value) -> io::Result<()> {
     let depth_and_sges = |ring: &Value| {
         let sges = count(&ring["granted_sge"], "SGE");
         format!("depth {}, {sges}", ring["usable_depth"])
@@ -114,7 +114,7 @@ pub(crate) fn write_rings(out: &mut dyn Write, answer: &Value) -> io::Result<()>
 }
 
 /// Describes a granted pair.
-pub(crate) fn write_grant(out: &mut dyn Write, answer: &Value) -> io::Result<()> {
+pub fn write_grant(out: &mut dyn Write, answer: &Value) -> io::Result<()> {
     write_rings(out, answer)?;
     let sends = count(&answer["reserved"]["send"], "send");
     let receives = count(&answer["reserved"]["recv"], "receive");

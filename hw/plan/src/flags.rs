@@ -1,7 +1,6 @@
 //! The flags that `size` and `qemu` share: a card, and a request to it.
 
 use std::ffi::OsString;
-use std::fmt;
 use std::path::PathBuf;
 
 use bluebell::sizing::{Ops, Transport};
@@ -9,38 +8,30 @@ use bluebell_model::Profile;
 use bluebell_selftest::settings::Settings;
 use clap::{Args, ValueEnum};
 
-/// Flags that parse but cannot be obeyed. Like clap's own errors, they end in exit status 2.
-#[derive(Debug)]
-pub(crate) struct BadFlags(pub(crate) String);
+use crate::BadFlags;
 
-impl fmt::Display for BadFlags {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for BadFlags {}
-
+/// A card, by its profile.
 #[derive(Args, Clone)]
-#[command(next_help_heading = "The card")]
-pub(crate) struct CardFlags {
+#[command(about = None, next_help_heading = "The card")]
+pub struct CardFlags {
     #[arg(long, value_name = "NAME|FILE", default_value = Profile::DEFAULT, help = device_help())]
     device: PathBuf,
     /// Change one of the card's limits (repeatable)
     #[arg(long = "set", value_name = "LIMIT=VALUE", value_parser = assignment)]
-    pub(crate) changes: Vec<(String, String)>,
+    pub changes: Vec<(String, String)>,
 }
 
 impl CardFlags {
     /// The same flags, for another of our commands.
-    pub(crate) fn as_args(&self) -> Vec<OsString> {
+    pub fn as_args(&self) -> Vec<OsString> {
         let changes = (self.changes.iter()).map(|(name, value)| format!("--set={name}={value}"));
         let mut device = OsString::from("--device=");
         device.push(&self.device);
         changes.map(OsString::from).chain([device]).collect()
     }
 
-    pub(crate) fn profile(&self) -> Result<Profile, BadFlags> {
+    /// The profile, with its changes made.
+    pub fn profile(&self) -> Result<Profile, BadFlags> {
         let mut profile = Profile::load(&self.device).map_err(|e| BadFlags(e.to_string()))?;
         for note in profile.notes() {
             eprintln!("note: {}: {note}", self.device.display());
@@ -66,9 +57,10 @@ enum OpsFlag {
     Atomic,
 }
 
+/// A request for one queue pair.
 #[derive(Args)]
-#[command(next_help_heading = "The request")]
-pub(crate) struct RequestFlags {
+#[command(about = None, next_help_heading = "The request")]
+pub struct RequestFlags {
     /// The queue pair's type [default: rc]
     #[arg(long = "type", value_name = "TYPE", ignore_case = true)]
     transport: Option<TypeFlag>,
@@ -106,7 +98,7 @@ pub(crate) struct RequestFlags {
 
 impl RequestFlags {
     /// `defaults`, with what the flags change.
-    pub(crate) fn settings(&self, defaults: Settings) -> Result<Settings, BadFlags> {
+    pub fn settings(&self, defaults: Settings) -> Result<Settings, BadFlags> {
         let transport = self
             .transport
             .map_or(defaults.transport, |flag| match flag {
@@ -168,7 +160,8 @@ fn floor(text: &str) -> Result<u32, String> {
     }
 }
 
-pub(crate) fn size(text: &str) -> Result<u64, String> {
+/// Reads bytes, or a size whose unit is a power of 1024.
+pub fn size(text: &str) -> Result<u64, String> {
     (parse_size::Config::new().with_binary().parse_size(text))
         .map_err(|error| format!("{error}; expected a size such as 64M, 1.5GiB or 4096"))
 }

@@ -21,8 +21,9 @@ use bytesize::ByteSize;
 use toml::de::{DeTable, DeValue};
 
 use self::keys::KEYS;
+pub use self::roce::speaks_v2;
 use self::value::Value;
-use crate::flags::BadFlags;
+use crate::BadFlags;
 use crate::size::limits;
 
 /// What is read when no file is named.
@@ -35,10 +36,13 @@ const SPARE_MEMORY: u64 = 64 * MIB as u64;
 /// In an SRP connection's descriptor. Stored files may ask for one more.
 const MOST_SEND_SGE: u32 = 61;
 
+/// What a file says, with the defaults for what it leaves out.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Config {
-    pub(crate) settings: Settings,
-    pub(crate) board: BoardSettings,
+pub struct Config {
+    /// What the appliance is to do.
+    pub settings: Settings,
+    /// Which card and console it is to use.
+    pub board: BoardSettings,
     budget: Option<u64>,
     has_lowered_sges: bool,
     /// Empty if none was read.
@@ -49,7 +53,7 @@ pub(crate) struct Config {
 
 impl Config {
     /// The file that the user named, or else the usual one if it is there, or else the defaults.
-    pub(crate) fn find(named: Option<&Path>) -> Result<Self, BadFlags> {
+    pub fn find(named: Option<&Path>) -> Result<Self, BadFlags> {
         // One that cannot be read, such as a dangling link, is an error: it may hold an allow-list.
         let is_absent = |error: io::Error| error.kind() == io::ErrorKind::NotFound;
         match named {
@@ -73,7 +77,8 @@ impl Config {
         Self::parse(&name, &text)
     }
 
-    pub(crate) fn parse(name: &str, text: &str) -> Result<Self, BadFlags> {
+    /// Reads `text`, which errors call `name`.
+    pub fn parse(name: &str, text: &str) -> Result<Self, BadFlags> {
         let line_at = |offset| 1 + text.bytes().take(offset).filter(|&b| b == b'\n').count();
         let mut config = Self {
             file: name.to_owned(),
@@ -114,7 +119,7 @@ impl Config {
     }
 
     /// In the lab rping is on, unless the file says otherwise, and the board is QEMU's.
-    pub(crate) fn in_the_lab(mut self) -> Self {
+    pub fn in_the_lab(mut self) -> Self {
         let Settings { srp, rping, .. } = &mut self.settings;
         rping.serve |= !self.lines.contains_key("rping") && srp.port != rping.port;
         self.board = BoardSettings::default();
@@ -123,7 +128,7 @@ impl Config {
 
     /// What it needs on this card: the least that a file may state, and with every connection at
     /// its full depth.
-    pub(crate) fn budgets(&self, profile: &Profile) -> anyhow::Result<[Budget; 2]> {
+    pub fn budgets(&self, profile: &Profile) -> anyhow::Result<[Budget; 2]> {
         Ok([
             self.budget_on(profile, Budget::least)?,
             self.budget_on(profile, Budget::full)?,
@@ -149,7 +154,7 @@ impl Config {
     }
 
     /// What the file is accepted with on this card, though it should be changed.
-    pub(crate) fn warnings(&self, profile: &Profile) -> anyhow::Result<Vec<String>> {
+    pub fn warnings(&self, profile: &Profile) -> anyhow::Result<Vec<String>> {
         let (memory, card) = (self.memory(profile)?, profile.name());
         let mut warnings = Vec::new();
         if self.has_lowered_sges {
@@ -169,7 +174,7 @@ impl Config {
     }
 
     /// The image's static memory, once it is known to be enough on this card.
-    pub(crate) fn memory(&self, profile: &Profile) -> anyhow::Result<u64> {
+    pub fn memory(&self, profile: &Profile) -> anyhow::Result<u64> {
         let ([least, full], card) = (self.budgets(profile)?, profile.name());
         let memory = (self.budget).unwrap_or((full.total() + SPARE_MEMORY).min(MOST_MEMORY));
         let halved = self.budget_on(profile, Budget::halved)?;

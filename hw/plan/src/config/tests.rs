@@ -7,7 +7,6 @@ use bluebell_appliance::{Disk, Network, Rping, Srp};
 use bluebell_handoff::Console;
 
 use super::*;
-use crate::cargo;
 
 const EVERYTHING: &str = r#"format = 1
 memory = "1.5 GiB"
@@ -173,7 +172,11 @@ fn the_summary_says_who_may_log_in() {
 
 #[test]
 fn the_manual_has_every_key() {
-    let manual = fs::read_to_string(cargo::root().join("docs/appliance.md")).unwrap();
+    let manual = fs::read_to_string(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../docs/appliance.md"
+    ))
+    .unwrap();
     for (key, _) in KEYS {
         assert!(manual.contains(&format!("| `{key}` |")), "{key}");
     }

@@ -10,7 +10,7 @@ use crate::answer::{count, row};
 
 impl Config {
     /// Says which file was read, where the appliance is, and who may log in.
-    pub(crate) fn summarise(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub fn summarise(&self, out: &mut dyn Write) -> io::Result<()> {
         let Settings { network, srp, .. } = &self.settings;
         let source = match self.file.as_str() {
             "" => format!("the defaults: there is no {USUAL_FILE}, and no --config"),

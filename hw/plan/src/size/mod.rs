@@ -1,6 +1,6 @@
-//! `cargo xtask size`: what a request gets on a card, and why. The library does all the arithmetic.
+//! `size`: what a request gets on a card, and why. The library does all the arithmetic.
 
-pub(crate) mod limits;
+pub mod limits;
 mod management;
 
 use std::io::{self, Write};
@@ -17,8 +17,9 @@ use crate::Verdict;
 use crate::answer::{self, count, row};
 use crate::flags::{CardFlags, RequestFlags};
 
+/// The flags of `size`.
 #[derive(Args)]
-pub(crate) struct Flags {
+pub struct Flags {
     /// Print one JSON object instead of text
     #[arg(long)]
     json: bool,
@@ -34,7 +35,8 @@ pub(crate) struct Flags {
     request: RequestFlags,
 }
 
-pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
+/// Prints the answer, and fails if the request is refused.
+pub fn run(flags: &Flags) -> Result<Verdict> {
     let mut card = flags.card.clone();
     let has_qp0 = management::take_has_qp0(&mut card, flags.management)?;
     let profile = card.profile()?;

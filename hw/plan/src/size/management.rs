@@ -7,8 +7,9 @@ use bluebell_selftest::report::Json;
 use bluebell_selftest::settings::Settings;
 use serde_json::{Value, json};
 
+use crate::BadFlags;
 use crate::answer::{self, parse, row};
-use crate::flags::{BadFlags, CardFlags};
+use crate::flags::CardFlags;
 
 pub(super) const DEFAULTS: Settings = Settings {
     transport: Transport::Management,

@@ -1,0 +1,11 @@
+//! What can be worked out with no card: the [`size`] of a request, and the memory that an
+//! appliance's [`config`] needs. `cargo xtask` and the `bluebell` command both do that with this code.
+
+pub mod answer;
+pub mod config;
+pub mod flags;
+pub mod size;
+
+mod verdict;
+
+pub use verdict::{BadFlags, Verdict, exit_code};
