@@ -114,6 +114,9 @@ mod verbs;
 pub use counters::Counters;
 pub use dma::{Array, Block, Buffer, Dma, KIB, LocalPool, MIB, Memory, MemoryError, Pool, Pooled};
 pub use driver::*;
+#[doc(hidden)]
+pub use log::call_log_hook;
+pub use log::{LogHook, LogLevel, set_log_hook};
 pub use sizing::{CqRequest, EntrySize, Family, Grant, Ops, Request};
 #[cfg(feature = "srp")]
 pub use target::srp;

@@ -75,7 +75,7 @@ impl<P: Platform> Attachment<P> {
 
     /// Starts a step of bring-up, which a failure will name.
     pub(crate) fn step(&self, name: &'static str) {
-        log!(info, "bring-up: {=str}", name);
+        log!(info, "bring-up: {}", name);
         *self.step.lock() = name;
     }
 

@@ -31,7 +31,7 @@ pub(crate) fn unless_refused<T>(
 ) -> Result<Option<T>, Error> {
     match outcome {
         Err(Error::Command(refusal)) => {
-            log!(info, "{=str}: {}", meaning, refusal);
+            log!(info, "{}: {}", meaning, refusal);
             Ok(None)
         }
         outcome => outcome.map(Some),

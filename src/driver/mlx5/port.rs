@@ -111,7 +111,7 @@ impl<'a, P: Platform> Commands<'a, P> {
         if holds != bytes {
             log!(
                 warn,
-                "this function may not set the port's MTU to {=u32}: it is {=u32}",
+                "this function may not set the port's MTU to {}: it is {}",
                 bytes,
                 holds
             );

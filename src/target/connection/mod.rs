@@ -270,7 +270,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             self.send_queue.add(batch, send);
         }
         if let Err(cause) = batch.post(pair, self.index, self.buffers.handle) {
-            log!(warn, "{=str}: a post failed: {}", P::NAME, cause);
+            log!(warn, "{}: a post failed: {}", P::NAME, cause);
             self.close("a post failed");
             while let Some(index) = group.batch.take_unposted() {
                 self.on_send_completion(index, group);
@@ -312,7 +312,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     #[cold]
     pub(super) fn on_failure(&mut self, status: Status) {
         if self.is_open() {
-            log!(warn, "{=str}: a request ended as {}", P::NAME, status);
+            log!(warn, "{}: a request ended as {}", P::NAME, status);
             self.close("its pair failed");
         }
     }
@@ -324,13 +324,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             return;
         }
         let (name, host) = (P::NAME, self.host.address);
-        log!(
-            info,
-            "{=str}: channel from {} closed: {=str}",
-            name,
-            host,
-            why
-        );
+        log!(info, "{}: channel from {} closed: {}", name, host, why);
         (self.stage, self.own_send) = (ConnectionStage::Closed, None);
         while self.arrivals.pop(&mut self.requests).is_some() {}
         self.abort_all();

@@ -58,12 +58,7 @@ impl AdmissionError {
             | Error::Stale
             | Error::OtherCard) => Self::Fatal(error),
             error => {
-                log!(
-                    warn,
-                    "{=str}: a channel could not be made: {}",
-                    P::NAME,
-                    error
-                );
+                log!(warn, "{}: a channel could not be made: {}", P::NAME, error);
                 Self::Denied(Denial::InsufficientResources)
             }
         }
@@ -211,7 +206,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
             Ok((pair, grant)) => {
                 log!(
                     info,
-                    "{=str}: login from {}: depths tried {}; granted {=u32}",
+                    "{}: login from {}: depths tried {}; granted {}",
                     name,
                     host.address,
                     Display2Format(&Depths(grant.tried)),
@@ -222,7 +217,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
             Err(failure) => {
                 log!(
                     info,
-                    "{=str}: login from {}: depths tried {}; granted none",
+                    "{}: login from {}: depths tried {}; granted none",
                     name,
                     host.address,
                     Display2Format(&Depths(failure.tried)),
@@ -257,7 +252,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         let failed = |failure: cm::Failure| {
             log!(
                 warn,
-                "{=str}: a login could not be accepted: {}",
+                "{}: a login could not be accepted: {}",
                 P::NAME,
                 failure
             );
@@ -289,7 +284,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         if is_first && self.policy.allowed.is_none() {
             log!(
                 info,
-                "{=str}: the disk now belongs to {}, as there is no allow-list ({=str}.allow)",
+                "{}: the disk now belongs to {}, as there is no allow-list ({}.allow)",
                 P::NAME,
                 host,
                 P::NAME,

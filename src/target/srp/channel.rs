@@ -134,7 +134,7 @@ impl SrpChannel {
 
 #[cold]
 fn log_out(reason: Logout) -> Disconnect {
-    log!(info, "srp: the target logs out: {}", reason);
+    log!(info, "srp: the target logs out: {:?}", reason);
     Disconnect {
         why: "the target logged out",
         notice: Some(reason.emit()),

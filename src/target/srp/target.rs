@@ -107,7 +107,7 @@ impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
         let unit = describe(manager, disk, &settings)?;
         log!(
             info,
-            "srp: the disk has LUN {=u64:016x} and WWN {=u64:016x}",
+            "srp: the disk has LUN {:016x} and WWN {:016x}",
             unit.identity.lun.0,
             unit.identity.wwn(),
         );
@@ -218,7 +218,7 @@ impl<'a> Logins<'a> {
 
 fn reject<D: Driver>(incoming: cm::Incoming<'_, D>, refusal: LoginRefusal) {
     let (peer, cause) = (incoming.peer().ip(), refusal.cause());
-    log!(warn, "srp: login from {} rejected: {=str}", peer, cause);
+    log!(warn, "srp: login from {} rejected: {}", peer, cause);
     let answer = refusal.answer_to(incoming.private_data());
     if let Err(error) = incoming.reject(&answer) {
         log!(warn, "srp: the rejection was not sent: {}", error);

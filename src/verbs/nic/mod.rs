@@ -56,7 +56,7 @@ impl<D: Driver> Nic<D> {
             Ok(family) => family,
             Err(error) => return Err(Refused::new(error, platform)),
         };
-        log!(info, "bring-up: {=str} 15b3:{=u16:04x}", RESET, id);
+        log!(info, "bring-up: {} 15b3:{:04x}", RESET, id);
         let attachment = Attachment::new(platform, memory, D::resetter(family))
             .map_err(|(board, error): (_, Error)| Refused::new(error, board).at(RESET))?;
         let mut driver = (D::bring_up(attachment, family).await)
@@ -76,7 +76,7 @@ impl<D: Driver> Nic<D> {
         };
         log!(
             info,
-            "the card is up, with firmware {}: {}",
+            "the card is up, with firmware {}: {:?}",
             nic.firmware(),
             nic.limits()
         );

@@ -60,7 +60,7 @@ impl<D: Driver> Nic<D> {
             }
             if after.as_secs() > logged {
                 logged = after.as_secs();
-                log!(info, "waiting for the link: {=u64} s", logged);
+                log!(info, "waiting for the link: {} s", logged);
             }
             until(board, |paused| (paused >= LINK_LOOK).then_some(())).await;
         }
@@ -127,7 +127,7 @@ impl<D: Driver> Nic<D> {
         if holds.map(FlowControl::fields) != Some(flow.fields()) {
             log!(
                 warn,
-                "this function may not set the port's flow control to {}: it is {}",
+                "this function may not set the port's flow control to {:?}: it is {:?}",
                 flow,
                 holds
             );

@@ -168,7 +168,7 @@ impl<D: Driver> Nic<D> {
                 return Some(health);
             }
             (waited >= LAST_RECEIVE_TIMEOUT).then(|| {
-                log!(warn, "pair {} sent no last-WQE event", tracker.number);
+                log!(warn, "{:?} sent no last-WQE event", tracker.number);
                 Ok(())
             })
         })

@@ -323,7 +323,7 @@ impl<T> Refused<T> {
     }
 
     pub(crate) fn at(self, step: &'static str) -> Self {
-        log!(error, "bring-up cannot {=str}: {}", step, self.error);
+        log!(error, "bring-up cannot {}: {}", step, self.error);
         Self {
             step: Some(step),
             ..self

@@ -54,7 +54,7 @@ pub async fn run<D: Driver>(
         attempts += 1;
         log!(
             warn,
-            "starting the card again, with the disk kept: attempt {=u32}",
+            "starting the card again, with the disk kept: attempt {}",
             attempts
         );
         while !has_paused() {

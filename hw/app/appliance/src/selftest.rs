@@ -19,11 +19,6 @@ struct Log;
 impl Observer for Log {
     /// Printed at every log level, since a silent appliance is taken for a hung one.
     fn waiting_for_link(&mut self, seconds: u32, limit: u32) {
-        log!(
-            println,
-            "waiting for the link: {=u32} of {=u32} s",
-            seconds,
-            limit
-        );
+        log!(println, "waiting for the link: {} of {} s", seconds, limit);
     }
 }

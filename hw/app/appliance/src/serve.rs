@@ -44,16 +44,16 @@ pub(crate) async fn serve<D: Driver>(
     } = settings.network;
     (nic.set_flow_control(card_port, flow_control).await).during("set the port up")?;
     match (selftest::run(nic, &settings.network).await).during("pass the self-test")? {
-        Checked::Everything => log!(info, "{=str}flush, SEND, WRITE and READ", PASSED),
+        Checked::Everything => log!(info, "{}flush, SEND, WRITE and READ", PASSED),
         Checked::Inside => log!(
             warn,
-            "{=str}flush, SEND, WRITE and READ, by forced loopback. The port was not checked, as \
+            "{}flush, SEND, WRITE and READ, by forced loopback. The port was not checked, as \
              the link is down",
             PASSED
         ),
         Checked::Queues => log!(
             warn,
-            "{=str}flush. SEND, WRITE and READ were not checked, as the link is down and the card \
+            "{}flush. SEND, WRITE and READ were not checked, as the link is down and the card \
              has no forced loopback",
             PASSED
         ),
@@ -133,7 +133,7 @@ async fn watch<D: Driver>(
         }
         let counters = nic.counters();
         if mem::replace(&mut logged, counters) != counters {
-            log!(info, "{}", counters);
+            log!(info, "{:?}", counters);
         }
         let is_due = timer(nic.platform(), ROUND);
         while !is_due() {
@@ -143,7 +143,7 @@ async fn watch<D: Driver>(
             match nic.poll_event() {
                 Some(Event::Link { .. }) => break,
                 None | Some(Event::CardFailed) => {}
-                Some(event) => log!(warn, "the card reports {}", event),
+                Some(event) => log!(warn, "the card reports {:?}", event),
             }
         }
     }
@@ -160,8 +160,8 @@ fn log_sizing<D: Driver>(manager: &cm::Manager<'_, D>) {
     let sizing = manager.sizing();
     log!(
         info,
-        "QP1 was granted {=u32} sends and {=u32} receives. Its CQ was made for {=u32} and holds \
-         {=u32} (resize: {=str})",
+        "QP1 was granted {} sends and {} receives. Its CQ was made for {} and holds \
+         {} (resize: {})",
         sizing.send.usable_depth,
         sizing.recv.usable_depth,
         sizing.cq.request,
@@ -174,7 +174,7 @@ fn log_services(settings: &Settings, memory: Memory) {
     let Settings { disk, srp, .. } = settings;
     log!(
         info,
-        "SRP is on port {=u16}: id_ext={=u64:016x},ioc_guid={=u64:016x}, a RAM disk of {=u64} bytes",
+        "SRP is on port {}: id_ext={:016x},ioc_guid={:016x}, a RAM disk of {} bytes",
         srp.port,
         srp.id_ext,
         srp.ioc_guid,
@@ -190,12 +190,12 @@ fn log_services(settings: &Settings, memory: Memory) {
         log!(info, "srp.allow admits {}", subnet);
     }
     if settings.rping.serve {
-        log!(info, "rping is on port {=u16}", settings.rping.port);
+        log!(info, "rping is on port {}", settings.rping.port);
     }
     log!(
         info,
-        "{=u64} bytes of memory are free",
+        "{} bytes of memory are free",
         memory.free_bytes() as u64
     );
-    log!(println, "{=str}", READY);
+    log!(println, "{}", READY);
 }

@@ -67,7 +67,7 @@ pub(crate) async fn ping_once_there<D: Driver>(
                 let Rping { count, size, .. } = *settings;
                 return log!(
                     info,
-                    "rping: {=u32} pings of {=u16} bytes came back from {}",
+                    "rping: {} pings of {} bytes came back from {}",
                     count,
                     size,
                     server

@@ -30,7 +30,7 @@ pub async fn serve<D: Driver>(manager: &cm::Manager<'_, D>, port: u16, messages:
             let peer = incoming.peer();
             busy.update(|busy| busy + 1);
             match answer(manager.nic(), incoming, messages).await {
-                Ok(pings) => log!(info, "rping: answered {=u64} pings from {}", pings, peer),
+                Ok(pings) => log!(info, "rping: answered {} pings from {}", pings, peer),
                 Err(problem) => log!(warn, "rping: gave up on {}: {}", peer, problem),
             }
             busy.update(|busy| busy - 1);
