@@ -136,6 +136,12 @@ impl<'a, D: Driver> Manager<'a, D> {
         Ok(())
     }
 
+    /// Whether a peer has yet to answer a disconnection. To have every peer told, drop the sessions
+    /// and [poll](Self::poll) until this is false, or for as long as you can wait.
+    pub fn is_disconnecting(&self) -> bool {
+        self.table().is_disconnecting()
+    }
+
     /// How QP1 and its CQ were sized.
     pub fn sizing(&self) -> Management {
         self.sizing

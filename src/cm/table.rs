@@ -329,6 +329,10 @@ impl ConnectionTable {
         }
     }
 
+    pub(super) fn is_disconnecting(&self) -> bool {
+        (0..MOST_CONNECTIONS).any(|key| self[ConnectionKey(key)].state == CmState::DisconnectSent)
+    }
+
     /// Closes a connection whose pair sends to where the peer no longer is.
     pub(super) fn close_moved(&mut self, key: ConnectionKey, now: Duration) {
         self[key].has_moved = true;

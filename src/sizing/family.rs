@@ -27,6 +27,11 @@ impl Family {
         }
     }
 
+    /// Whether a function with this PCI device id is a virtual function.
+    pub const fn is_virtual_function(device_id: u16) -> bool {
+        Self::of_virtual(device_id).is_some()
+    }
+
     const fn of_physical(device_id: u16) -> Option<Self> {
         match device_id {
             0x6340 | 0x634a | 0x6354 | 0x6732 | 0x673c // ConnectX

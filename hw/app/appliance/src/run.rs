@@ -1,11 +1,10 @@
 //! The appliance from power-on, through each life of its card.
 
-use core::convert::Infallible;
 use core::time::Duration;
 
-use bluebell::{Driver, Memory, Nic, yield_now};
+use bluebell::{Driver, Memory, Nic};
 
-use crate::clock::timer;
+use crate::clock::{timer, until};
 use crate::failure::During;
 use crate::serve::{Kept, serve};
 use crate::{Failure, Settings};
@@ -16,12 +15,15 @@ const PAUSE: Duration = Duration::from_secs(5);
 const ATTEMPTS: u32 = 10;
 
 /// Opens the card and serves. Whatever fails after that, it resets the card and serves the same disk
-/// again. It ends if it never came to serve, or if the card does not come back.
+/// again. It fails if it never came to serve, or if the card does not come back.
+///
+/// Once `should_stop` says so, it disconnects its hosts, closes the card and returns.
 pub async fn run<D: Driver>(
     mut board: D::Platform,
     memory: Memory,
     settings: &Settings,
-) -> Result<Infallible, Failure> {
+    should_stop: &impl Fn() -> bool,
+) -> Result<(), Failure> {
     // First, while the memory is in one piece.
     let block = (memory.block(settings.disk.bytes as usize)).during("set the disk aside")?;
     let mut kept = Kept {
@@ -34,9 +36,16 @@ pub async fn run<D: Driver>(
         let failure;
         (board, failure) = match Nic::<D>::open(board, memory).await {
             Ok(nic) => {
-                let Err(failure) = serve(&nic, settings, &mut kept).await;
-                log!(error, "{}", failure);
-                (nic.close().await.during("reset the card")?, failure)
+                let served = serve(&nic, settings, &mut kept, should_stop).await;
+                if let Err(failure) = served {
+                    log!(error, "{}", failure);
+                }
+                let board = nic.close().await.during("reset the card")?;
+                let Err(failure) = served else {
+                    log!(info, "the card is closed");
+                    return Ok(());
+                };
+                (board, failure)
             }
             Err(refused) => {
                 let step = refused.step.unwrap_or("open the card");
@@ -57,8 +66,9 @@ pub async fn run<D: Driver>(
             "starting the card again, with the disk kept: attempt {}",
             attempts
         );
-        while !has_paused() {
-            yield_now().await;
+        until(|| has_paused() || should_stop()).await;
+        if should_stop() {
+            return Ok(());
         }
     }
 }

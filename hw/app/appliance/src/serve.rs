@@ -1,6 +1,5 @@
 //! One life of the card: each step in turn, and then the services side by side.
 
-use core::convert::Infallible;
 use core::future::pending;
 use core::mem;
 use core::pin::pin;
@@ -8,7 +7,7 @@ use core::time::Duration;
 
 use bluebell::{Block, Counters, Driver, Event, Memory, Nic, cm, net, race, srp, yield_now};
 
-use crate::clock::timer;
+use crate::clock::{timer, until};
 use crate::failure::During;
 use crate::selftest::{self, Checked};
 use crate::{Failure, Network, Settings, rping};
@@ -22,6 +21,9 @@ pub const PASSED: &str = "self-test passed: ";
 /// How often the card is asked about its link, and the counters are logged if they have moved.
 const ROUND: Duration = Duration::from_secs(2);
 
+/// How long the hosts have to answer when they are disconnected.
+const TIME_TO_PART: Duration = Duration::from_secs(3);
+
 /// What outlives a reset of the card.
 pub(crate) struct Kept {
     /// The disk's bytes, until they are first registered.
@@ -30,12 +32,13 @@ pub(crate) struct Kept {
     pub(crate) has_served: bool,
 }
 
-/// It ends only if it cannot go on, and leaves its queues for the reset to free.
+/// It ends when it should stop or cannot go on, and leaves its queues for the reset to free.
 pub(crate) async fn serve<D: Driver>(
     nic: &Nic<D>,
     settings: &Settings,
     kept: &mut Kept,
-) -> Result<Infallible, Failure> {
+    should_stop: &impl Fn() -> bool,
+) -> Result<(), Failure> {
     // First, since a change has the link train again.
     let Network {
         card_port,
@@ -43,20 +46,10 @@ pub(crate) async fn serve<D: Driver>(
         ..
     } = settings.network;
     (nic.set_flow_control(card_port, flow_control).await).during("set the port up")?;
-    match (selftest::run(nic, &settings.network).await).during("pass the self-test")? {
-        Checked::Everything => log!(info, "{}flush, SEND, WRITE and READ", PASSED),
-        Checked::Inside => log!(
-            warn,
-            "{}flush, SEND, WRITE and READ, by forced loopback. The port was not checked, as \
-             the link is down",
-            PASSED
-        ),
-        Checked::Queues => log!(
-            warn,
-            "{}flush. SEND, WRITE and READ were not checked, as the link is down and the card \
-             has no forced loopback",
-            PASSED
-        ),
+    // The self-test may wait many seconds for the link.
+    race(pin!(test(nic, &settings.network)), stop(should_stop)).await?;
+    if should_stop() {
+        return Ok(());
     }
 
     let domain = nic.create_domain().await.during("create a domain")?;
@@ -81,20 +74,64 @@ pub(crate) async fn serve<D: Driver>(
     };
     let target = settings.srp.target();
 
-    // Each is pinned here, since `race` would keep room for a second copy of what it is given.
-    let srp =
-        pin!(async { Err(srp::serve(&manager, &domain, disk, target).await).during("serve SRP") });
-    let server = pin!(answer_pings(&manager, settings));
-    let client = pin!(ping(&manager, settings));
-    let watch = pin!(watch(&interface, &manager, settings, &mut kept.has_served));
-    // The services come first, so that they listen by the time that `watch` says so.
-    race(race(srp, server), race(client, watch)).await
+    {
+        // Each is pinned here, since `race` would keep room for a second copy of what it is given.
+        let srp = pin!(async {
+            Err(srp::serve(&manager, &domain, disk, target).await).during("serve SRP")
+        });
+        let server = pin!(answer_pings(&manager, settings));
+        let client = pin!(ping(&manager, settings));
+        let watch = pin!(watch(&interface, &manager, settings, &mut kept.has_served));
+        // The services come first, so that they listen by the time that `watch` says so.
+        let services = race(race(srp, server), race(client, watch));
+        race(services, stop(should_stop)).await?;
+    }
+    see_hosts_off(&manager).await
+}
+
+async fn test<D: Driver>(nic: &Nic<D>, network: &Network) -> Result<(), Failure> {
+    match (selftest::run(nic, network).await).during("pass the self-test")? {
+        Checked::Everything => log!(info, "{}flush, SEND, WRITE and READ", PASSED),
+        Checked::Inside => log!(
+            warn,
+            "{}flush, SEND, WRITE and READ, by forced loopback. The port was not checked, as \
+             the link is down",
+            PASSED
+        ),
+        Checked::Queues => log!(
+            warn,
+            "{}flush. SEND, WRITE and READ were not checked, as the link is down and the card \
+             has no forced loopback",
+            PASSED
+        ),
+    }
+    Ok(())
+}
+
+async fn stop(should_stop: &impl Fn() -> bool) -> Result<(), Failure> {
+    until(should_stop).await;
+    Ok(())
+}
+
+/// The services have dropped their sessions, so the manager has a disconnection to send to each host.
+async fn see_hosts_off<D: Driver>(manager: &cm::Manager<'_, D>) -> Result<(), Failure> {
+    log!(info, "stopping: disconnecting the hosts");
+    let is_late = timer(manager.nic().platform(), TIME_TO_PART);
+    while manager.is_disconnecting() {
+        if is_late() {
+            log!(warn, "a host did not answer its disconnection");
+            break;
+        }
+        manager.poll().during("disconnect the hosts")?;
+        yield_now().await;
+    }
+    Ok(())
 }
 
 async fn answer_pings<D: Driver>(
     manager: &cm::Manager<'_, D>,
     Settings { rping, .. }: &Settings,
-) -> Result<Infallible, Failure> {
+) -> Result<(), Failure> {
     match rping.serve {
         true => Err(rping::serve(manager, rping.port, rping.messages).await).during("serve rping"),
         false => pending().await,
@@ -104,7 +141,7 @@ async fn answer_pings<D: Driver>(
 async fn ping<D: Driver>(
     manager: &cm::Manager<'_, D>,
     Settings { rping, .. }: &Settings,
-) -> Result<Infallible, Failure> {
+) -> Result<(), Failure> {
     if let Some(server) = rping.connect {
         rping::ping_once_there(manager, server.into(), rping).await;
     }
@@ -117,7 +154,7 @@ async fn watch<D: Driver>(
     manager: &cm::Manager<'_, D>,
     settings: &Settings,
     has_served: &mut bool,
-) -> Result<Infallible, Failure> {
+) -> Result<(), Failure> {
     const STEP: &str = "keep the card going";
     let nic = manager.nic();
     let (mut was_up, mut logged) = (None, Counters::default());

@@ -48,6 +48,8 @@ on_both!(
     the_budget_holds_every_connection_and_one_more_is_rejected,
     the_smallest_image_holds_every_srp_connection,
     rping_is_off_by_default,
+    a_stop_disconnects_every_host_and_closes_the_card,
+    a_stop_does_not_wait_for_the_link,
     the_disk_and_the_free_memory_outlive_each_way_that_a_card_fails,
     a_card_that_fails_again_at_any_point_of_its_start_is_started_again,
     a_card_that_never_comes_back_ends_the_appliance_with_the_cause,
@@ -71,6 +73,8 @@ fn with_rping() -> Settings {
 struct Served {
     sim: Sim,
     memory: bluebell::Memory,
+    should_stop: Cell<bool>,
+    has_stopped: Cell<bool>,
 }
 
 struct Client<'a, D: Driver> {
@@ -134,8 +138,22 @@ fn beside_with<D: Driver<Platform = Board>>(
     sim.card().set_mac([2, 0, 0, 0, 0, 1]);
     let budget = budget(nic.limits()).total();
     let memory = bluebell_sim::memory(budget as usize).unwrap();
-    let served = Served { sim, memory };
-    let mut appliance = pin!(bluebell_appliance::run::<D>(board, memory, settings));
+    let served = Served {
+        sim,
+        memory,
+        should_stop: Cell::new(false),
+        has_stopped: Cell::new(false),
+    };
+    let should_stop = || served.should_stop.get();
+    let mut appliance = pin!(async {
+        if let Err(failure) =
+            bluebell_appliance::run::<D>(board, memory, settings, &should_stop).await
+        {
+            return failure;
+        }
+        served.has_stopped.set(true);
+        std::future::pending().await
+    });
     let mut test = pin!(async {
         interface.resolve(APPLIANCE).await.unwrap();
         settle().await;
@@ -147,7 +165,7 @@ fn beside_with<D: Driver<Platform = Board>>(
         test(client, &served).await;
     });
     let failure = (0..20_000_000).find_map(|_| {
-        if let Poll::Ready(Err(failure)) = poll_once(appliance.as_mut()) {
+        if let Poll::Ready(failure) = poll_once(appliance.as_mut()) {
             return Some(Some(failure));
         }
         served.sim.exchange(&client_sim);
@@ -236,11 +254,7 @@ fn is_pinged<D: Driver<Platform = Board>>(
     let interface = block_on(net::Interface::open(&nic, &domain, address)).unwrap();
     let manager = block_on(cm::Manager::open(&interface, &domain)).unwrap();
     let memory = bluebell_sim::memory(96 * MIB).unwrap();
-    let appliance = async {
-        bluebell_appliance::run::<D>(board, memory, settings)
-            .await
-            .map(drop)
-    };
+    let appliance = bluebell_appliance::run::<D>(board, memory, settings, &|| false);
     let client = async {
         first(&sim).await;
         interface.resolve(APPLIANCE).await.unwrap();
@@ -407,6 +421,41 @@ fn rping_is_off_by_default<D: Driver<Platform = Board>>(device: &str) {
         assert_eq!(client.connect(RPING, &[]).await.err(), Some(8));
     });
     assert!(failure.is_none(), "{failure:?}");
+}
+
+fn a_stop_disconnects_every_host_and_closes_the_card<D: Driver<Platform = Board>>(device: &str) {
+    let settings = with_rping();
+    let failure = beside::<D>(device, &settings, async |client, served| {
+        let hosts = [
+            client.connect(SRP, &login(&settings, 1)).await.unwrap(),
+            client.connect(RPING, &[]).await.unwrap(),
+        ];
+        settle().await;
+        let states = || hosts.each_ref().map(|(_, session)| session.state());
+        assert_eq!(states(), [cm::State::Established; 2]);
+        served.should_stop.set(true);
+        settle().await;
+        assert_eq!(states(), [cm::State::Closed; 2]);
+        assert!(served.has_stopped.get());
+        assert_eq!(served.sim.card().counts().qps, 0);
+    });
+    assert!(failure.is_none(), "{failure:?}");
+}
+
+fn a_stop_does_not_wait_for_the_link<D: Driver<Platform = Board>>(device: &str) {
+    let (sim, board) = Sim::new(&Profile::load(device).unwrap()).unwrap();
+    sim.card().inject(Fault::LinkDown);
+    let (memory, settings) = (bluebell_sim::memory(128 * MIB).unwrap(), with_rping());
+    let should_stop = || sim.card().now() > Duration::from_secs(3);
+    block_on(bluebell_appliance::run::<D>(
+        board,
+        memory,
+        &settings,
+        &should_stop,
+    ))
+    .unwrap();
+    assert!(sim.card().now() < Duration::from_secs(5));
+    assert_eq!(sim.card().violations(), []);
 }
 
 impl<D: Driver> Client<'_, D> {

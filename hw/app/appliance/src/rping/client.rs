@@ -10,7 +10,7 @@ use heapless::String;
 
 use super::Message;
 use super::channel::with_channel;
-use crate::clock::timer;
+use crate::clock::{timer, until};
 use crate::link::post;
 use crate::{Problem, Rping};
 
@@ -79,10 +79,7 @@ pub(crate) async fn ping_once_there<D: Driver>(
             }
             Err(_) => {}
         }
-        let is_time = timer(manager.nic().platform(), BETWEEN_ATTEMPTS);
-        while !is_time() {
-            yield_now().await;
-        }
+        until(timer(manager.nic().platform(), BETWEEN_ATTEMPTS)).await;
     }
 }
 

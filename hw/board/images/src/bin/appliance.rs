@@ -33,10 +33,13 @@ fn main() -> ! {
     let memory = take_memory().unwrap_or_else(|error| fail(error));
     let card = Card::take().unwrap_or_else(|error| fail(error));
     let appliance = pin!(bluebell_appliance::run::<ConnectX<_>>(
-        card, memory, &settings
+        card,
+        memory,
+        &settings,
+        &|| false
     ));
-    let Err(failure) = block_on(race(appliance, watch_the_board()));
-    fail(failure)
+    let outcome = block_on(race(appliance, watch_the_board()));
+    fail(outcome.expect_err("nothing asks it to stop"))
 }
 
 /// Feeds the watchdog for as long as the appliance gives way, and logs each new high-water mark of

@@ -1,0 +1,154 @@
+//! Moving a card to vfio-pci, and back to the driver that it had.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{fs, io};
+
+use bluebell::platform::PciAddress;
+
+use crate::error::Context;
+use crate::machine::{VFIO_PCI, link_name};
+use crate::{Error, Function, Machine};
+
+impl Machine {
+    /// Binds a card to `vfio-pci`, unless it is bound already, and returns it as it then is. This
+    /// needs root, and lasts until [`Self::unbind`] or the next boot.
+    ///
+    /// Without `force`, it refuses a card that Linux is using: one whose interface is up and has an
+    /// address, or that has virtual functions. If binding fails, the card gets its driver back.
+    pub fn bind(&self, address: PciAddress, force: bool) -> Result<Function, Error> {
+        let card = self.card(address)?;
+        card.iommu_group.ok_or(Error::NoIommu(address))?;
+        if card.is_bound() {
+            return Ok(card);
+        }
+        if !force {
+            self.check_unused_by_linux(&card)?;
+        }
+        check_root(address)?;
+        self.load(address, VFIO_PCI)?;
+        let note = self.note_of(address);
+        fs::create_dir_all(note.parent().expect("it is in a folder"))
+            .and_then(|()| fs::write(&note, card.driver.as_deref().unwrap_or_default()))
+            .to(format!("write {}", note.display()))?;
+
+        self.release(address)?;
+        if let Err(refusal) = self.attach(address, VFIO_PCI) {
+            if let Err(also) = self.restore(address) {
+                log::warn!("the card is left with no driver: {also}");
+            }
+            return Err(refusal);
+        }
+        self.card(address)
+    }
+
+    /// Takes a card from `vfio-pci`, gives it to the driver that it had before [`Self::bind`], and
+    /// returns it as it then is. If something else bound it, Linux chooses the driver. This needs root.
+    pub fn unbind(&self, address: PciAddress) -> Result<Function, Error> {
+        let card = self.card(address)?;
+        if card.driver.is_some() && !card.is_bound() {
+            return Ok(card);
+        }
+        check_root(address)?;
+        if let Some(group) = card.iommu_group.filter(|_| card.is_bound()) {
+            // Linux would wait, beyond the reach of signals, until the process had let go.
+            self.check_not_open(&card, group)?;
+        }
+        self.release(address)?;
+        self.restore(address)?;
+        self.card(address)
+    }
+
+    fn check_unused_by_linux(&self, card: &Function) -> Result<(), Error> {
+        // These leave out IPv6's link-local addresses, which any interface that is up has.
+        let interfaces = if_addrs::get_if_addrs().to("list the network's addresses")?;
+        let addresses = Vec::from_iter(interfaces.iter().map(|it| (it.name.clone(), it.ip())));
+        let address = card.address;
+        match self.use_by_linux(card, &addresses) {
+            Some(usage) => Err(Error::UsedByLinux { address, usage }),
+            None => Ok(()),
+        }
+    }
+
+    /// The file that names the driver that a card had, and is empty if it had none. Like a binding,
+    /// it is gone after a boot.
+    fn note_of(&self, address: PciAddress) -> PathBuf {
+        self.path(format!("run/bluebell/{address}.driver"))
+    }
+
+    /// Gives a card that has no driver the one in its note.
+    fn restore(&self, address: PciAddress) -> Result<(), Error> {
+        self.set_override(address, "")?;
+        let note = self.note_of(address);
+        let Ok(driver) = fs::read_to_string(&note) else {
+            let probe = self.path("sys/bus/pci/drivers_probe");
+            return fs::write(probe, address.to_string()).to(format!("find {address} a driver"));
+        };
+        if !driver.is_empty() {
+            self.load(address, &driver)?;
+            let attached = self.attach(address, &driver);
+            attached.and(self.set_override(address, ""))?;
+        }
+        fs::remove_file(&note).to(format!("remove {}", note.display()))
+    }
+
+    fn load(&self, address: PciAddress, driver: &str) -> Result<(), Error> {
+        if self.driver_folder(driver).exists() {
+            return Ok(());
+        }
+        let modprobe = Command::new("modprobe").args(["--", driver]).output();
+        let modprobe = modprobe.to(format!("run modprobe, to load {driver}"))?;
+        let complaint = String::from_utf8_lossy(&modprobe.stderr);
+        match modprobe.status.success() {
+            true => Ok(()),
+            false => Err(refused(address, driver, io::Error::other(complaint.trim()))),
+        }
+    }
+
+    fn release(&self, address: PciAddress) -> Result<(), Error> {
+        let Some(driver) = self.driver_of(address) else {
+            return Ok(());
+        };
+        let unbind = self.driver_folder(&driver).join("unbind");
+        fs::write(unbind, address.to_string()).to(format!("take {address} from {driver}"))
+    }
+
+    fn attach(&self, address: PciAddress, driver: &str) -> Result<(), Error> {
+        self.set_override(address, driver)?;
+        // A driver that has just been loaded has taken the card by itself.
+        if self.driver_of(address).as_deref() == Some(driver) {
+            return Ok(());
+        }
+        let bind = self.driver_folder(driver).join("bind");
+        fs::write(bind, address.to_string()).map_err(|cause| refused(address, driver, cause))
+    }
+
+    /// Lets `driver` alone take the card, or any driver if that is empty.
+    fn set_override(&self, address: PciAddress, driver: &str) -> Result<(), Error> {
+        let attribute = self.folder_of(address).join("driver_override");
+        fs::write(attribute, format!("{driver}\n")).to(format!("choose the driver of {address}"))
+    }
+
+    fn driver_of(&self, address: PciAddress) -> Option<String> {
+        link_name(self.folder_of(address).join("driver"))
+    }
+
+    fn driver_folder(&self, driver: &str) -> PathBuf {
+        self.path(format!("sys/bus/pci/drivers/{driver}"))
+    }
+}
+
+fn check_root(address: PciAddress) -> Result<(), Error> {
+    match rustix::process::geteuid().is_root() {
+        true => Ok(()),
+        false => Err(Error::NotRoot(address)),
+    }
+}
+
+fn refused(address: PciAddress, driver: &str, cause: io::Error) -> Error {
+    Error::DriverRefused {
+        address,
+        driver: driver.into(),
+        cause,
+    }
+}
