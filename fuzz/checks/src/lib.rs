@@ -10,6 +10,7 @@ mod frames;
 mod host;
 mod input;
 mod loans;
+mod perftest;
 mod roce;
 mod srp;
 #[cfg(test)]
@@ -32,6 +33,7 @@ pub use arp_icmp::check as arp_icmp;
 pub use card::{completions, replies};
 pub use cm::check as cm;
 pub use devinfo::check as devinfo;
+pub use perftest::check as perftest;
 pub use roce::check as roce;
 pub use srp::check as srp;
 

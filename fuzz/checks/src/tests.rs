@@ -94,3 +94,18 @@ fn devinfo() {
     ];
     holds(crate::devinfo, 500, 64, &outcomes);
 }
+
+#[test]
+fn perftest() {
+    let outcomes = [
+        "a version was read",
+        "a page size was read",
+        "a destination was read",
+        "a report was read",
+        "a hello was read",
+        "a farewell was read",
+        "the peer was no Bluebell",
+        "a message was refused",
+    ];
+    holds(crate::perftest, 500, 96, &outcomes);
+}
