@@ -4,6 +4,7 @@ mod bind;
 mod card;
 mod list;
 mod output;
+mod perf;
 mod serve;
 mod signals;
 
@@ -46,6 +47,8 @@ enum Command {
     Unbind(bind::UnbindFlags),
     /// Say what a request gets on a card, and why, with no device
     Size(size::Flags),
+    /// Measure bandwidth, message rate and latency, alone or against a Bluebell or perftest
+    Perf(perf::Flags),
     /// Serve a RAM disk over SRP, as appliance.toml says, until SIGTERM or Ctrl-C
     Serve(serve::Flags),
 }
@@ -71,6 +74,7 @@ fn main() -> ExitCode {
         Command::Bind(flags) => bind::bind(flags, format),
         Command::Unbind(flags) => bind::unbind(flags, format),
         Command::Size(flags) => size::run(flags),
+        Command::Perf(flags) => perf::run(flags, format),
         Command::Serve(flags) => serve::run(flags, format),
     };
     exit_code(result.inspect_err(|error| output::report_error(format, error)))
