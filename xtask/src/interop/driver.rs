@@ -89,19 +89,25 @@ pub(super) fn reloads(pair: &mut Pair) -> Result<()> {
         }
         unloads(pair)?;
         pair.run(Side::Guest, "rdma-up")?;
-        let ping = |to| format!("rping -c -V -C 1 -a {to} -v | grep rdma-ping-0");
-        if speaks_v2(pair.card()?.0) {
-            let client = format!("meet\n{}", ping("$OTHER"));
-            pair.together([
-                (Side::Peer, "serve 7174 rping -s -V -C 1"),
-                (Side::Guest, &client),
-            ])?;
-        } else {
-            pair.run(
-                Side::Guest,
-                &format!("{OWN_SERVER}\n{}\nwait $!", ping("$ADDRESS")),
-            )?;
-        }
+        pings(pair)?;
+    }
+    Ok(())
+}
+
+/// `rping` to the peer, or on a card that cannot reach it, to the guest itself.
+pub(super) fn pings(pair: &mut Pair) -> Result<()> {
+    let ping = |to| format!("rping -c -V -C 1 -a {to} -v | grep rdma-ping-0");
+    if speaks_v2(pair.card()?.0) {
+        let client = format!("meet\n{}", ping("$OTHER"));
+        pair.together([
+            (Side::Peer, "serve 7174 rping -s -V -C 1"),
+            (Side::Guest, &client),
+        ])?;
+    } else {
+        pair.run(
+            Side::Guest,
+            &format!("{OWN_SERVER}\n{}\nwait $!", ping("$ADDRESS")),
+        )?;
     }
     Ok(())
 }
@@ -134,7 +140,8 @@ pub(super) fn await_count(pair: &Pair, pages: fn(Counts) -> usize, wanted: usize
     Ok(())
 }
 
-fn held(counts: Counts) -> usize {
+/// Every object and page that the card holds.
+pub(super) fn held(counts: Counts) -> usize {
     let Counts {
         qps,
         cqs,

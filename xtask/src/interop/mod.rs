@@ -6,10 +6,12 @@ mod boots;
 pub(crate) mod capture;
 mod driver;
 mod ethernet;
+mod initiator;
 mod pair;
 mod srp;
 mod traffic;
 mod verbs;
+pub(crate) mod vfio;
 
 use anyhow::Result;
 use bluebell_model::{Profile, Usage};
@@ -53,6 +55,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
         (!flags.soft_roce).then_some(&profile),
         flags.arch,
     )?;
+    vfio::rows(&mut rows, (!flags.soft_roce).then_some(&profile))?;
     rows.conclude()
 }
 

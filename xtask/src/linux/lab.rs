@@ -99,6 +99,8 @@ pub(crate) struct Plan<'a> {
     pub(crate) packages: &'a [&'a str],
     pub(crate) modules: &'a [&'a str],
     pub(crate) copies: &'a [PathBuf],
+    /// Files to put on the path.
+    pub(crate) programs: &'a [PathBuf],
 }
 
 pub(crate) enum Event {
@@ -138,7 +140,8 @@ impl Lab {
                 .flat_map(|_| appliance::guest::MODULES),
         );
         modules.extend(VFIO_MODULES.iter().filter(|_| plan.vfio));
-        let mut boot = Boot::new(System::provide(plan.packages, &modules)?, plan.copies)?;
+        let system = System::provide(plan.packages, &modules)?;
+        let mut boot = Boot::new(system, plan.copies, plan.programs)?;
         boot.processors += u8::from(plan.second_processor);
         let mut appliance = plan.appliance.map(Appliance::start).transpose()?;
         let ethernet = |side: Side, wire| {

@@ -21,8 +21,9 @@ use crate::process::{Run, Running, path_of};
 use crate::setup::emulator::{Emulator, HARMLESS};
 use crate::setup::guest::System;
 
-const PROGRAMS: [(&str, &str); 5] = [
+const PROGRAMS: [(&str, &str); 6] = [
     ("init", include_str!("guest/init")),
+    ("usr/bin/as-user", include_str!("guest/as-user")),
     ("usr/bin/meet", include_str!("guest/meet")),
     ("usr/bin/rdma-up", include_str!("guest/rdma-up")),
     ("usr/bin/serve", include_str!("guest/serve")),
@@ -68,7 +69,7 @@ pub(super) struct Boot {
 }
 
 impl Boot {
-    pub(super) fn new(system: System, copies: &[PathBuf]) -> Result<Self> {
+    pub(super) fn new(system: System, copies: &[PathBuf], programs: &[PathBuf]) -> Result<Self> {
         let mut initramfs = tempfile::tempfile()?;
         io::copy(&mut File::open(&system.initramfs)?, &mut initramfs)?;
         let mut archive = Archive::new(initramfs.try_clone()?);
@@ -76,11 +77,12 @@ impl Boot {
             archive.program(name, text)?;
         }
         archive.folder("root")?;
-        for path in copies {
+        let copies = copies.iter().map(|path| ("root", path));
+        for (folder, path) in copies.chain(programs.iter().map(|path| ("usr/bin", path))) {
             let mut copy = || {
                 let source = path.canonicalize()?;
                 let name = path.file_name().or(source.file_name());
-                let name = Path::new("root").join(name.context("it has no name")?);
+                let name = Path::new(folder).join(name.context("it has no name")?);
                 archive.tree(&source, &name, &[])
             };
             copy().with_context(|| format!("cannot copy {}", path.display()))?;

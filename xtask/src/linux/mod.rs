@@ -1,6 +1,7 @@
 //! `cargo xtask linux`: boots Debian with the model as its card, and runs a script or a shell.
 
 pub(crate) mod archive;
+pub(crate) mod cli;
 pub(crate) mod lab;
 mod machine;
 mod script;
@@ -59,7 +60,7 @@ pub(crate) struct Flags {
     /// Start the script before the card's driver is loaded; `rdma-up` then loads it
     #[arg(long)]
     no_driver: bool,
-    /// Put the card behind an IOMMU and bind it to vfio-pci, with its address in $CARD
+    /// Put the card behind an IOMMU and bind it to vfio-pci, with its address in $CARD, and put `bluebell` on the path
     #[arg(long, conflicts_with_all = ["appliance", "no_driver"])]
     vfio: bool,
     /// Record the wire
@@ -113,6 +114,9 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
             Script::new(piped)
         }
     };
+    let command = (flags.vfio && cli::CAN_BUILD)
+        .then(cli::build)
+        .transpose()?;
     let mut lab = Lab::boot(&Plan {
         card: appliance.is_none().then_some(&profile),
         appliance: appliance.as_ref(),
@@ -126,6 +130,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
         packages: &Vec::from_iter(flags.packages.iter().map(String::as_str)),
         modules: &Vec::from_iter(flags.modules.iter().map(String::as_str)),
         copies: &flags.copies,
+        programs: command.as_slice(),
     })?;
     if flags.appliance {
         prepare_for_the_appliance(flags, &mut lab)?;

@@ -71,6 +71,9 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
         audit::row(&mut rows, &profile, linux.as_ref())?;
         interop::appliance::rows(&mut rows, Some(&profile), Arch::X86_64)?;
     }
+    for device in audit::DEVICES.into_iter().chain(["connectx5-vf"]) {
+        interop::vfio::rows(&mut rows, Some(&Profile::load(device)?))?;
+    }
     barriers::row(&mut rows)?;
     bench::gate::row(&mut rows)?;
     outside::rows(&mut rows, &xtask)?;

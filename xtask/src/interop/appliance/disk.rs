@@ -1,10 +1,10 @@
 //! Using the appliance's disk.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bluebell_model::Fault;
-use serde_json::Value;
 
 use crate::appliance::guest::WITHOUT_REGISTRATION;
+use crate::interop::initiator::{fio_command, judge_fio};
 use crate::interop::pair::Pair;
 
 /// Linux splits a request at 512 KiB unless it is told otherwise.
@@ -74,29 +74,4 @@ fn fio(pair: &mut Pair, mib: u64) -> Result<()> {
     let sizes = "512/25:1536/15:4k/20:12800/15:64k/10:260k/10:1M/5";
     pair.sh(&fio_command(mib, sizes))?;
     judge_fio(pair, mib)
-}
-
-pub(super) fn fio_command(mib: u64, sizes: &str) -> String {
-    format!(
-        "fio --name=disk --filename=$(cat /tmp/disk) --allow_file_create=0 --size={mib}M \
-            --ioengine=libaio --direct=1 --iodepth=32 --rw=randrw --randseed=$$ --bssplit={sizes} \
-            --verify=crc32c --verify_fatal=1 --verify_state_save=0 \
-            --output-format=json --output=/tmp/fio.json"
-    )
-}
-
-pub(super) fn judge_fio(pair: &mut Pair, mib: u64) -> Result<()> {
-    let report: Value =
-        serde_json::from_str(&pair.sh("cat /tmp/fio.json")?).context("fio's report")?;
-    let job = &report["jobs"][0];
-    let bytes = |direction: &str| job[direction]["io_bytes"].as_u64().unwrap_or(0);
-    let (read, written) = (bytes("read"), bytes("write"));
-    ensure!(
-        job["error"] == 0 && written >= mib << 17 && read > written,
-        "fio wrote {written} bytes and read {read}, with error {}",
-        job["error"]
-    );
-    let at_full_depth = job["iodepth_level"]["32"].as_f64().unwrap_or(0.0);
-    ensure!(at_full_depth > 0.0, "fio never had 32 requests in flight");
-    Ok(())
 }

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 
 use bluebell_model::Fault;
 
-use super::recovery::{UNEXPLAINED, expecting_trouble};
+use super::recovery::expecting_trouble;
+use crate::interop::initiator::UNEXPLAINED;
 use crate::interop::pair::Pair;
 
 pub(super) fn halves(pair: &mut Pair) -> Result<()> {

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bluebell_model::{Fault, Profile};
-use bluebell_plan::config::Config;
-use bluebell_plan::config::speaks_v2;
+use bluebell_plan::config::{Config, speaks_v2};
 
+use super::initiator::TOOLS;
 use super::pair::Pair;
 use crate::appliance::{Appliance, Blueprint};
 use crate::arch::Arch;
@@ -32,8 +32,6 @@ const TROUBLE: [&str; 6] = [
     "reconnect",
     "Call Trace",
 ];
-
-const TOOLS: &[&str] = &["e2fsprogs", "fio", "sg3-utils"];
 
 type Row = (&'static str, fn(&mut Pair) -> Result<()>);
 
@@ -162,11 +160,7 @@ impl Boot {
             deadline: Instant::now() + DEADLINE,
             expected_warnings: Vec::new(),
         };
-        let functions = concat!(include_str!("functions.sh"), include_str!("recovery.sh"));
-        pair.run(
-            Side::Guest,
-            &format!("cat >/run/functions <<'END'\n{functions}END"),
-        )?;
+        pair.define_functions(Side::Guest)?;
         Ok(pair)
     }
 }
@@ -215,11 +209,6 @@ impl Pair<'_> {
     /// Gives the fault to the appliance's card.
     fn inject(&self, fault: Fault) -> Result<()> {
         self.appliance().map(|it| it.card.server.inject(fault))
-    }
-
-    /// Runs a script in the guest, with the shell functions that the rows share.
-    fn sh(&mut self, script: &str) -> Result<String> {
-        self.run(Side::Guest, &format!(". /run/functions; {script}"))
     }
 
     /// How many lines the appliance has logged.

@@ -4,21 +4,17 @@ use anyhow::Result;
 use bluebell_appliance::READY;
 use bluebell_model::Fault;
 
-use super::disk::{fio_command, judge_fio};
+use crate::interop::initiator::{SMALL_SIZES, UNEXPLAINED, fio_command, judge_fio};
 use crate::interop::pair::Pair;
 use crate::linux::lab::Side;
 
 const MIB: u64 = 32;
-/// Small, so that fio takes long enough.
-const SIZES: &str = "512/20:4k/40:12800/30:64k/10";
-/// What no reconnect or reset explains. An abort means that Linux waited for a request to time out.
-pub(super) const UNEXPLAINED: &[&str] = &["I/O error", "SRP abort"];
 
 /// fio reads every write back at its end, so it checks those from before each fault.
 pub(super) fn passes_fio(pair: &mut Pair) -> Result<()> {
     with_reconnects(pair, |pair| {
         let mark = pair.mark()?;
-        let fio = fio_command(MIB, SIZES);
+        let fio = fio_command(MIB, SMALL_SIZES);
         pair.sh(&format!("start {fio}\nwrites_more"))?;
         flap(pair, "nudge")?;
         pair.sh("writes_more")?;

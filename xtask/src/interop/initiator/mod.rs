@@ -1,0 +1,64 @@
+//! The Linux machine that uses a disk of ours: its shell functions, and fio.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::pair::Pair;
+use crate::linux::lab::Side;
+
+pub(super) const TOOLS: &[&str] = &["e2fsprogs", "fio", "sg3-utils"];
+/// Small, so that fio takes long enough for a fault to meet it.
+pub(super) const SMALL_SIZES: &str = "512/20:4k/40:12800/30:64k/10";
+/// What no reconnect or reset explains. An abort means that Linux waited for a request to time out.
+pub(super) const UNEXPLAINED: &[&str] = &["I/O error", "SRP abort"];
+
+impl Pair<'_> {
+    /// The disk is the appliance's, or else the guest serves it.
+    fn initiator(&self) -> Side {
+        match self.lab.appliance {
+            Some(_) => Side::Guest,
+            None => Side::Peer,
+        }
+    }
+
+    pub(super) fn define_functions(&mut self, side: Side) -> Result<()> {
+        let functions = concat!(include_str!("functions.sh"), include_str!("recovery.sh"));
+        let script = format!("cat >/run/functions <<'END'\n{functions}END");
+        self.run(side, &script).map(drop)
+    }
+
+    /// Runs a script with the shell functions that the rows share.
+    pub(super) fn sh_on(&mut self, side: Side, script: &str) -> Result<String> {
+        self.run(side, &format!(". /run/functions; {script}"))
+    }
+
+    /// The same, on the initiator.
+    pub(super) fn sh(&mut self, script: &str) -> Result<String> {
+        self.sh_on(self.initiator(), script)
+    }
+}
+
+pub(super) fn fio_command(mib: u64, sizes: &str) -> String {
+    format!(
+        "fio --name=disk --filename=$(cat /tmp/disk) --allow_file_create=0 --size={mib}M \
+            --ioengine=libaio --direct=1 --iodepth=32 --rw=randrw --randseed=$$ --bssplit={sizes} \
+            --verify=crc32c --verify_fatal=1 --verify_state_save=0 \
+            --output-format=json --output=/tmp/fio.json"
+    )
+}
+
+pub(super) fn judge_fio(pair: &mut Pair, mib: u64) -> Result<()> {
+    let report: Value =
+        serde_json::from_str(&pair.sh("cat /tmp/fio.json")?).context("fio's report")?;
+    let job = &report["jobs"][0];
+    let bytes = |direction: &str| job[direction]["io_bytes"].as_u64().unwrap_or(0);
+    let (read, written) = (bytes("read"), bytes("write"));
+    ensure!(
+        job["error"] == 0 && written >= mib << 17 && read > written,
+        "fio wrote {written} bytes and read {read}, with error {}",
+        job["error"]
+    );
+    let at_full_depth = job["iodepth_level"]["32"].as_f64().unwrap_or(0.0);
+    ensure!(at_full_depth > 0.0, "fio never had 32 requests in flight");
+    Ok(())
+}

@@ -1,0 +1,25 @@
+# refuses TEXT COMMAND...: the command ends with status 1, and says why.
+refuses() {
+    text=$1
+    shift
+    status=0
+    output=$("$@" 2>&1) || status=$?
+    [ $status = 1 ] || fail "$* ended with $status: $output"
+    case $output in *"$text"*) ;; *) fail "$* did not say \"$text\", but: $output" ;; esac
+}
+driver=${RDMA_DRIVER##* }
+
+# Linux's driver gets the card first, as it does when a machine boots.
+modprobe "$driver"
+has "$CARD is bound to $driver" bluebell unbind "$CARD"
+rdma-up
+has "is bound to $driver: run" as-user bluebell list
+refuses "is bound to $driver: run" as-user bluebell serve "$CARD"
+refuses "eth0 is up and has the address $ADDRESS" bluebell bind "$CARD"
+
+ip link set eth0 down
+refuses "only root" as-user bluebell bind "$CARD"
+has "$CARD is bound to vfio-pci" bluebell bind "$CARD"
+refuses "this user may not open /dev/vfio/" as-user bluebell serve
+has "$CARD is bound to vfio-pci" bluebell bind "$CARD" --user user
+refuses "this process may lock 8 MiB: raise the limit" env MEMLOCK=8192 as-user bluebell serve
