@@ -1,6 +1,6 @@
 //! Built-in profiles, users' files and `--set`.
 
-use bluebell_model::{Family, Figure, Origin, Profile, ProfileError};
+use bluebell_model::{Family, Figure, Origin, PciId, Profile, ProfileError};
 
 fn load(text: &str) -> Result<Profile, ProfileError> {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -98,4 +98,32 @@ fn a_mistake_gives_its_line_and_cause() {
     assert!(load("").unwrap_err().to_string().contains("no family"));
     let huge = load(&"#".repeat(2 << 20)).unwrap_err().to_string();
     assert!(huge.contains("larger than 1 MiB"), "{huge}");
+}
+
+#[test]
+fn a_written_profile_reads_back() {
+    for name in Profile::names() {
+        let mut profile = Profile::load(name).unwrap();
+        profile.set("bf", "0").unwrap();
+        let awkward = Origin::Sourced("\"quoted\",\n'split' and \\ é".to_owned());
+        (profile.set_with_origin(Figure::CqResize, 0, awkward)).unwrap();
+        assert_eq!(load(&profile.to_toml()).unwrap(), profile);
+    }
+}
+
+#[test]
+fn a_pci_id_gives_a_name_and_says_whether_the_function_is_virtual() {
+    for (device, name, is_virtual) in [
+        (0x1017, "ConnectX-5", 0),
+        (0x1018, "ConnectX-5 virtual function", 1),
+        (0x101e, "ConnectX virtual function", 1),
+    ] {
+        let vendor = 0x15b3;
+        let profile = Profile::of_card(Family::Mlx5, PciId { vendor, device });
+        assert_eq!((profile.name(), profile.pci_id().device), (name, device));
+        assert_eq!(profile.get(Figure::VirtualFunction), Some(is_virtual));
+        let is_known = |figure: &Figure| profile.origin(*figure) != Some(&Origin::Assumed);
+        let known = Vec::from_iter(profile.figures().filter(is_known));
+        assert_eq!(known, [Figure::PciId, Figure::VirtualFunction]);
+    }
 }

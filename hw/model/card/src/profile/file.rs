@@ -7,7 +7,7 @@ use toml::de::{DeTable, DeValue};
 use super::{Family, Origin, Profile, ProfileError};
 
 /// The newest format that this release reads.
-const FORMAT: &str = "1";
+pub(super) const FORMAT: &str = "1";
 
 /// Whether the text is TOML, or at least was meant as a profile.
 pub(super) fn is_profile(text: &str) -> bool {

@@ -4,6 +4,7 @@ mod devinfo;
 mod figure;
 mod file;
 mod value;
+mod write;
 
 use std::collections::BTreeMap;
 use std::fs::File;

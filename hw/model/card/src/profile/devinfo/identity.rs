@@ -60,13 +60,29 @@ const CARDS: &[(&str, &str, Option<u32>, &[u32])] = &[
 ];
 
 #[derive(Clone, Copy)]
-pub(super) struct Identity {
-    pub(super) name: &'static str,
+pub(in crate::profile) struct Identity {
+    name: &'static str,
     pub(super) relative: &'static str,
-    is_virtual: bool,
+    pub(in crate::profile) is_virtual: bool,
 }
 
 impl Identity {
+    pub(in crate::profile) fn of_pci_device(id: u16) -> Self {
+        let card = CARDS.iter().find(|card| card.3.contains(&id.into()));
+        Self {
+            name: card.map_or("ConnectX", |card| card.0),
+            relative: card.map_or(Profile::DEFAULT, |card| card.1),
+            is_virtual: VIRTUAL_FUNCTIONS.contains(&id.into()),
+        }
+    }
+
+    pub(in crate::profile) fn full_name(self) -> String {
+        match self.is_virtual {
+            true => format!("{} virtual function", self.name),
+            false => self.name.to_owned(),
+        }
+    }
+
     /// `None` for another vendor's device, and for one that too little is said of.
     pub(super) fn of(device: &Device<'_>) -> Result<Option<Self>, Mistake> {
         let number = |key| device.get(key).map(|entry| entry.number()).transpose();
@@ -123,9 +139,6 @@ impl Identity {
             if profile.family == Family::Mlx5 {
                 part.gives(profile, Figure::VirtualFunction, self.is_virtual)?;
             }
-        }
-        if self.is_virtual {
-            profile.name += " virtual function";
         }
         let note = match (profile.family, self.is_virtual) {
             (Family::Mlx4, true) => "an mlx4 virtual function can be sized, but not driven",

@@ -5,11 +5,11 @@ mod identity;
 mod limits;
 
 use self::dump::{Device, Key};
-use self::identity::Identity;
 use super::value::Value;
 use super::{Family, Figure, Origin, Profile};
 
 pub(super) use self::dump::{Mistake, is_dump};
+pub(super) use self::identity::Identity;
 
 /// The most devices that a message lists.
 const MOST_NAMED: usize = 16;
@@ -75,7 +75,7 @@ pub(super) fn parse(file: &str, text: &str, wanted: Option<&str>) -> Result<Prof
 
 fn profile_of(device: &Device<'_>, identity: Identity) -> Result<Profile, Mistake> {
     let mut profile = Profile::built_in(identity.relative).expect("a relative is built in");
-    let relative = std::mem::replace(&mut profile.name, identity.name.to_owned());
+    let relative = std::mem::replace(&mut profile.name, identity.full_name());
     for (_, origin) in profile.figures.values_mut() {
         *origin = Origin::Assumed;
     }
