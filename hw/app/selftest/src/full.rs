@@ -21,7 +21,6 @@ use crate::traffic::TIMEOUT;
 
 /// Set aside for documentation. Frames to the port's own MAC never leave the card.
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
-const PORT: u8 = 1;
 const PEER_DEPTH: u32 = 128;
 /// A link that negotiates its speed and its error correction can take tens of seconds.
 const LINK_SECONDS: u32 = 30;
@@ -50,6 +49,18 @@ pub async fn run<D: Driver>(
     settings: &Settings,
     observer: &mut dyn Observer,
 ) -> Result<Summary, Failure> {
+    run_on_port(open, family, 1, memory, settings, observer).await
+}
+
+/// [`run`], through a port other than the first.
+pub async fn run_on_port<D: Driver>(
+    open: impl AsyncFnOnce(Memory) -> Result<Nic<D>, Error>,
+    family: Family,
+    port: u8,
+    memory: Memory,
+    settings: &Settings,
+    observer: &mut dyn Observer,
+) -> Result<Summary, Failure> {
     let free_at_first = memory.free_bytes();
     // The card's table of the whole memory is larger than one of the budget would be.
     let table = |usable| sizing::translation_memory(family, usable);
@@ -72,6 +83,7 @@ pub async fn run<D: Driver>(
     let mut test = Test {
         nic: &nic,
         domain: &domain,
+        port,
         settings,
         observer,
     };
@@ -114,6 +126,7 @@ fn report_refusal(observer: &mut dyn Observer, tried: Option<Tried>, error: &Err
 struct Test<'a, D: Driver> {
     nic: &'a Nic<D>,
     domain: &'a Domain,
+    port: u8,
     settings: &'a Settings,
     observer: &'a mut dyn Observer,
 }
@@ -124,7 +137,7 @@ impl<D: Driver> Test<'_, D> {
         pair_type: T,
         held_back: Option<Block>,
     ) -> Result<(u64, Loopback), Failure> {
-        let Self { nic, domain, .. } = *self;
+        let (nic, domain, port) = (self.nic, self.domain, self.port);
         let (link, grant) = (nic
             .create_link(pair_type, domain, self.settings.request())
             .await)
@@ -140,10 +153,10 @@ impl<D: Driver> Test<'_, D> {
         let (peer, _) =
             (nic.create_link(pair_type, domain, request).await).during("creating the peer")?;
         let source = nic
-            .add_address(self.settings.address(ADDRESS))
+            .add_address(self.settings.address(ADDRESS).port(port))
             .await
             .during("adding an address")?;
-        let loopback = Loopback::find(nic, PORT, T::TRANSPORT, LINK_SECONDS, self.observer).await;
+        let loopback = Loopback::find(nic, port, T::TRANSPORT, LINK_SECONDS, self.observer).await;
         let loopback = loopback
             .and_then(|found| found.ok_or(Problem::Other(NO_LOOPBACK)))
             .during("waiting for the link")?;
@@ -160,6 +173,7 @@ impl<D: Driver> Test<'_, D> {
         for link in pairs.links() {
             (agrees_with_its_grant(nic, link).await).during("querying the pair")?;
         }
+        self.observer.connected(loopback);
 
         let checks = checks::all(T::TRANSPORT, self.settings.ops, &grant, pairs.mtu());
         let verified = pairs.run(checks, TIMEOUT, self.observer).await?;

@@ -31,6 +31,6 @@ mod traffic;
 
 pub use brief::{Brief, Checked, run_brief};
 pub use failure::Failure;
-pub use full::{Summary, run};
+pub use full::{Summary, run, run_on_port};
 pub use loopback::Loopback;
 pub use observer::Observer;
