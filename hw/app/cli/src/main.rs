@@ -2,9 +2,11 @@
 
 mod bind;
 mod card;
+mod check;
 mod list;
 mod output;
 mod perf;
+mod profile;
 mod serve;
 mod signals;
 
@@ -45,6 +47,10 @@ enum Command {
     Bind(bind::BindFlags),
     /// Give a card back to the driver that it had (as root)
     Unbind(bind::UnbindFlags),
+    /// Bring a card up step by step, and run the whole self-test on it
+    Check(check::Flags),
+    /// Print a card's limits as a profile, for `size` and the model
+    Profile(profile::Flags),
     /// Say what a request gets on a card, and why, with no device
     Size(size::Flags),
     /// Measure bandwidth, message rate and latency, alone or against a Bluebell or perftest
@@ -73,6 +79,8 @@ fn main() -> ExitCode {
         Command::List => list::run(format),
         Command::Bind(flags) => bind::bind(flags, format),
         Command::Unbind(flags) => bind::unbind(flags, format),
+        Command::Check(flags) => check::run(flags, format),
+        Command::Profile(flags) => profile::run(flags, format),
         Command::Size(flags) => size::run(flags),
         Command::Perf(flags) => perf::run(flags, format),
         Command::Serve(flags) => serve::run(flags, format),

@@ -1,0 +1,8 @@
+//! The check, its report and its profile, on the model.
+
+mod endings;
+mod files;
+mod privacy;
+mod profiles;
+mod replays;
+mod rig;
