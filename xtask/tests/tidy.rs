@@ -13,6 +13,8 @@ const LIBRARY: &str = "bluebell";
 const BOARD_SUPPORT: &str = "bluebell-firmware";
 /// The binaries that join an application to the board support.
 const IMAGES: &str = "bluebell-images";
+/// The binary that joins them to the Linux board.
+const COMMAND: &str = "bluebell-cli";
 const BARE_METAL: [&str; 3] = [LIBRARY, BOARD_SUPPORT, IMAGES];
 const MODEL: &str = "bluebell-model";
 const BOARDS: &str = "hw/board";
@@ -93,10 +95,11 @@ impl Workspace {
     }
 
     /// Each member in the folder `from` that may be built with a member in the folder `to`.
-    /// The images are left out, since joining the two is their job.
+    /// The images and the command are left out, since joining the two is their job.
     fn dependencies_between(&self, from: &str, to: &str) -> BTreeSet<(&str, &str)> {
         let mut found = BTreeSet::new();
-        for user in (self.0.packages.iter()).filter(|it| self.is_in(it, from) && *it.name != IMAGES)
+        for user in (self.0.packages.iter())
+            .filter(|it| self.is_in(it, from) && ![IMAGES, COMMAND].contains(&it.name.as_str()))
         {
             let used = self.built_from(&user.name).into_iter();
             let used = used.filter(|used| self.is_in(used, to));
@@ -138,7 +141,7 @@ fn the_model_does_not_depend_on_the_library() {
 }
 
 #[test]
-fn boards_and_applications_meet_only_in_the_images() {
+fn boards_and_applications_meet_only_in_the_images_and_the_command() {
     let workspace = Workspace::ours();
     for (from, to) in [(BOARDS, APPLICATIONS), (APPLICATIONS, BOARDS)] {
         assert_eq!(workspace.dependencies_between(from, to), [].into());
