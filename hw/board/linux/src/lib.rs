@@ -24,6 +24,8 @@ mod log_bridge;
 mod machine;
 mod memory;
 mod readiness;
+#[cfg(test)]
+mod tests;
 mod vfio;
 
 use bluebell::platform::PciAddress;
