@@ -12,12 +12,14 @@
 )]
 
 mod client;
+mod demo;
 mod entry;
 mod error;
 mod protocol;
 mod server;
 
 pub use client::Client;
+pub use demo::demonstrate;
 pub use entry::Entry;
 pub use error::Error;
 pub use protocol::{HELLO, Layout};
