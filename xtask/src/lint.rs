@@ -12,14 +12,17 @@ use crate::process::Run;
 use crate::test::outside::Example;
 
 const LIBRARY_TARGETS: [&str; 2] = ["x86_64-unknown-none", "aarch64-unknown-none"];
+const ARM_LINUX: &str = "aarch64-unknown-linux-gnu";
 
 pub(crate) fn run() -> Result<()> {
     cargo::host("fmt").args(["--all", "--check"]).run()?;
 
     clippy(cargo::host("clippy").args(["--workspace", "--all-targets"]))?;
+    clippy(cargo::host("clippy").args(["--workspace", "--test", "on_a_card"]))?;
     for target in LIBRARY_TARGETS {
         clippy(cargo::cross("clippy", target)?.args(["--package", "bluebell", "--all-features"]))?;
     }
+    clippy(cargo::cross("clippy", ARM_LINUX)?.args(["--package", "bluebell-cli"]))?;
     // A firmware may name any one of these, and must find nothing missing.
     for feature in ["", "mlx4", "mlx5", "net", "cm", "srp"] {
         let mut library = cargo::cross("clippy", LIBRARY_TARGETS[0])?;
@@ -53,9 +56,11 @@ fn example() -> Result<()> {
     let example = Example::by_path()?;
     example.cargo("fmt", None)?.arg("--check").run()?;
     let mut host = example.cargo("clippy", None)?;
-    host.arg("--all-targets").args(DENY).run()?;
+    host.args(["--all-targets", "--features=process"])
+        .args(DENY)
+        .run()?;
     let mut firmware = example.cargo("clippy", Some("x86_64-unknown-none"))?;
-    firmware.arg("--all-features").args(DENY).run()
+    firmware.arg("--features=firmware").args(DENY).run()
 }
 
 /// The fuzz targets are a workspace of their own too. With our versions they share our checked

@@ -1,4 +1,4 @@
-//! Rust's bare-metal targets: rustup's, or else `core` built from its source.
+//! Rust's other targets: rustup's, or else built from the standard library's source.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -30,9 +30,14 @@ pub(crate) fn provide(target: &str, cargo: &mut Command) -> Result<()> {
                 "Rust's {target} target is missing: install it with `rustup target add {target}`"
             )
         })?;
+    let library = if target.contains("linux") {
+        "std"
+    } else {
+        "core"
+    };
     // The variable is internal to cargo, which is why this is the only place that knows it.
     cargo
-        .arg("-Zbuild-std=core")
+        .arg(format!("-Zbuild-std={library}"))
         .env("RUSTC_BOOTSTRAP", "1")
         .env(
             "__CARGO_TESTS_ONLY_SRC_ROOT",
@@ -66,7 +71,9 @@ fn add_with_rustup(cache: &Cache, target: &str) -> Result<()> {
 }
 
 fn fetch_source(version: &str, folder: &Path) -> Result<()> {
-    eprintln!("Fetching Rust {version}'s library source from conda-forge, to build `core` from it");
+    eprintln!(
+        "Fetching Rust {version}'s library source from conda-forge, to build the target from it"
+    );
     command("micromamba")
         .args(["create", "--yes", "--no-deps", "--always-copy", "--prefix"])
         .arg(folder)

@@ -27,16 +27,26 @@ pub(crate) const LOG_IN: &str = r#"disk=$(srp-login)
 pub(crate) const WITHOUT_REGISTRATION: &str = "never_register=Y cmd_sg_entries=255";
 
 /// The variables that put the guest on the appliance's network, and name its target.
-pub(crate) fn environment(Settings { network, srp, .. }: &Settings) -> Result<String> {
+pub(crate) fn environment(settings: &Settings) -> Result<String> {
+    let network = &settings.network;
     let (address, prefix) = (network.address, network.prefix);
     let guest = address_beside(network)
         .with_context(|| format!("{address}/{prefix} leaves no address for the guest"))?;
     let vlan = network.vlan.map(|id| id.to_string()).unwrap_or_default();
     Ok(format!(
         "ADDRESS={guest} OTHER={address} PREFIX={prefix} MTU={} VLAN={vlan} \
-         SRP_TARGET=id_ext={:016x},ioc_guid={:016x},dest={address}:{}",
-        network.mtu, srp.id_ext, srp.ioc_guid, srp.port
+         SRP_TARGET={}",
+        network.mtu,
+        srp_target(settings)
     ))
+}
+
+/// The target, as `ib_srp` is told of it.
+pub(crate) fn srp_target(Settings { network, srp, .. }: &Settings) -> String {
+    format!(
+        "id_ext={:016x},ioc_guid={:016x},dest={}:{}",
+        srp.id_ext, srp.ioc_guid, network.address, srp.port
+    )
 }
 
 /// The subnet's second address, or else the nearest to it that is not the appliance's.

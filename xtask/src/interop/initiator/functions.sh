@@ -8,6 +8,16 @@ has() {
     case $output in *"$text"*) ;; *) fail "$* did not print \"$text\", but: $output" ;; esac
 }
 
+# refuses TEXT COMMAND...: the command ends with status 1, and says why.
+refuses() {
+    text=$1
+    shift
+    status=0
+    output=$("$@" 2>&1) || status=$?
+    [ $status = 1 ] || fail "$* ended with $status: $output"
+    case $output in *"$text"*) ;; *) fail "$* did not say \"$text\", but: $output" ;; esac
+}
+
 # After a failed login, a write to /dev/sda would make a plain file, and read back perfectly.
 log_in() {
     disk=$(srp-login "$@")

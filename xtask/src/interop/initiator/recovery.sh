@@ -16,6 +16,7 @@ log_in_patiently() {
 
 start() {
     rm -f /tmp/fio.json /tmp/job.status
+    : >/tmp/job.log
     (code=0; "$@" || code=$?; echo $code >/tmp/job.status) </dev/null >/tmp/job.log 2>&1 &
 }
 
@@ -42,7 +43,12 @@ has_reconnected() { [ "$(dmesg | grep -c 'reconnect succeeded')" -ge "$1" ]; }
 # A short job may end between the reconnect and our seeing it.
 reconnects() { until has_reconnected "$1"; do (pause) || has_reconnected "$1"; done; }
 
-job_passes() {
+# job_logs COUNT TEXT: waits until so many of the job's lines have the text.
+job_logs() { until [ "$(grep -cF "$2" /tmp/job.log)" -ge "$1" ]; do pause; done; }
+
+job_ends_with() {
     until [ -s /tmp/job.status ]; do sleep 0.2; done
-    [ "$(cat /tmp/job.status)" = 0 ] || fail "the job failed, $(outcome)"
+    [ "$(cat /tmp/job.status)" = "$1" ] || fail "the job ended, $(outcome)"
 }
+
+job_passes() { job_ends_with 0; }

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 
+use super::board;
 use crate::interop::driver;
 use crate::interop::pair::Pair;
 use crate::linux::lab::Side;
@@ -13,6 +14,7 @@ pub(super) fn round_trip(pair: &mut Pair) -> Result<()> {
         card["driver"] == "vfio-pci" && card["ready"] == true,
         "{card}"
     );
+    board::passes_check(pair)?;
     pair.sh_on(Side::Guest, include_str!("give-back.sh"))?;
     driver::pings(pair)?;
     pair.run(Side::Guest, "bluebell bind $CARD --force --user user")

@@ -3,6 +3,10 @@
 //! Each row finds the card bound to vfio-pci and given to `user`, and leaves it so.
 
 mod binding;
+mod board;
+mod perf;
+mod report;
+mod serve;
 
 use std::time::{Duration, Instant};
 
@@ -34,11 +38,58 @@ enum Reach {
 
 type Row = (&'static str, Reach, fn(&mut Pair) -> Result<()>);
 
-const ROWS: &[Row] = &[(
-    "bind, check and unbind leave the card to Linux's rping",
-    Reach::OwnPort,
-    binding::round_trip,
-)];
+const ROWS: &[Row] = &[
+    (
+        "check passes after a SIGKILL in mid-traffic",
+        Reach::OwnPort,
+        board::starts_clean_after_a_kill,
+    ),
+    (
+        "check's report replays, and profile gives the card's grants",
+        Reach::OwnPort,
+        report::replays_and_matches_the_profile,
+    ),
+    (
+        "a failed check's report replays its failure",
+        Reach::OwnPort,
+        report::replays_a_failure,
+    ),
+    (
+        "the board leaks no mapping, and uses huge pages",
+        Reach::OwnPort,
+        board::passes_its_tests,
+    ),
+    (
+        "perf is the client and the server of ib_write_bw -R",
+        Reach::Peer,
+        perf::write,
+    ),
+    (
+        "perf is the client and the server of ib_read_bw -R",
+        Reach::Peer,
+        perf::read,
+    ),
+    (
+        "perf is the client and the server of ib_send_bw -R",
+        Reach::Peer,
+        perf::send,
+    ),
+    (
+        "perf refuses another version of perftest",
+        Reach::Peer,
+        perf::refuses_another_version,
+    ),
+    (
+        "serve passes fio across a card reset, and stops on SIGTERM",
+        Reach::Peer,
+        serve::passes_fio_and_stops,
+    ),
+    (
+        "bind, check and unbind leave the card to Linux's rping",
+        Reach::OwnPort,
+        binding::round_trip,
+    ),
+];
 
 pub(crate) fn rows(rows: &mut Rows, profile: Option<&Profile>) -> Result<()> {
     let card = profile.map_or("no card", Profile::name);
@@ -47,7 +98,7 @@ pub(crate) fn rows(rows: &mut Rows, profile: Option<&Profile>) -> Result<()> {
         let name = &format!("vfio: {name} ({card})");
         match profile {
             None => rows.skip(name, NOT_A_CARD)?,
-            Some(_) if !cli::CAN_BUILD => rows.skip(name, "it needs an x86_64 host")?,
+            Some(_) if !cli::CAN_BUILD => rows.skip(name, cli::OTHER_HOST)?,
             Some(profile) if *reach == Reach::Peer && !speaks_v2(profile) => {
                 rows.skip(name, ONLY_V1)?;
             }
@@ -70,7 +121,7 @@ fn boot(profile: &Profile) -> Result<Pair<'_>> {
         vfio: true,
         packages: TOOLS,
         modules: &appliance::guest::MODULES,
-        programs: &[cli::build()?],
+        programs: &[cli::build()?, board::tests()?],
         ..Plan::default()
     })?;
     let mut pair = Pair {

@@ -1,12 +1,3 @@
-# refuses TEXT COMMAND...: the command ends with status 1, and says why.
-refuses() {
-    text=$1
-    shift
-    status=0
-    output=$("$@" 2>&1) || status=$?
-    [ $status = 1 ] || fail "$* ended with $status: $output"
-    case $output in *"$text"*) ;; *) fail "$* did not say \"$text\", but: $output" ;; esac
-}
 driver=${RDMA_DRIVER##* }
 
 # Linux's driver gets the card first, as it does when a machine boots.

@@ -24,6 +24,11 @@ pub(super) fn kept() -> Result<PathBuf> {
     Ok(folder.into())
 }
 
+/// The target folder of those builds.
+pub(super) fn builds() -> Result<PathBuf> {
+    Ok(kept()?.join("target"))
+}
+
 pub(crate) struct Example {
     folder: TempDir,
     builds: PathBuf,
@@ -74,7 +79,11 @@ impl Example {
     pub(super) fn on_package(package: &Path, feature: &str) -> Result<Self> {
         Self::copy(&original(), |manifest| {
             manifest.remove("dev-dependencies");
-            manifest.insert("features".into(), toml::toml! { firmware = [] }.into());
+            let features = toml::toml! {
+                firmware = []
+                process = []
+            };
+            manifest.insert("features".into(), features.into());
             let path = text(package)?;
             let bluebell = toml::toml! {
                 path = path
@@ -107,7 +116,7 @@ impl Example {
         let mut manifest = fs::read_to_string(&file)?.parse()?;
         edit(&mut manifest)?;
         fs::write(file, manifest.to_string())?;
-        let builds = kept()?.join("target");
+        let builds = builds()?;
         Ok(Self { folder, builds })
     }
 

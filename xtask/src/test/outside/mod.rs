@@ -1,6 +1,7 @@
 //! The library as a crate elsewhere gets it: by git URL, and from `cargo package`.
 
 mod example;
+mod process;
 mod snapshot;
 
 use std::cell::LazyCell;
@@ -13,26 +14,46 @@ use anyhow::{Result, anyhow, ensure};
 pub(crate) use self::example::Example;
 use super::boot::Xtask;
 use crate::cargo::{self, root};
+use crate::linux::cli;
 use crate::process::{Run, command};
 use crate::rows::Rows;
 
 const X86_64: &str = "x86_64-unknown-none";
 const AARCH64: &str = "aarch64-unknown-none";
 
-type Check = fn(&Example, &Xtask) -> Result<()>;
+const EXAMPLE_PASSED: &str = "64 keys were put, changed and read back";
+
+/// The working tree as a git repository, and a copy of the example that depends on that.
+struct Snapshot {
+    url: String,
+    example: Example,
+    _turn: File,
+}
+
+type Check = fn(&Snapshot, &Xtask) -> Result<()>;
 
 const BY_GIT: [(&str, Check); 3] = [
     (
         "outside: by git URL, the example passes its host tests",
-        |example, _| host_tests(example),
+        |git, _| host_tests(&git.example),
     ),
     (
         "outside: by git URL, the example boots on x86_64 with mlx4",
-        |example, xtask| boots(example, xtask, X86_64, "connectx3-pro"),
+        |git, xtask| boots(&git.example, xtask, X86_64, "connectx3-pro"),
     ),
     (
         "outside: by git URL, the example boots on aarch64 with mlx5",
-        |example, xtask| boots(example, xtask, AARCH64, "connectx5"),
+        |git, xtask| boots(&git.example, xtask, AARCH64, "connectx5"),
+    ),
+];
+const AS_PROCESSES: [(&str, Check); 2] = [
+    (
+        "outside: by git URL, the example runs as a process",
+        |git, xtask| process::example_runs(&git.example, xtask),
+    ),
+    (
+        "outside: by git URL, the bluebell command installs and runs",
+        |git, xtask| process::command_installs(&git.url, xtask),
     ),
 ];
 const RELEASE: &str = "31d7172";
@@ -41,29 +62,38 @@ const PACKAGED: &str = "outside: the package builds for both bare-metal targets"
 
 pub(super) fn rows(rows: &mut Rows, xtask: &Xtask) -> Result<()> {
     let by_git = LazyCell::new(|| {
-        let lock = take_turn()?;
+        let _turn = take_turn()?;
         let url = snapshot::commit(root(), &example::kept()?.join("bluebell.git"))?;
-        anyhow::Ok((Example::by_git(&url)?, url, lock))
+        let example = Example::by_git(&url)?;
+        anyhow::Ok(Snapshot {
+            url,
+            example,
+            _turn,
+        })
     });
-    for (name, check) in BY_GIT {
-        if rows.wants(name) {
-            let start = Instant::now();
-            let outcome = match &*by_git {
-                Ok((example, ..)) => check(example, xtask),
-                Err(error) => Err(anyhow!("{error:#}")),
-            };
-            rows.record(name, start, &outcome)?;
+    let run = |rows: &mut Rows, name, check: Check| {
+        if !rows.wants(name) {
+            return Ok(());
         }
-    }
-    if !has_commit(RELEASE) {
-        rows.skip(RELEASED, "this checkout lacks the release's commit")?;
-    } else if rows.wants(RELEASED) {
         let start = Instant::now();
         let outcome = match &*by_git {
-            Ok((_, url, _)) => released_examples_pass(url, xtask),
+            Ok(snapshot) => check(snapshot, xtask),
             Err(error) => Err(anyhow!("{error:#}")),
         };
-        rows.record(RELEASED, start, &outcome)?;
+        rows.record(name, start, &outcome)
+    };
+    for (name, check) in BY_GIT {
+        run(rows, name, check)?;
+    }
+    for (name, check) in AS_PROCESSES {
+        match cli::CAN_BUILD {
+            true => run(rows, name, check)?,
+            false => rows.skip(name, cli::OTHER_HOST)?,
+        }
+    }
+    match has_commit(RELEASE) {
+        true => run(rows, RELEASED, released_examples_pass)?,
+        false => rows.skip(RELEASED, "this checkout lacks the release's commit")?,
     }
     drop(by_git);
     if rows.wants(PACKAGED) {
@@ -87,38 +117,30 @@ fn has_commit(commit: &str) -> bool {
         .is_ok()
 }
 
-fn released_examples_pass(url: &str, xtask: &Xtask) -> Result<()> {
-    let example = Example::of_commit(RELEASE, url)?;
+fn released_examples_pass(git: &Snapshot, xtask: &Xtask) -> Result<()> {
+    let example = Example::of_commit(RELEASE, &git.url)?;
     host_tests(&example)?;
-    let log = succeeds(example.cargo("run", None)?.arg("--example=loopback"))?;
-    ensure!(
-        log.contains("the region holds \"bluebell\""),
-        "loopback wrote nothing:\n{log}"
-    );
+    let mut run = example.cargo("run", None)?;
+    prints(
+        run.arg("--example=loopback"),
+        &["the region holds \"bluebell\""],
+    )?;
     boots(&example, xtask, X86_64, "connectx5")
 }
 
 fn host_tests(example: &Example) -> Result<()> {
-    let log = succeeds(&mut example.cargo("test", None)?)?;
-    for family in ["mlx4", "mlx5"] {
-        let passed = format!("::{family} ... ok");
-        ensure!(log.contains(&passed), "no test ran on {family}:\n{log}");
-    }
-    Ok(())
+    prints(
+        &mut example.cargo("test", None)?,
+        &["::mlx4 ... ok", "::mlx5 ... ok"],
+    )
 }
 
 fn boots(example: &Example, xtask: &Xtask, target: &str, device: &str) -> Result<()> {
     let mut build = example.cargo("build", Some(target))?;
     build.args(["--quiet", "--release", "--features", "firmware"]);
     let elf = cargo::executable(&mut build, "the example's firmware")?;
-    let log = succeeds(
-        xtask
-            .command(&format!("qemu --device {device} --elf"))
-            .arg(elf),
-    )?;
-    let summary = "64 keys were put, changed and read back";
-    ensure!(log.contains(summary), "the log lacks {summary:?}:\n{log}");
-    Ok(())
+    let mut qemu = xtask.command(&format!("qemu --device {device} --elf"));
+    prints(qemu.arg(elf), &[EXAMPLE_PASSED])
 }
 
 fn package_builds() -> Result<()> {
@@ -149,10 +171,13 @@ fn package_builds() -> Result<()> {
     Ok(())
 }
 
-/// All that the command printed, which its failure shows too.
-fn succeeds(command: &mut Command) -> Result<String> {
+/// The command must succeed, and print each of `texts`.
+fn prints(command: &mut Command, texts: &[&str]) -> Result<()> {
     let output = command.output()?;
     let log = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
     ensure!(output.status.success(), "{}:\n{log}", output.status);
-    Ok(log)
+    for text in texts {
+        ensure!(log.contains(text), "the output lacks {text:?}:\n{log}");
+    }
+    Ok(())
 }
