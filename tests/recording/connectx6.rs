@@ -8,7 +8,7 @@ use std::path::Path;
 use bluebell::sizing::Limits;
 use bluebell::{Address, Error, MIB, Mlx5, block_on};
 
-use crate::replay::{Card, Exchange, QUERY_HCA_CAP, SET_HCA_CAP, word};
+use crate::mlx5::{Exchange, QUERY_HCA_CAP, Recording, SET_HCA_CAP, word};
 
 pub const PAGES: &str = "../shared/hardware/connectx6-dx-capabilities.tsv";
 /// Where each field that is not zero lies, in bits.
@@ -50,7 +50,7 @@ fn exchange(opcode: u16, op_mod: u16, output: Vec<u8>) -> Exchange {
     let mut input = vec![0; HEADER];
     input[..2].copy_from_slice(&opcode.to_be_bytes());
     input[6..8].copy_from_slice(&op_mod.to_be_bytes());
-    Exchange { input, output }
+    (input, output)
 }
 
 pub fn its_capability_pages_bring_the_driver_up(path: &Path) {
@@ -58,16 +58,19 @@ pub fn its_capability_pages_bring_the_driver_up(path: &Path) {
     let reply = |name| [vec![0; HEADER], page(&table, name, &[])].concat();
     let (mut issi, mut uar) = (vec![0; 112], vec![0; HEADER]);
     (issi[111], uar[11]) = (1 << 1, 0x10);
-    let card = Card::new(
-        0x101d,
-        vec![
-            exchange(QUERY_ISSI, 0, issi),
-            exchange(ALLOC_UAR, 0, uar),
-            exchange(QUERY_HCA_CAP, GENERAL | CURRENT, reply("general")),
-            exchange(QUERY_HCA_CAP, ROCE, reply("roce")),
-            exchange(QUERY_HCA_CAP, ROCE | CURRENT, reply("roce")),
-        ],
-    );
+    let general = exchange(QUERY_HCA_CAP, GENERAL | CURRENT, reply("general"));
+    let roce = exchange(QUERY_HCA_CAP, ROCE | CURRENT, reply("roce"));
+    let recording = Recording::new([
+        exchange(QUERY_ISSI, 0, issi),
+        general.clone(),
+        exchange(QUERY_HCA_CAP, ROCE, reply("roce")),
+        roce.clone(),
+        // The driver reads both again once the card is initialised.
+        general,
+        roce,
+        exchange(ALLOC_UAR, 0, uar),
+    ]);
+    let card = recording.card(0x101d);
     let memory = bluebell_sim::memory(4 * MIB).unwrap();
     let nic = block_on(Mlx5::open(card.clone(), memory)).unwrap();
 
@@ -86,10 +89,10 @@ pub fn its_capability_pages_bring_the_driver_up(path: &Path) {
     assert!((0..255).all(|host| add(host).is_ok()));
     assert!(matches!(add(255), Err(Error::OutOfRange { .. })));
 
-    let replay = card.replay();
+    let activity = recording.judge(&card);
     let sent = |opcode| {
-        let all = replay.sent.iter().map(|(ours, _)| ours);
-        all.filter(move |ours| ours.opcode() == opcode)
+        let all = activity.sent.iter().map(|sent| &sent.command);
+        all.filter(move |ours| ours.opcode == opcode)
     };
     let promises = ["release_all_pages", "pci_sync_for_fw_update_event"];
     let settings = sent(SET_HCA_CAP).map(|ours| (word(&ours.input, 4), &ours.input[HEADER..]));
