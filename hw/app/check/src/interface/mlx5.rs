@@ -118,6 +118,8 @@ impl Reply {
 pub(super) struct CommandRing {
     address: u64,
     log_stride: u32,
+    /// Whether the driver has read a register since the reset, so that we may too.
+    is_in_use: bool,
     event_pages: Vec<u64>,
     events_taken: usize,
     events_written: usize,
@@ -151,6 +153,7 @@ impl Interface for CommandRing {
     }
 
     fn note_read(&mut self, register: Register, value: u32) {
+        self.is_in_use = true;
         // Later it may read as all ones.
         if register.offset == RING_LOW && self.log_stride == 0 {
             self.log_stride = value & 0xf;
@@ -191,8 +194,8 @@ impl Interface for CommandRing {
 
     fn health_buffer(&self) -> Option<(Register, usize)> {
         let offset = HEALTH_BUFFER;
-        // A stride shows that the driver has read this page itself.
-        (self.log_stride != 0).then_some((Register { bar: 0, offset }, HEALTH_WORDS))
+        self.is_in_use
+            .then_some((Register { bar: 0, offset }, HEALTH_WORDS))
     }
 
     fn write_reply(&mut self, bus: &Bus, slot: u8, reply: &Reply) -> Option<()> {

@@ -128,7 +128,7 @@ impl Card {
     }
 
     pub(super) fn time_past_the_end(&self) -> Duration {
-        Duration::from_micros(self.state.lock().timeline.us_past_the_end())
+        self.state.lock().timeline.time_past_the_end()
     }
 }
 
@@ -193,7 +193,7 @@ unsafe impl Platform for Card {
     }
 
     fn now(&self) -> Duration {
-        Duration::from_micros(self.state.lock().timeline.tick())
+        self.state.lock().timeline.tick()
     }
 
     fn entropy(&self) -> u64 {

@@ -82,8 +82,8 @@ impl Report {
         let reproduced = match (self.link(), self.ending(), again.ending()) {
             (Some(_), ..) if again.link() == self.link() => Some(Reproduced::UpToTheData),
             (Some(_), ..) => None,
-            // A cut may fall just before the driver says what it has come to.
-            _ if is_cut && (has_caught_up.get() || self.is_start_of(&again)) => {
+            // If the cut fell after the last command, the replay goes on to an ending of its own.
+            _ if is_cut && (has_caught_up.get() || self.has_the_commands_of(&again)) => {
                 let unanswered = self.exchanges().rfind(|(_, reply)| reply.is_none());
                 let unanswered = unanswered.map(|(command, _)| command.name.clone());
                 Some(Reproduced::UpToTheCut { unanswered })
@@ -100,8 +100,7 @@ impl Report {
         Ok(reproduced)
     }
 
-    /// Whether `other` has exactly these commands.
-    fn is_start_of(&self, other: &Self) -> bool {
+    fn has_the_commands_of(&self, other: &Self) -> bool {
         let opcodes = |report: &Self| Vec::from_iter(report.exchanges().map(|it| it.0.opcode));
         opcodes(self) == opcodes(other)
     }

@@ -1,12 +1,13 @@
 //! How far a replay has got through its records, and what the card had said by then.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use crate::interface::is_link_query;
 use crate::report::{Command, Dump, Entry, Record, Register, Reply, reply_to};
 
 /// How far the clock moves each time that it is read.
-const TICK_US: u64 = 100;
+const TICK: Duration = Duration::from_micros(100);
 
 pub(super) struct Timeline {
     records: Vec<Record>,
@@ -17,7 +18,7 @@ pub(super) struct Timeline {
     /// The record that each register was last read from.
     last_read: BTreeMap<Register, usize>,
     last_command: Option<usize>,
-    us: u64,
+    now: Duration,
 }
 
 /// Whether two commands ask the same. Their mailboxes may differ, as keys and addresses do.
@@ -36,7 +37,7 @@ impl Timeline {
             played: BTreeSet::new(),
             last_read: BTreeMap::new(),
             last_command: None,
-            us: 0,
+            now: Duration::ZERO,
         }
     }
 
@@ -44,15 +45,15 @@ impl Timeline {
         self.records.iter().map(|record| &record.entry).enumerate()
     }
 
-    pub(super) fn tick(&mut self) -> u64 {
-        self.us = self.us.saturating_add(TICK_US);
-        self.us
+    pub(super) fn tick(&mut self) -> Duration {
+        self.now += TICK;
+        self.now
     }
 
     /// How long ago the last record was made.
-    pub(super) fn us_past_the_end(&self) -> u64 {
+    pub(super) fn time_past_the_end(&self) -> Duration {
         let end = self.records.last().map_or(0, |record| record.us);
-        self.us.saturating_sub(end)
+        self.now.saturating_sub(Duration::from_micros(end))
     }
 
     pub(super) fn has_passed_every_command(&self) -> bool {
@@ -63,7 +64,7 @@ impl Timeline {
     /// The driver has got as far as this record.
     pub(super) fn pass(&mut self, index: usize) {
         self.passed = self.passed.max(index + 1);
-        self.us = self.us.max(self.records[index].us);
+        self.now = self.now.max(Duration::from_micros(self.records[index].us));
     }
 
     /// The next record that waits for the driver. What the card did before it can be seen by now.
@@ -95,20 +96,20 @@ impl Timeline {
             |entry: &Entry| matches!(entry, Entry::Command(it) if ask_the_same(command, it));
         let query = (self.last_command)
             .filter(|&at| is_link_query(command) && is_same(&self.records[at].entry));
-        if query.is_some_and(|at| self.us < self.repeated_until(at)) {
+        if query.is_some_and(|at| self.now < self.repeated_until(at)) {
             return query;
         }
         self.last_command = self.play(is_same).map(|(at, _)| at).or(query);
         self.last_command
     }
 
-    fn repeated_until(&self, command: usize) -> u64 {
+    fn repeated_until(&self, command: usize) -> Duration {
         match self.records.get(command + 2) {
             Some(Record {
                 us,
                 entry: Entry::Repeated { .. },
-            }) => *us,
-            _ => 0,
+            }) => Duration::from_micros(*us),
+            _ => Duration::ZERO,
         }
     }
 

@@ -79,6 +79,13 @@ fn a_failed_cards_health_buffer_is_saved_before_the_reset() {
 }
 
 #[test]
+fn the_health_buffer_is_saved_when_the_firmware_never_starts() {
+    let report = Rig::new(MLX5, &["never-ready"]).run_to_the_end();
+    let is_health = |entry: &&Entry| matches!(entry, Entry::Health(_));
+    assert_eq!(report.entries().filter(is_health).count(), 1);
+}
+
+#[test]
 fn an_interruption_resets_the_card_and_ends_the_report() {
     for device in BOTH {
         let rig = Rig::new(device, &["ignore-command=INIT_HCA"]);
