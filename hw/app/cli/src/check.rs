@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bluebell::sizing::Cause;
 use bluebell::{Family, LogHook, LogLevel};
 use bluebell_check::report::{Ending, Entry, ReportFile};
@@ -41,6 +41,7 @@ pub(crate) struct Flags {
 
 /// The library starts its line for each step of bring-up with this.
 const STEP: &str = "bring-up: ";
+const INTERRUPTED: &str = "the check was interrupted";
 
 static RECORDING: OnceLock<(Recorder, Format)> = OnceLock::new();
 
@@ -74,6 +75,8 @@ pub(crate) fn run(flags: &Flags, format: Format) -> Result<Verdict> {
     let should_stop = signals::stop_requests()?;
     let card = Card::open(flags.card.address)?;
     let memory = card.memory(options.static_memory().try_into()?)?;
+    // So far an earlier report is untouched.
+    ensure!(!should_stop(), INTERRUPTED);
 
     RECORDING.get_or_init(|| (recorder.clone(), format));
     bluebell::set_log_hook(&RECORD_THE_LOG);
@@ -158,7 +161,7 @@ fn failure(report: &Report) -> Option<String> {
     let lacks_memory = (report.sizing()).is_some_and(|it| it["cause"] == Cause::OutOfMemory.name());
     match report.ending()? {
         Ending::Passed { .. } => None,
-        Ending::Interrupted => Some("the check was interrupted".to_owned()),
+        Ending::Interrupted => Some(INTERRUPTED.to_owned()),
         ending if lacks_memory => Some(format!("{ending}: give it more with --memory")),
         ending => Some(ending.to_string()),
     }
