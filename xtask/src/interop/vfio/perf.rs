@@ -19,21 +19,22 @@ until [ -s status ]; do sleep 0.1; done
 cat status answer";
 
 pub(super) fn write(pair: &mut Pair) -> Result<()> {
-    both_roles(pair, "write")
+    // Each run of `ib_write_bw` sleeps for a second, so the sweep is left to the other tools.
+    both_roles(pair, "write", &SIZES[1..])
 }
 
 pub(super) fn read(pair: &mut Pair) -> Result<()> {
-    both_roles(pair, "read")
+    both_roles(pair, "read", &SIZES)
 }
 
 pub(super) fn send(pair: &mut Pair) -> Result<()> {
-    both_roles(pair, "send")
+    both_roles(pair, "send", &SIZES)
 }
 
-fn both_roles(pair: &mut Pair, operation: &str) -> Result<()> {
+fn both_roles(pair: &mut Pair, operation: &str, sizes: &[u64]) -> Result<()> {
     [CLIENT, SERVER]
         .into_iter()
-        .try_for_each(|role| sweep(pair, operation, role))
+        .try_for_each(|role| sweep(pair, operation, role, sizes))
 }
 
 /// The peer is Debian's tool, with another number in place of its version.
@@ -76,14 +77,14 @@ fn finish(pair: &mut Pair, script: &str, status: u8) -> Result<(Value, String)> 
     Ok((answer, theirs))
 }
 
-fn sweep(pair: &mut Pair, operation: &str, role: &str) -> Result<()> {
-    let [small, large] = SIZES;
-    let flags = format!("{role} -s {small},{large} -t 8 -q {PAIRS} -n {ITERATIONS}");
+fn sweep(pair: &mut Pair, operation: &str, role: &str, sizes: &[u64]) -> Result<()> {
+    let list = Vec::from_iter(sizes.iter().map(u64::to_string)).join(",");
+    let flags = format!("{role} -s {list} -t 8 -q {PAIRS} -n {ITERATIONS}");
     let command = start(pair, operation, &flags)?;
     let (answer, theirs) = finish(pair, &command, 0)?;
 
     ensure!(answer["static_memory"] == MEMORY, "{answer}");
-    for (index, size) in SIZES.into_iter().enumerate() {
+    for (index, &size) in sizes.iter().enumerate() {
         let (ours, messages) = (&answer["results"][index], PAIRS * ITERATIONS);
         let has_latency = ours["latency_ns"]["p50"].as_u64() > Some(0);
         ensure!(
@@ -92,12 +93,22 @@ fn sweep(pair: &mut Pair, operation: &str, role: &str) -> Result<()> {
                 && has_latency == (role == CLIENT),
             "{answer}"
         );
-        expect(&theirs, &format!("MsgRate[Mpps] {size} {messages}"))?;
+        let their_rate = message_rate(&theirs, size, messages)?;
         // A server of WRITEs or READs shows the client's rate, whichever of the two we are.
-        if operation != "send" {
-            let rate = ours["messages_per_second"].as_f64().unwrap_or_default();
-            expect(&theirs, &format!("{:.6}", rate / 1e6))?;
-        }
+        let our_rate = ours["messages_per_second"].as_f64().unwrap_or_default();
+        ensure!(
+            operation == "send" || (our_rate - their_rate).abs() < 1.0,
+            "the rates differ: {answer}\n{theirs}"
+        );
     }
     Ok(())
+}
+
+/// The messages a second, in the row of perftest's table that has this size and this count.
+fn message_rate(output: &str, size: u64, messages: u64) -> Result<f64> {
+    let start = [size, messages].map(|number| number.to_string());
+    let mut rows = (output.lines()).map(|line| Vec::from_iter(line.split_whitespace()));
+    let row = rows.find(|row| row.len() == 5 && row[..2] == start);
+    let row = row.with_context(|| format!("no row starts with {start:?} in:\n{output}"))?;
+    Ok(row[4].parse::<f64>()? * 1e6)
 }

@@ -92,12 +92,13 @@ async fn accept_pairs<'a, D: Driver>(
     let (host, after) = (control.host, control.host.settings.timeout);
     let client = control.session.as_ref().map(|session| session.peer().ip());
     let offer = cm::Offer::new(&[]).access(test.operation.access());
-    let mut last_heard = host.now();
+    let (mut last_heard, mut tool) = (host.now(), Ok(()));
     while !control.poll()? {
         // Dropping another host's request rejects it.
         let is_clients = |incoming: &cm::Incoming<D>| Some(incoming.peer().ip()) == client;
         if let Some(incoming) = listener.incoming().filter(is_clients) {
-            check_tool(path, &test, incoming.read_depth())?;
+            // The wrong tool is refused afterwards, since perftest crashes if a pair is rejected.
+            tool = check_tool(path, &test, incoming.read_depth());
             let Some((pair, _)) = pairs.all.get_mut(control.sessions.len()) else {
                 return Err(Failure::differs("the number of pairs", test.pairs, "more"));
             };
@@ -113,6 +114,7 @@ async fn accept_pairs<'a, D: Driver>(
         }
         yield_now().await;
     }
+    tool?;
     let connected = control.sessions.len();
     Failure::compare("the number of pairs", test.pairs as usize, connected)?;
     control.handshake(step).await

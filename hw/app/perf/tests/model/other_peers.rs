@@ -267,7 +267,8 @@ fn the_tool_of_reads_is_told_from_the_others() {
     for role in [Role::Server, Role::Client(SERVER)] {
         let outcomes = against((role, Operation::Write, 1), async |peer| {
             peer.greet(4096).await;
-            assert_eq!(peer.connect().await.is_ok(), role != Role::Server);
+            peer.connect().await.unwrap();
+            assert_eq!(peer.exchange(&HANDSHAKE).await, Err(Status::LocalLength));
         });
         assert_both_fail(
             outcomes,
