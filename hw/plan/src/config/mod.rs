@@ -164,7 +164,7 @@ impl Config {
         if let Some(stated) = self.budget.filter(|&stated| stated < memory) {
             let cause = format!(
                 "{} has no room for the pages that a {card} asks for once it runs (later_pages), \
-                 so the image takes {} MiB",
+                 so the appliance takes {} MiB",
                 ByteSize(stated),
                 memory >> 20,
             );

@@ -21,7 +21,8 @@ impl Config {
             _ => return Ok(()),
         };
         let card = profile.name();
-        let cause = format!("a {card} cannot use RoCE {cause}. Name another card with --device");
+        let cause =
+            format!("a {card} cannot use RoCE {cause}. For an image, --device names the card");
         Err(self.mistake(&["network.roce_version"], cause))
     }
 }
