@@ -122,7 +122,7 @@ fn or_invented(assigned: Mac, attachment: &Attachment<impl Platform>) -> Mac {
     let mac = Mac([first & !1 | 2, b, c, d, e, f]);
     log!(
         warn,
-        "the function was assigned no MAC address, so it takes {} until the next restart",
+        "the function was assigned no MAC address, so it takes {} until this program starts again",
         mac
     );
     mac

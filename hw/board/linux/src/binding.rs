@@ -1,9 +1,11 @@
 //! Moving a card to vfio-pci, and back to the driver that it had.
 
+use std::fs::{self, File};
+use std::io::{self, ErrorKind::ResourceBusy};
 use std::path::PathBuf;
 use std::process::Command;
-use std::{fs, io};
 
+use bluebell::Family;
 use bluebell::platform::PciAddress;
 
 use crate::error::Context;
@@ -15,7 +17,7 @@ impl Machine {
     /// needs root, and lasts until [`Self::unbind`] or the next boot.
     ///
     /// Without `force`, it refuses a card that Linux is using: one whose interface is up and has an
-    /// address, or that has virtual functions. If binding fails, the card gets its driver back.
+    /// address or carries another, or that has virtual functions. If binding fails, the card gets its driver back.
     pub fn bind(&self, address: PciAddress, force: bool) -> Result<Function, Error> {
         let card = self.card(address)?;
         card.iommu_group.ok_or(Error::NoIommu(address))?;
@@ -27,14 +29,11 @@ impl Machine {
         }
         check_root(address)?;
         self.load(address, VFIO_PCI)?;
-        let note = self.note_of(address);
-        fs::create_dir_all(note.parent().expect("it is in a folder"))
-            .and_then(|()| fs::write(&note, card.driver.as_deref().unwrap_or_default()))
-            .to(format!("write {}", note.display()))?;
+        self.note_driver(&card)?;
 
         self.release(address)?;
         if let Err(refusal) = self.attach(address, VFIO_PCI) {
-            if let Err(also) = self.restore(address) {
+            if let Err(also) = self.restore(&card) {
                 log::warn!("the card is left with no driver: {also}");
             }
             return Err(refusal);
@@ -43,19 +42,22 @@ impl Machine {
     }
 
     /// Takes a card from `vfio-pci`, gives it to the driver that it had before [`Self::bind`], and
-    /// returns it as it then is. If something else bound it, Linux chooses the driver. This needs root.
+    /// returns it as it then is. If something else bound it, it goes to its family's driver. This needs root.
     pub fn unbind(&self, address: PciAddress) -> Result<Function, Error> {
         let card = self.card(address)?;
         if card.driver.is_some() && !card.is_bound() {
             return Ok(card);
         }
         check_root(address)?;
-        if let Some(group) = card.iommu_group.filter(|_| card.is_bound()) {
-            // Linux would wait, beyond the reach of signals, until the process had let go.
-            self.check_not_open(&card, group)?;
+        if let Some(group) = card.iommu_group
+            && File::open(self.group_file(group)).is_err_and(|it| it.kind() == ResourceBusy)
+        {
+            // Linux would wait for that process. If it has the card's other port, Linux would
+            // refuse the driver, or in an older release crash.
+            return Err(Error::InUse { address, group });
         }
         self.release(address)?;
-        self.restore(address)?;
+        self.restore(&card)?;
         self.card(address)
     }
 
@@ -76,20 +78,34 @@ impl Machine {
         self.path(format!("run/bluebell/{address}.driver"))
     }
 
-    /// Gives a card that has no driver the one in its note.
-    fn restore(&self, address: PciAddress) -> Result<(), Error> {
-        self.set_override(address, "")?;
-        let note = self.note_of(address);
-        let Ok(driver) = fs::read_to_string(&note) else {
-            let probe = self.path("sys/bus/pci/drivers_probe");
-            return fs::write(probe, address.to_string()).to(format!("find {address} a driver"));
-        };
-        if !driver.is_empty() {
-            self.load(address, &driver)?;
-            let attached = self.attach(address, &driver);
-            attached.and(self.set_override(address, ""))?;
+    fn note_driver(&self, card: &Function) -> Result<(), Error> {
+        let note = self.note_of(card.address);
+        // An earlier call was cut short, after it had taken the card from its driver.
+        if card.driver.is_none() && note.exists() {
+            return Ok(());
         }
-        fs::remove_file(&note).to(format!("remove {}", note.display()))
+        fs::create_dir_all(note.parent().expect("it is in a folder"))
+            .and_then(|()| fs::write(&note, card.driver.as_deref().unwrap_or_default()))
+            .to(format!("write {}", note.display()))
+    }
+
+    /// Gives a card that has no driver the one in its note, or else its family's.
+    fn restore(&self, card: &Function) -> Result<(), Error> {
+        let (address, note) = (card.address, self.note_of(card.address));
+        let noted = fs::read_to_string(&note).ok();
+        let driver = noted.as_deref().unwrap_or(match card.family {
+            Family::Mlx4 => "mlx4_core",
+            _ => "mlx5_core",
+        });
+        let attached = match driver {
+            "" => Ok(()),
+            _ => (self.load(address, driver)).and_then(|()| self.attach(address, driver)),
+        };
+        attached.and(self.set_override(address, ""))?;
+        match noted {
+            Some(_) => fs::remove_file(&note).to(format!("remove {}", note.display())),
+            None => Ok(()),
+        }
     }
 
     fn load(&self, address: PciAddress, driver: &str) -> Result<(), Error> {

@@ -5,6 +5,9 @@ use std::io;
 use bluebell::platform::PciAddress;
 use bluebell::{MIB, MemoryError};
 
+/// sudo's own path lacks the folder that `cargo install` puts the command in.
+const AS_ROOT: &str = r#"sudo "$(command -v bluebell)""#;
+
 /// Why a card cannot be listed, bound or opened. Each message says what to do.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -26,7 +29,7 @@ pub enum Error {
     NoIommu(PciAddress),
     /// The card is bound to another driver, or to none.
     #[error(
-        "{address} is bound to {}: run `bluebell bind {address}` as root",
+        "{address} is bound to {}: run `{AS_ROOT} bind {address} --user $USER`",
         driver.as_deref().unwrap_or("no driver")
     )]
     NotBound {
@@ -51,8 +54,7 @@ pub enum Error {
     },
     /// This user may not open the card's group.
     #[error(
-        "this user may not open /dev/vfio/{group}: run `bluebell bind {address} --user NAME` as \
-         root, which gives the group to that user"
+        "this user may not open /dev/vfio/{group}: run `{AS_ROOT} bind {address} --user $USER`"
     )]
     NotOwner {
         /// The card.
@@ -60,6 +62,16 @@ pub enum Error {
         /// Its group.
         group: u32,
     },
+    /// This user may not open VFIO's container, which by itself gives access to nothing.
+    #[error("this user may not open /dev/vfio/vfio: run `sudo chmod 666 /dev/vfio/vfio`")]
+    NoContainer,
+    /// The machine's firmware has the card reach memory of its own, so Linux gives it to no process.
+    #[error(
+        "the machine's firmware keeps a memory region (RMRR) for {0}, so Linux gives it to no \
+         process: exclude its slot from that in the machine's setup, or use a virtual function. \
+         `dmesg` says more"
+    )]
+    KeptByFirmware(PciAddress),
     /// A process has the card, or another function of its group.
     #[error(
         "{address} is in use: end the process that has /dev/vfio/{group} open, which \
@@ -74,7 +86,8 @@ pub enum Error {
     /// The IOMMU does not remap interrupts, and Linux refuses such a one by default.
     #[error(
         "the IOMMU does not remap interrupts: turn that on in the machine's setup, or, if every \
-         user of /dev/vfio is trusted, set vfio_iommu_type1.allow_unsafe_interrupts=1"
+         user of /dev/vfio is trusted, set vfio_iommu_type1.allow_unsafe_interrupts=1. \
+         `dmesg` says more"
     )]
     NoInterruptRemapping,
     /// The process may not lock as much memory as the card is to reach.
@@ -113,7 +126,7 @@ pub enum Error {
         usage: String,
     },
     /// Only root may change a card's driver.
-    #[error("only root can change the driver of {0}: run this again with sudo")]
+    #[error("only root can change the driver of {0}: start the command with `{AS_ROOT}`")]
     NotRoot(PciAddress),
     /// The driver is not loaded, or would not take the card.
     #[error("{driver} did not take {address}: {cause}. `dmesg` may say more")]

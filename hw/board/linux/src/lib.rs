@@ -26,6 +26,7 @@ mod memory;
 mod readiness;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod vfio;
 
 use bluebell::platform::PciAddress;

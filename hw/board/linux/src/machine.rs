@@ -107,6 +107,10 @@ impl Machine {
         self.path(format!("sys/kernel/iommu_groups/{group}"))
     }
 
+    pub(crate) fn container_file(&self) -> PathBuf {
+        self.path("dev/vfio/vfio")
+    }
+
     /// The file that a process opens to get an IOMMU group.
     pub fn group_file(&self, group: u32) -> PathBuf {
         self.path(format!("dev/vfio/{group}"))

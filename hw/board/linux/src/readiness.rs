@@ -1,17 +1,22 @@
-//! Whether a process can open a card, and whether Linux would miss it.
+//! Whether a process can open a card.
 
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
 use crate::error::Context;
-use crate::machine::{VFIO_PCI, hexadecimal, link_name, names_in, read};
+use crate::machine::{VFIO_PCI, link_name, names_in, read};
 use crate::{Error, Function, Machine};
 
 /// Drivers that start no DMA of their own, which Linux lets share a group with a process.
 const HARMLESS_DRIVERS: [&str; 2] = ["pci-stub", "pcieport"];
-const IFF_UP: u64 = 1;
+
+/// A function of an IOMMU group that has a driver.
+struct Member {
+    name: String,
+    folder: PathBuf,
+    driver: String,
+}
 
 impl Machine {
     /// Why this user could not open the card now, if there is a reason. It touches nothing.
@@ -36,79 +41,46 @@ impl Machine {
                 others,
             });
         }
-        let file = self.group_file(group);
-        match rustix::fs::access(&file, Access::READ_OK | Access::WRITE_OK) {
-            Err(rustix::io::Errno::ACCESS) => Err(Error::NotOwner { address, group }),
-            outcome => (outcome.map(|()| group)).to(format!("open {}", file.display())),
+        if !may_open(&self.group_file(group))? {
+            return Err(Error::NotOwner { address, group });
+        }
+        match may_open(&self.container_file())? {
+            true => Ok(group),
+            false => Err(Error::NoContainer),
         }
     }
 
-    /// vfio-pci enables a function for as long as a process has it.
-    pub(crate) fn check_not_open(&self, card: &Function, group: u32) -> Result<(), Error> {
+    /// vfio-pci enables a function for as long as a process has it, and that process has the group.
+    fn check_not_open(&self, card: &Function, group: u32) -> Result<(), Error> {
+        let is_open = |member: &Member| {
+            is_vfio(&member.driver) && read::<u32>(member.folder.join("enable")) > Some(0)
+        };
         let address = card.address;
-        match read::<u32>(self.folder_of(address).join("enable")) {
-            Some(1..) => Err(Error::InUse { address, group }),
-            _ => Ok(()),
+        match self.members(group)?.iter().any(is_open) {
+            true => Err(Error::InUse { address, group }),
+            false => Ok(()),
         }
     }
 
     fn members_that_linux_drives(&self, group: u32) -> Result<Vec<String>, Error> {
-        let folder = self.group_folder(group).join("devices");
-        let members = names_in(&folder).to(format!("list IOMMU group {group}"))?;
-        let driven = members.into_iter().filter_map(|member| {
-            let driver = link_name(folder.join(&member).join("driver"))?;
-            let is_harmless = is_vfio(&driver) || HARMLESS_DRIVERS.contains(&driver.as_str());
-            (!is_harmless).then(|| format!("{member} ({driver})"))
-        });
-        Ok(driven.collect())
+        let mut members = self.members(group)?;
+        members.retain(|it| !is_vfio(&it.driver) && !HARMLESS_DRIVERS.contains(&&*it.driver));
+        let describe = |Member { name, driver, .. }| format!("{name} ({driver})");
+        Ok(Vec::from_iter(members.into_iter().map(describe)))
     }
 
-    /// What Linux would lose with the card. `addresses` are those of every interface.
-    pub(crate) fn use_by_linux(
-        &self,
-        card: &Function,
-        addresses: &[(String, IpAddr)],
-    ) -> Option<String> {
-        let folder = self.folder_of(card.address);
-        if let Some(count @ 1..) = read::<u32>(folder.join("sriov_numvfs")) {
-            return Some(format!(
-                "it has virtual functions ({count}), which would go"
-            ));
-        }
-        // sysfs shows the interfaces of this namespace alone.
-        if card.interfaces.is_empty() && folder.join("net").exists() {
-            return Some("its interface is in another network namespace".into());
-        }
-        let is_up = |name: &&String| {
-            let flags = read::<String>(self.interface_folder(name).join("flags"));
-            (flags.as_deref().and_then(hexadecimal)).is_some_and(|flags| flags & IFF_UP != 0)
-        };
-        card.interfaces.iter().filter(is_up).find_map(|name| {
-            let (holder, address) = self.address_on_or_above(name, addresses)?;
-            Some(match holder == name {
-                true => format!("{name} is up and has the address {address}"),
-                false => format!("{name} is up and carries {holder}, with the address {address}"),
+    fn members(&self, group: u32) -> Result<Vec<Member>, Error> {
+        let devices = self.group_folder(group).join("devices");
+        let names = names_in(&devices).to(format!("list IOMMU group {group}"))?;
+        Ok(Vec::from_iter(names.into_iter().filter_map(|name| {
+            let folder = devices.join(&name);
+            let driver = link_name(folder.join("driver"))?;
+            Some(Member {
+                name,
+                folder,
+                driver,
             })
-        })
-    }
-
-    /// A VLAN, a bond or a bridge holds the address for the interfaces under it.
-    fn address_on_or_above<'a>(
-        &self,
-        interface: &str,
-        addresses: &'a [(String, IpAddr)],
-    ) -> Option<&'a (String, IpAddr)> {
-        // An alias is named like eth0:1.
-        let own = (addresses.iter()).find(|(name, _)| name.split(':').next() == Some(interface));
-        own.or_else(|| {
-            let links = names_in(&self.interface_folder(interface)).ok()?;
-            let mut uppers = links.iter().filter_map(|link| link.strip_prefix("upper_"));
-            uppers.find_map(|upper| self.address_on_or_above(upper, addresses))
-        })
-    }
-
-    fn interface_folder(&self, name: &str) -> PathBuf {
-        self.path(Path::new("sys/class/net").join(name))
+        })))
     }
 }
 
@@ -122,4 +94,11 @@ impl Function {
 /// A variant, such as `mlx5_vfio_pci`, adds live migration and is otherwise the same.
 fn is_vfio(driver: &str) -> bool {
     driver.replace('_', "-").ends_with(VFIO_PCI)
+}
+
+fn may_open(file: &Path) -> Result<bool, Error> {
+    match rustix::fs::access(file, Access::READ_OK | Access::WRITE_OK) {
+        Err(rustix::io::Errno::ACCESS) => Ok(false),
+        outcome => (outcome.map(|()| true)).to(format!("open {}", file.display())),
+    }
 }

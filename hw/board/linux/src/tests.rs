@@ -56,6 +56,7 @@ impl Fake {
             self.link(&format!("{folder}/iommu_group"), &target);
             self.link(&format!("{target}/devices/{address}"), &folder);
             self.write(&format!("dev/vfio/{group}"), "");
+            self.write("dev/vfio/vfio", "");
         }
     }
 
@@ -142,7 +143,7 @@ fn a_card_behind_no_iommu_is_refused_and_keeps_its_driver() {
 #[test]
 fn a_card_is_ready_only_on_vfio_and_while_no_process_has_it() {
     let problem = |driver| Fake::with_card(driver, Some(12)).problem();
-    let advice = "run `bluebell bind 0000:03:00.0` as root";
+    let advice = r#"run `sudo "$(command -v bluebell)" bind 0000:03:00.0 --user $USER`"#;
     assert_has(&problem(Some("mlx5_core")), &format!("mlx5_core: {advice}"));
     assert_has(&problem(None), &format!("no driver: {advice}"));
     assert_eq!(problem(Some("vfio-pci")), "");
@@ -151,6 +152,14 @@ fn a_card_is_ready_only_on_vfio_and_while_no_process_has_it() {
     let fake = Fake::with_card(Some("vfio-pci"), Some(12));
     fake.set("enable", "1");
     assert_has(&fake.problem(), "fuser /dev/vfio/12");
+
+    let fake = Fake::with_card(Some("vfio-pci"), Some(12));
+    for (address, driver) in [("0000:00:01.0", "pcieport"), ("0000:03:00.1", "vfio-pci")] {
+        assert_eq!(fake.problem(), "");
+        fake.add(address, "15b3:1017", Some(driver), Some(12));
+        fake.write(&format!("sys/bus/pci/devices/{address}/enable"), "1");
+    }
+    assert_has(&fake.problem(), "is in use");
 }
 
 #[test]
@@ -168,13 +177,9 @@ fn a_shared_group_is_refused_for_the_functions_that_linux_drives() {
 }
 
 #[test]
-fn linux_uses_a_card_whose_interface_is_up_and_carries_an_address() {
+fn linux_uses_a_card_whose_interface_is_up_and_has_an_address_or_carries_another() {
     let fake = Fake::with_card(Some("mlx5_core"), Some(12));
     assert_eq!(fake.usage("eth0"), None);
-    fake.link(
-        "sys/class/net/eth0",
-        &format!("sys/bus/pci/devices/{CARD}/net/eth0"),
-    );
     fake.set("net/eth0/flags", "0x1002");
     assert_eq!(fake.usage("eth0"), None);
 
@@ -186,12 +191,8 @@ fn linux_uses_a_card_whose_interface_is_up_and_carries_an_address() {
     );
     assert!(fake.usage("eth0:1").is_some());
 
-    fake.link("sys/class/net/eth0/upper_bond0", "sys/class/net/bond0");
-    fake.link("sys/class/net/bond0/upper_vlan7", "sys/class/net/vlan7");
-    assert_has(
-        &fake.usage("vlan7").unwrap(),
-        "eth0 is up and carries vlan7",
-    );
+    fake.set("net/eth0/upper_br0/flags", "0x1003");
+    assert_has(&fake.usage("lo").unwrap(), "eth0 is up and carries br0");
 }
 
 #[test]
@@ -201,6 +202,8 @@ fn linux_uses_a_card_with_virtual_functions_or_an_interface_that_is_out_of_sight
     assert_eq!(fake.usage("lo"), None);
     fs::create_dir(fake.machine.folder_of(fake.card().address).join("net")).unwrap();
     assert_has(&fake.usage("lo").unwrap(), "another network namespace");
+    fake.set("mlx5_core.sf.2/sfnum", "0");
+    assert_has(&fake.usage("lo").unwrap(), "subfunctions");
     fake.set("sriov_numvfs", "4");
     assert_has(&fake.usage("lo").unwrap(), "virtual functions (4)");
 }

@@ -63,17 +63,15 @@ impl Group {
         let group = number;
         let file = opened.ok_or(Error::InUse { address, group })?;
         let file = file.to(format!("open {}", path.display()))?;
-        let container = open_file(&machine.path("dev/vfio/vfio")).to("open /dev/vfio/vfio")?;
-        // SAFETY: the request reads the container's descriptor.
-        unsafe { Request::GroupSetContainer.with_pointer(&file, &mut container.as_raw_fd()) }
-            .to(format!("take IOMMU group {number}"))?;
-        // SAFETY: the request takes the type of IOMMU.
-        match unsafe { Request::SetIommu.with_number(&container, VFIO_TYPE1v2_IOMMU) } {
-            Err(Errno::PERM) => return Err(Error::NoInterruptRemapping),
-            outcome => outcome.to("use the IOMMU, which needs the module vfio_iommu_type1")?,
-        };
+        let container = open_file(&machine.container_file()).to("open /dev/vfio/vfio")?;
         let reserved = fs::read_to_string(machine.group_folder(number).join("reserved_regions"))
             .to(format!("read the reserved regions of IOMMU group {number}"))?;
+        // SAFETY: the first request reads the container's descriptor, and the second takes a type.
+        let joined = unsafe {
+            (Request::GroupSetContainer.with_pointer(&file, &mut container.as_raw_fd()))
+                .and_then(|_| Request::SetIommu.with_number(&container, VFIO_TYPE1v2_IOMMU))
+        };
+        joined.map_err(|errno| why_refused(errno, address, &reserved))?;
         Ok(Self {
             number,
             file,
@@ -178,6 +176,34 @@ impl Drop for Claim {
     }
 }
 
+/// Linux gives EPERM for either of two causes, and a newer one EINVAL for the first.
+fn why_refused(errno: Errno, address: PciAddress, reserved_regions: &str) -> Error {
+    let is_kept_by_firmware = (reserved_regions.lines()).any(|line| line.ends_with(" direct"));
+    match errno {
+        Errno::PERM | Errno::INVAL if is_kept_by_firmware => Error::KeptByFirmware(address),
+        Errno::PERM => Error::NoInterruptRemapping,
+        _ => Error::System {
+            action: "use the IOMMU, which needs the module vfio_iommu_type1".into(),
+            cause: errno.into(),
+        },
+    }
+}
+
 fn open_file(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).open(path)
+}
+
+#[test]
+fn a_region_that_the_firmware_keeps_is_not_taken_for_missing_interrupt_remapping() {
+    let address = crate::parse_address("03:00.0").unwrap();
+    let why = |errno, kind| why_refused(errno, address, &format!("0x1000 0x1fff {kind}\n"));
+    for errno in [Errno::PERM, Errno::INVAL] {
+        assert!(matches!(why(errno, "direct"), Error::KeptByFirmware(_)));
+    }
+    let relaxable = |errno| why(errno, "direct-relaxable");
+    assert!(matches!(
+        relaxable(Errno::PERM),
+        Error::NoInterruptRemapping
+    ));
+    assert!(matches!(relaxable(Errno::INVAL), Error::System { .. }));
 }
