@@ -3,7 +3,7 @@
 use bluebell::Family;
 use bluebell::platform::PciAddress;
 use bluebell_linux::{Function, Machine, parse_address};
-use bluebell_model::Profile;
+use bluebell_model::{Profile, ProfileError};
 use clap::Args;
 use serde_json::{Value, json};
 
@@ -15,9 +15,19 @@ pub(crate) struct CardAddress {
 }
 
 /// The built-in profile of a card with this PCI id, if there is one.
-pub(crate) fn profile_of(card: &Function) -> Option<Profile> {
+fn profile_of(card: &Function) -> Option<Profile> {
     let mut profiles = Profile::names().filter_map(|name| Profile::load(name).ok());
     profiles.find(|profile| profile.pci_id().device == card.device_id)
+}
+
+/// Memory is set aside before a card can be asked, so it is worked out for a card of its kind.
+pub(crate) fn nearest_profile(card: &Function) -> Result<Profile, ProfileError> {
+    let kind = match (card.family, card.is_virtual) {
+        (Family::Mlx4, _) => "connectx3-pro",
+        (_, true) => "connectx5-vf",
+        (_, false) => Profile::DEFAULT,
+    };
+    profile_of(card).map_or_else(|| Profile::load(kind), Ok)
 }
 
 /// All that `list` knows of a card.

@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use bluebell::platform::PciAddress;
-use bluebell::{ConnectX, Family, MIB, block_on};
+use bluebell::{ConnectX, MIB, block_on};
 use bluebell_linux::{Card, Function, Machine, parse_address};
-use bluebell_model::Profile;
 use bluebell_plan::config::Config;
 use bluebell_plan::{BadFlags, Verdict};
 use clap::Args;
@@ -37,7 +36,7 @@ pub(crate) fn run(flags: &Flags, format: Format) -> Result<Verdict> {
         None => only_card(&machine.cards()?)?,
     };
 
-    let profile = card::profile_of(&function).map_or_else(|| profile_like(&function), Ok)?;
+    let profile = card::nearest_profile(&function)?;
     let bytes = config.memory(&profile)? as usize;
     let mut summary = Vec::new();
     config.summarise(&mut summary)?;
@@ -82,13 +81,4 @@ fn only_card(cards: &[Function]) -> Result<Function> {
             )))
         }
     }
-}
-
-/// The memory is set aside before the card can be asked, so it is worked out for a card of its kind.
-fn profile_like(card: &Function) -> Result<Profile> {
-    Ok(Profile::load(match (card.family, card.is_virtual) {
-        (Family::Mlx4, _) => "connectx3-pro",
-        (_, true) => "connectx5-vf",
-        (_, false) => Profile::DEFAULT,
-    })?)
 }

@@ -32,7 +32,7 @@ const MOST_FILE_BYTES: u64 = MIB as u64;
 /// The firmware's page tables have room for this.
 const MOST_MEMORY: u64 = 32 << 30;
 /// Added when there is no budget: a real card may demand more pages than its profile says.
-const SPARE_MEMORY: u64 = 64 * MIB as u64;
+pub const SPARE_MEMORY: u64 = 64 * MIB as u64;
 /// In an SRP connection's descriptor. Stored files may ask for one more.
 const MOST_SEND_SGE: u32 = 61;
 

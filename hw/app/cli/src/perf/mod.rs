@@ -7,18 +7,16 @@ use std::cell::{OnceCell, RefCell};
 use std::io;
 
 use anyhow::{Context, Result, bail};
-use bluebell::sizing::{Limits, Mlx4Limits, Mlx5Limits};
-use bluebell::{ConnectX, Family, MIB, Nic, block_on};
+use bluebell::{ConnectX, MIB, Nic, block_on};
 use bluebell_linux::{Card, Function, Machine};
 use bluebell_perf::{Measurement, Progress, Role, Settings, perftest};
+use bluebell_plan::config::SPARE_MEMORY;
 use bluebell_plan::{BadFlags, Verdict, size};
 pub(crate) use flags::Flags;
 
 use crate::output::{Format, print_json};
 use crate::{card, signals};
 
-/// A real card may demand more pages than its profile says.
-const SPARE_MEMORY: u64 = 64 * MIB as u64;
 /// The largest sweep needs under 3 GiB.
 const MOST_MEMORY: u64 = 32 << 30;
 
@@ -75,13 +73,8 @@ pub(crate) fn run(flags: &Flags, format: Format) -> Result<Verdict> {
     Ok(verdict)
 }
 
-/// The memory is set aside before the card can be asked, so it is worked out for a card of its kind.
 fn memory(function: &Function, settings: &Settings, asked: Option<u64>) -> Result<u64> {
-    let limits = match (card::profile_of(function), function.family) {
-        (Some(profile), _) => size::limits::of(&profile)?,
-        (None, Family::Mlx4) => Limits::Mlx4(Mlx4Limits::CONNECTX3),
-        (None, _) => Limits::Mlx5(Mlx5Limits::CONNECTX4),
-    };
+    let limits = size::limits::of(&card::nearest_profile(function)?)?;
     let needed = bluebell_perf::static_memory(limits, settings)?;
     match asked {
         None => Ok(needed + SPARE_MEMORY),
