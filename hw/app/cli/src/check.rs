@@ -50,12 +50,16 @@ static RECORD_THE_LOG: LogHook = |level, module, text| {
     let (recorder, format) = RECORDING.get().expect("it is set before the hook");
     let line = text.to_string();
     recorder.log(&line);
-    match (level, line.strip_prefix(STEP)) {
-        (_, Some(step)) if *format == Format::Text => row("Bring-up", step),
-        (LogLevel::Warn, _) => log::warn!(target: module, "{line}"),
-        // An error is given once, at the end.
-        _ => log::debug!(target: module, "{line}"),
+    match line.strip_prefix(STEP) {
+        Some(step) if *format == Format::Text => row("Bring-up", step),
+        _ => SHOW_WARNINGS(level, module, text),
     }
+};
+
+/// Shows the rest of the log only with `--verbose`. An error is given once, at the end.
+pub(crate) static SHOW_WARNINGS: LogHook = |level, module, text| match level {
+    LogLevel::Warn => log::warn!(target: module, "{text}"),
+    _ => log::debug!(target: module, "{text}"),
 };
 
 pub(crate) fn run(flags: &Flags, format: Format) -> Result<Verdict> {

@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 
 use crate::card::CardAddress;
 use crate::output::{Format, print_json};
-use crate::signals;
+use crate::{check, signals};
 
 #[derive(Args)]
 #[command(after_help = "The card is reset. To size a request for it:
@@ -32,6 +32,7 @@ pub(crate) fn run(flags: &Flags, format: Format) -> Result<Verdict> {
     let should_stop = signals::stop_requests()?;
     let card = Card::open(flags.card.address)?;
     let memory = card.memory(flags.memory.try_into()?)?;
+    bluebell::set_log_hook(&check::SHOW_WARNINGS);
     let report = match survey(card, memory, should_stop) {
         Ok(report) => report,
         Err(SurveyError::Card {

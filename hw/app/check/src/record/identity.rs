@@ -135,14 +135,13 @@ impl StandIns {
         };
 
         let mut found = Vec::new();
-        for (start, &mac) in bytes.array_windows().enumerate() {
-            if macs.contains(&&<[u8; 6]>::as_slice(&mac)) {
+        for (start, &mac) in bytes.array_windows::<6>().enumerate() {
+            if macs.contains(&&mac[..]) {
                 found.push((start, self.mac(mac).to_vec()));
             }
         }
-        for (start, &guid) in bytes.array_windows().enumerate() {
-            let bytes = <[u8; 8]>::as_slice(&guid);
-            if guids.contains(&bytes) || macs.iter().any(|mac| is_made_of(bytes, mac)) {
+        for (start, &guid) in bytes.array_windows::<8>().enumerate() {
+            if guids.contains(&&guid[..]) || macs.iter().any(|mac| is_made_of(&guid, mac)) {
                 found.push((start, self.guid(guid).to_vec()));
             }
         }

@@ -56,7 +56,7 @@ fn a_bad_file_is_refused_with_the_cause() {
         &b""[..],
         b"Bring-up",
         &utf_16,
-        SAMPLE[header.len()..].as_bytes(),
+        &SAMPLE.as_bytes()[header.len()..],
     ] {
         assert!(error_of(text).starts_with("this is not a report"));
     }
