@@ -40,8 +40,8 @@ pub fn assumed(profile: &Profile, settings: &Settings) -> Vec<&'static str> {
         .filter(|&figure| profile.origin(figure) == Some(&Origin::Assumed))
         .map(Figure::name)
         .collect();
-    // An mlx4 profile does not size the context memory, so the library's figure stands in.
-    if !management && profile.get(InitPages).is_none() {
+    // The context memory goes by the name of the library's limit, of which it is a part.
+    if !management && profile.origin(ContextPages) == Some(&Origin::Assumed) {
         names.push("firmware_pages");
     }
     names

@@ -111,17 +111,15 @@ mod tests {
 
     #[test]
     fn a_limit_that_no_figure_holds_is_noted() {
-        let notes_with = |reserved_pairs| {
-            let mut card = Profile::load("connectx3-pro").unwrap();
-            card.set("log_rsvd_qps", reserved_pairs).unwrap();
-            let (board, memory) = (Sim::new(&card).unwrap().1, bluebell_sim::memory(96 * MIB));
-            let report = survey(board, memory.unwrap(), || false).unwrap();
-            notes(&report.profile().unwrap(), report.opened().unwrap()).unwrap()
-        };
-        assert_eq!(notes_with("6"), [""; 0]);
-        let notes = notes_with("13");
+        let card = Profile::load("connectx3-pro").unwrap();
+        let (board, memory) = (Sim::new(&card).unwrap().1, bluebell_sim::memory(96 * MIB));
+        let report = survey(board, memory.unwrap(), || false).unwrap();
+        let (profile, mut card) = (report.profile().unwrap(), report.opened().unwrap().clone());
+        assert_eq!(notes(&profile, &card).unwrap(), [""; 0]);
+        card.limits["log_max_msg"] = 24.into();
+        let notes = notes(&profile, &card).unwrap();
         assert!(
-            matches!(&notes[..], [note] if note.contains("firmware_pages")),
+            matches!(&notes[..], [note] if note.contains("log_max_msg is 24")),
             "{notes:?}"
         );
     }

@@ -4,9 +4,6 @@ use anyhow::{Context, Result, bail};
 use bluebell::sizing::{FirmwareVersion, Limits, Mlx4Limits, Mlx5Limits};
 use bluebell_model::{Family, Figure, Profile};
 
-/// The firmware area's share of the library's figure. The rest is the context memory.
-const CONNECTX3_FW_PAGES: u32 = 1542;
-
 /// The limits that the library reads from a card with this profile.
 pub fn of(profile: &Profile) -> Result<Limits> {
     let get = |figure| (profile.get(figure)).with_context(|| format!("the profile lacks {figure}"));
@@ -21,7 +18,7 @@ pub fn of(profile: &Profile) -> Result<Limits> {
             card.max_rq_sg = get(Figure::MaxRqSg)?.try_into()?;
             card.log_max_cq_sz = log_max_cq_sz;
             card.cqe_64 = get(Figure::Cqe64)? != 0;
-            card.firmware_pages = card.firmware_pages - CONNECTX3_FW_PAGES + get(Figure::FwPages)?;
+            card.firmware_pages = get(Figure::FwPages)? + get(Figure::ContextPages)?;
             card.fw_ver = FirmwareVersion::new(version.major, version.minor, version.subminor);
             Ok(Limits::Mlx4(card))
         }

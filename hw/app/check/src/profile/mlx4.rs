@@ -36,6 +36,13 @@ pub(super) fn read(reading: &mut Reading<'_>) -> Result<(), SurveyError> {
     for figure in [MaxWqes, MaxSqDescSz] {
         reading.found(figure, reading.limit(figure.name())?, SOURCE)?;
     }
+    let area = firmware.field(0, 16);
+    let contexts = reading.limit("firmware_pages")?.saturating_sub(area);
+    reading.found(
+        ContextPages,
+        contexts,
+        "SET_ICM_SIZE and the tables that the driver mapped",
+    )?;
 
     let mut ports =
         (reading.report.exchanges()).filter(|(command, _)| command.opcode == QUERY_PORT);

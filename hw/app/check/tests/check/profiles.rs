@@ -14,7 +14,7 @@ const MEMORY: usize = 192 * MIB;
 
 /// Every figure that a card can report, away from its default.
 #[rustfmt::skip]
-const ALTERED: [(&str, &[(&str, &str)]); 6] = [
+const ALTERED: [(&str, &[(&str, &str)]); 7] = [
     (MLX4, &[("fw_ver", "2.1.7"), ("log_max_cq_sz", "13"), ("log_max_qp", "20"), ("log_max_cq", "19"),
         ("log_max_ra_req_qp", "5"), ("log_max_ra_res_qp", "6"), ("bf", "0"), ("log_bf_reg_size", "10"),
         ("max_wqes", "4096"), ("max_sq_desc_sz", "512"), ("max_sq_sg", "30"), ("max_rq_sg", "16"),
@@ -25,6 +25,7 @@ const ALTERED: [(&str, &[(&str, &str)]); 6] = [
         ("init_pages", "900"), ("later_pages", "5000"), ("bf", "0"), ("log_bf_reg_size", "10"),
         ("eth_net_offloads", "0"), ("forced_loopback", "1"), ("port_settings", "0"), ("raw_ts_format", "2"),
         ("log_max_l2_table", "9")]),
+    (MLX4, &[("log_rsvd_qps", "13")]),
     (MLX5, &[("later_pages", "0")]),
     ("bluefield2", &[("ecpf_eswitch_manager", "0"), ("host_pages", "70")]),
     ("bluefield3", &[("host_pf", "0")]),
@@ -104,6 +105,8 @@ fn each_sourced_figure_is_the_cards_own() {
             let expected = match (figure, card.get(Figure::InitPages)) {
                 // An mlx5 card enables no more until a driver raises it.
                 (Figure::LogMaxQp, Some(_)) => card.get(figure).min(Some(14)),
+                // The model does not read it. The test above compares it with the open card's.
+                (Figure::ContextPages, _) => continue,
                 _ => card.get(figure),
             };
             match written.origin(figure).unwrap() {

@@ -119,6 +119,8 @@ figures! {
     MaxRqSg "max_rq_sg" Bits(8), Some("32"), None;
     /// mlx4: 4 KiB pages in the firmware area.
     FwPages "fw_pages" Bits(16), Some("1542"), None;
+    /// mlx4: 4 KiB pages of context memory that the driver maps. Only sizing reads it.
+    ContextPages "context_pages" Bits(31), Some("2832"), None;
     /// mlx4: log2 of the queue pairs that the firmware keeps for itself.
     LogRsvdQps "log_rsvd_qps" Bits(4), Some("6"), None;
     /// mlx4: whether 64-byte CQEs and events are offered.
