@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bluebell_model::{Profile, Server};
 
 use crate::linux::lab::{Event, Lab, Side};
 
 /// How long a script gets to say its last words once the other has failed.
 const GRACE: Duration = Duration::from_secs(3);
+const LOG_LINES: usize = 20;
 
 pub(super) struct Pair<'a> {
     pub(super) lab: Lab,
@@ -24,6 +25,37 @@ impl Pair<'_> {
     pub(super) fn card(&self) -> Result<(&Profile, &Server)> {
         let server = self.lab.card.as_ref().map(|card| &card.server);
         self.profile.zip(server).context("the guest has no card")
+    }
+
+    /// Runs a row, and gives the machines back if it passes in `time`, with no violation and no
+    /// unexpected line of `trouble` in the guest's kernel log.
+    pub(super) fn judge(
+        mut self,
+        check: fn(&mut Pair) -> Result<()>,
+        time: Duration,
+        trouble: &[&str],
+    ) -> Result<Self> {
+        self.deadline = Instant::now() + time;
+        let outcome = check(&mut self).and_then(|()| {
+            let log = self.lab.log(Side::Guest)?;
+            let trouble = (log.lines())
+                .filter(|line| trouble.iter().any(|words| line.contains(words)))
+                .find(|line| !self.expected_warnings.iter().any(|known| known == line));
+            ensure!(trouble.is_none(), "Linux logged {trouble:?}");
+            ensure!(self.lab.violations().is_empty(), "a rule was broken");
+            Ok(())
+        });
+        let Err(error) = outcome else {
+            return Ok(self);
+        };
+        let kernels = (self.lab.sides()).map(|side| self.lab.log_end(side, LOG_LINES));
+        let mut logs = kernels.collect::<Result<Vec<_>>>()?;
+        logs.extend(self.lab.appliance.iter().map(|it| it.log_end(LOG_LINES)));
+        Err(anyhow!(
+            "{error:#}\n{}{}",
+            logs.join("\n"),
+            self.lab.violations()
+        ))
     }
 
     /// Runs a script that must succeed, and returns its output.

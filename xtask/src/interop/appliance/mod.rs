@@ -7,7 +7,7 @@ mod recovery;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use bluebell_model::{Fault, Profile};
 use bluebell_plan::config::{Config, speaks_v2};
 
@@ -21,7 +21,6 @@ use crate::setup::emulator::Emulator;
 
 /// Over ten times what the slowest row takes on an idle machine.
 const DEADLINE: Duration = Duration::from_secs(300);
-const LOG_LINES: usize = 20;
 /// What Linux logs when a command fails or times out, or a connection breaks. It recovers from
 /// those by itself, so a row would not notice.
 const TROUBLE: [&str; 6] = [
@@ -130,7 +129,7 @@ pub(crate) fn rows(rows: &mut Rows, profile: Option<&Profile>, arch: Arch) -> Re
                 Some(profile) => {
                     let pair = running.take().map_or_else(|| boot.start(profile, arch), Ok);
                     let start = Instant::now();
-                    let outcome = pair.and_then(|pair| judge(pair, *check));
+                    let outcome = pair.and_then(|pair| pair.judge(*check, DEADLINE, &TROUBLE));
                     rows.record(name, start, &outcome.map(|pair| running = Some(pair)))?;
                 }
             }
@@ -162,29 +161,6 @@ impl Boot {
         };
         pair.define_functions(Side::Guest)?;
         Ok(pair)
-    }
-}
-
-/// Runs a row, and gives the machines back if it passes.
-fn judge(mut pair: Pair, check: fn(&mut Pair) -> Result<()>) -> Result<Pair> {
-    pair.deadline = Instant::now() + DEADLINE;
-    let outcome = check(&mut pair).and_then(|()| {
-        let log = pair.lab.log(Side::Guest)?;
-        let trouble = (log.lines())
-            .filter(|line| TROUBLE.iter().any(|word| line.contains(word)))
-            .find(|line| !pair.expected_warnings.iter().any(|known| known == line));
-        ensure!(trouble.is_none(), "Linux logged {trouble:?}");
-        ensure!(pair.lab.violations().is_empty(), "a rule was broken");
-        Ok(())
-    });
-    match outcome {
-        Ok(()) => Ok(pair),
-        Err(error) => Err(anyhow!(
-            "{error:#}\n{}\n{}{}",
-            pair.lab.log_end(Side::Guest, LOG_LINES)?,
-            pair.appliance()?.log_end(LOG_LINES),
-            pair.lab.violations()
-        )),
     }
 }
 

@@ -10,7 +10,7 @@ mod serve;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
 use bluebell_model::Profile;
 use bluebell_plan::config::speaks_v2;
 use serde_json::Value;
@@ -25,7 +25,6 @@ use crate::rows::Rows;
 
 /// Over five times what the slowest row takes on an idle machine.
 const DEADLINE: Duration = Duration::from_secs(300);
-const LOG_LINES: usize = 20;
 /// What the guest's kernel logs when a card reaches memory that is not mapped, or worse.
 const TROUBLE: [&str; 2] = ["DMAR: [DMA", "Call Trace"];
 
@@ -106,7 +105,7 @@ pub(crate) fn rows(rows: &mut Rows, profile: Option<&Profile>) -> Result<()> {
             Some(profile) => {
                 let pair = running.take().map_or_else(|| boot(profile), Ok);
                 let start = Instant::now();
-                let outcome = pair.and_then(|pair| judge(pair, *check));
+                let outcome = pair.and_then(|pair| pair.judge(*check, DEADLINE, &TROUBLE));
                 rows.record(name, start, &outcome.map(|pair| running = Some(pair)))?;
             }
         }
@@ -134,27 +133,6 @@ fn boot(profile: &Profile) -> Result<Pair<'_>> {
         pair.define_functions(side)?;
     }
     Ok(pair)
-}
-
-/// Runs a row, and gives the machines back if it passes.
-fn judge(mut pair: Pair, check: fn(&mut Pair) -> Result<()>) -> Result<Pair> {
-    pair.deadline = Instant::now() + DEADLINE;
-    let outcome = check(&mut pair).and_then(|()| {
-        let log = pair.lab.log(Side::Guest)?;
-        let trouble = (log.lines()).find(|line| TROUBLE.iter().any(|word| line.contains(word)));
-        ensure!(trouble.is_none(), "Linux logged {trouble:?}");
-        ensure!(pair.lab.violations().is_empty(), "a rule was broken");
-        Ok(())
-    });
-    match outcome {
-        Ok(()) => Ok(pair),
-        Err(error) => Err(anyhow!(
-            "{error:#}\n{}\n{}{}",
-            pair.lab.log_end(Side::Guest, LOG_LINES)?,
-            pair.lab.log_end(Side::Peer, LOG_LINES)?,
-            pair.lab.violations()
-        )),
-    }
 }
 
 impl Pair<'_> {
