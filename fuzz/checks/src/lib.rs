@@ -11,6 +11,7 @@ mod host;
 mod input;
 mod loans;
 mod perftest;
+mod report;
 mod roce;
 mod srp;
 #[cfg(test)]
@@ -34,6 +35,7 @@ pub use card::{completions, replies};
 pub use cm::check as cm;
 pub use devinfo::check as devinfo;
 pub use perftest::check as perftest;
+pub use report::check as report;
 pub use roce::check as roce;
 pub use srp::check as srp;
 

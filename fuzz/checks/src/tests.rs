@@ -109,3 +109,14 @@ fn perftest() {
     ];
     holds(crate::perftest, 500, 96, &outcomes);
 }
+
+#[test]
+fn report() {
+    let outcomes = [
+        "a sound record was read",
+        "a stretch past the end was refused",
+        "a damaged record was read or left out",
+        "a damaged record was refused",
+    ];
+    holds(crate::report, 500, 128, &outcomes);
+}
