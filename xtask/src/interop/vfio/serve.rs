@@ -49,7 +49,8 @@ pub(super) fn passes_fio_and_stops(pair: &mut Pair) -> Result<()> {
     let now_held = pair.run(Side::Guest, HELD)?;
     ensure!(now_held == held, "it held:\n{held}\nand now:\n{now_held}");
 
-    pair.sh("dmesg -c")?;
+    // A logout would wait over a minute for a reconnect that had begun.
+    pair.sh("echo 600 >$(port)/reconnect_delay; dmesg -c")?;
     pair.sh_on(
         Side::Guest,
         "kill -TERM $(pidof bluebell)
