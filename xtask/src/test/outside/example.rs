@@ -24,11 +24,6 @@ pub(super) fn kept() -> Result<PathBuf> {
     Ok(folder.into())
 }
 
-/// The target folder of those builds.
-pub(super) fn builds() -> Result<PathBuf> {
-    Ok(kept()?.join("target"))
-}
-
 pub(crate) struct Example {
     folder: TempDir,
     builds: PathBuf,
@@ -116,7 +111,7 @@ impl Example {
         let mut manifest = fs::read_to_string(&file)?.parse()?;
         edit(&mut manifest)?;
         fs::write(file, manifest.to_string())?;
-        let builds = builds()?;
+        let builds = kept()?.join("target");
         Ok(Self { folder, builds })
     }
 

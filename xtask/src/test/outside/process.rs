@@ -1,5 +1,8 @@
 //! What runs under Linux: the installed command, and the example as a process.
 
+use std::fs;
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 
 use super::example::{self, Example};
@@ -18,7 +21,7 @@ pub(super) fn command_installs(url: &str, xtask: &Xtask) -> Result<()> {
     let mut install = cargo::host("install");
     install.current_dir(&folder).env_remove("DEFMT_LOG");
     install.args(["--locked", "--git", url, "bluebell-cli", "--root", "."]);
-    install.arg("--target-dir").arg(example::builds()?).read()?;
+    install.arg("--target-dir").arg(builds_of(url)?).read()?;
     let installed = folder.path().join("bin/bluebell");
 
     for flags in [
@@ -41,6 +44,18 @@ pub(super) fn command_installs(url: &str, xtask: &Xtask) -> Result<()> {
         &mut linux,
         &["is behind no IOMMU: turn on", "There is no ConnectX card"],
     )
+}
+
+/// A target folder for the commit at `url` alone. `cargo install` would take what it had built of
+/// another commit to be up to date.
+fn builds_of(url: &str) -> Result<PathBuf> {
+    let head = command("git").args(["ls-remote", url, "HEAD"]).read()?;
+    let all = example::kept()?.join("install");
+    let own = all.join(format!("{head:.12}"));
+    if all.exists() && !own.exists() {
+        fs::remove_dir_all(all)?;
+    }
+    Ok(own)
 }
 
 pub(super) fn example_runs(example: &Example, xtask: &Xtask) -> Result<()> {
