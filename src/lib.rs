@@ -76,21 +76,30 @@
 //! | `mlx4`, `mlx5` | That family's driver. [`ConnectX`] picks among those that are on |
 //! | `net` | [`net`] |
 //! | `cm` | [`cm`], and `net` |
-//! | `srp` | [`block`] and [`srp`], and `cm` |
+//! | `block` | [`block`] |
+//! | `ssd` | The driver of NVMe SSDs, and `block` |
+//! | `srp` | [`srp`], and `block` and `cm` |
+//! | `nvmf` | The NVMe over Fabrics target, and `block` and `cm` |
 
 #![no_std]
 // A file that needs `unsafe` says so at its top, with the invariant that it keeps.
 #![deny(unsafe_code)]
 // The lower layers have code for each family and service, which a build without one leaves unused.
 #![cfg_attr(
-    not(all(feature = "mlx4", feature = "mlx5", feature = "srp")),
+    not(all(
+        feature = "mlx4",
+        feature = "mlx5",
+        feature = "nvmf",
+        feature = "srp",
+        feature = "ssd"
+    )),
     allow(dead_code, unused_imports, unused_macros)
 )]
 
 #[cfg(test)]
 extern crate std;
 
-#[cfg(feature = "srp")]
+#[cfg(feature = "block")]
 pub mod block;
 #[cfg(feature = "cm")]
 pub mod cm;
@@ -106,7 +115,7 @@ mod misuse;
 pub mod net;
 pub mod platform;
 pub mod sizing;
-#[cfg(feature = "srp")]
+#[cfg(any(feature = "nvmf", feature = "srp"))]
 mod target;
 mod task;
 mod verbs;

@@ -3,7 +3,7 @@
 use core::ops::Range;
 use core::task::Poll;
 
-use super::{DiskError, DiskOperation, DiskOperations, Incarnation, Lease};
+use super::{DiskCounters, DiskError, DiskInfo, DiskOperation, Health, Incarnation, Lease};
 use crate::{Error, Region};
 
 /// Blocks that targets serve. Several targets, on several cores, may share one.
@@ -23,18 +23,56 @@ pub trait Disk {
         None
     }
 
+    /// Asks the device how it is. Call this again until it is ready, which it must come to be. The
+    /// call after that asks anew. It is called on a target's control core, and may not wait.
+    fn poll_health(&self) -> Poll<Result<Health, DiskError>> {
+        Poll::Ready(Ok(Health::default()))
+    }
+
+    /// How often the device has let its driver down.
+    fn counters(&self) -> DiskCounters {
+        DiskCounters::default()
+    }
+
     /// Opens a queue for one poll group. Dropping the queue closes it.
     fn open_queue(&self) -> Result<Self::Queue<'_>, Error>;
+}
+
+impl<B: Disk> Disk for &B {
+    type Queue<'a>
+        = B::Queue<'a>
+    where
+        Self: 'a;
+
+    fn info(&self) -> DiskInfo {
+        B::info(self)
+    }
+
+    fn incarnation(&self) -> Option<&Incarnation> {
+        B::incarnation(self)
+    }
+
+    fn poll_health(&self) -> Poll<Result<Health, DiskError>> {
+        B::poll_health(self)
+    }
+
+    fn counters(&self) -> DiskCounters {
+        B::counters(self)
+    }
+
+    fn open_queue(&self) -> Result<Self::Queue<'_>, Error> {
+        B::open_queue(self)
+    }
 }
 
 /// A queue on a [`Disk`], which one core owns. No method may wait.
 ///
 /// An operation lives through these steps, and any number of operations may be anywhere in them:
 ///
-/// | | Read | Write | Flush |
+/// | | Read | Write | Any other |
 /// |---|---|---|---|
 /// | 1 | `reserve` | `reserve` | `reserve` |
-/// | 2 | `submit`, and `poll` until it ends | The card, or `copy_in`, fills the lease | `submit`, and `poll` until it ends |
+/// | 2 | `submit`, and `poll` until it ends | The card, or `take_data`, fills the lease | `submit`, and `poll` until it ends |
 /// | 3 | The card sends from the lease | `submit`, and `poll` until it ends | |
 /// | 4 | `release` | `release` | `release` |
 ///
@@ -47,9 +85,28 @@ pub trait DiskQueue {
     /// `None` means "ask again later". An idle disk must grant any operation within its limits.
     fn reserve(&mut self, operation: DiskOperation) -> Option<Lease>;
 
-    /// Copies a write's data, which came inside its command, to the lease's memory.
-    fn copy_in(&mut self, lease: &Lease, source: &Region, range: Range<usize>)
-    -> Result<(), Error>;
+    /// Gives a write all of its data, which is in the target's own memory, as when it came inside
+    /// its command.
+    ///
+    /// Those bytes stay as they are until the lease is released or the queue is dropped. So a device
+    /// that can reach them may write from there. Any other disk copies them to the lease's memory.
+    fn take_data(
+        &mut self,
+        lease: &Lease,
+        source: &Region,
+        range: Range<usize>,
+    ) -> Result<(), Error>;
+
+    /// Whether what a read that has ended left in its lease starts with these bytes. It is one call
+    /// of [`Region::matches`]. Without it, hosts cannot have blocks compared.
+    fn compare(
+        &mut self,
+        _lease: &Lease,
+        _expected: &Region,
+        _range: Range<usize>,
+    ) -> Result<bool, DiskError> {
+        Err(DiskError::Unsupported)
+    }
 
     /// Starts the operation that `lease` was reserved for. If it is not ready at once,
     /// [`Self::poll`] later reports its end under `id`.
@@ -68,51 +125,4 @@ pub trait DiskQueue {
 
     /// Ends an operation. Neither the card nor the target will touch its memory again.
     fn release(&mut self, lease: Lease);
-}
-
-/// What a [`Disk`] says of itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
-#[non_exhaustive]
-pub struct DiskInfo {
-    /// The bytes in a block: a power of two from 512 to 65536.
-    pub block_size: u32,
-    /// The blocks on the disk, of which there is at least one.
-    pub block_count: u64,
-    /// The most blocks in one read or write.
-    pub most_blocks: u32,
-    /// The operations that it has. It is never given another.
-    pub operations: DiskOperations,
-    /// A persistent disk's own name, which no other disk has. With one, hosts know the disk through
-    /// any card and port.
-    pub serial_number: Option<u128>,
-}
-
-impl DiskInfo {
-    /// A disk that reads, writes and flushes any number of blocks at once, and has no serial number.
-    pub const fn new(block_size: u32, block_count: u64) -> Self {
-        Self {
-            block_size,
-            block_count,
-            most_blocks: u32::MAX,
-            operations: DiskOperations::READ
-                .and(DiskOperations::WRITE)
-                .and(DiskOperations::FLUSH),
-            serial_number: None,
-        }
-    }
-
-    /// Holds each figure to its range.
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        Error::check_range("the block size", self.block_size, 512, 65536)?;
-        if !self.block_size.is_power_of_two() {
-            return Err(Error::Invalid("the block size must be a power of two"));
-        }
-        Error::check_range("the disk's blocks", self.block_count, 1, u64::MAX)?;
-        Error::check_range(
-            "the most blocks in a request",
-            self.most_blocks,
-            1,
-            u32::MAX,
-        )
-    }
 }

@@ -34,7 +34,7 @@
 //!         Some(Lease::new(0, &self.0, first as usize * 512))
 //!     }
 //!
-//!     fn copy_in(&mut self, _: &Lease, _: &Region, _: Range<usize>) -> Result<(), Error> {
+//!     fn take_data(&mut self, _: &Lease, _: &Region, _: Range<usize>) -> Result<(), Error> {
 //!         Err(Error::Invalid("the disk is read-only"))
 //!     }
 //!
@@ -51,15 +51,23 @@
 #![forbid(unsafe_code)]
 
 mod disk;
+mod disks;
 mod error;
+mod health;
 mod incarnation;
+mod info;
 mod lease;
+mod mixed;
 mod operation;
 mod ram_disk;
 
-pub use disk::{Disk, DiskInfo, DiskQueue};
+pub use disk::{Disk, DiskQueue};
+pub use disks::{Disks, MOST_DISKS};
 pub use error::DiskError;
+pub use health::{DiskCounters, Health};
 pub use incarnation::Incarnation;
+pub use info::DiskInfo;
 pub use lease::Lease;
+pub use mixed::Mixed;
 pub use operation::{DiskOperation, DiskOperations};
 pub use ram_disk::{RamDisk, RamDiskQueue};

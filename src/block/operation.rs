@@ -29,6 +29,25 @@ pub enum DiskOperation {
     },
     /// Make durable every write that has ended so far, on any of the disk's queues.
     Flush,
+    /// Let the disk forget blocks. It may keep them, and what they read as is its own choice.
+    #[doc(alias("discard", "trim", "unmap"))]
+    Deallocate {
+        /// The first block.
+        first: u64,
+        /// How many.
+        count: u32,
+    },
+    /// Make blocks read as zeros, with no data from the host.
+    WriteZeroes {
+        /// The first block.
+        first: u64,
+        /// How many.
+        count: u32,
+        /// Force unit access: end only once the zeros are durable.
+        fua: bool,
+        /// The disk may deallocate the blocks, if they then read as zeros.
+        may_deallocate: bool,
+    },
 }
 
 impl DiskOperation {
@@ -49,6 +68,10 @@ impl DiskOperations {
     pub const WRITE: Self = Self(1 << 1);
     /// [`DiskOperation::Flush`]. A disk without it has no cache, so a host's flush succeeds at once.
     pub const FLUSH: Self = Self(1 << 2);
+    /// [`DiskOperation::Deallocate`]. On a disk without it, a host's discard succeeds and does nothing.
+    pub const DEALLOCATE: Self = Self(1 << 3);
+    /// [`DiskOperation::WriteZeroes`].
+    pub const WRITE_ZEROES: Self = Self(1 << 4);
 
     /// The operations of both sets.
     #[must_use]
@@ -71,6 +94,9 @@ impl DiskOperations {
             DiskOperation::Read { .. } => (Self::READ, Err(DiskError::Unsupported)),
             DiskOperation::Write { .. } => (Self::WRITE, Err(DiskError::WriteProtected)),
             DiskOperation::Flush => (Self::FLUSH, Ok(())),
+            _ if !self.contains(Self::WRITE) => return Some(Err(DiskError::WriteProtected)),
+            DiskOperation::Deallocate { .. } => (Self::DEALLOCATE, Ok(())),
+            DiskOperation::WriteZeroes { .. } => (Self::WRITE_ZEROES, Err(DiskError::Unsupported)),
         };
         (!self.contains(needed)).then_some(result)
     }

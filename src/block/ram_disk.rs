@@ -4,16 +4,21 @@ use core::fmt;
 use core::ops::Range;
 use core::task::Poll;
 
-use super::{Disk, DiskError, DiskInfo, DiskOperation, DiskQueue, Incarnation, Lease};
+use super::{
+    Disk, DiskError, DiskInfo, DiskOperation, DiskOperations, DiskQueue, Incarnation, Lease,
+};
 use crate::dma::Lock;
 use crate::verbs::RegionHandle;
-use crate::{Access, Block, Domain, Driver, Error, Nic, Refused, Region};
+use crate::{Access, Block, Domain, Driver, Error, MIB, Nic, Refused, Region};
+
+/// The CPU clears no more than this at once, so that other requests do not wait long.
+const MOST_CLEARED_BYTES: u32 = MIB as u32;
 
 /// A volatile disk, which the card reads and writes in place. Peers get no right to its memory.
 ///
-/// To hosts each one is a new disk, whatever bytes it starts with.
+/// To hosts each one is a new disk, whatever bytes it starts with. Deallocated blocks read as zeros.
 pub struct RamDisk {
-    /// Locked while the CPU copies data in, since two cores may be given the same blocks.
+    /// Locked while the CPU touches the data, since two cores may be given the same blocks.
     region: Lock<Region>,
     info: DiskInfo,
     incarnation: Incarnation,
@@ -30,7 +35,7 @@ impl RamDisk {
         block_size: u32,
     ) -> Result<Self, Refused<Option<Block>>> {
         let bytes = block.len() as u64;
-        let info = DiskInfo::new(block_size, bytes.div_ceil(block_size.max(1).into()));
+        let mut info = DiskInfo::new(block_size, bytes.div_ceil(block_size.max(1).into()));
         if let Err(error) = info.check() {
             return Err(Refused::new(error, Some(block)));
         }
@@ -38,6 +43,11 @@ impl RamDisk {
             let error = Error::Invalid("the disk's size must be a multiple of its block size");
             return Err(Refused::new(error, Some(block)));
         }
+        info.operations = (info.operations)
+            .and(DiskOperations::DEALLOCATE)
+            .and(DiskOperations::WRITE_ZEROES);
+        info.most_deallocated_blocks = MOST_CLEARED_BYTES / block_size;
+        info.most_zeroed_blocks = info.most_deallocated_blocks;
         Ok(Self {
             region: Lock::new(nic.register(domain, block, Access::LOCAL).await?),
             info,
@@ -94,9 +104,18 @@ impl fmt::Debug for RamDisk {
 #[derive(Debug)]
 pub struct RamDiskQueue<'a> {
     disk: &'a RamDisk,
-    // Copies, so that only `copy_in` touches a cache line that other cores write.
+    // Copies, so that a read or a write by the card touches no cache line that other cores write.
     blocks: RegionHandle,
     block_size: usize,
+}
+
+impl RamDiskQueue<'_> {
+    #[cold]
+    fn clear(&self, first: u64, count: u32) -> Result<(), DiskError> {
+        let start = (first as usize).saturating_mul(self.block_size);
+        let range = start..start.saturating_add(count as usize * self.block_size);
+        (self.disk.region.lock().fill(range, 0)).map_err(|_| DiskError::Hardware)
+    }
 }
 
 impl DiskQueue for RamDiskQueue<'_> {
@@ -107,11 +126,11 @@ impl DiskQueue for RamDiskQueue<'_> {
                 let offset = (first as usize).saturating_mul(self.block_size);
                 Lease::within(0, self.blocks, offset)
             }
-            DiskOperation::Flush => Lease::without_data(0),
+            _ => Lease::without_data(0),
         })
     }
 
-    fn copy_in(
+    fn take_data(
         &mut self,
         lease: &Lease,
         source: &Region,
@@ -120,9 +139,28 @@ impl DiskQueue for RamDiskQueue<'_> {
         (self.disk.region.lock()).copy_from(lease.offset(), source, range)
     }
 
+    fn compare(
+        &mut self,
+        lease: &Lease,
+        expected: &Region,
+        range: Range<usize>,
+    ) -> Result<bool, DiskError> {
+        let matches = (self.disk.region.lock()).matches(lease.offset(), expected, range);
+        matches.map_err(|_| DiskError::Hardware)
+    }
+
     #[inline]
-    fn submit(&mut self, _: u64, _: DiskOperation, _: &Lease) -> Poll<Result<(), DiskError>> {
-        Poll::Ready(Ok(()))
+    fn submit(
+        &mut self,
+        _: u64,
+        operation: DiskOperation,
+        _: &Lease,
+    ) -> Poll<Result<(), DiskError>> {
+        Poll::Ready(match operation {
+            DiskOperation::Deallocate { first, count }
+            | DiskOperation::WriteZeroes { first, count, .. } => self.clear(first, count),
+            _ => Ok(()),
+        })
     }
 
     fn poll(&mut self, _: impl FnMut(u64, Result<(), DiskError>)) {}

@@ -23,6 +23,7 @@ mod mailbox;
 mod policy;
 mod protocol;
 mod schedule;
+#[cfg(feature = "srp")]
 pub mod srp;
 
 /// The most connections that one target holds.

@@ -147,7 +147,7 @@ impl DiskQueue for StagedQueue<'_> {
         Some(Lease::new(stage as u64, &self.disk.staging(), offset))
     }
 
-    fn copy_in(
+    fn take_data(
         &mut self,
         lease: &Lease,
         source: &Region,

@@ -24,7 +24,7 @@ pub(crate) fn run() -> Result<()> {
     }
     clippy(cargo::cross("clippy", ARM_LINUX)?.args(["--package", "bluebell-cli"]))?;
     // A firmware may name any one of these, and must find nothing missing.
-    for feature in ["", "mlx4", "mlx5", "net", "cm", "srp"] {
+    for feature in ["", "mlx4", "mlx5", "net", "cm", "ssd", "srp", "nvmf"] {
         let mut library = cargo::cross("clippy", LIBRARY_TARGETS[0])?;
         library.args(["--package", "bluebell", "--no-default-features"]);
         clippy(library.args(["--features", feature]))?;

@@ -90,7 +90,7 @@ pub(super) fn advance<P: Protocol>(
             Some(Piece::Inline(offset)) if is_gathering => {
                 let start = request.message().start + offset;
                 let range = start..start + core::mem::take(&mut transfer.len) as usize;
-                match lease.map(|lease| group.disk.copy_in(lease, &buffers.region, range)) {
+                match lease.map(|lease| group.disk.take_data(lease, &buffers.region, range)) {
                     Some(Ok(())) => continue,
                     Some(Err(_)) | None => return fail(BAD_LEASE),
                 }

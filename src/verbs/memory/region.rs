@@ -180,6 +180,29 @@ impl Region {
         Ok(())
     }
 
+    /// Sets every byte of a range to `value`.
+    pub fn fill(&mut self, range: Range<usize>, value: u8) -> Result<(), Error> {
+        let to = self.at(range.start, range.len())?;
+        // SAFETY: as in `write`.
+        unsafe { to.write_bytes(value, range.len()) };
+        Barrier::Write.issue();
+        Ok(())
+    }
+
+    /// Whether the bytes from `offset` on are those in a range of another region.
+    pub fn matches(&self, offset: usize, other: &Self, range: Range<usize>) -> Result<bool, Error> {
+        let (mut ours, mut theirs) = ([0; 256], [0; 256]);
+        for start in range.clone().step_by(ours.len()) {
+            let len = ours.len().min(range.end - start);
+            self.read(offset.saturating_add(start - range.start), &mut ours[..len])?;
+            other.read(start, &mut theirs[..len])?;
+            if ours[..len] != theirs[..len] {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Reads an aligned word in one access, in the order that peers' atomics use. Later reads
     /// come after it.
     pub fn load(&self, offset: usize) -> Result<u64, Error> {
