@@ -116,6 +116,7 @@ impl WorkHeader<'_> {
         match (self.operation, self.flags.has(Flags::IMMEDIATE)) {
             (Operation::Write, false) => 0x08,
             (Operation::Write, true) => 0x09,
+            (Operation::Send, false) if self.flags.has(Flags::INVALIDATE) => 0x01,
             (Operation::Send, false) => 0x0a,
             (Operation::Send, true) => 0x0b,
             (Operation::Read, _) => 0x10,

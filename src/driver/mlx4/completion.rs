@@ -15,8 +15,8 @@ const IS_SEND: u8 = 0x40;
 const RECV_WRITE_IMM: u8 = 0x00;
 const RECV_SEND: u8 = 0x01;
 const RECV_SEND_IMM: u8 = 0x02;
-/// A send's entry has the opcode of its request, from WRITE to fetch-and-add.
-const FIRST_SENT: u8 = IS_SEND | 0x08;
+/// A send's entry has the opcode of its request, from SEND with invalidate to fetch-and-add.
+const FIRST_SENT: u8 = IS_SEND | 0x01;
 const LAST_SENT: u8 = IS_SEND | 0x12;
 const RESIZE: u8 = 0x16;
 const ERROR: u8 = 0x1e;

@@ -5,7 +5,8 @@ use core::marker::PhantomData;
 use crate::dma::Buffer;
 use crate::verbs::memory::{Data, Returned};
 use crate::verbs::types::{
-    Connected, Destination, Ethernet, Flags, Operation, PairType, Qp1, Rc, Remote, Ud, WorkHeader,
+    Connected, Destination, Ethernet, Flags, Operation, PairType, Qp1, Rc, Remote, RemoteKey, Ud,
+    WorkHeader,
 };
 
 /// A request for the send queue of a pair of type `T`.
@@ -133,6 +134,18 @@ impl<'a, T: Connected, const N: usize> Work<'a, T, N> {
 }
 
 impl<'a, const N: usize> Work<'a, Rc, N> {
+    /// Makes a SEND invalidate one of the peer's keys as it arrives, which spares the peer a request
+    /// of its own. If the peer does not allow that for this key, the connection fails.
+    ///
+    /// On any other operation, or with [immediate data](Self::immediate), the post fails.
+    #[doc(alias("IBV_WR_SEND_WITH_INV", "invalidate_rkey"))]
+    #[inline(always)]
+    pub fn invalidate(mut self, key: RemoteKey) -> Self {
+        self.header.immediate = key.0;
+        self.header.flags = self.header.flags.with(Flags::INVALIDATE);
+        self
+    }
+
     /// Fills `data` from the peer's memory. A list may have at most 30 parts here.
     #[doc(alias = "IBV_WR_RDMA_READ")]
     #[inline(always)]

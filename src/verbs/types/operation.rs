@@ -34,6 +34,7 @@ impl Flags {
     pub(crate) const SIGNALLED: Self = Self(2);
     pub(crate) const SOLICITED: Self = Self(4);
     pub(crate) const FENCED: Self = Self(8);
+    pub(crate) const INVALIDATE: Self = Self(16);
 
     #[inline(always)]
     pub(crate) const fn has(self, flag: Self) -> bool {
@@ -54,6 +55,7 @@ impl Flags {
 pub(crate) struct WorkHeader<'a> {
     pub(crate) operation: Operation,
     pub(crate) flags: Flags,
+    /// Or the key to invalidate, which has the same place in a descriptor.
     pub(crate) immediate: u32,
     /// A [`Remote`] without its padding, around which a move would be cut into slow pieces.
     pub(crate) remote_address: u64,

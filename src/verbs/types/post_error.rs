@@ -63,6 +63,8 @@ pub enum PostError {
     OutOfBounds,
     /// A READ or an atomic was given immediate data.
     ImmediateNotAllowed,
+    /// A key to invalidate was given to a request that is not a SEND, or that has immediate data.
+    InvalidateNotAllowed,
     /// The card has no atomics.
     NoAtomics,
     /// The pair has [`scatter_to_cqe`](crate::Request::scatter_to_cqe), and the receive is not a
@@ -109,6 +111,9 @@ impl fmt::Display for PostError {
             Self::NoReceiveQueue => f.write_str("the queue pair has a receive depth of 0"),
             Self::OutOfBounds => f.write_str("the range is outside its memory, or 2 GiB or longer"),
             Self::ImmediateNotAllowed => f.write_str("READs and atomics carry no immediate data"),
+            Self::InvalidateNotAllowed => {
+                f.write_str("only a SEND without immediate data can invalidate a key")
+            }
             Self::NoAtomics => f.write_str("the card has no atomics"),
             Self::NotWholeBuffer => {
                 f.write_str("scatter to CQE takes only whole buffers, of at least 32 bytes")

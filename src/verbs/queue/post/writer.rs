@@ -169,6 +169,12 @@ impl<'p, D: Driver> Writer<'p, D> {
     /// Checks the operation, and returns the tags for its shadow entry.
     #[inline(always)]
     fn tags(&self, header: &WorkHeader<'_>) -> Result<usize, PostError> {
+        if header.flags.has(Flags::INVALIDATE) {
+            reject_if(
+                header.operation != Operation::Send || header.flags.has(Flags::IMMEDIATE),
+                PostError::InvalidateNotAllowed,
+            )?;
+        }
         if !header.operation.fetches() {
             return Ok(0);
         }
