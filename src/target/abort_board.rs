@@ -67,8 +67,20 @@ impl AbortWatcher {
         true
     }
 
-    /// Another group's abort, which this one has yet to apply.
+    /// Like [`Self::try_announce`], but this group too applies it in its next turn.
+    pub(super) fn try_announce_to_all(&mut self, abort: WideAbort) -> bool {
+        let seen = self.seen;
+        let is_announced = self.try_announce(abort);
+        self.seen = seen;
+        is_announced
+    }
+
     #[inline]
+    pub(super) fn has_announcement(&self) -> bool {
+        self.board.announcements.load(Acquire) != self.seen
+    }
+
+    /// The abort that this group has yet to apply.
     pub(super) fn take_announcement(&mut self) -> Option<WideAbort> {
         let announcements = self.board.announcements.load(Acquire);
         if announcements == self.seen {
@@ -108,7 +120,7 @@ mod tests {
         let board = Shared::new(memory, AbortBoard::new()).unwrap();
         let [mut first, mut second] = [(); 2].map(|()| AbortWatcher::new(board.clone()));
         let abort = |initiator| WideAbort {
-            scope: AbortScope::Target,
+            scope: AbortScope::Fence,
             initiator,
         };
         assert!(first.try_announce(abort(1)));

@@ -18,6 +18,8 @@ pub(super) enum SendKind {
     RdmaWrite,
     RdmaRead,
     Message,
+    /// A message that invalidates the key in [`PlannedSend::host`].
+    InvalidatingMessage,
 }
 
 /// A work request that is waiting for the end of its connection's turn.
@@ -26,7 +28,7 @@ pub(super) struct PlannedSend {
     pub(super) kind: SendKind,
     pub(super) region: RegionHandle,
     pub(super) offset: usize,
-    /// A message uses only its length.
+    /// A message has no use for its address.
     pub(super) host: HostMemory,
 }
 
@@ -84,6 +86,7 @@ impl Batch {
                 SendKind::RdmaWrite => Work::write(local, send.host.at),
                 SendKind::RdmaRead => Work::read(local, send.host.at),
                 SendKind::Message => Work::send(local),
+                SendKind::InvalidatingMessage => Work::send(local).invalidate(send.host.at.key),
             };
             work.id(connection.id_of(send.request))
         });

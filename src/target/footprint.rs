@@ -1,9 +1,11 @@
 //! The static memory that a target takes, which follows from its connections' send depth.
 
+use super::MOST_CONNECTIONS;
 use super::buffers::Buffers;
 use super::connection::IoRequest;
 use super::policy::Policy;
 use super::protocol::Protocol;
+use crate::Request;
 use crate::sizing::footprint::{PAGE, pair_pages};
 use crate::sizing::{self, CqRequest, Limits, Refusal, Transport, Tried};
 
@@ -11,13 +13,12 @@ use crate::sizing::{self, CqRequest, Limits, Refusal, Transport, Tried};
 pub(super) const GROUP_ENTRY_BYTES: usize = 1536;
 /// The same in the control core's table.
 pub(super) const CONTROL_ENTRY_BYTES: usize = 128;
-/// A CQ's doorbell record and its state, and the group's mailbox.
-const GROUP_FIXED_PAGES: u64 = 3;
+/// A CQ's doorbell record and its state, the group's mailbox, and its queue on one disk.
+const GROUP_FIXED_PAGES: u64 = 4;
 /// The list of groups, and the abort board.
 const TARGET_FIXED_PAGES: u64 = 2;
-/// The most that a poll group itself takes, with a disk's queue of [`DISK_QUEUE_BYTES`].
-pub(super) const GROUP_BYTES: usize = 8192;
-pub(super) const DISK_QUEUE_BYTES: usize = 2048;
+/// The most that a poll group itself takes.
+pub(super) const GROUP_BYTES: usize = 6144;
 
 /// Some connections, and the poll groups that they may be in.
 #[derive(Clone, Copy)]
@@ -126,7 +127,9 @@ impl Footprint {
         let shared = groups as u64 * group
             + pages(groups, GROUP_BYTES)
             + pages(all, CONTROL_ENTRY_BYTES)
-            + TARGET_FIXED_PAGES;
+            + TARGET_FIXED_PAGES
+            + P::TARGET_MEMORY.0
+            + pages(all, P::TARGET_MEMORY.1);
         Ok(Self {
             tried,
             groups,
@@ -135,5 +138,53 @@ impl Footprint {
             connection_bytes: connection * PAGE as u64,
             shared_bytes: shared * PAGE as u64,
         })
+    }
+}
+
+/// The bytes of static memory that one connection takes, with its share of what the target keeps for all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+#[non_exhaustive]
+pub struct ConnectionMemory {
+    /// At the requested send depth, or the first below it that the card's limits allow.
+    pub requested: u64,
+    /// At the depth where halving gives up.
+    pub least: u64,
+}
+
+impl ConnectionMemory {
+    pub(super) const fn of<P: Protocol>(
+        limits: Limits,
+        policy: &Policy<'_>,
+    ) -> Result<Self, Refusal> {
+        let request = policy.request;
+        let floor = match request.depth < request.min_depth {
+            true => request,
+            false => request.depth(request.min_depth),
+        };
+        match (
+            Self::at::<P>(limits, policy, request),
+            Self::at::<P>(limits, policy, floor),
+        ) {
+            (Ok(requested), Ok(least)) => Ok(Self { requested, least }),
+            (Err(refusal), _) | (_, Err(refusal)) => Err(refusal),
+        }
+    }
+
+    const fn at<P: Protocol>(
+        limits: Limits,
+        policy: &Policy<'_>,
+        request: Request,
+    ) -> Result<u64, Refusal> {
+        // Settings that a target would refuse still get an answer.
+        let connections = match policy.connections {
+            0 => 1,
+            some @ ..=MOST_CONNECTIONS => some,
+            _ => MOST_CONNECTIONS,
+        };
+        let spread = Spread::FewestGroups(connections);
+        match Footprint::fit::<P>(limits, policy, spread, Tried::first(&request)) {
+            Ok(it) => Ok(it.connection_bytes + it.shared_bytes.div_ceil(connections as u64)),
+            Err(refusal) => Err(refusal),
+        }
     }
 }

@@ -1,22 +1,20 @@
-//! A poll group: the connections that one core serves, through one CQ and one queue on the disk.
+//! A poll group: the connections that one core serves, through one CQ and one queue on each disk.
 
 use super::abort_board::{AbortWatcher, WideAbort};
 use super::batch::Batch;
 use super::buffers::MESSAGE_BYTES;
 use super::connection::HostConnection;
+use super::disks::OpenDisks;
 use super::mailbox::{ControlMessage, GroupMailbox, GroupReply};
 use super::protocol::Protocol;
 use super::schedule::{ConnectionIndex, ConnectionQueue};
-use crate::block::{DiskOperations, DiskQueue};
+use crate::block::DiskQueue;
 use crate::dma::Shared;
 use crate::{Array, Cq, Driver, Error, Kind, Nic, Status};
 
 /// What the connections of a group share.
 pub(super) struct GroupResources<Q> {
-    pub(super) disk: Q,
-    pub(super) disk_operations: DiskOperations,
-    /// The connections with a command that the disk had no room for. They take turns.
-    pub(super) waiting_for_disk: ConnectionQueue,
+    pub(super) disks: OpenDisks<Q>,
     /// It is empty between one connection's turn and the next's.
     pub(super) batch: Batch,
     pub(super) aborts: AbortWatcher,
@@ -32,11 +30,12 @@ impl<D: Driver, P: Protocol> Drop for MailboxGuard<D, P> {
 }
 
 pub(super) struct IoGroup<D: Driver, P: Protocol, Q> {
+    /// It is dropped first, since a disk may be writing from a connection's buffers.
+    resources: GroupResources<Q>,
     cq: Cq<D, MESSAGE_BYTES>,
     connections: Array<Option<HostConnection<D, P>>>,
     /// The connections that have something to do. No other is looked at.
     ready: ConnectionQueue,
-    resources: GroupResources<Q>,
     mailbox: MailboxGuard<D, P>,
 }
 
@@ -44,7 +43,7 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
     pub(super) fn new(
         cq: Cq<D, MESSAGE_BYTES>,
         connections: Array<Option<HostConnection<D, P>>>,
-        (disk, disk_operations): (Q, DiskOperations),
+        disks: OpenDisks<Q>,
         mailbox: Shared<GroupMailbox<D, P>>,
         aborts: AbortWatcher,
     ) -> Self {
@@ -53,9 +52,7 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
             connections,
             ready: ConnectionQueue::new(),
             resources: GroupResources {
-                disk,
-                disk_operations,
-                waiting_for_disk: ConnectionQueue::new(),
+                disks,
                 batch: Batch::new(),
                 aborts,
             },
@@ -88,11 +85,13 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
 
     #[inline(never)]
     fn turn(&mut self) {
-        if let Some(abort) = self.resources.aborts.take_announcement() {
+        // In this order an abort reaches every message that arrived before it was announced.
+        let is_announced = self.resources.aborts.has_announcement();
+        self.poll_cq();
+        if is_announced && let Some(abort) = self.resources.aborts.take_announcement() {
             self.apply(abort, None);
         }
-        self.poll_cq();
-        self.poll_disk();
+        self.poll_disks();
         // A connection that is left with more to do joins the queue again, for the next turn.
         for _ in 0..self.ready.len() {
             if let Some(index) = self.ready.pop() {
@@ -131,30 +130,30 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
         }
     }
 
-    fn poll_disk(&mut self) {
-        let resources = &mut self.resources;
-        resources.disk.poll(|id, result| {
-            let (index, request) = ConnectionIndex::split(id);
-            if let Some(Some(connection)) = self.connections.get_mut(index.get()) {
-                connection.on_disk_completion(request, result);
+    fn poll_disks(&mut self) {
+        for (disk_index, disk) in self.resources.disks.iter_mut() {
+            disk.queue.poll(|id, result| {
+                let (index, request) = ConnectionIndex::split(id);
+                if let Some(Some(connection)) = self.connections.get_mut(index.get()) {
+                    connection.on_disk_completion(request, result);
+                    self.ready.push(index);
+                }
+            });
+
+            // Another queue's operation may have made the room, so there is no event to wait for.
+            while let Some(index) = disk.waiting.first() {
+                let connection = self.connections[index.get()].as_mut();
+                let Some(connection) = connection.filter(|it| it.is_waiting_for(disk_index)) else {
+                    disk.waiting.pop();
+                    continue;
+                };
+                if !connection.retry_reservation(disk_index, &mut disk.queue) {
+                    break;
+                }
+                disk.waiting.pop();
+                disk.waiting.push(index);
                 self.ready.push(index);
             }
-        });
-
-        // Another queue's operation may have made the room, so there is no event to wait for.
-        while let Some(index) = resources.waiting_for_disk.first() {
-            let connection = self.connections[index.get()].as_mut();
-            let waiting = connection.filter(|connection| connection.is_waiting_for_disk());
-            let Some(connection) = waiting else {
-                resources.waiting_for_disk.pop();
-                continue;
-            };
-            if !connection.retry_reservation(&mut resources.disk) {
-                break;
-            }
-            resources.waiting_for_disk.pop();
-            resources.waiting_for_disk.push(index);
-            self.ready.push(index);
         }
     }
 
@@ -199,6 +198,7 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
                 connection.post_first_receives(&mut self.resources);
             }
             (ControlMessage::Probe, Some(connection)) => connection.probe(),
+            (ControlMessage::Wake, Some(connection)) => connection.wake_held(),
             (ControlMessage::Close(how), Some(connection)) => connection.disconnect(how),
             (ControlMessage::ReturnPair, Some(connection)) => {
                 return (connection.take_pair()).map_or(GroupReply::Done, GroupReply::Pair);

@@ -21,6 +21,8 @@ pub(super) enum ControlMessage<D: Driver, P: Protocol> {
     Adopt(HostConnection<D, P>),
     /// Find out whether its host is still there.
     Probe,
+    /// Resume the commands that its protocol holds.
+    Wake,
     /// Abort its commands, and take no more.
     Close(Disconnect),
     /// Give its pair back, to be destroyed.

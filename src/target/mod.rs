@@ -2,13 +2,13 @@
 //!
 //! ```text
 //! control core (Control)         each I/O core (IoGroup)
-//! listen, admit, size     --->   one CQ for all its connections, and its own queue on the disk
-//! the pair; tear down     <---   a turn: poll the CQ and the disk, move on the requests that
+//! listen, admit, size     --->   one CQ for all its connections, and its own queue on each disk
+//! the pair; tear down     <---   a turn: poll the CQ and the disks, move on the requests that
 //!                 (GroupMailbox) they name, and ring each connection's doorbell once
 //! ```
 //!
-//! A protocol, such as [`srp`], implements [`protocol::Protocol`] to decode commands and encode
-//! answers, and calls [`control::Control`] with the logins that it has parsed.
+//! A protocol implements [`protocol::Protocol`] to decode commands and encode answers, and
+//! [`control::Service`] to parse logins.
 
 #![forbid(unsafe_code)]
 
@@ -17,8 +17,10 @@ mod batch;
 mod buffers;
 mod connection;
 mod control;
+mod disks;
 mod footprint;
 mod group;
+mod identity;
 mod mailbox;
 mod policy;
 mod protocol;

@@ -1,14 +1,19 @@
 //! What the engine needs of a storage protocol.
 
 use super::buffers::{ANSWER_BYTES, MessageBuffer};
-use crate::Remote;
+use super::disks::DiskIndex;
 use crate::block::{DiskError, DiskOperation};
+use crate::{Remote, RemoteKey};
 
 /// One connection's side of a protocol. It turns bytes into the values below and back, and never
 /// touches a queue pair or a disk.
 pub(super) trait Protocol: Send {
     /// Starts the log's lines, and names the protocol's settings there.
     const NAME: &str;
+
+    /// The static memory that it takes for a whole target: so many pages, and a table with so many
+    /// bytes for each connection.
+    const TARGET_MEMORY: (u64, usize);
 
     /// What the protocol keeps of a command or an abort until it is answered.
     type Command: Default + Send;
@@ -24,21 +29,39 @@ pub(super) trait Protocol: Send {
     /// Says what a command needs, once its turn has come. A reply's data goes into `buffer`.
     fn plan(&mut self, command: &mut Self::Command, buffer: &mut MessageBuffer<'_>) -> Action;
 
+    /// Says what a command needs next, once the card and the disk are done with an action that was
+    /// not its last. [`Action::Nothing`] has it answered with that action's `ending`.
+    fn resume(
+        &mut self,
+        command: &mut Self::Command,
+        ending: CommandEnding,
+        buffer: &mut MessageBuffer<'_>,
+    ) -> Action;
+
     /// Where the next part of a command's data is, or `None` if the command describes no more.
-    fn next_piece(command: &mut Self::Command, buffer: &MessageBuffer<'_>) -> Option<Piece>;
+    /// The action moves `most` bytes more, so the rest of a longer piece is for a later action.
+    fn next_piece(
+        command: &mut Self::Command,
+        buffer: &mut MessageBuffer<'_>,
+        most: u32,
+    ) -> Option<Piece>;
 
     /// The answer to a command. `credits` receives have been posted again since the last answer.
-    fn encode(command: &Self::Command, ending: CommandEnding, credits: u32) -> Answer;
+    fn encode(&mut self, command: &Self::Command, ending: CommandEnding, credits: u32) -> Answer;
 
-    /// The disk has been reset, at the request of this connection or another.
-    fn note_reset(&mut self);
+    /// A disk has been reset, at the request of this connection or another.
+    fn note_reset(&mut self, _disk: DiskIndex) {}
 }
 
 /// What a message asks for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum TaskKind {
-    /// A command, which a later abort can name by its `tag`.
-    Command { tag: u64, order: CommandOrder },
+    /// A command, which a later abort can name by its `tag` or its `disk`.
+    Command {
+        tag: u64,
+        order: CommandOrder,
+        disk: DiskIndex,
+    },
     /// An abort, which is answered once the commands in its scope can do nothing more. With no
     /// scope it aborts nothing, and is answered at once.
     Abort(Option<AbortScope>),
@@ -75,34 +98,75 @@ pub(super) enum CommandOrder {
 pub(super) enum AbortScope {
     /// The one with this tag, on the same connection.
     Command(u64),
-    /// Those of the same initiator, on all its connections.
-    Initiator,
-    /// All.
-    Target,
-    /// All, and every connection is told of a reset.
-    Reset,
+    /// Those for this disk of the same initiator, on all its connections.
+    Initiator(DiskIndex),
+    /// All for this disk.
+    Target(DiskIndex),
+    /// All for this disk, and every connection is told of a reset.
+    Reset(DiskIndex),
+    /// None, but it waits for those of the same initiator, on any disk. See [`Action::Fence`].
+    Fence,
 }
 
-/// What a command needs before it is answered.
+impl AbortScope {
+    /// The set of disks whose commands it aborts.
+    pub(super) fn disks(self) -> u32 {
+        match self {
+            Self::Command(_) => u32::MAX,
+            Self::Initiator(disk) | Self::Target(disk) | Self::Reset(disk) => disk.bit(),
+            Self::Fence => 0,
+        }
+    }
+}
+
+/// What a command needs before it is answered. An `offset` is in the message's buffer.
 pub(super) enum Action {
     Nothing,
-    /// An operation on the disk, with `len` bytes of its data to or from the host.
+    /// An operation on a disk, with `len` bytes of its data to or from the host.
     Disk {
+        disk: DiskIndex,
         operation: DiskOperation,
         len: u32,
+        then: Then,
     },
-    /// The host gets `len` bytes, which are at `offset` in the message's buffer.
+    /// The host gets the `len` bytes at `offset`.
     Reply {
         offset: usize,
         len: u32,
+        then: Then,
     },
+    /// The next `len` bytes in the host's memory are put at `offset`. Then the command resumes.
+    Fetch {
+        offset: usize,
+        len: u32,
+    },
+    /// What `read` gives is compared with the `len` bytes at `offset`. Then the command resumes.
+    Compare {
+        disk: DiskIndex,
+        read: DiskOperation,
+        offset: u16,
+        len: u16,
+    },
+    /// The answer waits until the disk commands that the initiator has sent so far, on any
+    /// connection, have ended. So none of them lands after a command that follows the answer.
+    Fence,
+    /// The command resumes when the control core wakes its connection, and perhaps sooner.
+    Hold,
+}
+
+/// What follows an action, whether or not it fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Then {
+    Answer,
+    /// [`Protocol::resume`], in a later turn.
+    Resume,
 }
 
 /// Part of a command's data.
 pub(super) enum Piece {
     /// It is in the host's memory.
     Remote(HostMemory),
-    /// All of it is in the message, from this offset on.
+    /// All that a write to a disk takes is in the message's buffer, from this offset on.
     Inline(usize),
     /// The descriptors of the next pieces are in the host's memory. They are fetched to the start
     /// of the message's buffer before the protocol is asked again.
@@ -120,7 +184,7 @@ impl HostMemory {
     pub(super) const EMPTY: Self = Self {
         at: Remote {
             address: 0,
-            key: crate::RemoteKey(0),
+            key: RemoteKey(0),
         },
         len: 0,
     };
@@ -142,6 +206,8 @@ pub(super) enum CommandEnding {
     DiskFailed(DiskError),
     /// Its pieces hold less data than it asked to move.
     TooFewPieces,
+    /// The disk's blocks differ from what they were compared with.
+    Miscompare,
     /// An abort ended it, and its host is still waiting for it.
     Aborted,
 }
@@ -151,4 +217,6 @@ pub(super) enum CommandEnding {
 pub(super) struct Answer {
     pub(super) bytes: [u8; ANSWER_BYTES],
     pub(super) len: usize,
+    /// A key of the host's that the message invalidates as it arrives.
+    pub(super) invalidate: Option<RemoteKey>,
 }

@@ -12,7 +12,10 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     #[cold]
     pub(super) fn abort_own(&mut self, scope: AbortScope, aborts: &AbortWatcher) {
         self.abort_awaited(scope, aborts, |task, tag| {
-            let is_named = !matches!(scope, AbortScope::Command(named) if named != tag);
+            let is_named = match scope {
+                AbortScope::Command(named) => named == tag,
+                _ => task.named_disks() & scope.disks() != 0,
+            };
             // An answer that has been posted stays ahead of the abort's own, on the same pair.
             if !is_named || task.step == Step::Answered {
                 return false;
@@ -20,23 +23,33 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             task.aborted = match scope {
                 // SCSI has the initiator end these by itself, but Linux waits for each to time out.
                 // An answer ahead of the reset's own is one that any initiator must expect.
-                AbortScope::Reset => task.aborted.or(Some(Aborted::WithAnswer)),
+                AbortScope::Reset(_) => task.aborted.or(Some(Aborted::WithAnswer)),
                 _ => Some(Aborted::Silently),
             };
             true
         });
     }
 
-    /// Does this connection's part of an abort that came on another.
+    /// Does this connection's part of an abort that came on another, or of a fence.
     pub(in crate::target) fn abort_for_another(&mut self, abort: WideAbort, aborts: &AbortWatcher) {
-        if abort.scope == AbortScope::Initiator && abort.initiator != self.host.initiator {
+        let scope = abort.scope;
+        let is_for_one_initiator = matches!(scope, AbortScope::Initiator(_) | AbortScope::Fence);
+        if is_for_one_initiator && abort.initiator != self.host.initiator {
             return;
         }
-        // An answer on this pair is in no order with the abort's, so even a posted one is awaited.
-        self.abort_awaited(abort.scope, aborts, |task, _| {
-            task.aborted.get_or_insert(Aborted::WithAnswer);
-            true
+        self.abort_awaited(scope, aborts, |task, _| match scope {
+            AbortScope::Fence => task.named_disks() != 0 && task.step != Step::Answered,
+            _ if task.named_disks() & scope.disks() == 0 => false,
+            // An answer on this pair is in no order with the abort's, so even a posted one is awaited.
+            _ => {
+                task.aborted.get_or_insert(Aborted::WithAnswer);
+                true
+            }
         });
+        if self.aborted_arrivals == 0 {
+            self.aborted_disks = 0;
+        }
+        self.aborted_disks |= scope.disks();
         for _ in self.aborted_arrivals..self.arrivals.count(&self.requests) {
             self.aborted_arrivals += 1;
             aborts.add_awaited();
@@ -48,8 +61,9 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     pub(super) fn abort_arrival(&mut self, index: RequestIndex, aborts: &AbortWatcher) {
         self.aborted_arrivals -= 1;
         match &mut self.requests[index.get()].task {
-            Some(task) if matches!(task.kind, TaskKind::Command { .. }) => {
-                (task.aborted, task.is_awaited) = (Some(Aborted::WithAnswer), true);
+            Some(task) if task.named_disks() != 0 => {
+                let is_reached = task.named_disks() & self.aborted_disks != 0;
+                (task.aborted, task.is_awaited) = (is_reached.then_some(Aborted::WithAnswer), true);
                 self.awaited += 1;
             }
             _ => aborts.remove_awaited(),
@@ -89,8 +103,8 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
                 aborts.add_awaited();
             }
         }
-        if scope == AbortScope::Reset {
-            self.protocol.note_reset();
+        if let AbortScope::Reset(disk) = scope {
+            self.protocol.note_reset(disk);
         }
         self.wake_all();
     }
@@ -98,12 +112,13 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     /// Has the tasks in every list look again at what they wait for. Those that still wait keep their
     /// order. A task that is in no list has a completion to come, which wakes it.
     fn wake_all(&mut self) {
-        for list in [
-            &mut self.waiting_to_send,
-            &mut self.waiting_for_disk,
+        let others = [
             &mut self.waiting_for_order,
-            &mut self.waiting_for_aborted,
-        ] {
+            &mut self.waiting_for_turn,
+            &mut self.waiting_for_wake,
+        ];
+        let lists = [&mut self.waiting_to_send].into_iter();
+        for list in lists.chain(&mut self.waiting_for_disk).chain(others) {
             self.runnable.append(&mut self.requests, list);
         }
     }

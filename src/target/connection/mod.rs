@@ -9,6 +9,7 @@
 mod abort;
 mod list;
 mod progress;
+mod rare_steps;
 mod request;
 mod transfer;
 
@@ -24,7 +25,7 @@ use super::group::GroupResources;
 use super::mailbox::ConnectionStatus;
 use super::protocol::{AbortScope, Disconnect, HostMemory, Protocol, TaskKind};
 use super::schedule::ConnectionIndex;
-use crate::block::DiskQueue;
+use crate::block::{DiskQueue, MOST_DISKS};
 use crate::log::log;
 use crate::{Array, Driver, Region, Status};
 
@@ -83,13 +84,16 @@ pub(super) struct HostConnection<D: Driver, P: Protocol> {
     arrivals: RequestList,
     /// How many of them came before another connection's abort, which waits for each.
     aborted_arrivals: u32,
+    /// The set of disks whose commands those aborts end.
+    aborted_disks: u32,
     /// Requests that an event has woken.
     runnable: RequestList,
     // One list for each kind of `Wait` that no single event ends.
     waiting_for_order: RequestList,
-    waiting_for_disk: RequestList,
+    waiting_for_disk: [RequestList; MOST_DISKS],
     waiting_to_send: RequestList,
-    waiting_for_aborted: RequestList,
+    waiting_for_turn: RequestList,
+    waiting_for_wake: RequestList,
 
     /// The requests that have started and not ended.
     started: u32,
@@ -123,11 +127,13 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             credits_owed: 0,
             arrivals: RequestList::EMPTY,
             aborted_arrivals: 0,
+            aborted_disks: 0,
             runnable: RequestList::EMPTY,
             waiting_for_order: RequestList::EMPTY,
-            waiting_for_disk: RequestList::EMPTY,
+            waiting_for_disk: [RequestList::EMPTY; _],
             waiting_to_send: RequestList::EMPTY,
-            waiting_for_aborted: RequestList::EMPTY,
+            waiting_for_turn: RequestList::EMPTY,
+            waiting_for_wake: RequestList::EMPTY,
             started: 0,
             barriers: 0,
             awaited: 0,
@@ -169,7 +175,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         &mut self,
         group: &mut GroupResources<impl DiskQueue>,
     ) -> Option<WideAbort> {
-        (self.runnable).append(&mut self.requests, &mut self.waiting_for_aborted);
+        (self.runnable).append(&mut self.requests, &mut self.waiting_for_turn);
         loop {
             let (index, was_first_in_line) = if let Some(index) = self.next_waiting(&group.batch) {
                 (index, true)
@@ -183,11 +189,13 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             };
             let list = match self.step(index, was_first_in_line, group) {
                 Wait::Event => continue,
+                Wait::Nothing => &mut self.runnable,
                 Wait::Order => &mut self.waiting_for_order,
-                Wait::Aborted => &mut self.waiting_for_aborted,
-                Wait::DiskRoom => {
-                    group.waiting_for_disk.push(self.index);
-                    &mut self.waiting_for_disk
+                Wait::NextTurn => &mut self.waiting_for_turn,
+                Wait::Wake => &mut self.waiting_for_wake,
+                Wait::DiskRoom(disk) => {
+                    group.disks.get(disk).waiting.push(self.index);
+                    &mut self.waiting_for_disk[disk.get()]
                 }
                 Wait::SendRoom if was_first_in_line => {
                     self.waiting_to_send.push_front(&mut self.requests, index);
@@ -283,9 +291,14 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     pub(super) fn has_work(&self) -> bool {
         let can_send = self.send_queue.in_flight < self.send_queue.depth;
         !self.runnable.is_empty()
-            || !self.waiting_for_aborted.is_empty()
+            || !self.waiting_for_turn.is_empty()
             || self.next_message().is_some()
             || can_send && (!self.waiting_to_send.is_empty() || self.own_send.is_some())
+    }
+
+    /// Has the commands that the protocol holds resume.
+    pub(super) fn wake_held(&mut self) {
+        (self.runnable).append(&mut self.requests, &mut self.waiting_for_wake);
     }
 
     /// Has an idle connection write no bytes to its host, which fails the pair if the host has vanished.

@@ -8,8 +8,9 @@ use crate::Driver;
 use crate::block::{DiskError, DiskQueue};
 use crate::target::batch::{PlannedSend, SendKind};
 use crate::target::buffers::RequestIndex;
+use crate::target::disks::DiskIndex;
 use crate::target::group::GroupResources;
-use crate::target::protocol::{AbortScope, CommandEnding, HostMemory, Protocol, TaskKind};
+use crate::target::protocol::{CommandEnding, HostMemory, Protocol, TaskKind};
 
 impl<D: Driver, P: Protocol> HostConnection<D, P> {
     /// Takes a request as far as it can go. `was_first_in_line` if it comes from the front of a list
@@ -51,16 +52,21 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
                         TaskKind::Command { .. } => {
                             let buffer = &mut self.buffers.message(index);
                             let action = self.protocol.plan(command, buffer);
-                            task.begin(action, index, group.disk_operations)
+                            task.begin(action, index, &mut group.disks)
                         }
                     }
                 }
-                // A command that the disk has refused must not be starved by younger ones.
-                Step::Reserve if !group.waiting_for_disk.is_empty() => return Wait::DiskRoom,
-                Step::Reserve => match group.disk.reserve(task.operation) {
-                    Some(lease) => task.after_reserving(lease),
-                    None => return Wait::DiskRoom,
-                },
+                Step::Reserve => {
+                    let disk = group.disks.get(task.disk);
+                    // A command that the disk has refused must not be starved by younger ones.
+                    if !disk.waiting.is_empty() {
+                        return Wait::DiskRoom(task.disk);
+                    }
+                    match disk.queue.reserve(task.operation) {
+                        Some(lease) => task.after_reserving(lease),
+                        None => return Wait::DiskRoom(task.disk),
+                    }
+                }
                 Step::Gather | Step::Deliver => {
                     let (buffers, sends) = (&mut self.buffers, &mut self.send_queue);
                     match transfer::advance::<P>((task, command), index, (buffers, sends), group) {
@@ -70,22 +76,21 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
                 }
                 Step::Submit => {
                     let lease = task.lease.as_ref().expect("it has been reserved");
-                    match (group.disk).submit(self.index.id_of(index), task.operation, lease) {
+                    let disk = &mut group.disks.get(task.disk).queue;
+                    match disk.submit(self.index.id_of(index), task.operation, lease) {
                         Poll::Ready(result) => task.after_executing(result),
                         Poll::Pending => Step::Execute,
                     }
                 }
-                Step::AwaitAborted => {
-                    let is_local =
-                        matches!(task.kind, TaskKind::Abort(Some(AbortScope::Command(_))));
-                    if self.awaited > 0 || !is_local && !group.aborts.is_settled() {
-                        return Wait::Aborted;
-                    }
-                    Step::Answer
-                }
-                Step::Drain if task.sends_in_flight == 0 => Step::Answer,
+                Step::Drain if task.sends_in_flight == 0 => task.after_action,
                 Step::Answer => return self.answer(index, group),
                 Step::Execute | Step::Drain | Step::Answered => return Wait::Event,
+                Step::Compare
+                | Step::Settle
+                | Step::Resume
+                | Step::Hold
+                | Step::Announce
+                | Step::AwaitAborted => return self.take_rare_step(index, group),
             };
         }
     }
@@ -102,9 +107,9 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         };
         group.batch.add_receive(index);
         let credits = core::mem::take(&mut self.credits_owed) + 1;
-        let answer = P::encode(&request.command, task.ending, credits);
+        let answer = (self.protocol).encode(&request.command, task.ending, credits);
         self.buffers.store(index.answer(), &answer);
-        let send = PlannedSend {
+        let mut send = PlannedSend {
             request: index,
             kind: SendKind::Message,
             region: self.buffers.handle,
@@ -114,6 +119,9 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
                 ..HostMemory::EMPTY
             },
         };
+        if let Some(key) = answer.invalidate {
+            (send.kind, send.host.at.key) = (SendKind::InvalidatingMessage, key);
+        }
         self.send_queue.add(&mut group.batch, send);
         task.sends_in_flight += 1;
         task.step = Step::Answered;
@@ -182,22 +190,27 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         }
     }
 
-    pub(in crate::target) fn is_waiting_for_disk(&self) -> bool {
-        !self.waiting_for_disk.is_empty()
+    pub(in crate::target) fn is_waiting_for(&self, disk: DiskIndex) -> bool {
+        !self.waiting_for_disk[disk.get()].is_empty()
     }
 
-    /// Asks the disk again for the oldest request that it had no room for. Returns whether it had now.
-    pub(in crate::target) fn retry_reservation(&mut self, disk: &mut impl DiskQueue) -> bool {
-        let Some(index) = self.waiting_for_disk.first() else {
+    /// Asks a disk again for the oldest request that it had no room for. Returns whether it had now.
+    pub(in crate::target) fn retry_reservation(
+        &mut self,
+        disk: DiskIndex,
+        queue: &mut impl DiskQueue,
+    ) -> bool {
+        let waiting = &mut self.waiting_for_disk[disk.get()];
+        let Some(index) = waiting.first() else {
             return false;
         };
         if let Some(task) = &mut self.requests[index.get()].task {
-            let Some(lease) = disk.reserve(task.operation) else {
+            let Some(lease) = queue.reserve(task.operation) else {
                 return false;
             };
             task.step = task.after_reserving(lease);
         }
-        self.waiting_for_disk.pop(&mut self.requests);
+        waiting.pop(&mut self.requests);
         self.wake(index);
         true
     }
@@ -216,7 +229,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         let place = &mut self.requests[index.get()].task;
         let Some(task) = place else { return };
         if let Some(lease) = task.lease.take() {
-            group.disk.release(lease);
+            group.disks.get(task.disk).queue.release(lease);
         }
         if task.has_started {
             self.started -= 1;

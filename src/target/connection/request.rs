@@ -6,14 +6,17 @@
 //! | Write | Start, Reserve, Gather, Submit, Execute, Answer, Answered |
 //! | A reply that the protocol makes | Start, Deliver, Drain, Answer, Answered |
 //! | Abort | Start, AwaitAborted, Answer, Answered |
+//! | Fence | Start, Announce, AwaitAborted, Answer, Answered |
 //!
-//! A disk that is ready at once skips Execute.
+//! A disk that is ready at once skips Execute. An action that is not its command's last ends with
+//! Settle and Resume instead of Answer, and the next action follows.
 
 use super::list::ListLink;
 use super::transfer::Transfer;
-use crate::block::{DiskError, DiskOperation, DiskOperations, Lease};
+use crate::block::{DiskError, DiskOperation, DiskQueue, Lease};
 use crate::target::buffers::RequestIndex;
-use crate::target::protocol::{Action, CommandEnding, CommandOrder, TaskKind};
+use crate::target::disks::{DiskIndex, OpenDisks};
+use crate::target::protocol::{Action, CommandEnding, CommandOrder, TaskKind, Then};
 
 /// The fixed place that goes with one receive buffer.
 pub(in crate::target) struct IoRequest<C> {
@@ -42,8 +45,13 @@ pub(super) struct Task {
     pub(super) kind: TaskKind,
     pub(super) step: Step,
     pub(super) has_started: bool,
-    /// It means nothing before [`Step::Reserve`].
+    /// The step that follows its present action.
+    pub(super) after_action: Step,
+    /// These two mean nothing before [`Step::Reserve`].
+    pub(super) disk: DiskIndex,
     pub(super) operation: DiskOperation,
+    /// For [`Step::Compare`]: an offset in its message's buffer, and a length.
+    pub(super) expected: (u16, u16),
     /// The disk's memory, which stays lent until the last send that names it has completed.
     pub(super) lease: Option<Lease>,
     pub(super) transfer: Transfer,
@@ -70,7 +78,7 @@ pub(super) enum Step {
     Start,
     /// It needs a lease from the disk.
     Reserve,
-    /// A write's data is on its way from the host.
+    /// Data is on its way from the host.
     Gather,
     /// The disk is given the operation.
     Submit,
@@ -78,7 +86,17 @@ pub(super) enum Step {
     Execute,
     /// Data is on its way to the host.
     Deliver,
-    /// An abort waits for the commands that it reached.
+    /// What the disk has read is compared with the host's data.
+    Compare,
+    /// Its sends must complete, and its lease go back, before its next action.
+    Settle,
+    /// The protocol is asked for its next action.
+    Resume,
+    /// It is about to wait for the control core.
+    Hold,
+    /// Every poll group must be told of a fence.
+    Announce,
+    /// An abort or a fence waits for the commands that it reached.
     AwaitAborted,
     /// Its sends must complete before it is answered: an RDMA READ can be overtaken by the answer,
     /// and a reply is in the buffer that is about to be posted again.
@@ -90,12 +108,26 @@ pub(super) enum Step {
 
 /// What a request that can go no further is waiting for.
 pub(super) enum Wait {
+    /// It can go on in this turn.
+    Nothing,
     /// A completion that names it, or its next message.
     Event,
     Order,
-    DiskRoom,
+    DiskRoom(DiskIndex),
     SendRoom,
-    Aborted,
+    NextTurn,
+    /// A word from the control core.
+    Wake,
+}
+
+impl From<Then> for Step {
+    #[inline]
+    fn from(then: Then) -> Self {
+        match then {
+            Then::Answer => Self::Answer,
+            Then::Resume => Self::Settle,
+        }
+    }
 }
 
 impl Task {
@@ -105,7 +137,10 @@ impl Task {
             kind,
             step: Step::Start,
             has_started: false,
+            after_action: Step::Answer,
+            disk: DiskIndex::NONE,
             operation: DiskOperation::Flush,
+            expected: (0, 0),
             lease: None,
             transfer: Transfer::new(0, 0),
             ending: CommandEnding::Done,
@@ -116,26 +151,59 @@ impl Task {
     }
 
     /// Takes on what the protocol has planned, and returns the first step of that.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin(
         &mut self,
         action: Action,
         index: RequestIndex,
-        disk: DiskOperations,
+        disks: &mut OpenDisks<impl DiskQueue>,
     ) -> Step {
+        let in_message = |offset, len| Transfer::new(index.message().start + offset, len);
         match action {
             Action::Nothing => Step::Answer,
-            Action::Reply { offset, len } => {
-                self.transfer = Transfer::new(index.message().start + offset, len);
+            Action::Disk {
+                disk,
+                operation,
+                len,
+                then,
+            } => {
+                (self.transfer, self.after_action) = (Transfer::new(0, len), then.into());
+                self.begin_operation(disk, operation, disks)
+            }
+            Action::Reply { offset, len, then } => {
+                (self.transfer, self.after_action) = (in_message(offset, len), then.into());
                 Step::Deliver
             }
-            Action::Disk { operation, len } => match disk.result_if_absent(operation) {
-                Some(result) => self.after_executing(result),
-                None => {
-                    (self.operation, self.transfer) = (operation, Transfer::new(0, len));
-                    Step::Reserve
-                }
-            },
+            Action::Fetch { offset, len } => {
+                (self.transfer, self.after_action) = (in_message(offset, len), Step::Settle);
+                Step::Gather
+            }
+            Action::Compare {
+                disk,
+                read,
+                offset,
+                len,
+            } => {
+                (self.transfer, self.after_action) = (Transfer::new(0, 0), Step::Compare);
+                self.expected = (offset, len);
+                self.begin_operation(disk, read, disks)
+            }
+            Action::Fence => Step::Announce,
+            Action::Hold => Step::Hold,
+        }
+    }
+
+    #[inline]
+    fn begin_operation(
+        &mut self,
+        disk: DiskIndex,
+        operation: DiskOperation,
+        disks: &mut OpenDisks<impl DiskQueue>,
+    ) -> Step {
+        (self.disk, self.operation) = (disk, operation);
+        match disks.get(disk).operations.result_if_absent(operation) {
+            Some(result) => self.after_executing(result),
+            None => Step::Reserve,
         }
     }
 
@@ -153,11 +221,19 @@ impl Task {
     pub(super) fn after_executing(&mut self, result: Result<(), DiskError>) -> Step {
         match result {
             Ok(()) if self.transfer.len > 0 => Step::Deliver,
-            Ok(()) => Step::Answer,
+            Ok(()) => self.after_action,
             Err(error) => {
                 self.ending = CommandEnding::DiskFailed(error);
-                Step::Answer
+                self.after_action
             }
+        }
+    }
+
+    /// The disk that its command names, as a set.
+    pub(super) fn named_disks(&self) -> u32 {
+        match self.kind {
+            TaskKind::Command { disk, .. } => disk.bit(),
+            TaskKind::Abort(_) => 0,
         }
     }
 

@@ -60,7 +60,7 @@ pub(super) fn advance<P: Protocol>(
             return fail(BAD_LEASE);
         };
 
-        let send = match P::next_piece(command, &buffers.message(request)) {
+        let send = match P::next_piece(command, &mut buffers.message(request), transfer.len) {
             Some(Piece::Remote(piece)) if piece.len == 0 => continue,
             Some(Piece::Remote(mut piece)) => {
                 let (offset, host) = (transfer.offset, piece.take(transfer.len));
@@ -90,9 +90,13 @@ pub(super) fn advance<P: Protocol>(
             Some(Piece::Inline(offset)) if is_gathering => {
                 let start = request.message().start + offset;
                 let range = start..start + core::mem::take(&mut transfer.len) as usize;
-                match lease.map(|lease| group.disk.take_data(lease, &buffers.region, range)) {
-                    Some(Ok(())) => continue,
-                    Some(Err(_)) | None => return fail(BAD_LEASE),
+                let Some(lease) = lease else {
+                    return fail(CommandEnding::TooFewPieces);
+                };
+                let disk = &mut group.disks.get(task.disk).queue;
+                match disk.take_data(lease, &buffers.region, range) {
+                    Ok(()) => continue,
+                    Err(_) => return fail(BAD_LEASE),
                 }
             }
             Some(Piece::Inline(_)) | None => return fail(CommandEnding::TooFewPieces),
@@ -102,9 +106,9 @@ pub(super) fn advance<P: Protocol>(
     }
     match is_gathering {
         true if task.sends_in_flight > 0 => Err(Wait::Event),
-        true => Ok(Step::Submit),
+        true if task.lease.is_some() => Ok(Step::Submit),
         // The answer can go at once, since a SEND stays behind the RDMA WRITEs before it.
-        false if task.lease.is_some() => Ok(Step::Answer),
-        false => Ok(Step::Drain),
+        false if task.lease.is_some() => Ok(task.after_action),
+        _ => Ok(Step::Drain),
     }
 }

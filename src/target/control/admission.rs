@@ -7,7 +7,6 @@ use core::time::Duration;
 use defmt::Display2Format;
 
 use super::{ConnectionRecord, Control, Location};
-use crate::block::Incarnation;
 use crate::log::log;
 use crate::sizing::Tried;
 use crate::target::batch::HostPair;
@@ -25,6 +24,8 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// A host whose login the protocol has found sound.
 pub(in crate::target) struct Applicant {
     pub(in crate::target) host: HostIdentity,
+    /// The messages that it may have outstanding, up to the policy's.
+    pub(in crate::target) credits: u32,
     /// If the login replaces the initiator's older connections, how those end.
     pub(in crate::target) replaces_older: Option<Disconnect>,
 }
@@ -35,7 +36,7 @@ pub(in crate::target) struct Admitted<D: Driver, P: Protocol> {
     pub(in crate::target) had_older: bool,
     host: HostIdentity,
     /// Its place in the control core's table.
-    place: usize,
+    pub(in crate::target) place: usize,
     location: Location,
     pair: HostPair<D>,
     region: Region,
@@ -80,7 +81,8 @@ impl From<Error> for AdmissionError {
 impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
     /// Whether this address may log in at all. Ask before anything that it sent is acted on.
     pub(in crate::target) fn allows(&self, host: IpAddr) -> Result<(), Denial> {
-        (self.policy).allows(host, self.incarnation.and_then(Incarnation::owner))
+        let mut owners = self.incarnations.iter().filter_map(|disk| disk.owner());
+        (self.policy).allows(host, owners.find(|&owner| owner != host))
     }
 
     /// Makes room for a connection, and creates its buffers and its pair.
@@ -100,7 +102,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         &mut self,
         applicant: Applicant,
     ) -> Result<Admitted<D, P>, AdmissionError> {
-        let host = applicant.host;
+        let (host, credits) = (applicant.host, applicant.credits);
         self.close_disconnected().await?;
         let had_older = self.close_replaced(applicant).await?;
         // What a reconnect replaces is closed by now, and so does not count against it.
@@ -116,7 +118,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         let (place, location) = self.wait_for_place(host).await?;
 
         // The buffers come first, since only the send queue can make do with less memory.
-        let (nic, credits) = (self.nic(), self.policy.credits);
+        let nic = self.nic();
         let requests = nic.memory().array(credits as usize, |_| IoRequest::idle());
         let requests = requests.map_err(AdmissionError::of_creation::<P>)?;
         let block = nic.memory().block(Buffers::bytes(credits));
@@ -260,7 +262,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         };
         // A reply that is dropped rejects the login.
         let session = match connected {
-            Ok(pending) if self.claim_disk(host.address) => pending.reply().map_err(failed),
+            Ok(pending) if self.claim_disks(host.address) => pending.reply().map_err(failed),
             Ok(_) => Err("another address has just become the disk's owner"),
             Err(failure) => Err(failed(failure)),
         };
@@ -277,10 +279,10 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         }
     }
 
-    /// Makes `host` the owner of a volatile disk that has none. Returns whether it may still use the
-    /// disk, which it may not if it has lost a race with a login to another target.
-    fn claim_disk(&self, host: IpAddr) -> bool {
-        let is_first = self.incarnation.is_some_and(|disk| disk.claim(host));
+    /// Makes `host` the owner of each volatile disk that has none. Returns whether it may still use
+    /// the disks, which it may not if it has lost a race with a login to another target.
+    fn claim_disks(&self, host: IpAddr) -> bool {
+        let is_first = (self.incarnations.iter()).fold(false, |any, disk| any | disk.claim(host));
         if is_first && self.policy.allowed.is_none() {
             log!(
                 info,

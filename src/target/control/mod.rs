@@ -3,24 +3,26 @@
 //! Logins and teardowns run one at a time. The groups go on serving whatever they wait for.
 
 mod admission;
+mod one_core;
 mod teardown;
 
 use core::cell::Cell;
 use core::time::Duration;
 
+use heapless::Vec;
+
 pub(super) use self::admission::{AdmissionError, Applicant};
 use super::abort_board::{AbortBoard, AbortWatcher};
 use super::buffers::MESSAGE_BYTES;
 use super::connection::{HostConnection, HostIdentity};
-use super::footprint::{
-    CONTROL_ENTRY_BYTES, DISK_QUEUE_BYTES, Footprint, GROUP_BYTES, GROUP_ENTRY_BYTES, Spread,
-};
+use super::disks::DiskList;
+use super::footprint::{CONTROL_ENTRY_BYTES, Footprint, GROUP_BYTES, GROUP_ENTRY_BYTES, Spread};
 use super::group::IoGroup;
 use super::mailbox::{ConnectionStatus, ControlMessage, GroupMailbox, GroupReply};
 use super::policy::Policy;
-use super::protocol::Protocol;
+use super::protocol::{Disconnect, Protocol};
 use super::schedule::ConnectionIndex;
-use crate::block::{Disk, Incarnation};
+use crate::block::{Disk, Incarnation, MOST_DISKS};
 use crate::dma::Shared;
 use crate::platform::Platform;
 use crate::sizing::Tried;
@@ -31,6 +33,23 @@ use crate::{Array, Cq, Domain, Driver, Error, Nic, cm, race, yield_now};
 const MOST_GROUPS: usize = 128;
 
 const GROUP_DROPPED: Error = Error::Invalid("a poll group was dropped while its target ran");
+
+/// A protocol's work on the control core. An error ends the target.
+pub(super) trait Service<'a, D: Driver> {
+    type Protocol: Protocol;
+
+    /// Accepts or rejects one request to connect.
+    async fn log_in(
+        &mut self,
+        control: &mut Control<'a, D, Self::Protocol>,
+        incoming: cm::Incoming<'a, D>,
+    ) -> Result<(), Error>;
+
+    /// Does what needs a clock or concerns several connections. It is called between logins, often.
+    async fn supervise(&mut self, _control: &Control<'a, D, Self::Protocol>) -> Result<(), Error> {
+        Ok(())
+    }
+}
 
 /// The control core's side of a poll group.
 struct GroupRecord<D: Driver, P: Protocol> {
@@ -68,11 +87,12 @@ pub(super) struct Control<'a, D: Driver, P: Protocol> {
     listener: cm::Listener<'a, D>,
     domain: &'a Domain,
     policy: Policy<'a>,
-    incarnation: Option<&'a Incarnation>,
+    /// Those of the disks that are volatile.
+    incarnations: Vec<&'a Incarnation, MOST_DISKS>,
     /// The send depth at which every connection fits in the memory that was free at the start.
     depth: Tried,
     /// The fewest poll groups whose CQs can hold every connection at that depth.
-    pub(super) least_groups: u32,
+    least_groups: u32,
     aborts: Shared<AbortBoard>,
     groups: Array<Option<GroupRecord<D, P>>>,
     group_count: usize,
@@ -82,18 +102,18 @@ pub(super) struct Control<'a, D: Driver, P: Protocol> {
 }
 
 impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
-    /// Starts to listen on `port`. `incarnation` is the disk's.
+    /// Starts to listen on `port`.
     pub(super) fn new(
         manager: &'a cm::Manager<'a, D>,
         domain: &'a Domain,
         port: u16,
         policy: Policy<'a>,
-        incarnation: Option<&'a Incarnation>,
+        disks: &DiskList<'a, impl Disk>,
     ) -> Result<Self, Error> {
         // `Footprint` counts on these.
         const { assert!(size_of::<Option<HostConnection<D, P>>>() <= GROUP_ENTRY_BYTES) };
         const { assert!(size_of::<Option<ConnectionRecord<'a, D>>>() <= CONTROL_ENTRY_BYTES) };
-        const { assert!(size_of::<IoGroup<D, P, [u8; DISK_QUEUE_BYTES]>>() <= GROUP_BYTES) };
+        const { assert!(size_of::<IoGroup<D, P, ()>>() <= GROUP_BYTES) };
         const { assert!(size_of::<[Option<GroupRecord<D, P>>; MOST_GROUPS]>() <= 4096) };
 
         let (limits, memory) = (manager.nic().limits(), manager.nic().memory());
@@ -103,7 +123,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
             listener: manager.listen(port)?,
             domain,
             policy,
-            incarnation,
+            incarnations: (disks.iter().filter_map(|(_, disk)| disk.incarnation())).collect(),
             depth: footprint.tried,
             least_groups: footprint.groups,
             aborts: Shared::new(memory, AbortBoard::new())?,
@@ -114,10 +134,10 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         })
     }
 
-    /// Makes a poll group for up to `capacity` connections, with a queue on `disk`.
+    /// Makes a poll group for up to `capacity` connections, with a queue on each disk.
     pub(super) async fn add_group<'d, B: Disk>(
         &mut self,
-        disk: &'d B,
+        disks: &DiskList<'d, B>,
         capacity: u32,
     ) -> Result<IoGroup<D, P, B::Queue<'d>>, Error> {
         let most = self.policy.connections;
@@ -128,7 +148,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         let memory = self.nic().memory();
         let mailbox = Shared::new(memory, GroupMailbox::new())?;
         let connections = memory.array(capacity as usize, |_| None)?;
-        let queue = (disk.open_queue()?, disk.info().operations);
+        let queues = disks.open_queues(memory)?;
         let (cq, cq_share) = self.create_cq(capacity).await?;
 
         self.groups[self.group_count] = Some(GroupRecord {
@@ -139,7 +159,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         });
         self.group_count += 1;
         let aborts = AbortWatcher::new(self.aborts.clone());
-        Ok(IoGroup::new(cq, connections, queue, mailbox, aborts))
+        Ok(IoGroup::new(cq, connections, queues, mailbox, aborts))
     }
 
     /// A CQ for that many connections, and each one's share of it. If the card or the memory refuses
@@ -160,12 +180,9 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         }
     }
 
-    /// Gives `log_in` each request to connect, and tears down the connections that close. It ends
+    /// Gives `service` each request to connect, and tears down the connections that close. It ends
     /// when the card, the manager or a group fails, after closing every connection that it can.
-    pub(super) async fn run(
-        mut self,
-        mut log_in: impl AsyncFnMut(&mut Self, cm::Incoming<'a, D>) -> Result<(), Error>,
-    ) -> Error {
+    pub(super) async fn run(mut self, service: &mut impl Service<'a, D, Protocol = P>) -> Error {
         if self.group_count == 0 {
             return Error::Invalid("the target has no poll group");
         }
@@ -188,8 +205,9 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
                         self.tear_down_closed().await?;
                     }
                     if let Some(incoming) = self.listener.incoming() {
-                        log_in(&mut self, incoming).await?;
+                        service.log_in(&mut self, incoming).await?;
                     }
+                    service.supervise(&self).await?;
                     yield_now().await;
                 }
             };
@@ -203,6 +221,34 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         };
         let (Ok(last) | Err(last)) = race(keep_polling, control).await;
         failure.get().unwrap_or(last)
+    }
+
+    /// Has the connection in a place resume the commands that its protocol holds.
+    pub(super) async fn wake(&self, place: usize) -> Result<(), Error> {
+        self.tell(place, ControlMessage::Wake).await
+    }
+
+    /// Closes the connection in a place, unless it is closed already.
+    pub(super) async fn close_place(&self, place: usize, why: &'static str) -> Result<(), Error> {
+        let how = Disconnect::without_notice(why);
+        self.tell(place, ControlMessage::Close(how)).await
+    }
+
+    fn tell(
+        &self,
+        place: usize,
+        message: ControlMessage<D, P>,
+    ) -> impl Future<Output = Result<(), Error>> {
+        let connection = self.connections[place]
+            .as_ref()
+            .filter(|it| self.is_open(it));
+        let call = connection.map(|connection| self.call(connection.location, message));
+        async move {
+            match call {
+                Some(call) => call.await.map(drop),
+                None => Ok(()),
+            }
+        }
     }
 
     fn group_failure(&self) -> Option<Error> {
@@ -260,11 +306,11 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         self.status(connection.location) == ConnectionStatus::Open
     }
 
-    fn nic(&self) -> &'a Nic<D> {
+    pub(super) fn nic(&self) -> &'a Nic<D> {
         self.manager.nic()
     }
 
-    fn now(&self) -> Duration {
+    pub(super) fn now(&self) -> Duration {
         self.nic().platform().now()
     }
 }

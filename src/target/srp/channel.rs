@@ -8,8 +8,9 @@ use super::wire::{
 use crate::block::DiskOperation;
 use crate::log::log;
 use crate::target::buffers::{MESSAGE_BYTES, MessageBuffer};
+use crate::target::disks::DiskIndex;
 use crate::target::protocol::{
-    AbortScope, Action, Answer, CommandEnding, Disconnect, Piece, Protocol, TaskKind,
+    AbortScope, Action, Answer, CommandEnding, Disconnect, Piece, Protocol, TaskKind, Then,
 };
 
 /// The most descriptors that a command may leave in the initiator's memory.
@@ -17,6 +18,7 @@ const MOST_FETCHED: u32 = 65536;
 /// The data that the target makes up goes at the end of the IU's buffer. Descriptors end before it.
 const REPLY_OFFSET: usize = MESSAGE_BYTES - ReplyData::MOST_BYTES;
 
+const DISK: DiskIndex = DiskIndex(0);
 const NO_DATA: (DataDirection, u32) = (DataDirection::In, 0);
 
 const _: () = assert!(REPLY_OFFSET.is_multiple_of(DESCRIPTOR_BYTES));
@@ -77,9 +79,9 @@ impl SrpChannel {
             None => Err(ManagementCode::NotSupported),
             Some(_) if !self.unit.is_at(request.lun) => Err(ManagementCode::Failed),
             Some(ManagementFunction::AbortTask(Tag(named))) => Ok(AbortScope::Command(named)),
-            Some(ManagementFunction::AbortTaskSet) => Ok(AbortScope::Initiator),
-            Some(ManagementFunction::ClearTaskSet) => Ok(AbortScope::Target),
-            Some(ManagementFunction::LunReset) => Ok(AbortScope::Reset),
+            Some(ManagementFunction::AbortTaskSet) => Ok(AbortScope::Initiator(DISK)),
+            Some(ManagementFunction::ClearTaskSet) => Ok(AbortScope::Target(DISK)),
+            Some(ManagementFunction::LunReset) => Ok(AbortScope::Reset(DISK)),
         };
         *task = SrpTask {
             tag,
@@ -118,13 +120,16 @@ impl SrpChannel {
                 Err(Sense::INVALID_FIELD_IN_IU)
             }
             Some(access) => Ok(Action::Disk {
+                disk: DISK,
                 operation: access.operation,
                 len: len.min(offered),
+                then: Then::Answer,
             }),
             None => {
                 buffer.write(REPLY_OFFSET, reply.bytes());
                 Ok(Action::Reply {
                     offset: REPLY_OFFSET,
+                    then: Then::Answer,
                     len: len.min(offered),
                 })
             }
@@ -143,6 +148,7 @@ fn log_out(reason: Logout) -> Disconnect {
 
 impl Protocol for SrpChannel {
     const NAME: &str = "srp";
+    const TARGET_MEMORY: (u64, usize) = (0, 0);
 
     type Command = SrpTask;
 
@@ -163,7 +169,11 @@ impl Protocol for SrpChannel {
                 }
                 (task.tag, task.wanted, task.status) = (tag, NO_DATA, ResponseStatus::Good);
                 let (Tag(tag), order) = (tag, task.command.order);
-                Ok(TaskKind::Command { tag, order })
+                Ok(TaskKind::Command {
+                    tag,
+                    order,
+                    disk: DISK,
+                })
             }
             Iu::Management(tag, request) => Ok(self.manage(tag, request, task)),
             Iu::Logout => Err(Disconnect::without_notice("the initiator logged out")),
@@ -178,8 +188,12 @@ impl Protocol for SrpChannel {
         })
     }
 
+    fn resume(&mut self, _: &mut SrpTask, _: CommandEnding, _: &mut MessageBuffer<'_>) -> Action {
+        Action::Nothing
+    }
+
     #[inline]
-    fn next_piece(task: &mut SrpTask, buffer: &MessageBuffer<'_>) -> Option<Piece> {
+    fn next_piece(task: &mut SrpTask, buffer: &mut MessageBuffer<'_>, _: u32) -> Option<Piece> {
         match &mut task.command.buffer.placement {
             Placement::Immediate(at) => Some(Piece::Inline((*at).into())),
             Placement::Listed { at, count, .. } if *count > 0 => {
@@ -200,12 +214,14 @@ impl Protocol for SrpChannel {
     }
 
     #[inline(always)]
-    fn encode(task: &SrpTask, ending: CommandEnding, credits: u32) -> Answer {
+    fn encode(&mut self, task: &SrpTask, ending: CommandEnding, credits: u32) -> Answer {
         let check = |sense| (ResponseStatus::CheckCondition(sense), NO_DATA);
         let (status, moved) = match ending {
             CommandEnding::Done => (task.status, task.wanted),
             CommandEnding::DiskFailed(error) => check(Sense::of_disk(error, &task.command.cdb)),
-            CommandEnding::TooFewPieces => check(Sense::INVALID_FIELD_IN_IU),
+            CommandEnding::TooFewPieces | CommandEnding::Miscompare => {
+                check(Sense::INVALID_FIELD_IN_IU)
+            }
             CommandEnding::Aborted => (ResponseStatus::TaskAborted, NO_DATA),
         };
         let response = Response {
@@ -217,7 +233,7 @@ impl Protocol for SrpChannel {
         response.emit()
     }
 
-    fn note_reset(&mut self) {
+    fn note_reset(&mut self, _: DiskIndex) {
         self.attention = Some(Sense::LUN_WAS_RESET);
     }
 }

@@ -1,30 +1,7 @@
 //! How hosts tell one disk from another: its LUN, its serial number and its WWN.
 
-use core::time::Duration;
-
 use super::scsi::Lun;
-use super::wire::PortId;
-use crate::Mac;
-
-/// Where a target listens, which no other target shares.
-#[derive(Clone, Copy)]
-pub(super) struct ListenAddress {
-    pub(super) mac: Mac,
-    pub(super) port: u16,
-}
-
-impl ListenAddress {
-    /// A new serial number for a volatile disk. The address and the clock set disks apart even on
-    /// boards whose entropy repeats at each boot.
-    pub(super) fn draw_serial_number(self, entropy: u64, now: Duration) -> u128 {
-        self.serial_number(u128::from(entropy) << 64 | u128::from(now.as_nanos() as u64))
-    }
-
-    fn serial_number(self, seed: u128) -> u128 {
-        let address = super::bytes::get(&self.mac.0, 0..6) << 16 | u64::from(self.port);
-        u128::from(address) << 64 | u128::from(digest(seed))
-    }
-}
+use crate::target::identity::digest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct UnitIdentity {
@@ -33,17 +10,12 @@ pub(super) struct UnitIdentity {
 }
 
 impl UnitIdentity {
-    /// For a persistent disk that has a serial number.
+    /// For a persistent disk.
     pub(super) const fn numbered(serial_number: u128) -> Self {
         Self {
             lun: Lun(0),
             serial_number,
         }
-    }
-
-    /// For a persistent disk that has none.
-    pub(super) fn derived(address: ListenAddress, name: PortId) -> Self {
-        Self::numbered(address.serial_number(name.to_bits()))
     }
 
     /// For a volatile disk. A reconnect looks just like a new login, but only a host that scans
@@ -61,25 +33,16 @@ impl UnitIdentity {
     }
 }
 
-/// Makes every bit depend on both halves, by SplitMix64's steps. Hosts store persistent disks'
-/// names, so it must never change.
-fn digest(bits: u128) -> u64 {
-    [(bits >> 64) as u64, bits as u64]
-        .into_iter()
-        .fold(0, |state, word| {
-            let mixed = (state ^ word).wrapping_add(0x9e37_79b9_7f4a_7c15);
-            let mixed = (mixed ^ mixed >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-            let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-            mixed ^ mixed >> 31
-        })
-}
-
 #[cfg(test)]
 mod tests {
+    use core::time::Duration;
     use std::collections::HashSet;
     use std::vec::Vec;
 
     use super::*;
+    use crate::Mac;
+    use crate::target::identity::ListenAddress;
+    use crate::target::srp::wire::PortId;
 
     fn address(card: u8, port: u16) -> ListenAddress {
         let mac = Mac([2, 0, 0, 0, 0, card]);
@@ -107,7 +70,8 @@ mod tests {
     #[test]
     fn a_persistent_disks_names_follow_from_its_address_and_never_change() {
         let derive = |card, port, extension, guid| {
-            UnitIdentity::derived(address(card, port), PortId { extension, guid })
+            let name = PortId { extension, guid };
+            UnitIdentity::numbered(address(card, port).serial_number(name.to_bits()))
         };
         let disks = [
             derive(1, 5555, 1, 2),

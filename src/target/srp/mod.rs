@@ -20,9 +20,10 @@ mod settings;
 mod target;
 mod wire;
 
-pub use settings::{ChannelMemory, Settings, channel_memory};
+pub use settings::{Settings, channel_memory};
 pub use target::{PollGroup, Target, serve};
 
+pub use super::footprint::ConnectionMemory as ChannelMemory;
 pub use crate::block::RamDisk;
 pub use crate::net::Subnet;
 

@@ -4,8 +4,8 @@ use super::MOST_QUEUE_DEPTH;
 use super::channel::SrpChannel;
 use super::wire::PortId;
 use crate::net::Subnet;
-use crate::sizing::{Limits, Refusal, Tried};
-use crate::target::footprint::{Footprint, Spread};
+use crate::sizing::{Limits, Refusal};
+use crate::target::footprint::ConnectionMemory;
 use crate::target::policy::Policy;
 use crate::{Error, Request};
 
@@ -114,48 +114,13 @@ impl Default for Settings<'_> {
     }
 }
 
-/// The bytes of static memory that one channel takes, with its share of what the target keeps for all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
-#[non_exhaustive]
-pub struct ChannelMemory {
-    /// At the requested send depth, or the first below it that the card's limits allow.
-    pub requested: u64,
-    /// At the depth where halving gives up.
-    pub least: u64,
-}
-
 /// The static memory that one channel takes, or why a card with these limits could take none.
 ///
-/// [`serve`](super::serve) takes no more than this for each of its connections, if the disk's
-/// queue is a value of at most 2 KiB.
+/// [`serve`](super::serve) takes no more than this for each of its connections, if it has one
+/// disk, whose queue is a value of at most 2 KiB. Allow 4 KiB for each further disk.
 pub const fn channel_memory(
     limits: Limits,
     settings: &Settings<'_>,
-) -> Result<ChannelMemory, Refusal> {
-    let request = settings.policy.request;
-    let floor = match request.depth < request.min_depth {
-        true => request,
-        false => request.depth(request.min_depth),
-    };
-    match (
-        memory_at(limits, &settings.policy, request),
-        memory_at(limits, &settings.policy, floor),
-    ) {
-        (Ok(requested), Ok(least)) => Ok(ChannelMemory { requested, least }),
-        (Err(refusal), _) | (_, Err(refusal)) => Err(refusal),
-    }
-}
-
-const fn memory_at(limits: Limits, policy: &Policy<'_>, request: Request) -> Result<u64, Refusal> {
-    // Settings that `check` would refuse still get an answer.
-    let connections = match policy.connections {
-        0 => 1,
-        some @ ..=super::MOST_CONNECTIONS => some,
-        _ => super::MOST_CONNECTIONS,
-    };
-    let spread = Spread::FewestGroups(connections);
-    match Footprint::fit::<SrpChannel>(limits, policy, spread, Tried::first(&request)) {
-        Ok(it) => Ok(it.connection_bytes + it.shared_bytes.div_ceil(connections as u64)),
-        Err(refusal) => Err(refusal),
-    }
+) -> Result<ConnectionMemory, Refusal> {
+    ConnectionMemory::of::<SrpChannel>(limits, &settings.policy)
 }

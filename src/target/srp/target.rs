@@ -4,17 +4,18 @@ use core::fmt;
 
 use super::Settings;
 use super::channel::SrpChannel;
-use super::identity::{ListenAddress, UnitIdentity};
+use super::identity::UnitIdentity;
 use super::scsi::LogicalUnit;
 use super::wire::{Login, LoginRefusal, Logout, OlderChannels};
-use crate::block::{Disk, DiskOperations};
+use crate::block::{Disk, DiskOperations, Disks};
 use crate::log::log;
-use crate::platform::Platform;
 use crate::target::connection::HostIdentity;
-use crate::target::control::{AdmissionError, Applicant, Control};
+use crate::target::control::{AdmissionError, Applicant, Control, Service};
+use crate::target::disks::DiskList;
 use crate::target::group::IoGroup;
+use crate::target::identity::SerialNumber;
 use crate::target::protocol::Disconnect;
-use crate::{Domain, Driver, Error, Nic, cm, race, yield_now};
+use crate::{Domain, Driver, Error, Nic, cm};
 
 /// The most data in one command.
 const MOST_TRANSFER_BYTES: u32 = 16 << 20;
@@ -26,41 +27,20 @@ const MOST_TRANSFER_BYTES: u32 = 16 << 20;
 /// Poll it as often as you can: each poll serves the I/O that has arrived, and polls the manager. The
 /// disk's memory belongs to `domain`. If the card fails or the future is dropped, the target's
 /// memory comes back when the card is closed.
-pub async fn serve<D: Driver, B: Disk>(
+pub async fn serve<D: Driver, B: Disks + ?Sized>(
     manager: &cm::Manager<'_, D>,
     domain: &Domain,
-    disk: &B,
+    disks: &B,
     settings: Settings<'_>,
 ) -> Error {
-    let start = async {
-        let mut target = Target::new(manager, domain, disk, settings)?;
-        // Only a card with small CQs needs more than one group.
-        let count = target.control.least_groups;
-        let each = settings.policy.connections.div_ceil(count);
-        let mut groups = manager.nic().memory().array(count as usize, |_| None)?;
-        for place in groups.iter_mut() {
-            *place = Some(target.add_poll_group(each).await?);
+    match Target::new(manager, domain, disks, settings) {
+        Ok(mut it) => {
+            (it.control)
+                .run_on_this_core(&it.disks, &mut it.logins)
+                .await
         }
-        Ok((target, groups))
-    };
-    let (target, mut groups) = match start.await {
-        Ok(started) => started,
-        Err(error) => return error,
-    };
-    let datapath = async {
-        loop {
-            for group in groups.iter_mut().flatten() {
-                group.poll();
-            }
-            yield_now().await;
-        }
-    };
-    let error = race(datapath, target.run()).await;
-    for group in groups.iter_mut().filter_map(Option::take) {
-        // A card that has failed refuses, and `error` then says why.
-        let _ = group.destroy(manager.nic()).await;
+        Err(error) => error,
     }
-    error
 }
 
 /// A target whose I/O runs on other cores. It admits the initiators, and hands each channel to the
@@ -82,7 +62,7 @@ pub async fn serve<D: Driver, B: Disk>(
 /// ```
 pub struct Target<'a, 'd, D: Driver, B> {
     control: Control<'a, D, SrpChannel>,
-    disk: &'d B,
+    disks: DiskList<'d, B>,
     logins: Logins<'a>,
 }
 
@@ -93,18 +73,23 @@ impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
     pub fn new(
         manager: &'a cm::Manager<'a, D>,
         domain: &'a Domain,
-        disk: &'d B,
+        disks: &'d (impl Disks<Disk = B> + ?Sized),
         settings: Settings<'a>,
     ) -> Result<Self, Error> {
         settings.check()?;
-        let incarnation = disk.incarnation();
-        if settings.policy.allowed.is_none() && incarnation.is_none() {
+        let disks = DiskList::new(disks)?;
+        if settings.policy.allowed.is_none() && !disks.are_all_volatile() {
             return Err(Error::Invalid(
                 "only a RAM disk is served with no allow-list: name the hosts with \
                  `srp::Settings::allow`, where `Subnet::ANY` (0.0.0.0/0) admits all",
             ));
         }
-        let unit = describe(manager, disk, &settings)?;
+        let Some(disk) = disks.places()[0] else {
+            return Err(Error::Invalid(
+                "the first place in the list of disks is empty",
+            ));
+        };
+        let unit = describe(manager, disk, &settings);
         log!(
             info,
             "srp: the disk has LUN {:016x} and WWN {:016x}",
@@ -112,8 +97,8 @@ impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
             unit.identity.wwn(),
         );
         Ok(Self {
-            control: Control::new(manager, domain, settings.port, settings.policy, incarnation)?,
-            disk,
+            control: Control::new(manager, domain, settings.port, settings.policy, &disks)?,
+            disks,
             logins: Logins { settings, unit },
         })
     }
@@ -123,18 +108,14 @@ impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
     /// A login is refused when every group is full, so give the groups
     /// [`Settings::connections`] between them.
     pub async fn add_poll_group(&mut self, connections: u32) -> Result<PollGroup<'d, D, B>, Error> {
-        let group = self.control.add_group(self.disk, connections).await?;
+        let group = self.control.add_group(&self.disks, connections).await?;
         Ok(PollGroup(group))
     }
 
     /// Admits initiators and tears their channels down, until the card, the manager or a poll group
     /// fails. It polls the manager. Every group must be polled for as long as this runs.
-    pub async fn run(self) -> Error {
-        let logins = self.logins;
-        let log_in = async |control: &mut Control<'a, D, SrpChannel>, incoming| {
-            logins.answer(control, incoming).await
-        };
-        self.control.run(log_in).await
+    pub async fn run(mut self) -> Error {
+        self.control.run(&mut self.logins).await
     }
 }
 
@@ -160,10 +141,11 @@ struct Logins<'a> {
     unit: LogicalUnit,
 }
 
-impl<'a> Logins<'a> {
-    /// Accepts or rejects one login. An error ends the target.
-    async fn answer<D: Driver>(
-        &self,
+impl<'a, D: Driver> Service<'a, D> for Logins<'a> {
+    type Protocol = SrpChannel;
+
+    async fn log_in(
+        &mut self,
         control: &mut Control<'a, D, SrpChannel>,
         incoming: cm::Incoming<'a, D>,
     ) -> Result<(), Error> {
@@ -179,6 +161,7 @@ impl<'a> Logins<'a> {
                 address: incoming.peer().ip(),
                 initiator: login.initiator.to_bits(),
             },
+            credits: self.settings.policy.credits,
             replaces_older: (!login.is_multi_channel).then(|| Disconnect {
                 why: "a new login replaces it",
                 notice: Some(Logout::NewLogin.emit()),
@@ -201,7 +184,9 @@ impl<'a> Logins<'a> {
         let channel = SrpChannel::new(self.unit, login.immediate_offset);
         (control.accept(incoming, admitted, channel, &acceptance)).await
     }
+}
 
+impl<'a> Logins<'a> {
     fn examine<D: Driver>(
         &self,
         control: &Control<'a, D, SrpChannel>,
@@ -230,28 +215,19 @@ fn describe<D: Driver>(
     manager: &cm::Manager<'_, D>,
     disk: &impl Disk,
     settings: &Settings<'_>,
-) -> Result<LogicalUnit, Error> {
-    let (info, board) = (disk.info(), manager.nic().platform());
-    info.check()?;
-    let address = ListenAddress {
-        mac: manager.mac(),
-        port: settings.port,
+) -> LogicalUnit {
+    let info = disk.info();
+    let identity = match SerialNumber::of(disk, manager, settings.port, settings.name.to_bits()) {
+        SerialNumber::Volatile(number) => UnitIdentity::volatile(number),
+        SerialNumber::Persistent(number) => UnitIdentity::numbered(number),
     };
-    let identity = match (disk.incarnation(), info.serial_number) {
-        (Some(incarnation), _) => {
-            let fresh = address.draw_serial_number(board.entropy(), board.now());
-            UnitIdentity::volatile(incarnation.serial_number_or(fresh))
-        }
-        (None, Some(serial_number)) => UnitIdentity::numbered(serial_number),
-        (None, None) => UnitIdentity::derived(address, settings.name),
-    };
-    Ok(LogicalUnit {
+    LogicalUnit {
         block_size: info.block_size,
         blocks: info.block_count,
         most_blocks: info.most_blocks.min(MOST_TRANSFER_BYTES / info.block_size),
         is_write_protected: !info.operations.contains(DiskOperations::WRITE),
         identity,
-    })
+    }
 }
 
 impl<D: Driver, B> fmt::Debug for Target<'_, '_, D, B> {

@@ -102,6 +102,7 @@ impl Response {
         Answer {
             bytes: iu,
             len: FIXED_BYTES + appended,
+            invalidate: None,
         }
     }
 }
@@ -121,6 +122,10 @@ impl Logout {
     pub(in crate::target::srp) fn emit(self) -> Answer {
         let mut iu = [0; ANSWER_BYTES];
         (iu[0], iu[7]) = (opcode::T_LOGOUT, self as u8);
-        Answer { bytes: iu, len: 16 }
+        Answer {
+            bytes: iu,
+            len: 16,
+            invalidate: None,
+        }
     }
 }
