@@ -64,6 +64,7 @@ impl Budget {
     ) -> Result<Self, (Service, Refusal)> {
         let channel = srp::channel_memory(limits, &settings.srp.target());
         let channel = depth(channel.map_err(|refusal| (Service::Srp, refusal))?);
+        let disk = settings.disk.map_or(0, |disk| disk.bytes);
         let pings = settings.rping;
         let pingers = u32::from(pings.serve) * rping::CLIENTS + u32::from(pings.connect.is_some());
         let pinger = link_memory(limits, rping::request(limits, pings.messages))
@@ -71,9 +72,9 @@ impl Budget {
             + rping::buffer_memory(limits, pings.messages);
         let network = |bytes: Result<u64, _>| bytes.map_err(|refusal| (Service::Network, refusal));
         Ok(Self {
-            card: sizing::card_memory(limits) + margin + bookkeeping(settings.disk.bytes),
+            card: sizing::card_memory(limits) + margin + bookkeeping(disk),
             network: network(net::static_memory(limits))? + network(cm::static_memory(limits))?,
-            disk: settings.disk.bytes,
+            disk,
             srp: u64::from(settings.srp.connections) * channel,
             rping: u64::from(pingers) * pinger,
         })

@@ -24,4 +24,6 @@ pub use budget::{Budget, Service};
 pub use failure::{Failure, Problem};
 pub use run::run;
 pub use serve::{PASSED, READY};
-pub use settings::{Disk, MOST_ALLOWED, Network, Rping, Settings, Srp};
+pub use settings::{
+    Disk, MOST_ALLOWED, MOST_SSDS, Network, Nqn, Nvme, Reach, Rping, Serial, Settings, Srp, Ssd,
+};

@@ -25,7 +25,8 @@ pub async fn run<D: Driver>(
     should_stop: &impl Fn() -> bool,
 ) -> Result<(), Failure> {
     // First, while the memory is in one piece.
-    let block = (memory.block(settings.disk.bytes as usize)).during("set the disk aside")?;
+    let block = (memory.block(settings.disk.unwrap_or_default().bytes as usize))
+        .during("set the disk aside")?;
     let mut kept = Kept {
         block: Some(block),
         disk: None,

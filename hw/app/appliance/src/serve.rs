@@ -63,7 +63,13 @@ pub(crate) async fn serve<D: Driver>(
 
     let disk = match (kept.block.take(), &mut kept.disk) {
         (Some(block), place) => {
-            let disk = srp::RamDisk::new(nic, &domain, block, settings.disk.block_size).await;
+            let disk = srp::RamDisk::new(
+                nic,
+                &domain,
+                block,
+                settings.disk.unwrap_or_default().block_size,
+            )
+            .await;
             place.insert(disk.during("register the disk")?)
         }
         (None, Some(disk)) => {
@@ -215,7 +221,7 @@ fn log_services(settings: &Settings, memory: Memory) {
         srp.port,
         srp.id_ext,
         srp.ioc_guid,
-        disk.bytes,
+        disk.unwrap_or_default().bytes,
     );
     if srp.allow.is_empty() {
         log!(

@@ -4,20 +4,34 @@ use core::net::{Ipv4Addr, SocketAddrV4};
 
 use bluebell::net::Subnet;
 use bluebell::{FlowControl, MIB, Request, RoceVersion, net, srp};
-use heapless::Vec;
+use heapless::{String, Vec};
 
-/// The most entries in the allow-list.
+/// The most entries in an allow-list.
 pub const MOST_ALLOWED: usize = 32;
+
+/// The most SSDs. The card takes the last of the memory's devices, and the RAM disk the last of a
+/// target's places.
+pub const MOST_SSDS: usize = bluebell::block::MOST_DISKS - 1;
+
+/// A drive's serial number, without the spaces that pad it.
+pub type Serial = String<20>;
+
+/// An NVMe Qualified Name.
+pub type Nqn = String<223>;
 
 /// Everything that can be set. Users' files rely on the defaults, so these values never change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// How the appliance is reached.
     pub network: Network,
-    /// What it serves.
-    pub disk: Disk,
+    /// The RAM disk, if there is one.
+    pub disk: Option<Disk>,
+    /// The SSDs, in the order of their LUNs and namespace ids.
+    pub ssds: Vec<Ssd, MOST_SSDS>,
     /// The SRP target.
     pub srp: Srp,
+    /// The NVMe over Fabrics target, if it is turned on.
+    pub nvme: Option<Nvme>,
     /// The rping server and client.
     pub rping: Rping,
 }
@@ -54,6 +68,49 @@ pub struct Disk {
     pub bytes: u64,
     /// The bytes in a block.
     pub block_size: u32,
+}
+
+/// One namespace of an NVMe SSD.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ssd {
+    /// Which drive.
+    pub serial: Serial,
+    /// The drive's own id for the namespace.
+    pub namespace: u32,
+}
+
+/// The NVMe over Fabrics target.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Nvme {
+    /// Where it listens.
+    pub port: u16,
+    /// The subsystem's name, if not the one that follows from the address and the port.
+    pub nqn: Option<Nqn>,
+    /// The send depth that each queue asks the card for.
+    pub send_depth: u32,
+    /// The commands that a queue may have outstanding.
+    pub queue_depth: u32,
+    /// The most queues at once, of all hosts.
+    pub connections: u32,
+    /// The most that one address may hold, if not the library's default.
+    pub connections_per_host: Option<u32>,
+    /// The most I/O queues of one controller, if not the library's default.
+    pub io_queues: Option<u32>,
+    /// The IPv4 subnets that may connect.
+    pub allow: Vec<Subnet, MOST_ALLOWED>,
+    /// The hosts that may connect. If both lists have entries, a host must be on both.
+    pub hosts: Vec<Nqn, MOST_ALLOWED>,
+}
+
+/// The disks that one protocol serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// None, so its target is off.
+    Nothing,
+    /// The RAM disk alone, since it has no allow-list.
+    RamDisk,
+    /// All that there are.
+    Everything,
 }
 
 /// The SRP target.
@@ -111,10 +168,8 @@ impl Default for Settings {
                 flow_control: FlowControl::Pause,
                 roce_version: None,
             },
-            disk: Disk {
-                bytes: 64 * MIB as u64,
-                block_size: 512,
-            },
+            disk: Some(Disk::default()),
+            ssds: Vec::new(),
             srp: Srp {
                 port: 5555,
                 id_ext: 0xff_fe00_0001,
@@ -126,6 +181,7 @@ impl Default for Settings {
                 connections_per_host: None,
                 allow: Vec::new(),
             },
+            nvme: None,
             rping: Rping {
                 serve: false,
                 port: 7174,
@@ -135,6 +191,75 @@ impl Default for Settings {
                 size: 64,
             },
         }
+    }
+}
+
+impl Default for Disk {
+    fn default() -> Self {
+        Self {
+            bytes: 64 * MIB as u64,
+            block_size: 512,
+        }
+    }
+}
+
+impl Default for Nvme {
+    fn default() -> Self {
+        Self {
+            port: 4420,
+            nqn: None,
+            send_depth: 4096,
+            queue_depth: 128,
+            connections: 32,
+            connections_per_host: None,
+            io_queues: None,
+            allow: Vec::new(),
+            hosts: Vec::new(),
+        }
+    }
+}
+
+impl Settings {
+    /// What SRP serves.
+    pub fn srp_reach(&self) -> Reach {
+        self.reach(!self.srp.allow.is_empty())
+    }
+
+    /// What NVMe over Fabrics serves.
+    pub fn nvme_reach(&self) -> Reach {
+        (self.nvme.as_ref()).map_or(Reach::Nothing, |nvme| self.reach(nvme.has_allow_list()))
+    }
+
+    /// The SRP target, if it has anything to serve.
+    pub fn running_srp(&self) -> Option<&Srp> {
+        (self.srp_reach() != Reach::Nothing).then_some(&self.srp)
+    }
+
+    /// The NVMe target, if it is turned on and has anything to serve.
+    pub fn running_nvme(&self) -> Option<&Nvme> {
+        (self.nvme.as_ref()).filter(|_| self.nvme_reach() != Reach::Nothing)
+    }
+
+    /// How many of the two targets serve the SSDs.
+    pub fn ssd_targets(&self) -> u32 {
+        let serves = |reach| u32::from(reach == Reach::Everything);
+        serves(self.srp_reach()) + serves(self.nvme_reach())
+    }
+
+    fn reach(&self, has_allow_list: bool) -> Reach {
+        match self.disk {
+            None if self.ssds.is_empty() => Reach::Nothing,
+            _ if has_allow_list => Reach::Everything,
+            Some(_) => Reach::RamDisk,
+            None => Reach::Nothing,
+        }
+    }
+}
+
+impl Nvme {
+    /// Whether it says who may connect, by address or by name.
+    pub fn has_allow_list(&self) -> bool {
+        !self.allow.is_empty() || !self.hosts.is_empty()
     }
 }
 

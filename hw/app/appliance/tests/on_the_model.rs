@@ -64,7 +64,7 @@ fn open<D: Driver<Platform = Board>>(device: &str, host: u8) -> (Sim, Nic<D>) {
 
 fn with_rping() -> Settings {
     let mut settings = Settings::default();
-    settings.disk.bytes = MIB as u64;
+    settings.disk.as_mut().unwrap().bytes = MIB as u64;
     settings.rping.serve = true;
     settings
 }

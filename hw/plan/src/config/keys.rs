@@ -1,22 +1,26 @@
 //! Every key of the file, and what it sets.
 
 use bluebell::{FlowControl, RoceVersion, srp};
-use bluebell_appliance::{MOST_ALLOWED, Settings};
+use bluebell_appliance::{Disk, MOST_ALLOWED, Nqn, Nvme, Settings};
 use toml::de::DeValue;
 
 use super::value::Value;
-use super::{Config, MOST_MEMORY};
+use super::{Config, MOST_MEMORY, ssds};
 
 /// The newest format that this release reads.
 const FORMAT: u8 = 1;
 const RPING_PORT: u16 = 7174;
+const DISCOVERY_NQN: &str = "nqn.2014-08.org.nvmexpress.discovery";
+const ANY_ADDRESS: &str = "Leave it out to give a RAM disk to the first address that logs in, or \
+                           write \"0.0.0.0/0\" to let anyone in";
+const ANY_HOST: &str = "Leave it out to go by nvme.allow alone";
 
 type Set = fn(&mut Config, Value) -> Result<(), String>;
 
 macro_rules! keys {
-    ($($key:literal => $($($field:ident).+),+ = |$value:ident| $read:expr;)*) => {
+    ($($key:literal => $($first:ident $(($($call:tt)*))? $(.$field:ident)*),+ = |$value:ident| $read:expr;)*) => {
         &[$(($key, |config, $value| {
-            ($(config.$($field).+),+) = $read;
+            ($(config.$first $(($($call)*))? $(.$field)*),+) = $read;
             Ok(())
         })),*]
     };
@@ -39,8 +43,8 @@ pub(super) const KEYS: &[(&str, Set)] = keys! {
     "network.flow_control" => settings.network.flow_control = |v| flow_control(v)?;
     "network.roce_version" => settings.network.roce_version = |v| roce_version(v)?;
 
-    "disk.size" => settings.disk.bytes = |v| v.size(512..=MOST_MEMORY)?;
-    "disk.block_size" => settings.disk.block_size = |v| block_size(v)?;
+    "disk.size" => disk().bytes = |v| v.size(512..=MOST_MEMORY)?;
+    "disk.block_size" => disk().block_size = |v| block_size(v)?;
 
     "srp.port" => settings.srp.port = |v| v.number(1..=u16::MAX)?;
     "srp.id_ext" => settings.srp.id_ext = |v| v.identifier()?;
@@ -51,7 +55,18 @@ pub(super) const KEYS: &[(&str, Set)] = keys! {
     "srp.connections" => settings.srp.connections = |v| v.number(1..=srp::MOST_CONNECTIONS)?;
     "srp.connections_per_host" => settings.srp.connections_per_host =
         |v| Some(v.number(1..=srp::MOST_CONNECTIONS)?);
-    "srp.allow" => settings.srp.allow = |v| allow_list(v)?.into_iter().collect();
+    "srp.allow" => settings.srp.allow = |v| allow_list(v, Value::subnet, ANY_ADDRESS)?;
+
+    "nvme.port" => nvme().port = |v| v.number(1..=u16::MAX)?;
+    "nvme.nqn" => nvme().nqn = |v| Some(subsystem(v)?);
+    "nvme.send_depth" => nvme().send_depth = |v| v.number(16..=1 << 24)?;
+    "nvme.queue_depth" => nvme().queue_depth = |v| v.number(1..=srp::MOST_QUEUE_DEPTH)?;
+    "nvme.connections" => nvme().connections = |v| v.number(2..=srp::MOST_CONNECTIONS)?;
+    "nvme.connections_per_host" => nvme().connections_per_host =
+        |v| Some(v.number(2..=srp::MOST_CONNECTIONS)?);
+    "nvme.io_queues" => nvme().io_queues = |v| Some(v.number(1..=srp::MOST_CONNECTIONS - 1)?);
+    "nvme.allow" => nvme().allow = |v| allow_list(v, Value::subnet, ANY_ADDRESS)?;
+    "nvme.hosts" => nvme().hosts = |v| allow_list(v, Value::nqn, ANY_HOST)?;
 
     "rping.serve" => settings.rping.serve = |v| v.switch()?;
     "rping.port" => settings.rping.port = |v| v.number(1..=u16::MAX)?;
@@ -60,6 +75,16 @@ pub(super) const KEYS: &[(&str, Set)] = keys! {
     "rping.count" => settings.rping.count = |v| v.number(1..=u32::MAX)?;
     "rping.size" => settings.rping.size = |v| v.size(1..=u16::MAX.into())? as u16;
 };
+
+impl Config {
+    fn disk(&mut self) -> &mut Disk {
+        self.settings.disk.get_or_insert_default()
+    }
+
+    fn nvme(&mut self) -> &mut Nvme {
+        self.settings.nvme.get_or_insert_default()
+    }
+}
 
 /// Accepts a section, a key, or a format that this release knows.
 pub(super) fn known(name: &str, value: &DeValue) -> Result<(), String> {
@@ -73,18 +98,27 @@ pub(super) fn known(name: &str, value: &DeValue) -> Result<(), String> {
         return format
             .map_err(|_| format!("unknown format: this release reads `format = {FORMAT}`"));
     }
-    if keys().any(|key| key == name) || value.is_table() && !within(name).is_empty() {
+    if name == ssds::SECTION
+        || keys().any(|key| key == name)
+        || value.is_table() && !within(name).is_empty()
+    {
         return Ok(());
     }
     let (section, word) = name.split_once('.').unwrap_or(("", name));
     let mut homes = keys().filter_map(|key| key.strip_suffix(word)?.strip_suffix('.'));
+    let is_section = Value(value)
+        .items()
+        .next()
+        .is_some_and(|it| it.0.is_table());
     Err(match homes.next() {
         _ if !within(name).is_empty() => format!("{name} is a section: write [{name}]"),
-        _ if value.is_table() && section.is_empty() => {
+        _ if is_section && section.is_empty() => {
             format!(
-                "unknown section [{name}]: there are [board], [network], [disk], [srp] and [rping]"
+                "unknown section [{name}]: there are [board], [network], [disk], [[ssd]], [srp], \
+                 [nvme] and [rping]"
             )
         }
+        _ if ssds::KEYS.contains(&word) => format!("{word} belongs in an [[ssd]] section"),
         _ if ["format", "memory"].contains(&word) => {
             format!("{word} belongs at the top of the file, before any section")
         }
@@ -134,15 +168,22 @@ fn block_size(value: Value) -> Result<u32, String> {
     Ok(size.ok_or_else(|| value.is_not("512, 1024, 2048 or 4096"))? as u32)
 }
 
-fn allow_list(value: Value) -> Result<Vec<bluebell::net::Subnet>, String> {
-    let list: Vec<_> = value.items().map(Value::subnet).collect::<Result<_, _>>()?;
+fn subsystem(value: Value) -> Result<Nqn, String> {
+    match value.nqn()? {
+        nqn if nqn == DISCOVERY_NQN => Err("that is the discovery controller's name".into()),
+        nqn => Ok(nqn),
+    }
+}
+
+fn allow_list<'a, T, List: FromIterator<T>>(
+    value: Value<'a>,
+    entry: fn(Value<'a>) -> Result<T, String>,
+    instead: &str,
+) -> Result<List, String> {
+    let list: Vec<_> = value.items().map(entry).collect::<Result<_, _>>()?;
     match list.len() {
-        0 => Err(
-            "an empty list would let nobody in. Leave it out to give the disk to the first \
-                  address that logs in, or write \"0.0.0.0/0\" to let anyone in"
-                .into(),
-        ),
-        1..=MOST_ALLOWED => Ok(list),
+        0 => Err(format!("an empty list would let nobody in. {instead}")),
+        1..=MOST_ALLOWED => Ok(list.into_iter().collect()),
         len => Err(format!(
             "it has {len} entries, and {MOST_ALLOWED} is the most"
         )),

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::RangeInclusive;
 
 use bluebell::net::Subnet;
+use bluebell_appliance::{Nqn, Serial};
 use bytesize::ByteSize;
 use toml::de::DeValue;
 
@@ -85,6 +86,28 @@ impl<'a> Value<'a> {
         };
         number.ok_or_else(|| {
             self.is_not("up to 16 hexadecimal digits in quotes, such as \"000000fffe000001\"")
+        })
+    }
+
+    /// Text that another party compares byte for byte, so only the spaces around it are dropped.
+    fn exact(self) -> Option<&'a str> {
+        self.0.as_str().map(str::trim)
+    }
+
+    /// A bare number is refused, since TOML would drop its underscores and read `1e5` as a float.
+    pub(super) fn serial(self) -> Result<Serial, String> {
+        let is_printable = |text: &&str| text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+        let text = self.exact().filter(is_printable);
+        let serial = text.and_then(|text| Serial::try_from(text).ok());
+        (serial.filter(|serial| !serial.is_empty())).ok_or_else(|| {
+            self.is_not("the drive's serial number in quotes, of 1 to 20 ASCII characters")
+        })
+    }
+
+    pub(super) fn nqn(self) -> Result<Nqn, String> {
+        let text = self.exact().filter(|text| text.starts_with("nqn."));
+        (text.and_then(|text| text.try_into().ok())).ok_or_else(|| {
+            self.is_not("an NQN of up to 223 bytes, such as \"nqn.2026-01.com.example:box\"")
         })
     }
 

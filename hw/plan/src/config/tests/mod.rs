@@ -5,8 +5,11 @@ use bluebell::net::Subnet;
 use bluebell::{FlowControl, RoceVersion};
 use bluebell_appliance::{Disk, Network, Rping, Srp};
 use bluebell_handoff::Console;
+use bluebell_model::Profile;
 
 use super::*;
+
+mod ssds;
 
 const EVERYTHING: &str = r#"format = 1
 memory = "1.5 GiB"
@@ -74,10 +77,12 @@ fn every_key_sets_its_setting_however_the_file_is_saved() {
             flow_control: FlowControl::Priorities(0b10_1000),
             roce_version: Some(RoceVersion::V1),
         },
-        disk: Disk {
+        disk: Some(Disk {
             bytes: 1 << 30,
             block_size: 4096,
-        },
+        }),
+        ssds: [].into(),
+        nvme: None,
         srp: Srp {
             port: 4420,
             id_ext: 0x0002_c903_00ab_cdef,
@@ -113,7 +118,8 @@ fn every_key_sets_its_setting_however_the_file_is_saved() {
         assert_eq!(config.board.card.unwrap().to_string(), "0001:af:00.1");
         assert_eq!(config.board.console, Some(Console::Port(0x2f8)));
         assert_eq!(config.budget, Some(3 << 29));
-        assert!(KEYS.iter().all(|(key, _)| config.lines.contains_key(*key)));
+        let mut keys = KEYS.iter().filter(|(key, _)| !key.starts_with("nvme."));
+        assert!(keys.all(|(key, _)| config.lines.contains_key(*key)));
     }
 }
 
@@ -149,7 +155,7 @@ fn the_defaults_never_change() {
 
 #[test]
 fn the_first_releases_example_still_gives_the_defaults() {
-    let example = parse(include_str!("format-1.toml"));
+    let example = parse(include_str!("../format-1.toml"));
     assert_eq!(example.settings, Settings::default());
 }
 
@@ -205,7 +211,7 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
         ("new = 1\nformat = 2", 2, "reads `format = 1`"),
         ("[srp]\n\nprot = 1", 3, "`prot`: [srp] takes port, id_ext"),
         ("[srp.extra]", 1, "unknown key `extra`"),
-        ("\n[nvme]\nport = 1", 2, "unknown section [nvme]"),
+        ("\n[iscsi]\nport = 1", 2, "unknown section [iscsi]"),
         ("rping = true", 1, "write [rping]"),
         ("mtu = 1500", 1, "such as [network]"),
         ("colour = 1", 1, "unknown key `colour`"),

@@ -2,16 +2,26 @@
 //!
 //! The same source writes and reads a block, so its layout is no promise.
 
+#[cfg(test)]
+mod tests;
+mod words;
+
 use core::fmt;
 use core::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 
 use bluebell::net::Subnet;
 use bluebell::{FlowControl, RoceVersion};
 
-use crate::{Disk, MOST_ALLOWED, Network, Rping, Settings, Srp};
+use self::words::{Reader, Writer};
+use crate::{Disk, MOST_ALLOWED, MOST_SSDS, Network, Nvme, Rping, Settings, Srp, Ssd};
 
-const MAGIC: u64 = u64::from_le_bytes(*b"bbappl01");
-const WORDS: usize = 26 + MOST_ALLOWED;
+const MAGIC: u64 = u64::from_le_bytes(*b"bbappl02");
+/// Text is its length, and then its bytes.
+const SERIAL_WORDS: usize = 1 + 3;
+const NQN_WORDS: usize = 1 + 28;
+/// Room for every list at its longest.
+const WORDS: usize =
+    40 + 2 * MOST_ALLOWED + MOST_SSDS * (SERIAL_WORDS + 1) + (1 + MOST_ALLOWED) * NQN_WORDS;
 /// Marks a word that holds something, where nothing is a choice too.
 const PRESENT: u64 = 1 << 63;
 
@@ -26,15 +36,19 @@ pub fn encode(settings: &Settings) -> Block {
     let Settings {
         network,
         disk,
+        ssds,
         srp,
+        nvme,
         rping,
     } = settings;
-    let fixed: [u64; WORDS - MOST_ALLOWED] = [
+    let mut block = BLANK;
+    let mut out = Writer(block.iter_mut());
+    out.words(&[
         MAGIC,
         address_word(network.address, network.prefix.into()),
         network.gateway.map_or(0, |ip| address_word(ip, 0)),
         network.card_port.into(),
-        network.vlan.map_or(0, |id| PRESENT | u64::from(id)),
+        optional_word(network.vlan.map(u32::from)),
         network.priority.into(),
         network.traffic_class.into(),
         network.mtu.into(),
@@ -47,8 +61,15 @@ pub fn encode(settings: &Settings) -> Block {
             Some(RoceVersion::V1) => 1,
             Some(_) => 2,
         },
-        disk.bytes,
-        disk.block_size.into(),
+    ]);
+    out.list(disk.as_slice(), |out, disk| {
+        out.words(&[disk.bytes, disk.block_size.into()]);
+    });
+    out.list(ssds, |out, ssd| {
+        out.text(&ssd.serial);
+        out.words(&[ssd.namespace.into()]);
+    });
+    out.words(&[
         srp.port.into(),
         srp.id_ext,
         srp.ioc_guid,
@@ -56,19 +77,32 @@ pub fn encode(settings: &Settings) -> Block {
         srp.send_sge.into(),
         srp.queue_depth.into(),
         srp.connections.into(),
-        (srp.connections_per_host).map_or(0, |most| PRESENT | u64::from(most)),
+        optional_word(srp.connections_per_host),
+    ]);
+    out.list(&srp.allow, |out, &subnet| out.words(&[subnet_word(subnet)]));
+    out.list(nvme.as_slice(), |out, nvme| {
+        out.words(&[nvme.port.into()]);
+        out.list(nvme.nqn.as_slice(), |out, nqn| out.text(nqn));
+        out.words(&[
+            nvme.send_depth.into(),
+            nvme.queue_depth.into(),
+            nvme.connections.into(),
+            optional_word(nvme.connections_per_host),
+            optional_word(nvme.io_queues),
+        ]);
+        out.list(&nvme.allow, |out, &subnet| {
+            out.words(&[subnet_word(subnet)])
+        });
+        out.list(&nvme.hosts, |out, host| out.text(host));
+    });
+    out.words(&[
         rping.serve.into(),
         rping.port.into(),
         rping.messages.into(),
         (rping.connect).map_or(0, |peer| address_word(*peer.ip(), peer.port())),
         rping.count.into(),
         rping.size.into(),
-    ];
-    let allowed = srp.allow.iter().copied().map(subnet_word);
-    let mut block = BLANK;
-    for (place, word) in block.iter_mut().zip(fixed.into_iter().chain(allowed)) {
-        *place = word.to_le_bytes();
-    }
+    ]);
     block
 }
 
@@ -79,9 +113,7 @@ pub fn decode(block: &Block) -> Result<Settings, BadBlock> {
 }
 
 fn read(block: &Block) -> Option<Settings> {
-    let (fixed, allowed) = block.split_at(WORDS - MOST_ALLOWED);
-    let mut words = fixed.iter().skip(1).map(|&word| u64::from_le_bytes(word));
-    let allowed = allowed.iter().map(|&word| u64::from_le_bytes(word));
+    let mut words = Reader(&block[1..]);
     let own = address(words.next()?)?;
     Some(Settings {
         network: Network {
@@ -104,10 +136,18 @@ fn read(block: &Block) -> Option<Settings> {
                 _ => Some(RoceVersion::V2),
             },
         },
-        disk: Disk {
-            bytes: words.next()?,
-            block_size: words.next()? as u32,
-        },
+        disk: words.optional(|words| {
+            Some(Disk {
+                bytes: words.next()?,
+                block_size: words.next()? as u32,
+            })
+        })?,
+        ssds: words.list(|words| {
+            Some(Ssd {
+                serial: words.text()?,
+                namespace: words.next()? as u32,
+            })
+        })?,
         srp: Srp {
             port: words.next()? as u16,
             id_ext: words.next()?,
@@ -117,8 +157,21 @@ fn read(block: &Block) -> Option<Settings> {
             queue_depth: words.next()? as u32,
             connections: words.next()? as u32,
             connections_per_host: present(words.next()?).map(|most| most as u32),
-            allow: allowed.map_while(subnet).collect(),
+            allow: words.list(|words| subnet(words.next()?))?,
         },
+        nvme: words.optional(|words| {
+            Some(Nvme {
+                port: words.next()? as u16,
+                nqn: words.optional(Reader::text)?,
+                send_depth: words.next()? as u32,
+                queue_depth: words.next()? as u32,
+                connections: words.next()? as u32,
+                connections_per_host: present(words.next()?).map(|most| most as u32),
+                io_queues: present(words.next()?).map(|most| most as u32),
+                allow: words.list(|words| subnet(words.next()?))?,
+                hosts: words.list(Reader::text)?,
+            })
+        })?,
         rping: Rping {
             serve: words.next()? != 0,
             port: words.next()? as u16,
@@ -128,6 +181,10 @@ fn read(block: &Block) -> Option<Settings> {
             size: words.next()? as u16,
         },
     })
+}
+
+fn optional_word(number: Option<u32>) -> u64 {
+    number.map_or(0, |number| PRESENT | u64::from(number))
 }
 
 fn present(word: u64) -> Option<u64> {
@@ -165,73 +222,3 @@ impl fmt::Display for BadBlock {
 }
 
 impl core::error::Error for BadBlock {}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn unusual() -> Settings {
-        let subnet = |last, prefix| Subnet::new([0, 0, 0, last].into(), prefix);
-        Settings {
-            network: Network {
-                address: Ipv4Addr::new(0, 0, 0, 1),
-                prefix: 2,
-                gateway: Some(Ipv4Addr::BROADCAST),
-                card_port: 3,
-                vlan: Some(0),
-                priority: 4,
-                traffic_class: 5,
-                mtu: 6,
-                flow_control: FlowControl::Priorities(1),
-                roce_version: Some(RoceVersion::V1),
-            },
-            disk: Disk {
-                bytes: 7 << 32,
-                block_size: 8,
-            },
-            srp: Srp {
-                port: 9,
-                id_ext: u64::MAX,
-                ioc_guid: 10,
-                send_depth: 11,
-                send_sge: 12,
-                queue_depth: 13,
-                connections: 14,
-                connections_per_host: Some(19),
-                allow: (0..MOST_ALLOWED as u8).map(|n| subnet(n, n)).collect(),
-            },
-            rping: Rping {
-                serve: true,
-                port: 15,
-                messages: 16,
-                connect: Some(SocketAddrV4::new(Ipv4Addr::LOCALHOST, u16::MAX)),
-                count: 17,
-                size: 18,
-            },
-        }
-    }
-
-    #[test]
-    fn a_block_reads_back() {
-        for settings in [Settings::default(), unusual()] {
-            assert_eq!(decode(&encode(&settings)), Ok(settings));
-        }
-    }
-
-    #[test]
-    fn an_allow_list_that_a_block_cannot_hold_is_refused_and_not_shortened() {
-        let mut settings = Settings::default();
-        settings.srp.allow = [Subnet::new([0u16; 8].into(), 0)].into();
-        assert_eq!(decode(&encode(&settings)), Err(BadBlock));
-    }
-
-    #[test]
-    fn a_blank_or_damaged_block_is_refused() {
-        assert_eq!(decode(&BLANK), Err(BadBlock));
-        for word in [0, 1, 3, WORDS - 1] {
-            let mut block = encode(&Settings::default());
-            block[word][7] ^= 1;
-            assert_eq!(decode(&block), Err(BadBlock), "word {word}");
-        }
-    }
-}

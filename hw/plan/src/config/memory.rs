@@ -1,0 +1,92 @@
+//! Whether the settings fit a card, and the memory that they take on it.
+
+use bluebell::MIB;
+use bluebell::sizing::{Limits, Refusal};
+use bluebell_appliance::{Budget, Service, Settings};
+use bluebell_model::Profile;
+use bytesize::ByteSize;
+
+use super::{Config, MOST_MEMORY, MOST_SEND_SGE};
+use crate::size::limits;
+
+/// Added when there is no budget: a real card may demand more pages than its profile says.
+pub const SPARE_MEMORY: u64 = 64 * MIB as u64;
+
+impl Config {
+    /// What it needs on this card: the least that a file may state, and with every connection at
+    /// its full depth.
+    pub fn budgets(&self, profile: &Profile) -> anyhow::Result<[Budget; 2]> {
+        Ok([
+            self.budget_on(profile, Budget::least)?,
+            self.budget_on(profile, Budget::full)?,
+        ])
+    }
+
+    fn budget_on(
+        &self,
+        profile: &Profile,
+        budget: impl Fn(Limits, &Settings) -> Result<Budget, (Service, Refusal)>,
+    ) -> anyhow::Result<Budget> {
+        self.check_roce_version(profile)?;
+        let (limits, card) = (limits::of(profile)?, profile.name());
+        let refused = |(service, refusal)| {
+            let keys: &[_] = match service {
+                Service::Srp => &["srp.send_sge", "srp.queue_depth"],
+                Service::Rping => &["rping.messages"],
+                Service::Network => &[],
+            };
+            self.mistake(keys, format!("a {card} refuses this: {refusal}"))
+        };
+        Ok(budget(limits, &self.settings).map_err(refused)?)
+    }
+
+    /// What the file is accepted with on this card, though it should be changed.
+    pub fn warnings(&self, profile: &Profile) -> anyhow::Result<Vec<String>> {
+        let (memory, card) = (self.memory(profile)?, profile.name());
+        let mut warnings = Vec::new();
+        if self.has_lowered_sges {
+            let cause = format!("{MOST_SEND_SGE} are used, the most that a descriptor holds");
+            warnings.push(self.mistake(&["srp.send_sge"], cause).0);
+        }
+        if let Some(stated) = self.budget.filter(|&stated| stated < memory) {
+            let cause = format!(
+                "{} has no room for the pages that a {card} asks for once it runs (later_pages), \
+                 so the appliance takes {} MiB",
+                ByteSize(stated),
+                memory >> 20,
+            );
+            warnings.push(self.mistake(&["memory", "disk.size"], cause).0);
+        }
+        Ok(warnings)
+    }
+
+    /// The image's static memory, once it is known to be enough on this card.
+    pub fn memory(&self, profile: &Profile) -> anyhow::Result<u64> {
+        let ([least, full], card) = (self.budgets(profile)?, profile.name());
+        let memory = (self.budget).unwrap_or((full.total() + SPARE_MEMORY).min(MOST_MEMORY));
+        let halved = self.budget_on(profile, Budget::halved)?;
+        if memory >= least.total() {
+            // A stored budget may leave out the card's later pages, and must still start.
+            return Ok(memory.max(halved.total()));
+        }
+        let with_later_pages = match halved.total() > least.total() {
+            true => format!(", {} MiB with the card's later pages", halved.total() >> 20),
+            false => String::new(),
+        };
+        let cause = format!(
+            "{} of memory is too little: on a {card} this needs at least {} MiB (the card {}, the \
+             network {}, the disk {}, {} SRP connections at their least depth {}, rping {})\
+             {with_later_pages}, and {} MiB for every connection to get its full depth",
+            ByteSize(memory),
+            least.total() >> 20,
+            ByteSize(least.card),
+            ByteSize(least.network),
+            ByteSize(least.disk),
+            self.settings.srp.connections,
+            ByteSize(least.srp),
+            ByteSize(least.rping),
+            full.total() >> 20,
+        );
+        Err(self.mistake(&["memory", "disk.size"], cause).into())
+    }
+}
