@@ -48,8 +48,6 @@
 //! }
 //! ```
 
-#![forbid(unsafe_code)]
-
 mod disk;
 mod disks;
 mod error;
@@ -60,6 +58,8 @@ mod lease;
 mod mixed;
 mod operation;
 mod ram_disk;
+#[cfg(feature = "ssd")]
+pub mod ssd;
 
 pub use disk::{Disk, DiskQueue};
 pub use disks::{Disks, MOST_DISKS};

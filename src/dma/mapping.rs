@@ -20,6 +20,14 @@ impl Mapping {
         BusAddress(self.start.0 + offset as u64)
     }
 
+    /// The bus address of any byte, if it is in the static memory.
+    #[inline]
+    pub(crate) fn find(self, byte: NonNull<u8>) -> Option<BusAddress> {
+        let extent = self.memory.extent();
+        let offset = byte.addr().get().wrapping_sub(extent.addr().get());
+        (offset < extent.len()).then(|| BusAddress(self.start.0 + offset as u64))
+    }
+
     /// The static memory's page, counting from 0, that holds this bus address.
     pub(crate) fn page_of(self, address: BusAddress) -> Option<usize> {
         let offset = address.0.wrapping_sub(self.start.0) as usize;

@@ -61,7 +61,7 @@ impl core::error::Error for PlatformError {}
 
 /// A window of a card's registers. On hardware this is [`Mmio`].
 ///
-/// Values are bytes as they cross the bus: the driver has already made them big-endian.
+/// Values are bytes as they cross the bus: the driver has already put them in the device's order.
 ///
 /// # Safety
 ///
@@ -135,6 +135,7 @@ pub unsafe trait Platform {
 
     /// Saves the card's configuration space, resets it, waits until it answers, and restores that,
     /// with memory decoding and bus mastering on. Decoding is on before the first reset too.
+    /// If the reset fails, bus mastering is left off.
     fn reset(&self, how: Reset<'_>) -> Result<(), PlatformError>;
 
     /// Lets the card reach `memory`, at consecutive bus addresses that keep its offset in a 4 KiB

@@ -28,6 +28,7 @@ const LIBRARY: Layers = &[
     &["net"],
     &["cm"],
     &["block"],
+    &["block::ssd"],
     &["target"],
     &["target::srp"],
 ];

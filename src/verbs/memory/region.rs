@@ -220,7 +220,9 @@ impl Region {
         Ok(())
     }
 
-    fn at(&self, offset: usize, len: usize) -> Result<NonNull<u8>, Error> {
+    /// The address of `len` bytes at `offset`.
+    #[inline]
+    pub(crate) fn at(&self, offset: usize, len: usize) -> Result<NonNull<u8>, Error> {
         let end = offset.saturating_add(len) as u64;
         Error::check_range("the end of the range", end, 0, self.len() as u64)?;
         // SAFETY: just checked.

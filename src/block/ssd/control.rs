@@ -1,0 +1,335 @@
+//! The admin work on a running drive. Each call takes a step, and none waits.
+
+use core::sync::atomic::Ordering::Release;
+use core::task::Poll;
+use core::time::Duration;
+
+use super::admin::{Admin, Reply};
+use super::command::{AdminCommand, Status};
+use super::identify::{Controller, Format};
+use super::recovery::{Recovery, Stage};
+use super::signals::{Complaint, IoRing, Signals, TICKS};
+use super::start::granted_queues;
+use super::{NamespaceFault, SsdError};
+use crate::block::{DiskError, Health};
+use crate::log::log;
+use crate::platform::{Platform, Registers};
+use crate::{Array, Error};
+
+/// How often the drive's status register is read.
+const WATCH_PERIOD: Duration = Duration::from_millis(100);
+/// A health log that nobody has collected for this long is read again.
+const HEALTH_LIFETIME: Duration = Duration::from_secs(1);
+
+/// What the control path shares with the queues.
+pub(super) struct Context<'a, P: Platform> {
+    pub(super) platform: &'a P,
+    pub(super) controller: &'a Controller,
+    pub(super) signals: &'a Signals,
+    pub(super) rings: &'a [Option<IoRing<P::Registers>>],
+    pub(super) now: Duration,
+}
+
+/// A namespace that is in use.
+#[derive(Clone, Copy)]
+pub(super) struct Tenant {
+    id: u32,
+    /// What it first turned out to be.
+    format: Option<Result<Format, SsdError>>,
+    /// It has been looked at since the last reset.
+    is_checked: bool,
+}
+
+/// What must be asked of a drive that has been reset, in order, before its rings are created.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Check {
+    Identity,
+    QueueCount,
+    Power,
+    Done,
+}
+
+enum HealthRequest {
+    None,
+    Wanted,
+    Answered(Result<Health, DiskError>, Duration),
+}
+
+pub(super) struct Control<R> {
+    pub(super) admin: Admin<R>,
+    pub(super) recovery: Recovery,
+    check: Check,
+    /// A place for each namespace that the settings allow, once the drive has been started.
+    pub(super) tenants: Option<Array<Option<Tenant>>>,
+    /// What Identify Namespace said, while the descriptors are fetched.
+    half_found: Result<Format, SsdError>,
+    /// The drive's counts of power cycles and unsafe shutdowns.
+    pub(super) power_counts: Option<[u64; 2]>,
+    health: HealthRequest,
+    next_watch: Duration,
+    last_tick: Duration,
+}
+
+impl<R: Registers> Control<R> {
+    pub(super) fn new(admin: Admin<R>) -> Self {
+        Self {
+            admin,
+            recovery: Recovery::new(),
+            check: Check::Done,
+            tenants: None,
+            half_found: Err(SsdError::GivenUp),
+            power_counts: None,
+            health: HealthRequest::None,
+            next_watch: Duration::ZERO,
+            last_tick: Duration::ZERO,
+        }
+    }
+
+    /// Whether the drive is running, and has passed the checks that follow a reset.
+    pub(super) fn is_up(&self) -> bool {
+        self.recovery.stage == Stage::Running && self.check == Check::Done
+    }
+
+    pub(super) fn advance<P: Platform<Registers = R>>(&mut self, drive: &Context<'_, P>) {
+        if self.recovery.stage != Stage::Running {
+            self.check = Check::Identity;
+            for tenant in self.tenants().iter_mut().flatten() {
+                tenant.is_checked = false;
+            }
+            self.recovery.advance(&mut self.admin, drive);
+        } else if let Err(cause) = self.run(drive) {
+            self.recovery.begin(cause, &self.admin, drive);
+        }
+    }
+
+    fn tenants(&mut self) -> &mut [Option<Tenant>] {
+        self.tenants.as_deref_mut().unwrap_or_default()
+    }
+
+    fn run<P: Platform<Registers = R>>(&mut self, drive: &Context<'_, P>) -> Result<(), SsdError> {
+        self.keep_time(drive);
+        let complaint = drive.signals.complaint(drive.signals.notice().life);
+        if complaint.is_some() || drive.now >= self.next_watch {
+            self.next_watch = drive.now + WATCH_PERIOD;
+            if !self.admin.registers.sound_status()?.is_ready() {
+                return Err(SsdError::BadReply("it is no longer ready"));
+            }
+        }
+        match complaint {
+            Some(Complaint::Timeout) => Err(SsdError::Timeout {
+                waiting_for: "an I/O command",
+                after: self.admin.timeout,
+            }),
+            Some(Complaint::BadCompletion) => Err(SsdError::BadReply(
+                "it completed an I/O command that was not in flight",
+            )),
+            None => Ok(()),
+        }?;
+
+        let follow_up = match self.admin.poll(drive.now)? {
+            Some(reply) => self.on_reply(reply, drive)?,
+            None => None,
+        };
+        if self.admin.is_idle()
+            && let Some(command) = follow_up.or_else(|| self.next_command(drive))
+        {
+            self.admin.submit(command, drive.now);
+        }
+        Ok(())
+    }
+
+    fn keep_time<P: Platform>(&mut self, drive: &Context<'_, P>) {
+        let period = self.admin.timeout / TICKS.into();
+        let elapsed = drive.now.saturating_sub(self.last_tick);
+        if elapsed >= period {
+            let ticks = (1..=TICKS).rfind(|&ticks| period * ticks.into() <= elapsed);
+            self.last_tick = drive.now;
+            (drive.signals).announce(|it| it.tick = it.tick.wrapping_add(ticks.unwrap_or(1)));
+        }
+    }
+
+    fn next_command<P: Platform>(&mut self, drive: &Context<'_, P>) -> Option<AdminCommand> {
+        match self.check {
+            Check::Identity => return Some(AdminCommand::IdentifyController),
+            Check::QueueCount => {
+                return Some(AdminCommand::SetQueueCount(drive.rings.len() as u16));
+            }
+            Check::Power => return Some(AdminCommand::GetHealthLog),
+            Check::Done => {}
+        }
+        if let Some(tenant) = self.tenants().iter().flatten().find(|it| !it.is_checked) {
+            return Some(AdminCommand::IdentifyNamespace(tenant.id));
+        }
+        let life = drive.signals.notice().life;
+        if let Some(ring) = (drive.rings.iter().flatten()).find(|it| it.awaits_creation(life)) {
+            return Some(AdminCommand::CreateCompletionQueue(ring.place));
+        }
+        matches!(self.health, HealthRequest::Wanted).then_some(AdminCommand::GetHealthLog)
+    }
+
+    /// Returns the command that must come next, if one must.
+    fn on_reply<P: Platform>(
+        &mut self,
+        reply: Reply,
+        drive: &Context<'_, P>,
+    ) -> Result<Option<AdminCommand>, SsdError> {
+        match reply.command {
+            AdminCommand::IdentifyController => {
+                reply.result()?;
+                let (found, known) = (self.admin.data().controller()?, drive.controller);
+                if !found.identity.is_same_drive(&known.identity) {
+                    return Err(SsdError::Changed("the serial number or the model"));
+                }
+                if found.abilities != known.abilities {
+                    return Err(SsdError::Changed("what the controller can do"));
+                }
+                self.check = Check::QueueCount;
+            }
+            AdminCommand::SetQueueCount(asked) => {
+                if granted_queues(reply.result()?) < asked.into() {
+                    return Err(SsdError::Changed("the number of queues"));
+                }
+                self.check = Check::Power;
+            }
+            AdminCommand::GetHealthLog => self.on_health(reply, drive),
+            AdminCommand::IdentifyNamespace(id) => return self.on_namespace(id, reply),
+            AdminCommand::IdentifyDescriptors(id) => self.on_descriptors(id, reply)?,
+            AdminCommand::CreateCompletionQueue(place) => {
+                reply.result()?;
+                return Ok(Some(AdminCommand::CreateSubmissionQueue(place)));
+            }
+            AdminCommand::CreateSubmissionQueue(place) => {
+                reply.result()?;
+                if let Some(Some(ring)) = drive.rings.get(usize::from(place.id) - 1) {
+                    ring.mark_created(drive.signals.notice().life);
+                }
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn on_health<P: Platform>(&mut self, reply: Reply, drive: &Context<'_, P>) {
+        let health = reply.result().map(|_| self.admin.data().health());
+        if self.check == Check::Power {
+            let counts = health.as_ref().ok().map(power_counts);
+            let kept_power = counts.is_some() && counts == self.power_counts;
+            let has_crashed = core::mem::take(&mut self.recovery.has_crashed);
+            if (has_crashed || !kept_power) && drive.controller.abilities.has_volatile_cache {
+                drive.signals.cache_losses.fetch_add(1, Release);
+            }
+            (self.power_counts, self.check) = (counts, Check::Done);
+            log!(
+                info,
+                "ssd {}: it is back",
+                drive.controller.identity.serial()
+            );
+        }
+        if matches!(self.health, HealthRequest::Wanted) {
+            let health = health.map_err(|_| reply.status.disk_error());
+            self.health = HealthRequest::Answered(health, drive.now);
+        }
+    }
+
+    fn on_namespace(&mut self, id: u32, reply: Reply) -> Result<Option<AdminCommand>, SsdError> {
+        let fault = NamespaceFault::Absent;
+        self.half_found = match reply.status {
+            Status::INVALID_NAMESPACE | Status::INVALID_COMMAND_SET => {
+                Err(SsdError::Namespace { id, fault })
+            }
+            _ => (reply.result()).and_then(|_| self.admin.data().namespace(id)),
+        };
+        // Older drives may hang on a kind of Identify that they do not know.
+        if self.admin.limits.version >= (1, 3) || self.admin.limits.has_command_sets {
+            return Ok(Some(AdminCommand::IdentifyDescriptors(id)));
+        }
+        self.on_found(id, self.half_found).map(|()| None)
+    }
+
+    fn on_descriptors(&mut self, id: u32, reply: Reply) -> Result<(), SsdError> {
+        let listed = match reply.status {
+            // Some drives lack the list. One with several command sets may not: it names the set.
+            Status::INVALID_OPCODE | Status::INVALID_FIELD | Status::INVALID_NAMESPACE
+                if !self.admin.limits.has_command_sets =>
+            {
+                Ok(Default::default())
+            }
+            _ => (reply.result()).and_then(|_| self.admin.data().descriptors(id)),
+        };
+        let found = match (self.half_found, listed) {
+            // Another command set explains whatever else is amiss.
+            (_, Err(error @ SsdError::Namespace { .. })) | (Err(error), _) | (_, Err(error)) => {
+                Err(error)
+            }
+            (Ok(format), Ok(listed)) => Ok(format.with(listed)),
+        };
+        self.on_found(id, found)
+    }
+
+    fn on_found(&mut self, id: u32, found: Result<Format, SsdError>) -> Result<(), SsdError> {
+        let Some(tenant) = self.tenants().iter_mut().flatten().find(|it| it.id == id) else {
+            return Ok(());
+        };
+        match (tenant.format.get_or_insert(found), found) {
+            (Err(_), _) => {}
+            (Ok(known), Ok(found)) if known.is_same_namespace(&found) => {}
+            (Ok(_), Err(error @ SsdError::Command { .. })) => return Err(error),
+            (Ok(_), _) => return Err(SsdError::Changed("a namespace")),
+        }
+        tenant.is_checked = true;
+        Ok(())
+    }
+
+    /// Takes a place for a namespace, which is then looked up.
+    pub(super) fn admit(&mut self, id: u32) -> Result<usize, Error> {
+        let tenants =
+            (self.tenants.as_deref_mut()).ok_or(Error::Invalid("start the drive first"))?;
+        if tenants.iter().flatten().any(|tenant| tenant.id == id) {
+            return Err(Error::Busy("the namespace is in use already"));
+        }
+        let place = (tenants.iter().position(Option::is_none))
+            .ok_or(Error::exhausted("the namespaces in use", tenants.len()))?;
+        tenants[place] = Some(Tenant {
+            id,
+            format: None,
+            is_checked: false,
+        });
+        Ok(place)
+    }
+
+    /// What the namespace in a place is, once that is known.
+    pub(super) fn format(&mut self, place: usize) -> Option<Result<Format, SsdError>> {
+        match self.recovery.stage {
+            Stage::GivenUp(cause) => Some(Err(cause)),
+            _ => self.tenants()[place]?.format,
+        }
+    }
+
+    pub(super) fn dismiss(&mut self, place: usize) {
+        self.tenants()[place] = None;
+    }
+
+    pub(super) fn poll_health<P: Platform<Registers = R>>(
+        &mut self,
+        drive: &Context<'_, P>,
+    ) -> Poll<Result<Health, DiskError>> {
+        if self.is_up() {
+            self.advance(drive);
+        }
+        let answer = match (&self.health, self.recovery.stage) {
+            (_, Stage::GivenUp(_)) => Err(DiskError::Hardware),
+            _ if !self.is_up() => Err(DiskError::NotReady),
+            (&HealthRequest::Answered(answer, at), _) if drive.now < at + HEALTH_LIFETIME => answer,
+            _ => {
+                self.health = HealthRequest::Wanted;
+                return Poll::Pending;
+            }
+        };
+        self.health = HealthRequest::None;
+        Poll::Ready(answer)
+    }
+}
+
+pub(super) fn power_counts(health: &Health) -> [u64; 2] {
+    [health.power_cycles, health.unsafe_shutdowns]
+}
