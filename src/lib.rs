@@ -64,8 +64,8 @@
 //! ## Services
 //!
 //! [`net`] gives a port an IPv4 address that answers ARP and ping. [`cm`] listens and connects as
-//! Linux's `rdma_cm` does. [`block`] says what a disk is, and [`srp`] serves one to Linux's SRP
-//! initiator.
+//! Linux's `rdma_cm` does. [`block`] says what a disk is, and drives NVMe SSDs. [`nvmf`] serves disks
+//! over NVMe over Fabrics, and [`srp`] over the SCSI RDMA Protocol.
 //!
 //! # Cargo features
 //!
@@ -79,7 +79,7 @@
 //! | `block` | [`block`] |
 //! | `ssd` | The driver of NVMe SSDs, and `block` |
 //! | `srp` | [`srp`], and `block` and `cm` |
-//! | `nvmf` | The NVMe over Fabrics target, and `block` and `cm` |
+//! | `nvmf` | [`nvmf`], and `block` and `cm` |
 
 #![no_std]
 // A file that needs `unsafe` says so at its top, with the invariant that it keeps.
@@ -127,6 +127,8 @@ pub use driver::*;
 pub use log::call_log_hook;
 pub use log::{LogHook, LogLevel, set_log_hook};
 pub use sizing::{CqRequest, EntrySize, Family, Grant, Ops, Request};
+#[cfg(feature = "nvmf")]
+pub use target::nvmf;
 #[cfg(feature = "srp")]
 pub use target::srp;
 pub use task::{block_on, poll_once, race, yield_now};

@@ -152,13 +152,18 @@ impl<'a, D: Driver> Manager<'a, D> {
         self.interface.nic()
     }
 
-    #[cfg(feature = "srp")]
+    #[cfg(any(feature = "nvmf", feature = "srp"))]
     pub(crate) fn mac(&self) -> crate::Mac {
         self.interface.source().mac()
     }
 
+    #[cfg(feature = "nvmf")]
+    pub(crate) fn ip(&self) -> core::net::IpAddr {
+        self.interface.ip().into()
+    }
+
     /// While this stays the same, so does the state of every session.
-    #[cfg(feature = "srp")]
+    #[cfg(any(feature = "nvmf", feature = "srp"))]
     pub(crate) fn state_changes(&self) -> u32 {
         self.table().changes
     }

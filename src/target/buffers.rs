@@ -91,6 +91,11 @@ impl MessageBuffer<'_> {
         debug_assert!(copied.is_ok() && offset + into.len() <= MESSAGE_BYTES);
     }
 
+    pub(super) fn clear(&mut self, range: Range<usize>) {
+        let cleared = (self.region).fill(self.start + range.start..self.start + range.end, 0);
+        debug_assert!(cleared.is_ok() && range.end <= MESSAGE_BYTES);
+    }
+
     pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) {
         let copied = self.region.write(self.start + offset, bytes);
         debug_assert!(copied.is_ok() && offset + bytes.len() <= MESSAGE_BYTES);

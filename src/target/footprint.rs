@@ -10,7 +10,7 @@ use crate::sizing::footprint::{PAGE, pair_pages};
 use crate::sizing::{self, CqRequest, Limits, Refusal, Transport, Tried};
 
 /// The most that a connection takes in its group's table, with any driver.
-pub(super) const GROUP_ENTRY_BYTES: usize = 1536;
+pub(super) const GROUP_ENTRY_BYTES: usize = 1728;
 /// The same in the control core's table.
 pub(super) const CONTROL_ENTRY_BYTES: usize = 128;
 /// A CQ's doorbell record and its state, the group's mailbox, and its queue on one disk.

@@ -22,6 +22,8 @@ mod footprint;
 mod group;
 mod identity;
 mod mailbox;
+#[cfg(feature = "nvmf")]
+pub mod nvmf;
 mod policy;
 mod protocol;
 mod schedule;

@@ -30,7 +30,7 @@ const LIBRARY: Layers = &[
     &["block"],
     &["block::ssd"],
     &["target"],
-    &["target::srp"],
+    &["target::nvmf", "target::srp"],
 ];
 
 const MODEL: Layers = &[
