@@ -16,4 +16,6 @@ mod management;
 mod program;
 mod recovery;
 mod staged_disk;
+#[path = "../storage/mod.rs"]
+mod storage;
 mod world;

@@ -1,11 +1,8 @@
 //! The program on the target's machine, which serves a disk through each life of its card.
 
 use std::cell::Cell;
-use std::net::Ipv4Addr;
 use std::rc::Rc;
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
 
 use bluebell::sizing::Limits;
 use bluebell::{
@@ -15,8 +12,9 @@ use bluebell::{
 use bluebell_sim::Board;
 
 use crate::staged_disk::{Medium, STAGE_BYTES, STAGES, StagedDisk};
+use crate::storage::io_thread::IoThread;
+use crate::storage::lan::TARGET_IP;
 
-pub const TARGET_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 pub const DISK_BYTES: usize = 34 * MIB;
 pub const SECOND_PORT: u16 = 5556;
 
@@ -167,40 +165,5 @@ impl<D: Driver<Platform = Board>> Service<'_, D> {
             }
         };
         race(pace, target.run()).await
-    }
-}
-
-/// A thread that takes one turn for each of the program's, at the same time as the program and the
-/// cards. Left to itself it could miss seconds of their simulated time.
-struct IoThread {
-    go: Option<Sender<()>>,
-    is_idle: Receiver<()>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl IoThread {
-    fn start(mut turn: impl FnMut() -> bool + Send) -> Self {
-        let ((go, may_go), (idle, is_idle)) = (mpsc::channel(), mpsc::channel());
-        let run = move || while idle.send(()).is_ok() && may_go.recv().is_ok() && turn() {};
-        // SAFETY: `serve` drops us before what `turn` borrows, and that joins the thread.
-        let thread = unsafe { thread::Builder::new().spawn_unchecked(run) };
-        Self {
-            go: Some(go),
-            is_idle,
-            thread: Some(thread.unwrap()),
-        }
-    }
-
-    fn next_turn(&self) {
-        self.is_idle.recv().expect("a poll group has ended early");
-        self.go.as_ref().unwrap().send(()).unwrap();
-    }
-}
-
-impl Drop for IoThread {
-    fn drop(&mut self) {
-        self.go = None;
-        let ended = self.thread.take().unwrap().join();
-        assert!(ended.is_ok() || thread::panicking());
     }
 }

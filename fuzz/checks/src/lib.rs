@@ -17,6 +17,10 @@ mod srp;
 #[cfg(test)]
 mod tests;
 
+#[doc(hidden)]
+#[path = "../../../tests/storage/mod.rs"]
+pub mod storage;
+
 /// The initiator and the target of the SRP tests.
 #[doc(hidden)]
 #[path = "../../../tests/srp"]

@@ -1,0 +1,7 @@
+//! What the tests of the storage targets share, whatever their protocol.
+
+#![allow(dead_code, reason = "each user takes a part")]
+
+pub mod io_thread;
+pub mod lan;
+pub mod station;
