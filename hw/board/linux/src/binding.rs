@@ -1,15 +1,16 @@
-//! Moving a card to vfio-pci, and back to the driver that it had.
+//! Moving a function to vfio-pci, and back to the driver that it had.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind::ResourceBusy};
-use std::path::PathBuf;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bluebell::Family;
 use bluebell::platform::PciAddress;
 
 use crate::error::Context;
-use crate::machine::{VFIO_PCI, link_name};
+use crate::machine::{Entry, VFIO_PCI, link_name};
 use crate::{Error, Function, Machine};
 
 impl Machine {
@@ -20,36 +21,56 @@ impl Machine {
     /// address or carries another, or that has virtual functions. If binding fails, the card gets its driver back.
     pub fn bind(&self, address: PciAddress, force: bool) -> Result<Function, Error> {
         let card = self.card(address)?;
-        card.iommu_group.ok_or(Error::NoIommu(address))?;
-        if card.is_bound() {
-            return Ok(card);
-        }
-        if !force {
-            self.check_unused_by_linux(&card)?;
-        }
-        check_root(address)?;
-        self.load(address, VFIO_PCI)?;
-        self.note_driver(&card)?;
-
-        self.release(address)?;
-        if let Err(refusal) = self.attach(address, VFIO_PCI) {
-            if let Err(also) = self.restore(&card) {
-                log::warn!("the card is left with no driver: {also}");
-            }
-            return Err(refusal);
-        }
+        self.move_to_vfio(address, usual_driver(&card), || match force {
+            true => Ok(()),
+            false => self.check_unused_by_linux(&card),
+        })?;
         self.card(address)
     }
 
     /// Takes a card from `vfio-pci`, gives it to the driver that it had before [`Self::bind`], and
     /// returns it as it then is. If something else bound it, it goes to its family's driver. This needs root.
     pub fn unbind(&self, address: PciAddress) -> Result<Function, Error> {
-        let card = self.card(address)?;
-        if card.driver.is_some() && !card.is_bound() {
-            return Ok(card);
+        self.move_from_vfio(address, usual_driver(&self.card(address)?))?;
+        self.card(address)
+    }
+
+    /// Binds a function, unless it is bound already or `prepare` refuses.
+    pub(crate) fn move_to_vfio(
+        &self,
+        address: PciAddress,
+        usual_driver: &str,
+        prepare: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let function = self.entry(address)?;
+        function.iommu_group.ok_or(Error::NoIommu(address))?;
+        if function.is_bound() {
+            return Ok(());
+        }
+        prepare()?;
+        check_root(address)?;
+        self.load(address, VFIO_PCI)?;
+        self.note_driver(&function)?;
+
+        self.release(address)?;
+        self.attach(address, VFIO_PCI).inspect_err(|_| {
+            if let Err(also) = self.restore(address, usual_driver) {
+                log::warn!("{address} is left with no driver: {also}");
+            }
+        })
+    }
+
+    pub(crate) fn move_from_vfio(
+        &self,
+        address: PciAddress,
+        usual_driver: &str,
+    ) -> Result<(), Error> {
+        let function = self.entry(address)?;
+        if function.driver.is_some() && !function.is_bound() {
+            return Ok(());
         }
         check_root(address)?;
-        if let Some(group) = card.iommu_group
+        if let Some(group) = function.iommu_group
             && File::open(self.group_file(group)).is_err_and(|it| it.kind() == ResourceBusy)
         {
             // Linux would wait for that process. If it has the card's other port, Linux would
@@ -57,8 +78,7 @@ impl Machine {
             return Err(Error::InUse { address, group });
         }
         self.release(address)?;
-        self.restore(&card)?;
-        self.card(address)
+        self.restore(address, usual_driver)
     }
 
     fn check_unused_by_linux(&self, card: &Function) -> Result<(), Error> {
@@ -78,25 +98,20 @@ impl Machine {
         self.path(format!("run/bluebell/{address}.driver"))
     }
 
-    fn note_driver(&self, card: &Function) -> Result<(), Error> {
-        let note = self.note_of(card.address);
-        // An earlier call was cut short, after it had taken the card from its driver.
-        if card.driver.is_none() && note.exists() {
+    fn note_driver(&self, function: &Entry) -> Result<(), Error> {
+        let note = self.note_of(function.address);
+        // An earlier call was cut short, after it had taken the function from its driver.
+        if function.driver.is_none() && note.exists() {
             return Ok(());
         }
-        fs::create_dir_all(note.parent().expect("it is in a folder"))
-            .and_then(|()| fs::write(&note, card.driver.as_deref().unwrap_or_default()))
-            .to(format!("write {}", note.display()))
+        write_note(&note, function.driver.as_deref().unwrap_or_default())
     }
 
-    /// Gives a card that has no driver the one in its note, or else its family's.
-    fn restore(&self, card: &Function) -> Result<(), Error> {
-        let (address, note) = (card.address, self.note_of(card.address));
+    /// Gives a function that has no driver the one in its note, or else the usual one.
+    fn restore(&self, address: PciAddress, usual_driver: &str) -> Result<(), Error> {
+        let note = self.note_of(address);
         let noted = fs::read_to_string(&note).ok();
-        let driver = noted.as_deref().unwrap_or(match card.family {
-            Family::Mlx4 => "mlx4_core",
-            _ => "mlx5_core",
-        });
+        let driver = noted.as_deref().unwrap_or(usual_driver);
         let attached = match driver {
             "" => Ok(()),
             _ => (self.load(address, driver)).and_then(|()| self.attach(address, driver)),
@@ -154,7 +169,24 @@ impl Machine {
     }
 }
 
-fn check_root(address: PciAddress) -> Result<(), Error> {
+fn usual_driver(card: &Function) -> &'static str {
+    match card.family {
+        Family::Mlx4 => "mlx4_core",
+        _ => "mlx5_core",
+    }
+}
+
+/// Every user can read a note, whatever root's umask is.
+pub(crate) fn write_note(note: &Path, text: &str) -> Result<(), Error> {
+    let folder = note.parent().expect("it is in a folder");
+    fs::create_dir_all(folder)
+        .and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o755)))
+        .and_then(|()| fs::write(note, text))
+        .and_then(|()| fs::set_permissions(note, Permissions::from_mode(0o644)))
+        .to(format!("write {}", note.display()))
+}
+
+pub(crate) fn check_root(address: PciAddress) -> Result<(), Error> {
     match rustix::process::geteuid().is_root() {
         true => Ok(()),
         false => Err(Error::NotRoot(address)),

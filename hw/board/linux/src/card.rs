@@ -3,20 +3,19 @@
 use std::fmt;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bluebell::platform::{Bar, BusAddress, Caching, PciAddress, Platform, PlatformError, Reset};
 use bluebell::{Family, Memory};
 
-use crate::vfio::{Device, Window};
-use crate::{Error, Function, Machine, log_bridge, memory};
+use crate::vfio::Window;
+use crate::{Error, Machine, PciFunction};
 
 /// A ConnectX-3 or later, or a virtual function of a ConnectX-4 or later, to open a
 /// [`Nic`](bluebell::Nic) on. Dropping it gives the card back to Linux, with nothing left mapped.
 pub struct Card {
-    function: Function,
-    device: Device,
-    opened: Instant,
+    function: PciFunction,
+    family: Family,
 }
 
 impl Card {
@@ -25,15 +24,9 @@ impl Card {
     ///
     /// If another process has the card, this waits five seconds for it to end.
     pub fn open(address: PciAddress) -> Result<Self, Error> {
-        log_bridge::install();
-        let machine = Machine::default();
-        let function = machine.card(address)?;
-        let group = machine.usable_group(&function)?;
-        Ok(Self {
-            device: Device::open(&machine, address, group)?,
-            function,
-            opened: Instant::now(),
-        })
+        let family = Machine::default().card(address)?.family;
+        let function = PciFunction::open(address)?;
+        Ok(Self { function, family })
     }
 
     /// Static memory on the card's NUMA node: on huge pages if enough are free there, and otherwise
@@ -43,17 +36,23 @@ impl Card {
     /// All of it is locked while a card is open on it. So this raises the process's limit on locked
     /// memory as far as it may, and fails if that is too little.
     pub fn memory(&self, bytes: usize) -> Result<Memory, Error> {
-        memory::allocate(&Machine::default(), bytes, self.function.numa_node)
+        self.shared_memory(bytes, 0)
+    }
+
+    /// As [`Self::memory`], for the card and so many `others`, such as SSDs. Linux counts the memory
+    /// against the limit once for each function that maps it.
+    pub fn shared_memory(&self, bytes: usize, others: usize) -> Result<Memory, Error> {
+        self.function.shared_memory(bytes, others)
     }
 
     /// Which back end drives it.
     pub fn family(&self) -> Family {
-        self.function.family
+        self.family
     }
 
     /// Where the card is on PCI.
     pub fn address(&self) -> PciAddress {
-        self.function.address
+        self.function.address()
     }
 }
 
@@ -63,17 +62,16 @@ impl fmt::Debug for Card {
     }
 }
 
-// SAFETY: Linux gives a group to one process, and `Group` gives a function to one owner. VFIO pins
-// what it maps, and maps it coherently. Either kind of reset ends all DMA and clears the card's state.
+// SAFETY: each method is the function's own.
 unsafe impl Platform for Card {
     type Registers = Window;
 
     fn device_id(&self) -> u16 {
-        self.function.device_id
+        self.function.device_id()
     }
 
     fn pci_address(&self) -> Option<PciAddress> {
-        Some(self.address())
+        self.function.pci_address()
     }
 
     unsafe fn registers(
@@ -82,30 +80,29 @@ unsafe impl Platform for Card {
         range: Range<usize>,
         caching: Caching,
     ) -> Result<Window, PlatformError> {
-        match caching {
-            Caching::Uncached => self.device.registers(bar, range),
-            _ => Err(PlatformError("VFIO maps registers uncached only")),
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.function.registers(bar, range, caching) }
     }
 
     fn reset(&self, how: Reset<'_>) -> Result<(), PlatformError> {
-        self.device.reset(how)
+        self.function.reset(how)
     }
 
     unsafe fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError> {
-        // SAFETY: the caller owns the memory, and the card's keys keep it from the rest of its pages.
-        unsafe { self.device.map(memory) }
+        // SAFETY: the caller's promise.
+        unsafe { self.function.map(memory) }
     }
 
     unsafe fn unmap(&self, memory: NonNull<[u8]>, address: BusAddress) {
-        self.device.unmap(memory, address);
+        // SAFETY: the caller's promise.
+        unsafe { self.function.unmap(memory, address) }
     }
 
     fn now(&self) -> Duration {
-        self.opened.elapsed()
+        self.function.now()
     }
 
     fn entropy(&self) -> u64 {
-        getrandom::u64().expect("Linux always has random numbers")
+        self.function.entropy()
     }
 }

@@ -16,11 +16,17 @@ pub enum Error {
     #[error("{0}")]
     BadAddress(&'static str),
     /// Nothing is at the address.
-    #[error("there is no PCI function at {0}: `bluebell list` shows the cards")]
+    #[error("there is no PCI function at {0}: `bluebell list` shows the cards and SSDs")]
     NoFunction(PciAddress),
     /// The function is not a ConnectX that the library drives.
     #[error("{0} is not a card that Bluebell drives: `bluebell list` shows those")]
     NotACard(PciAddress),
+    /// The function is not an NVMe SSD.
+    #[error("{0} is not an NVMe SSD: `bluebell list` shows those")]
+    NotAnSsd(PciAddress),
+    /// Another tool bound the SSD, so nothing noted which drive it is.
+    #[error("the serial number of {0} is not known: run `{AS_ROOT} bind {0} --user $USER`")]
+    UnknownSerial(PciAddress),
     /// The card is behind no IOMMU.
     #[error(
         "{0} is behind no IOMMU: turn on VT-d, AMD-Vi or the SMMU in the machine's setup, and on \
@@ -118,7 +124,7 @@ pub enum Error {
         available: u64,
     },
     /// Linux is using the card, and would lose that.
-    #[error("{address} is in use by Linux: {usage}. Use --force to take the card all the same")]
+    #[error("{address} is in use by Linux: {usage}. Use --force to take it all the same")]
     UsedByLinux {
         /// The card.
         address: PciAddress,

@@ -15,15 +15,19 @@
 //! memory that the library maps for it, through the IOMMU. However the process ends, Linux then
 //! resets the card and removes those mappings. The library's log goes to the [`log`] crate.
 //!
-//! [`Machine`] lists the cards, and binds them to `vfio-pci` and back.
+//! A [`PciFunction`] is the same for any other function, such as an SSD.
+//!
+//! [`Machine`] lists the cards and the SSDs, and binds them to `vfio-pci` and back.
 
 mod binding;
 mod card;
 mod error;
+mod function;
 mod log_bridge;
 mod machine;
 mod memory;
 mod readiness;
+mod ssd;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -33,7 +37,9 @@ use bluebell::platform::PciAddress;
 
 pub use card::Card;
 pub use error::Error;
+pub use function::PciFunction;
 pub use machine::{Function, Machine};
+pub use ssd::SsdFunction;
 pub use vfio::Window;
 
 /// Reads a PCI address as `lspci` shows it, with or without its domain.

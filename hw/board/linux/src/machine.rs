@@ -43,6 +43,17 @@ pub struct Function {
     pub interfaces: Vec<String>,
 }
 
+/// What sysfs says of a function of any kind.
+pub(crate) struct Entry {
+    pub(crate) address: PciAddress,
+    pub(crate) vendor_id: u16,
+    pub(crate) device_id: u16,
+    pub(crate) class: u32,
+    pub(crate) driver: Option<String>,
+    pub(crate) iommu_group: Option<u32>,
+    pub(crate) numa_node: Option<u32>,
+}
+
 impl Default for Machine {
     fn default() -> Self {
         Self::under("/")
@@ -56,42 +67,60 @@ impl Machine {
 
     /// Every card and virtual function that the library drives, in order of address.
     pub fn cards(&self) -> Result<Vec<Function>, Error> {
+        self.all(Self::card)
+    }
+
+    /// The card at `address`.
+    pub fn card(&self, address: PciAddress) -> Result<Function, Error> {
+        let (entry, folder) = (self.entry(address)?, self.folder_of(address));
+        let family = Family::of(entry.device_id).filter(|_| entry.vendor_id == Family::VENDOR_ID);
+        let parent = link_name(folder.join("physfn"));
+        Ok(Function {
+            address,
+            device_id: entry.device_id,
+            family: family.ok_or(Error::NotACard(address))?,
+            driver: entry.driver,
+            iommu_group: entry.iommu_group,
+            numa_node: entry.numa_node,
+            is_virtual: Family::is_virtual_function(entry.device_id),
+            physical_function: parent.and_then(|name| parse_address(&name).ok()),
+            interfaces: names_in(&folder.join("net")).unwrap_or_default(),
+        })
+    }
+
+    /// Every function that `describe` takes, in order of address.
+    pub(crate) fn all<T>(
+        &self,
+        describe: fn(&Self, PciAddress) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
         let folder = self.path("sys/bus/pci/devices");
         // A machine with no PCI bus has no such folder.
         let names = names_in(&folder).to(format!("list {}", folder.display()))?;
         let addresses = names.iter().filter_map(|name| parse_address(name).ok());
         Ok(Vec::from_iter(
-            addresses.filter_map(|address| self.card(address).ok()),
+            addresses.filter_map(|address| describe(self, address).ok()),
         ))
     }
 
-    /// The card at `address`.
-    pub fn card(&self, address: PciAddress) -> Result<Function, Error> {
+    pub(crate) fn entry(&self, address: PciAddress) -> Result<Entry, Error> {
         let folder = self.folder_of(address);
-        let id = |name| {
-            hexadecimal(&read::<String>(folder.join(name))?)?
-                .try_into()
-                .ok()
-        };
-        let (vendor_id, device_id): (u16, u16) =
+        let number = |name| hexadecimal(&read::<String>(folder.join(name))?);
+        let id = |name| number(name)?.try_into().ok();
+        let (vendor_id, device_id) =
             (id("vendor").zip(id("device"))).ok_or(Error::NoFunction(address))?;
-        let family = Family::of(device_id).filter(|_| vendor_id == Family::VENDOR_ID);
         // VFIO's mode for machines with no IOMMU makes up a group, which guards nothing.
         let is_made_up =
             read::<String>(folder.join("iommu_group/name")).is_some_and(|it| it == "vfio-noiommu");
         let group = link_name(folder.join("iommu_group")).filter(|_| !is_made_up);
-        let parent = link_name(folder.join("physfn"));
-        Ok(Function {
+        Ok(Entry {
             address,
+            vendor_id,
             device_id,
-            family: family.ok_or(Error::NotACard(address))?,
+            class: number("class").unwrap_or_default() as u32,
             driver: link_name(folder.join("driver")),
             iommu_group: group.and_then(|name| name.parse().ok()),
             // It is -1 where the machine does not say.
             numa_node: read(folder.join("numa_node")),
-            is_virtual: Family::is_virtual_function(device_id),
-            physical_function: parent.and_then(|name| parse_address(&name).ok()),
-            interfaces: names_in(&folder.join("net")).unwrap_or_default(),
         })
     }
 

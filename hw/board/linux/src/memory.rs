@@ -12,13 +12,14 @@ use crate::error::Context;
 use crate::machine::{names_in, read};
 use crate::{Error, Machine};
 
-/// Zeroed memory that lasts as long as the process.
+/// Zeroed memory that lasts as long as the process, for so many `functions` to map.
 pub(crate) fn allocate(
     machine: &Machine,
     bytes: usize,
+    functions: usize,
     node: Option<u32>,
 ) -> Result<Memory, Error> {
-    allow_locking(machine, bytes as u64)?;
+    allow_locking(machine, (bytes as u64).saturating_mul(functions as u64))?;
     let sizes = machine.huge_page_sizes(bytes, node);
     // Another process may have taken or reserved the pages that were free.
     let huge = sizes.into_iter().find_map(|size| {

@@ -1,12 +1,13 @@
-//! Whether a process can open a card.
+//! Whether a process can open a card or an SSD.
 
 use std::path::{Path, PathBuf};
 
+use bluebell::platform::PciAddress;
 use rustix::fs::Access;
 
 use crate::error::Context;
-use crate::machine::{VFIO_PCI, link_name, names_in, read};
-use crate::{Error, Function, Machine};
+use crate::machine::{Entry, VFIO_PCI, link_name, names_in, read};
+use crate::{Error, Function, Machine, SsdFunction};
 
 /// Drivers that start no DMA of their own, which Linux lets share a group with a process.
 const HARMLESS_DRIVERS: [&str; 2] = ["pci-stub", "pcieport"];
@@ -21,16 +22,26 @@ struct Member {
 impl Machine {
     /// Why this user could not open the card now, if there is a reason. It touches nothing.
     pub fn check_ready(&self, card: &Function) -> Result<(), Error> {
-        let group = self.usable_group(card)?;
-        self.check_not_open(card, group)
+        self.check_can_open(card.address)
     }
 
-    /// The card's IOMMU group, if this user may have it.
-    pub(crate) fn usable_group(&self, card: &Function) -> Result<u32, Error> {
-        let address = card.address;
-        let group = card.iommu_group.ok_or(Error::NoIommu(address))?;
-        if !card.is_bound() {
-            let driver = card.driver.clone();
+    /// The same for an SSD, whose serial number must also be known.
+    pub fn check_ssd_ready(&self, ssd: &SsdFunction) -> Result<(), Error> {
+        self.check_can_open(ssd.address)?;
+        (ssd.serial.as_ref().map(drop)).ok_or(Error::UnknownSerial(ssd.address))
+    }
+
+    fn check_can_open(&self, address: PciAddress) -> Result<(), Error> {
+        let group = self.usable_group(&self.entry(address)?)?;
+        self.check_not_open(address, group)
+    }
+
+    /// The function's IOMMU group, if this user may have it.
+    pub(crate) fn usable_group(&self, function: &Entry) -> Result<u32, Error> {
+        let address = function.address;
+        let group = function.iommu_group.ok_or(Error::NoIommu(address))?;
+        if !function.is_bound() {
+            let driver = function.driver.clone();
             return Err(Error::NotBound { address, driver });
         }
         let others = self.members_that_linux_drives(group)?;
@@ -51,11 +62,10 @@ impl Machine {
     }
 
     /// vfio-pci enables a function for as long as a process has it, and that process has the group.
-    fn check_not_open(&self, card: &Function, group: u32) -> Result<(), Error> {
+    fn check_not_open(&self, address: PciAddress, group: u32) -> Result<(), Error> {
         let is_open = |member: &Member| {
             is_vfio(&member.driver) && read::<u32>(member.folder.join("enable")) > Some(0)
         };
-        let address = card.address;
         match self.members(group)?.iter().any(is_open) {
             true => Err(Error::InUse { address, group }),
             false => Ok(()),
@@ -87,6 +97,19 @@ impl Machine {
 impl Function {
     /// Whether its driver is `vfio-pci`, or a variant of that.
     pub fn is_bound(&self) -> bool {
+        self.driver.as_deref().is_some_and(is_vfio)
+    }
+}
+
+impl SsdFunction {
+    /// Whether its driver is `vfio-pci`, or a variant of that.
+    pub fn is_bound(&self) -> bool {
+        self.driver.as_deref().is_some_and(is_vfio)
+    }
+}
+
+impl Entry {
+    pub(crate) fn is_bound(&self) -> bool {
         self.driver.as_deref().is_some_and(is_vfio)
     }
 }

@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 use std::path::Path;
 
+use bluebell::platform::PciAddress;
+
 use crate::machine::{hexadecimal, names_in, read};
 use crate::{Function, Machine};
 
@@ -16,10 +18,8 @@ impl Machine {
         addresses: &[(String, IpAddr)],
     ) -> Option<String> {
         let folder = self.folder_of(card.address);
-        if let Some(count @ 1..) = read::<u32>(folder.join("sriov_numvfs")) {
-            return Some(format!(
-                "it has virtual functions ({count}), which would go"
-            ));
+        if let Some(usage) = self.use_by_virtual_functions(card.address) {
+            return Some(usage);
         }
         if name_after(&folder, "mlx5_core.sf.").is_some() {
             return Some("it has subfunctions, which would go".into());
@@ -30,6 +30,11 @@ impl Machine {
         }
         (card.interfaces.iter())
             .find_map(|name| use_of_interface(name, &folder.join("net").join(name), addresses))
+    }
+
+    pub(crate) fn use_by_virtual_functions(&self, address: PciAddress) -> Option<String> {
+        let count: u32 = read(self.folder_of(address).join("sriov_numvfs"))?;
+        (count > 0).then(|| format!("it has virtual functions ({count}), which would go"))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Listing and refusing, on machines that are only folders.
 
+mod ssds;
+
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::unix::fs::symlink;
