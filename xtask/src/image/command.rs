@@ -76,10 +76,17 @@ fn write_memory(
 ) -> Result<()> {
     let ([least, full], memory) = (config.budgets(profile)?, config.memory(profile)?);
     let (code, all) = (image.code()?, image.memory()?);
-    let fixed = full.card + least.network + least.disk + least.rping;
-    let srp = full.srp.min(memory - fixed);
-    let connections = count(config.settings.srp.connections, "connection");
-    let halving = if srp < full.srp {
+    let fixed = full.card + least.network + least.disk + least.ssds + least.rping;
+    let wanted = full.srp + full.nvme;
+    let targets = wanted.min(memory - fixed);
+    let connections = [
+        (config.settings.running_srp()).map(|srp| ("SRP", srp.connections)),
+        (config.settings.running_nvme()).map(|nvme| ("NVMe", nvme.connections)),
+    ];
+    let connections = (connections.iter().flatten())
+        .map(|(name, connections)| format!("{name}: {}", count(connections, "connection")));
+    let connections = Vec::from_iter(connections).join("; ");
+    let halving = if targets < wanted {
         ", some at a halved depth"
     } else {
         ""
@@ -94,9 +101,10 @@ fn write_memory(
         (full.card, "the card's own pages, and bookkeeping".into()),
         (least.network, "ARP, ICMP and the connection manager".into()),
         (least.disk, "the RAM disk".into()),
-        (srp, format!("SRP: {connections}{halving}")),
+        (least.ssds, "the SSDs' queues and staging buffers".into()),
+        (targets, format!("{connections}{halving}")),
         (least.rping, "rping".into()),
-        (memory - fixed - srp, "spare".into()),
+        (memory - fixed - targets, "spare".into()),
         (all, "in all, which the machine needs in one piece".into()),
     ] {
         row(out, &ByteSize(bytes).to_string(), purpose)?;

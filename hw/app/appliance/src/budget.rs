@@ -1,8 +1,10 @@
 //! The static memory that an appliance needs.
 
+use bluebell::block::ssd;
 use bluebell::sizing::{self, Limits, Refusal, Transport};
-use bluebell::{KIB, MIB, Request, cm, net, srp};
+use bluebell::{KIB, MIB, Request, cm, net, nvmf, srp};
 
+use crate::drives::drive_settings;
 use crate::{Settings, rping};
 
 /// For the gaps that connections leave as they come and go.
@@ -10,6 +12,8 @@ const MARGIN: u64 = MIB as u64;
 /// A file that a release accepted must still open, so the least budget may not grow. What its parts
 /// gain comes out of this.
 const LEAST_MARGIN: u64 = 384 * KIB as u64;
+/// In a target, for each disk but the first.
+const DISK_IN_TARGET: u64 = 4 * KIB as u64;
 
 /// A service whose queues a card can refuse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +22,8 @@ pub enum Service {
     Network,
     /// The SRP target.
     Srp,
+    /// The NVMe over Fabrics target.
+    Nvme,
     /// rping, at either end.
     Rping,
 }
@@ -31,8 +37,12 @@ pub struct Budget {
     pub network: u64,
     /// The RAM disk.
     pub disk: u64,
+    /// Every SSD's queues and staging buffers, which are never counted as halved.
+    pub ssds: u64,
     /// Every SRP connection.
     pub srp: u64,
+    /// Every NVMe connection.
+    pub nvme: u64,
     /// Every rping connection.
     pub rping: u64,
 }
@@ -43,7 +53,7 @@ impl Budget {
         Self::with(limits, settings, MARGIN, |channel| channel.requested)
     }
 
-    /// With every SRP connection at the least send depth.
+    /// With every SRP and NVMe connection at the least send depth.
     pub fn halved(limits: Limits, settings: &Settings) -> Result<Self, (Service, Refusal)> {
         Self::with(limits, settings, LEAST_MARGIN, |channel| channel.least)
     }
@@ -62,8 +72,9 @@ impl Budget {
         margin: u64,
         depth: fn(srp::ChannelMemory) -> u64,
     ) -> Result<Self, (Service, Refusal)> {
-        let channel = srp::channel_memory(limits, &settings.srp.target());
-        let channel = depth(channel.map_err(|refusal| (Service::Srp, refusal))?);
+        let [srp, nvme] = connections(limits, settings, 0, depth)?;
+        let drive = |serial| ssd::static_memory(&drive_settings(settings, serial));
+        let ssds = settings.serials().map(drive).sum::<u64>() + disks_in_targets(settings);
         let disk = settings.disk.map_or(0, |disk| disk.bytes);
         let pings = settings.rping;
         let pingers = u32::from(pings.serve) * rping::CLIENTS + u32::from(pings.connect.is_some());
@@ -72,18 +83,60 @@ impl Budget {
             + rping::buffer_memory(limits, pings.messages);
         let network = |bytes: Result<u64, _>| bytes.map_err(|refusal| (Service::Network, refusal));
         Ok(Self {
-            card: sizing::card_memory(limits) + margin + bookkeeping(disk),
+            card: sizing::card_memory(limits) + margin + bookkeeping(disk + ssds),
             network: network(net::static_memory(limits))? + network(cm::static_memory(limits))?,
             disk,
-            srp: u64::from(settings.srp.connections) * channel,
+            ssds,
+            srp,
+            nvme,
             rping: u64::from(pingers) * pinger,
         })
     }
 
     /// All of it, in whole MiB.
     pub fn total(&self) -> u64 {
-        (self.card + self.network + self.disk + self.srp + self.rping).next_multiple_of(MIB as u64)
+        let services = self.network + self.srp + self.nvme + self.rping;
+        (self.card + self.disk + self.ssds + services).next_multiple_of(MIB as u64)
     }
+}
+
+/// How often to halve both targets' send depths, so that all their connections fit in `free_bytes`.
+/// A target halves by itself, but takes all the free memory for its own. So one alone needs none.
+pub(crate) fn halvings(limits: Limits, settings: &Settings, free_bytes: u64) -> u32 {
+    let (Some(srp), Some(nvme)) = (settings.running_srp(), settings.running_nvme()) else {
+        return 0;
+    };
+    let room = free_bytes.saturating_sub(disks_in_targets(settings));
+    let is_settled = |&halvings: &u32| {
+        let requests = |halvings| (srp.request(halvings), nvme.request(halvings));
+        let needed = connections(limits, settings, halvings, |each| each.requested);
+        // A target reports the card's refusal itself.
+        needed.ok().is_none_or(|[srp, nvme]| srp + nvme <= room)
+            || requests(halvings) == requests(halvings + 1)
+    };
+    (0..u32::BITS).find(is_settled).unwrap_or(u32::BITS)
+}
+
+/// What all of SRP's connections take, and all of NVMe's.
+fn connections(
+    limits: Limits,
+    settings: &Settings,
+    halvings: u32,
+    depth: fn(srp::ChannelMemory) -> u64,
+) -> Result<[u64; 2], (Service, Refusal)> {
+    let srp = settings.running_srp().map_or(Ok(0), |srp| {
+        let each = srp::channel_memory(limits, &srp.target().request(srp.request(halvings)));
+        Ok(u64::from(srp.connections) * depth(each.map_err(|it| (Service::Srp, it))?))
+    });
+    let nvme = settings.running_nvme().map_or(Ok(0), |nvme| {
+        let each = nvmf::queue_memory(limits, &nvme.target(&[]).request(nvme.request(halvings)));
+        Ok(u64::from(nvme.connections) * depth(each.map_err(|it| (Service::Nvme, it))?))
+    });
+    Ok([srp?, nvme?])
+}
+
+fn disks_in_targets(settings: &Settings) -> u64 {
+    u64::from(settings.ssd_targets()) * settings.ssds.len() as u64 * DISK_IN_TARGET
 }
 
 fn link_memory(limits: Limits, request: Request) -> Result<u64, Refusal> {
@@ -143,11 +196,13 @@ mod tests {
                     card,
                     network,
                     disk,
+                    ssds,
                     srp,
+                    nvme,
                     rping,
                 } = Budget::least(limits, &settings).unwrap();
                 assert!(
-                    card + network + disk + srp + rping <= released,
+                    card + network + disk + ssds + srp + nvme + rping <= released,
                     "{limits:?}"
                 );
             }

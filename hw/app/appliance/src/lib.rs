@@ -1,4 +1,4 @@
-//! The appliance: a RAM disk served over SRP, and rping.
+//! The appliance: SSDs and a RAM disk, served over NVMe over Fabrics and SRP, and rping.
 //!
 //! Nothing here knows the board, so the same code runs on the host against the model.
 
@@ -12,18 +12,23 @@ pub mod block;
 pub mod rping;
 pub mod selftest;
 
+mod announce;
 mod budget;
 mod clock;
+mod disks;
+mod drives;
 mod failure;
 mod link;
 mod run;
 mod serve;
 mod settings;
+mod targets;
 
+pub use announce::READY;
 pub use budget::{Budget, Service};
 pub use failure::{Failure, Problem};
 pub use run::run;
-pub use serve::{PASSED, READY};
+pub use serve::PASSED;
 pub use settings::{
     Disk, MOST_ALLOWED, MOST_SSDS, Network, Nqn, Nvme, Reach, Rping, Serial, Settings, Srp, Ssd,
 };

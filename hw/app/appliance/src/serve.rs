@@ -5,15 +5,16 @@ use core::mem;
 use core::pin::pin;
 use core::time::Duration;
 
-use bluebell::{Block, Counters, Driver, Event, Memory, Nic, cm, net, race, srp, yield_now};
+use bluebell::platform::Platform;
+use bluebell::{Counters, Driver, Event, Nic, cm, net, race, yield_now};
 
+use crate::announce::announce;
 use crate::clock::{timer, until};
+use crate::disks::Disks;
 use crate::failure::During;
 use crate::selftest::{self, Checked};
+use crate::targets::Targets;
 use crate::{Failure, Network, Settings, rping};
-
-/// The log line, at every log level, after which connections are taken.
-pub const READY: &str = "the appliance is ready";
 
 /// Starts the log line that says what the self-test checked.
 pub const PASSED: &str = "self-test passed: ";
@@ -24,19 +25,12 @@ const ROUND: Duration = Duration::from_secs(2);
 /// How long the hosts have to answer when they are disconnected.
 const TIME_TO_PART: Duration = Duration::from_secs(3);
 
-/// What outlives a reset of the card.
-pub(crate) struct Kept {
-    /// The disk's bytes, until they are first registered.
-    pub(crate) block: Option<Block>,
-    pub(crate) disk: Option<srp::RamDisk>,
-    pub(crate) has_served: bool,
-}
-
 /// It ends when it should stop or cannot go on, and leaves its queues for the reset to free.
 pub(crate) async fn serve<D: Driver>(
     nic: &Nic<D>,
     settings: &Settings,
-    kept: &mut Kept,
+    disks: &mut Disks<'_, impl Platform>,
+    has_served: &mut bool,
     should_stop: &impl Fn() -> bool,
 ) -> Result<(), Failure> {
     // First, since a change has the link train again.
@@ -61,35 +55,22 @@ pub(crate) async fn serve<D: Driver>(
     let manager = manager.during("open the connection manager")?;
     log_sizing(&manager);
 
-    let disk = match (kept.block.take(), &mut kept.disk) {
-        (Some(block), place) => {
-            let disk = srp::RamDisk::new(
-                nic,
-                &domain,
-                block,
-                settings.disk.unwrap_or_default().block_size,
-            )
-            .await;
-            place.insert(disk.during("register the disk")?)
-        }
-        (None, Some(disk)) => {
-            disk.renew(nic, &domain).await.during("register the disk")?;
-            disk
-        }
-        (None, None) => unreachable!("a first life that fails is the last"),
-    };
-    let target = settings.srp.target();
+    disks.register(nic, &domain, settings).await?;
+    let targets = Targets::new(&manager, &domain, disks, settings);
 
     {
         // Each is pinned here, since `race` would keep room for a second copy of what it is given.
-        let srp = pin!(async {
-            Err(srp::serve(&manager, &domain, disk, target).await).during("serve SRP")
-        });
+        let srp = pin!(targets.serve_srp());
+        let nvme = pin!(targets.serve_nvme());
         let server = pin!(answer_pings(&manager, settings));
         let client = pin!(ping(&manager, settings));
-        let watch = pin!(watch(&interface, &manager, settings, &mut kept.has_served));
+        let watch = pin!(watch(&interface, &manager, || {
+            if !mem::replace(has_served, true) {
+                announce(settings, disks.served(), nic.memory());
+            }
+        }));
         // The services come first, so that they listen by the time that `watch` says so.
-        let services = race(race(srp, server), race(client, watch));
+        let services = pin!(race(race(race(srp, nvme), server), race(client, watch)));
         race(services, stop(should_stop)).await?;
     }
     see_hosts_off(&manager).await
@@ -154,12 +135,12 @@ async fn ping<D: Driver>(
     pending().await
 }
 
-/// Keeps the network going, and logs what the card reports.
+/// Keeps the network going, and logs what the card reports. It calls `on_link` once it knows the
+/// link's state, and at each change.
 async fn watch<D: Driver>(
     interface: &net::Interface<'_, D>,
     manager: &cm::Manager<'_, D>,
-    settings: &Settings,
-    has_served: &mut bool,
+    mut on_link: impl FnMut(),
 ) -> Result<(), Failure> {
     const STEP: &str = "keep the card going";
     let nic = manager.nic();
@@ -170,9 +151,7 @@ async fn watch<D: Driver>(
         if was_up.replace(is_up) != Some(is_up) {
             log_link(is_up);
             interface.announce();
-            if !mem::replace(has_served, true) {
-                log_services(settings, nic.memory());
-            }
+            on_link();
         }
         let counters = nic.counters();
         if mem::replace(&mut logged, counters) != counters {
@@ -211,34 +190,4 @@ fn log_sizing<D: Driver>(manager: &cm::Manager<'_, D>) {
         sizing.final_cq.capacity,
         sizing.resize.name(),
     );
-}
-
-fn log_services(settings: &Settings, memory: Memory) {
-    let Settings { disk, srp, .. } = settings;
-    log!(
-        info,
-        "SRP is on port {}: id_ext={:016x},ioc_guid={:016x}, a RAM disk of {} bytes",
-        srp.port,
-        srp.id_ext,
-        srp.ioc_guid,
-        disk.unwrap_or_default().bytes,
-    );
-    if srp.allow.is_empty() {
-        log!(
-            info,
-            "srp.allow is not set, so the disk belongs to the first address that logs in"
-        );
-    }
-    for subnet in &srp.allow {
-        log!(info, "srp.allow admits {}", subnet);
-    }
-    if settings.rping.serve {
-        log!(info, "rping is on port {}", settings.rping.port);
-    }
-    log!(
-        info,
-        "{} bytes of memory are free",
-        memory.free_bytes() as u64
-    );
-    log!(println, "{}", READY);
 }

@@ -1,4 +1,4 @@
-//! `bluebell list`: the machine's cards, and whether each is ready.
+//! `bluebell list`: the machine's cards and SSDs, and whether each is ready.
 
 use std::io::{self, Write};
 
@@ -8,8 +8,8 @@ use bluebell_plan::Verdict;
 use serde_json::{Value, json};
 use tabwriter::TabWriter;
 
-use crate::card;
 use crate::output::{Format, print_json};
+use crate::{card, ssd};
 
 const NO_CARD: &str = "There is no ConnectX card in this machine that Bluebell can drive. \
                        `bluebell size` works without one.";
@@ -18,9 +18,14 @@ pub(crate) fn run(format: Format) -> Result<Verdict> {
     let machine = Machine::default();
     let cards = machine.cards()?;
     let cards = Vec::from_iter(cards.iter().map(|it| card::describe(&machine, it)));
+    let ssds = machine.ssds()?;
+    let ssds = Vec::from_iter(ssds.iter().map(|it| ssd::describe(&machine, it)));
     match format {
-        Format::Json => print_json(&json!({"ok": true, "cards": cards}))?,
-        Format::Text => write_table(&mut io::stdout(), &cards)?,
+        Format::Json => print_json(&json!({"ok": true, "cards": cards, "ssds": ssds}))?,
+        Format::Text => {
+            write_table(&mut io::stdout(), &cards)?;
+            write_ssds(&mut io::stdout(), &ssds)?;
+        }
     }
     Ok(Verdict::Passed)
 }
@@ -58,6 +63,37 @@ fn write_table(out: &mut dyn Write, cards: &[Value]) -> io::Result<()> {
     }
     table.flush()?;
     let mut problems = cards.iter().filter_map(|card| card["problem"].as_str());
+    problems.try_for_each(|problem| writeln!(out, "\n{problem}"))
+}
+
+fn write_ssds(out: &mut dyn Write, ssds: &[Value]) -> io::Result<()> {
+    if ssds.is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    let mut table = TabWriter::new(&mut *out);
+    writeln!(
+        table,
+        "ADDRESS\tSSD\tSERIAL\tDRIVER\tDEVICE\tGROUP\tNODE\tREADY"
+    )?;
+    for ssd in ssds {
+        let model = ssd["model"].as_str().unwrap_or("NVMe");
+        let (address, id) = (cell(&ssd["address"]), cell(&ssd["pci_id"]));
+        let rest = [
+            "serial",
+            "driver",
+            "block_devices",
+            "iommu_group",
+            "numa_node",
+            "ready",
+        ];
+        let rest = rest.map(|field| cell(&ssd[field])).join("\t");
+        writeln!(table, "{address}\t{model} [{id}]\t{rest}")?;
+    }
+    table.flush()?;
+    // The others are Linux's, and one may be its root: nobody should be told to bind that.
+    let bound = ssds.iter().filter(|ssd| ssd["driver"] == "vfio-pci");
+    let mut problems = bound.filter_map(|ssd| ssd["problem"].as_str());
     problems.try_for_each(|problem| writeln!(out, "\n{problem}"))
 }
 
@@ -104,6 +140,31 @@ ADDRESS       CARD                    KIND                DRIVER     INTERFACE  
 0000:03:00.2  mlx5 [15b3:101e]        VF of 0000:03:00.0  vfio-pci   -          70     -     yes
 
 bind it
+"
+        );
+    }
+
+    #[test]
+    fn each_ssd_has_a_row_and_only_a_bound_one_gets_advice() {
+        let linuxs = json!({
+            "address": "0000:04:00.0", "pci_id": "144d:a808", "model": "Fast", "serial": "S4ew",
+            "driver": "nvme", "block_devices": ["nvme0n1"], "iommu_group": 13, "ready": false,
+            "problem": "bind it",
+        });
+        let bound = json!({
+            "address": "0000:05:00.0", "pci_id": "1b36:0010", "driver": "vfio-pci",
+            "block_devices": [], "iommu_group": 14, "ready": false, "problem": "no serial",
+        });
+        let mut text = Vec::new();
+        write_ssds(&mut text, &[linuxs, bound]).unwrap();
+        assert_eq!(
+            String::from_utf8(text).unwrap(),
+            "
+ADDRESS       SSD               SERIAL  DRIVER    DEVICE   GROUP  NODE  READY
+0000:04:00.0  Fast [144d:a808]  S4ew    nvme      nvme0n1  13     -     no
+0000:05:00.0  NVMe [1b36:0010]  -       vfio-pci  -        14     -     no
+
+no serial
 "
         );
     }

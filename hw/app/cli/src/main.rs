@@ -9,6 +9,7 @@ mod perf;
 mod profile;
 mod serve;
 mod signals;
+mod ssd;
 
 use std::process::ExitCode;
 
@@ -41,11 +42,11 @@ The exit status is 0 for success, 1 for a refusal or a failure, and 2 for bad fl
 
 #[derive(Subcommand)]
 enum Command {
-    /// List the cards and virtual functions, and say whether each is ready
+    /// List the cards, virtual functions and SSDs, and say whether each is ready
     List,
-    /// Bind a card to vfio-pci (as root)
+    /// Bind a card or an SSD to vfio-pci (as root)
     Bind(bind::BindFlags),
-    /// Give a card back to the driver that it had (as root)
+    /// Give a card or an SSD back to the driver that it had (as root)
     Unbind(bind::UnbindFlags),
     /// Bring a card up step by step, and run the whole self-test on it
     Check(check::Flags),
@@ -55,7 +56,7 @@ enum Command {
     Size(size::Flags),
     /// Measure bandwidth, message rate and latency, alone or against a Bluebell or perftest
     Perf(perf::Flags),
-    /// Serve a RAM disk over SRP, as appliance.toml says, until SIGTERM or Ctrl-C
+    /// Serve SSDs or a RAM disk over NVMe and SRP, as appliance.toml says, until SIGTERM or Ctrl-C
     Serve(serve::Flags),
 }
 

@@ -12,7 +12,7 @@ use clap::Args;
 use serde_json::json;
 
 use crate::output::{Format, print_json};
-use crate::{card, signals};
+use crate::{card, signals, ssd};
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -53,10 +53,12 @@ pub(crate) fn run(flags: &Flags, format: Format) -> Result<Verdict> {
         card.address(),
         bytes / MIB
     );
-    let memory = card.memory(bytes)?;
     let settings = &config.settings;
+    let drives = ssd::open_named(&machine, settings)?;
+    let memory = card.shared_memory(bytes, drives.len())?;
     block_on(bluebell_appliance::run::<ConnectX<_>>(
         card,
+        drives,
         memory,
         settings,
         &should_stop,

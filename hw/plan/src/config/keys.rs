@@ -1,7 +1,7 @@
 //! Every key of the file, and what it sets.
 
-use bluebell::{FlowControl, RoceVersion, srp};
-use bluebell_appliance::{Disk, MOST_ALLOWED, Nqn, Nvme, Settings};
+use bluebell::{FlowControl, RoceVersion, nvmf, srp};
+use bluebell_appliance::{Disk, MOST_ALLOWED, Nvme, Settings};
 use toml::de::DeValue;
 
 use super::value::Value;
@@ -10,7 +10,6 @@ use super::{Config, MOST_MEMORY, ssds};
 /// The newest format that this release reads.
 const FORMAT: u8 = 1;
 const RPING_PORT: u16 = 7174;
-const DISCOVERY_NQN: &str = "nqn.2014-08.org.nvmexpress.discovery";
 const ANY_ADDRESS: &str = "Leave it out to give a RAM disk to the first address that logs in, or \
                            write \"0.0.0.0/0\" to let anyone in";
 const ANY_HOST: &str = "Leave it out to go by nvme.allow alone";
@@ -58,13 +57,13 @@ pub(super) const KEYS: &[(&str, Set)] = keys! {
     "srp.allow" => settings.srp.allow = |v| allow_list(v, Value::subnet, ANY_ADDRESS)?;
 
     "nvme.port" => nvme().port = |v| v.number(1..=u16::MAX)?;
-    "nvme.nqn" => nvme().nqn = |v| Some(subsystem(v)?);
+    "nvme.nqn" => nvme().nqn = |v| Some(v.nqn()?);
     "nvme.send_depth" => nvme().send_depth = |v| v.number(16..=1 << 24)?;
-    "nvme.queue_depth" => nvme().queue_depth = |v| v.number(1..=srp::MOST_QUEUE_DEPTH)?;
-    "nvme.connections" => nvme().connections = |v| v.number(2..=srp::MOST_CONNECTIONS)?;
+    "nvme.queue_depth" => nvme().queue_depth = |v| v.number(2..=nvmf::MOST_QUEUE_DEPTH)?;
+    "nvme.connections" => nvme().connections = |v| v.number(2..=nvmf::MOST_CONNECTIONS)?;
     "nvme.connections_per_host" => nvme().connections_per_host =
-        |v| Some(v.number(2..=srp::MOST_CONNECTIONS)?);
-    "nvme.io_queues" => nvme().io_queues = |v| Some(v.number(1..=srp::MOST_CONNECTIONS - 1)?);
+        |v| Some(v.number(2..=nvmf::MOST_CONNECTIONS)?);
+    "nvme.io_queues" => nvme().io_queues = |v| Some(v.number(1..=nvmf::MOST_CONNECTIONS - 1)?);
     "nvme.allow" => nvme().allow = |v| allow_list(v, Value::subnet, ANY_ADDRESS)?;
     "nvme.hosts" => nvme().hosts = |v| allow_list(v, Value::nqn, ANY_HOST)?;
 
@@ -166,13 +165,6 @@ fn roce_version(value: Value) -> Result<Option<RoceVersion>, String> {
 fn block_size(value: Value) -> Result<u32, String> {
     let size = value.size(512..=4096).ok().filter(|n| n.is_power_of_two());
     Ok(size.ok_or_else(|| value.is_not("512, 1024, 2048 or 4096"))? as u32)
-}
-
-fn subsystem(value: Value) -> Result<Nqn, String> {
-    match value.nqn()? {
-        nqn if nqn == DISCOVERY_NQN => Err("that is the discovery controller's name".into()),
-        nqn => Ok(nqn),
-    }
 }
 
 fn allow_list<'a, T, List: FromIterator<T>>(

@@ -32,6 +32,7 @@ impl Config {
         let refused = |(service, refusal)| {
             let keys: &[_] = match service {
                 Service::Srp => &["srp.send_sge", "srp.queue_depth"],
+                Service::Nvme => &["nvme.queue_depth", "nvme"],
                 Service::Rping => &["rping.messages"],
                 Service::Network => &[],
             };
@@ -47,6 +48,10 @@ impl Config {
         if self.has_lowered_sges {
             let cause = format!("{MOST_SEND_SGE} are used, the most that a descriptor holds");
             warnings.push(self.mistake(&["srp.send_sge"], cause).0);
+        }
+        if self.settings.nvme.is_some() && self.settings.running_nvme().is_none() {
+            let cause = "it stays off: with no allow and no hosts it serves no SSD";
+            warnings.push(self.mistake(&["nvme"], cause.into()).0);
         }
         if let Some(stated) = self.budget.filter(|&stated| stated < memory) {
             let cause = format!(
@@ -73,18 +78,27 @@ impl Config {
             true => format!(", {} MiB with the card's later pages", halved.total() >> 20),
             false => String::new(),
         };
+        let Settings { srp, nvme, .. } = &self.settings;
+        let at_least =
+            |connections, name| format!("{connections} {name} connections at their least depth");
+        let nvme_connections = nvme.as_ref().map_or(0, |nvme| nvme.connections);
+        let parts = [
+            ("the card".into(), least.card),
+            ("the network".into(), least.network),
+            ("the disk".into(), least.disk),
+            ("the SSDs' queues and buffers".into(), least.ssds),
+            (at_least(srp.connections, "SRP"), least.srp),
+            (at_least(nvme_connections, "NVMe"), least.nvme),
+            ("rping".into(), least.rping),
+        ];
+        let parts = parts.iter().filter(|(_, bytes)| *bytes > 0);
+        let parts = parts.map(|(purpose, bytes)| format!("{purpose} {}", ByteSize(*bytes)));
         let cause = format!(
-            "{} of memory is too little: on a {card} this needs at least {} MiB (the card {}, the \
-             network {}, the disk {}, {} SRP connections at their least depth {}, rping {})\
+            "{} of memory is too little: on a {card} this needs at least {} MiB ({})\
              {with_later_pages}, and {} MiB for every connection to get its full depth",
             ByteSize(memory),
             least.total() >> 20,
-            ByteSize(least.card),
-            ByteSize(least.network),
-            ByteSize(least.disk),
-            self.settings.srp.connections,
-            ByteSize(least.srp),
-            ByteSize(least.rping),
+            Vec::from_iter(parts).join(", "),
             full.total() >> 20,
         );
         Err(self.mistake(&["memory", "disk.size"], cause).into())

@@ -171,6 +171,18 @@ impl Config {
             let cause = format!("{bytes} bytes are not a whole number of {block}-byte blocks");
             return refuse(&["disk.size"], cause);
         }
+        if let Some(nvme) = self.settings.running_nvme() {
+            let hosts = nvme.host_names();
+            let target = nvme.target(&hosts);
+            if let Err(error) = target.check() {
+                let (share, all) = (target.host_share(), nvme.connections);
+                let cause = format!(
+                    "{error}. Each host may hold {share} of {all} connections: raise \
+                     nvme.connections or nvme.connections_per_host"
+                );
+                return refuse(&["nvme.io_queues", "nvme.connections", "nvme"], cause);
+            }
+        }
         match rping.connect.map(|peer| *peer.ip()) {
             Some(peer) if network.gateway.is_none() && !network.subnet().contains(peer.into()) => {
                 let cause = format!("{peer} is on another subnet, and there is no gateway");

@@ -90,7 +90,7 @@ fn read(offset: usize, table: &DeTable) -> Result<Ssd, Mistake> {
             return Err((offset, format!("ssd.{name} is given twice")));
         }
     }
-    let unnamed = "ssd: it needs the drive's serial, which `nvme list` and the boot log show";
+    let unnamed = "ssd: it needs the drive's serial, which `nvme list` or `bluebell list` shows";
     Ok(Ssd {
         serial: serial.ok_or((offset, unnamed.into()))?,
         namespace: namespace.unwrap_or(1),

@@ -3,38 +3,93 @@
 use std::io::{self, Write};
 
 use bluebell::net::Subnet;
-use bluebell_appliance::Settings;
+use bluebell_appliance::{Nvme, Reach, Settings, Srp};
+use bytesize::ByteSize;
 
 use super::{Config, USUAL_FILE};
 use crate::answer::{count, row};
 
 impl Config {
-    /// Says which file was read, where the appliance is, and who may log in.
+    /// Says which file was read, where the appliance is, what it serves, and to whom.
     pub fn summarise(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Settings { network, srp, .. } = &self.settings;
+        let settings = &self.settings;
         let source = match self.file.as_str() {
             "" => format!("the defaults: there is no {USUAL_FILE}, and no --config"),
             file => format!("read from {file}"),
         };
         row(out, "Settings", source)?;
-        let address = network.subnet();
-        row(
-            out,
-            "Address",
-            format!("{address}, with SRP on port {}", srp.port),
-        )?;
+        let (srp, nvme) = (settings.running_srp(), settings.running_nvme());
+        let ports = [
+            srp.map(|srp| format!("SRP on port {}", srp.port)),
+            nvme.map(|nvme| format!("NVMe on port {}", nvme.port)),
+        ];
+        let ports = Vec::from_iter(ports.into_iter().flatten()).join(" and ");
+        let address = settings.network.subnet();
+        row(out, "Address", format!("{address}, with {ports}"))?;
 
-        let listed = Vec::from_iter(srp.allow.iter().map(Subnet::to_string)).join(", ");
-        let hosts = match srp.allow.iter().map(Subnet::prefix).min() {
-            None => {
-                "only the first address that logs in after each boot (srp.allow is not set)".into()
-            }
-            Some(0) => format!("anyone ({listed})"),
-            Some(_) => listed,
-        };
-        row(out, "May log in", hosts)?;
-        let share = srp.target().host_share();
-        let all = count(srp.connections, "connection");
-        row(out, "Each host", format!("may hold {share} of {all}"))
+        for (place, ssd) in settings.ssds.iter().enumerate() {
+            let (serial, namespace) = (&ssd.serial, ssd.namespace);
+            let label = format!("SSD {}", place + 1);
+            row(out, &label, format!("{serial}, its namespace {namespace}"))?;
+        }
+        if let Some(disk) = settings.disk {
+            row(out, "RAM disk", ByteSize(disk.bytes))?;
+        }
+        match srp {
+            Some(srp) => write_srp(out, settings, srp)?,
+            None => row(
+                out,
+                "SRP",
+                "off: srp.allow is not set, and there is no RAM disk",
+            )?,
+        }
+        nvme.map_or(Ok(()), |nvme| write_nvme(out, settings, nvme))
     }
+}
+
+fn write_srp(out: &mut dyn Write, settings: &Settings, srp: &Srp) -> io::Result<()> {
+    row(out, "SRP", serves(settings, settings.srp_reach()))?;
+    let hosts = addresses(&srp.allow).unwrap_or_else(|| {
+        "only the first address that logs in after each boot (srp.allow is not set)".into()
+    });
+    row(out, "May log in", hosts)?;
+    write_share(out, srp.target().host_share(), srp.connections)
+}
+
+fn write_nvme(out: &mut dyn Write, settings: &Settings, nvme: &Nvme) -> io::Result<()> {
+    row(out, "NVMe", serves(settings, settings.nvme_reach()))?;
+    row(out, "NQN", nvme.subsystem(&settings.network))?;
+    let hosts = match (addresses(&nvme.allow), nvme.hosts.join(", ").as_str()) {
+        (None, "") => "only the first address that connects after each boot (nvme.allow and \
+                       nvme.hosts are not set)"
+            .into(),
+        (None, names) => format!("{names}, from any address"),
+        (Some(addresses), "") => addresses,
+        (Some(addresses), names) => format!("{names}, from {addresses}"),
+    };
+    row(out, "May connect", hosts)?;
+    let share = nvme.target(&nvme.host_names()).host_share();
+    write_share(out, share, nvme.connections)
+}
+
+fn serves(settings: &Settings, reach: Reach) -> &'static str {
+    match (reach, settings.disk) {
+        _ if settings.ssds.is_empty() => "serves the RAM disk",
+        (Reach::Everything, None) => "serves each SSD",
+        (Reach::Everything, Some(_)) => "serves each SSD and the RAM disk",
+        _ => "serves the RAM disk, and no SSD",
+    }
+}
+
+fn addresses(allow: &[Subnet]) -> Option<String> {
+    let listed = Vec::from_iter(allow.iter().map(Subnet::to_string)).join(", ");
+    Some(match allow.iter().map(Subnet::prefix).min()? {
+        0 => format!("anyone ({listed})"),
+        _ => listed,
+    })
+}
+
+fn write_share(out: &mut dyn Write, share: u32, connections: u32) -> io::Result<()> {
+    let all = count(connections, "connection");
+    row(out, "Each host", format!("may hold {share} of {all}"))
 }

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::RangeInclusive;
 
 use bluebell::net::Subnet;
+use bluebell::nvmf;
 use bluebell_appliance::{Nqn, Serial};
 use bytesize::ByteSize;
 use toml::de::DeValue;
@@ -105,10 +106,10 @@ impl<'a> Value<'a> {
     }
 
     pub(super) fn nqn(self) -> Result<Nqn, String> {
-        let text = self.exact().filter(|text| text.starts_with("nqn."));
-        (text.and_then(|text| text.try_into().ok())).ok_or_else(|| {
-            self.is_not("an NQN of up to 223 bytes, such as \"nqn.2026-01.com.example:box\"")
-        })
+        let expected = self.is_not("an NQN");
+        let text = self.exact().unwrap_or_default();
+        nvmf::check_nqn(text).map_err(|cause| format!("{expected}: {cause}"))?;
+        text.try_into().map_err(|_| expected)
     }
 
     pub(super) fn address(self) -> Result<Ipv4Addr, String> {

@@ -1,4 +1,4 @@
-//! The appliance on this board: it finds the card, and serves what its configuration block asks for.
+//! The appliance on this board: it finds the card and the SSDs, and serves what its configuration block asks for.
 
 #![no_std]
 #![no_main]
@@ -7,11 +7,13 @@ use core::pin::pin;
 use core::ptr;
 use core::time::Duration;
 
+use bluebell::block::ssd;
 use bluebell::{ConnectX, block_on, race, yield_now};
 
 use bluebell_appliance::block::{self, Block};
 use bluebell_firmware::{
-    Card, entry, fail, feed_watchdog, stack_use, start_watchdog, take_memory, uptime,
+    Card, FunctionInfo, PciFunction, entry, fail, feed_watchdog, pci_functions, stack_use,
+    start_watchdog, take_memory, uptime,
 };
 
 /// The host writes its settings here, in the image.
@@ -32,14 +34,31 @@ fn main() -> ! {
     let settings = block::decode(&block).unwrap_or_else(|error| fail(error));
     let memory = take_memory().unwrap_or_else(|error| fail(error));
     let card = Card::take().unwrap_or_else(|error| fail(error));
+    if settings.ssds.is_empty() {
+        for drive in drives() {
+            defmt::info!("found an SSD at {}: the settings name none", drive.address);
+        }
+    }
     let appliance = pin!(bluebell_appliance::run::<ConnectX<_>>(
         card,
+        drives().filter_map(claim),
         memory,
         &settings,
         &|| false
     ));
     let outcome = block_on(race(appliance, watch_the_board()));
     fail(outcome.expect_err("nothing asks it to stop"))
+}
+
+fn drives() -> impl Iterator<Item = FunctionInfo> {
+    pci_functions().filter(|function| function.class == ssd::PCI_CLASS)
+}
+
+/// A drive that cannot be claimed may not be one that is wanted, so the boot goes on.
+fn claim(FunctionInfo { address, .. }: FunctionInfo) -> Option<PciFunction> {
+    (PciFunction::claim(address))
+        .inspect_err(|error| defmt::warn!("the SSD at {} cannot be opened: {}", address, error))
+        .ok()
 }
 
 /// Feeds the watchdog for as long as the appliance gives way, and logs each new high-water mark of

@@ -149,6 +149,17 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
         ("nvme.hosts = ['192.0.2.2']", 1, "expected an NQN"),
         ("nvme.hosts = []", 1, "nobody"),
         ("nvme.allow = []", 1, "nobody"),
+        ("nvme.hosts = 'nqn.a, nqn.b'", 1, "no space, comma"),
+        (
+            "[nvme]\nconnections = 4\nio_queues = 4",
+            3,
+            "may hold 4 of 4",
+        ),
+        (
+            "[nvme]\nconnections = 4\nallow = '0.0.0.0/0'",
+            2,
+            "may hold 1 of 4",
+        ),
         ("nvme.connections = 1", 1, "from 2 to 128"),
         ("[nvme]\nport = 5555", 2, "SRP and NVMe cannot both"),
         (
@@ -189,4 +200,64 @@ fn the_lab_fills_in_only_what_the_file_leaves_out() {
     }
     assert!(lab("[nvme]", 1).unwrap_err().contains("nobody could reach"));
     assert!(lab("", 32).unwrap_err().contains("31 are the most"));
+}
+
+#[test]
+fn the_summary_names_the_ssds_the_nqn_and_who_may_connect() {
+    let default_nqn = bluebell::nvmf::default_nqn("192.0.2.1:4420".parse().unwrap()).to_string();
+    let by_name = format!("nvme.hosts = 'nqn.a'\n{ONE}[disk]");
+    for (text, expected) in [
+        (
+            FLASH,
+            &[
+                "with NVMe on port 4421\n",
+                "SSD 2          S4ew  nX0, its namespace 2\n",
+                "SRP            off",
+                "nqn.2026-01.com.example:Box\n",
+                "com.example:a, from 192.0.2.2/32, 192.0.2.128/25\n",
+                "6 of 12",
+            ][..],
+        ),
+        (
+            &by_name,
+            &[
+                &default_nqn,
+                "SRP            serves the RAM disk, and no SSD",
+                "NVMe           serves each SSD and the RAM disk",
+                "nqn.a, from any address",
+            ],
+        ),
+    ] {
+        let mut summary = Vec::new();
+        parse(text).summarise(&mut summary).unwrap();
+        let summary = String::from_utf8(summary).unwrap();
+        for words in expected {
+            assert!(summary.contains(words), "{words:?} is not in {summary}");
+        }
+    }
+}
+
+#[test]
+fn the_budget_counts_what_runs_and_an_idle_nvme_section_is_warned_of() {
+    let profile = Profile::load("connectx5").unwrap();
+    let [least, _] = parse(FLASH).budgets(&profile).unwrap();
+    assert_eq!((least.disk, least.srp), (0, 0));
+    let refusal = memory(&format!("memory = '1 MiB'\n{FLASH}"), "connectx5").unwrap_err();
+    assert!(refusal.contains("the SSDs' queues") && refusal.contains("12 NVMe connections"));
+    assert!(!refusal.contains("SRP"), "{refusal}");
+
+    let idle = parse(&format!("srp.allow = '192.0.2.2'\n{ONE}[nvme]"));
+    let warning = &idle.warnings(&profile).unwrap()[0];
+    assert!(warning.contains("line 4: nvme: it stays off"), "{warning}");
+}
+
+#[test]
+fn the_example_shows_the_defaults_and_works_with_every_line_in_force() {
+    let example = include_str!("../../../../../appliance.toml");
+    assert_eq!(parse(example).settings, Settings::default());
+    let is_setting = |line: &&str| line.starts_with('[') || line.contains(" = ");
+    let lines = example.lines().map(|line| line.trim_start_matches("# "));
+    let settings = parse(&Vec::from_iter(lines.filter(is_setting)).join("\n")).settings;
+    assert_eq!((settings.ssds.len(), settings.ssd_targets()), (1, 2));
+    assert_eq!(settings.disk, Some(Disk::default()));
 }

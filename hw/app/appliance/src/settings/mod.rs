@@ -1,10 +1,14 @@
 //! What an appliance is set up to do. `docs/appliance.md` describes each setting.
 
+mod nvme;
+
 use core::net::{Ipv4Addr, SocketAddrV4};
 
 use bluebell::net::Subnet;
 use bluebell::{FlowControl, MIB, Request, RoceVersion, net, srp};
 use heapless::{String, Vec};
+
+pub use self::nvme::{Nqn, Nvme};
 
 /// The most entries in an allow-list.
 pub const MOST_ALLOWED: usize = 32;
@@ -15,9 +19,6 @@ pub const MOST_SSDS: usize = bluebell::block::MOST_DISKS - 1;
 
 /// A drive's serial number, without the spaces that pad it.
 pub type Serial = String<20>;
-
-/// An NVMe Qualified Name.
-pub type Nqn = String<223>;
 
 /// Everything that can be set. Users' files rely on the defaults, so these values never change.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,29 +78,6 @@ pub struct Ssd {
     pub serial: Serial,
     /// The drive's own id for the namespace.
     pub namespace: u32,
-}
-
-/// The NVMe over Fabrics target.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Nvme {
-    /// Where it listens.
-    pub port: u16,
-    /// The subsystem's name, if not the one that follows from the address and the port.
-    pub nqn: Option<Nqn>,
-    /// The send depth that each queue asks the card for.
-    pub send_depth: u32,
-    /// The commands that a queue may have outstanding.
-    pub queue_depth: u32,
-    /// The most queues at once, of all hosts.
-    pub connections: u32,
-    /// The most that one address may hold, if not the library's default.
-    pub connections_per_host: Option<u32>,
-    /// The most I/O queues of one controller, if not the library's default.
-    pub io_queues: Option<u32>,
-    /// The IPv4 subnets that may connect.
-    pub allow: Vec<Subnet, MOST_ALLOWED>,
-    /// The hosts that may connect. If both lists have entries, a host must be on both.
-    pub hosts: Vec<Nqn, MOST_ALLOWED>,
 }
 
 /// The disks that one protocol serves.
@@ -203,22 +181,6 @@ impl Default for Disk {
     }
 }
 
-impl Default for Nvme {
-    fn default() -> Self {
-        Self {
-            port: 4420,
-            nqn: None,
-            send_depth: 4096,
-            queue_depth: 128,
-            connections: 32,
-            connections_per_host: None,
-            io_queues: None,
-            allow: Vec::new(),
-            hosts: Vec::new(),
-        }
-    }
-}
-
 impl Settings {
     /// What SRP serves.
     pub fn srp_reach(&self) -> Reach {
@@ -246,6 +208,13 @@ impl Settings {
         serves(self.srp_reach()) + serves(self.nvme_reach())
     }
 
+    /// The serial number of each drive, once, however many of its namespaces are named.
+    pub fn serials(&self) -> impl Iterator<Item = &str> {
+        let serials = || self.ssds.iter().map(|ssd| ssd.serial.as_str());
+        let is_first = move |&(at, serial): &_| !serials().take(at).any(|it| it == serial);
+        serials().enumerate().filter(is_first).map(|(_, it)| it)
+    }
+
     fn reach(&self, has_allow_list: bool) -> Reach {
         match self.disk {
             None if self.ssds.is_empty() => Reach::Nothing,
@@ -253,13 +222,6 @@ impl Settings {
             Some(_) => Reach::RamDisk,
             None => Reach::Nothing,
         }
-    }
-}
-
-impl Nvme {
-    /// Whether it says who may connect, by address or by name.
-    pub fn has_allow_list(&self) -> bool {
-        !self.allow.is_empty() || !self.hosts.is_empty()
     }
 }
 
@@ -292,11 +254,7 @@ impl Srp {
             .port(self.port)
             .id_ext(self.id_ext)
             .ioc_guid(self.ioc_guid)
-            .request(
-                Request::new()
-                    .depth(self.send_depth)
-                    .send_sge(self.send_sge),
-            )
+            .request(self.request(0))
             .queue_depth(self.queue_depth)
             .connections(self.connections);
         let target = (self.connections_per_host).map_or(target, |n| target.connections_per_host(n));
@@ -305,4 +263,15 @@ impl Srp {
             subnets => target.allow(subnets),
         }
     }
+
+    pub(crate) fn request(&self, halvings: u32) -> Request {
+        halved(self.send_depth, halvings).send_sge(self.send_sge)
+    }
+}
+
+/// A pair of this send depth after so many halvings, which stop where the library's do.
+fn halved(depth: u32, halvings: u32) -> Request {
+    const LEAST: u32 = 16;
+    let least = LEAST.min(depth);
+    Request::new().depth(depth.unbounded_shr(halvings).max(least))
 }

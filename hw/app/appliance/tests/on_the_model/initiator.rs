@@ -1,0 +1,82 @@
+//! Enough of an SRP initiator to move a block.
+
+use bluebell::{Access, Driver, Recv, Work};
+use bluebell_appliance::Settings;
+
+use crate::rig::{Client, SRP, settle};
+
+const READ: u8 = 0x28;
+const WRITE: u8 = 0x2a;
+
+/// Linux's `srp_login_req_rdma`, from an initiator of that number.
+pub fn login(settings: &Settings, initiator: u8) -> [u8; 56] {
+    let mut request = [0; 56];
+    // Direct and indirect buffers.
+    request[9] = 6;
+    request[12..16].copy_from_slice(&260u32.to_be_bytes());
+    request[16] = initiator;
+    request[32..40].copy_from_slice(&settings.srp.id_ext.to_be_bytes());
+    request[40..48].copy_from_slice(&settings.srp.ioc_guid.to_be_bytes());
+    request
+}
+
+impl<D: Driver> Client<'_, D> {
+    /// The disk's LUN, from REPORT LUNS.
+    pub async fn lun(&self, settings: &Settings) -> [u8; 8] {
+        let report = [0xa0, 0, 0, 0, 0, 0, 0, 0, 0, 16];
+        let list = self.command(settings, [0; 8], report, [0; 512]).await;
+        list[8..16].try_into().unwrap()
+    }
+
+    /// Moves the disk's first block with READ (10) or WRITE (10).
+    pub async fn transfer(
+        &self,
+        settings: &Settings,
+        is_write: bool,
+        block: [u8; 512],
+    ) -> [u8; 512] {
+        let lun = match self.known_lun.get() {
+            Some(lun) => lun,
+            None => self.lun(settings).await,
+        };
+        self.known_lun.set(Some(lun));
+        let opcode = if is_write { WRITE } else { READ };
+        let cdb = [opcode, 0, 0, 0, 0, 0, 0, 0, 1, 0];
+        self.command(settings, lun, cdb, block).await
+    }
+
+    /// Logs in, and sends a command that must succeed, with `block` as its buffer.
+    pub async fn command(
+        &self,
+        settings: &Settings,
+        lun: [u8; 8],
+        cdb: [u8; 10],
+        block: [u8; 512],
+    ) -> [u8; 512] {
+        let nic = self.manager.nic();
+        let memory = nic.memory().block(1024).unwrap();
+        let mut region = nic
+            .register(self.domain, memory, Access::ALL)
+            .await
+            .unwrap();
+        region.write(0, &block).unwrap();
+        let (mut link, _session) = self.connect(SRP, &login(settings, 1)).await.unwrap();
+        let mut command = [0; 64];
+        (command[0], command[5]) = (2, if cdb[0] == WRITE { 0x10 } else { 1 });
+        command[20..28].copy_from_slice(&lun);
+        command[32..42].copy_from_slice(&cdb);
+        command[48..60].copy_from_slice(&region.remote().to_be_bytes());
+        command[60..].copy_from_slice(&512u32.to_be_bytes());
+        link.pair
+            .post_recv([Recv::new(region.part(512..1024))])
+            .unwrap();
+        link.pair.post([Work::send_inline(&command)]).unwrap();
+        settle().await;
+        let mut all = [0; 1024];
+        region.read(0, &mut all).unwrap();
+        // A response, with good status.
+        assert_eq!((all[512], all[512 + 19]), (0xc1, 0));
+        nic.destroy_link(link, drop).await.unwrap();
+        all[..512].try_into().unwrap()
+    }
+}

@@ -1,0 +1,165 @@
+//! An appliance and a client, with a cable between them.
+
+use std::cell::Cell;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use bluebell::sizing::Limits;
+use bluebell::{Driver, Link, MIB, Nic, Rc, Request, block_on, cm, net, poll_once, yield_now};
+use bluebell_appliance::{Budget, Failure, Problem, Rping, Settings, rping};
+use bluebell_sim::ssd::SsdBoard;
+use bluebell_sim::{Board, Profile, Sim};
+
+pub const APPLIANCE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+pub const RPING: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(APPLIANCE), 7174);
+pub const SRP: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(APPLIANCE), 5555);
+
+pub fn open<D: Driver<Platform = Board>>(device: &str, host: u8) -> (Sim, Nic<D>) {
+    let (sim, board) = Sim::new(&Profile::load(device).unwrap()).unwrap();
+    sim.card().set_mac([2, 0, 0, 0, 0, host]);
+    let memory = bluebell_sim::memory(96 * MIB).unwrap();
+    (sim, block_on(Nic::open(board, memory)).unwrap())
+}
+
+pub fn with_rping() -> Settings {
+    let mut settings = Settings::default();
+    settings.disk.as_mut().unwrap().bytes = MIB as u64;
+    settings.rping.serve = true;
+    settings
+}
+
+/// The appliance's side, as a test sees it.
+pub struct Served {
+    pub sim: Sim,
+    pub memory: bluebell::Memory,
+    pub should_stop: Cell<bool>,
+    pub has_stopped: Cell<bool>,
+}
+
+pub struct Client<'a, D: Driver> {
+    pub manager: &'a cm::Manager<'a, D>,
+    pub domain: &'a bluebell::Domain,
+    /// Like Linux, it scans once, and not after a reconnect.
+    pub known_lun: Cell<Option<[u8; 8]>>,
+}
+
+impl<'a, D: Driver> Client<'a, D> {
+    pub async fn connect(
+        &self,
+        to: SocketAddr,
+        private_data: &[u8],
+    ) -> Result<(Link<D, Rc, 64>, cm::Session<'a, D>), u16> {
+        let request = Request::new().depth(16).recv_depth(16).inline(64);
+        let link = self.manager.nic().create_link(Rc, self.domain, request);
+        let (mut link, _) = link.await.unwrap();
+        let offer = cm::Offer::new(private_data);
+        match self.manager.connect(&mut link.pair, to, offer).await {
+            Ok((session, _)) => Ok((link, session)),
+            Err(cm::Failure::Rejected(rejection)) => Err(rejection.reason()),
+            Err(failure) => panic!("{failure}"),
+        }
+    }
+
+    pub async fn ping(&self, count: u32, size: u16) -> Result<(), Problem> {
+        let usual = Settings::default().rping;
+        let settings = Rping {
+            count,
+            size,
+            ..usual
+        };
+        rping::ping(self.manager, RPING, &settings).await.unwrap()
+    }
+}
+
+/// Runs `test` beside an appliance that has exactly its full budget, unless that fails first.
+pub fn beside<D: Driver<Platform = Board>>(
+    device: &str,
+    settings: &Settings,
+    test: impl AsyncFnOnce(Client<'_, D>, &Served),
+) -> Option<Failure> {
+    let full = |limits| Budget::full(limits, settings).unwrap();
+    beside_with(full, device, settings, Vec::new(), test)
+}
+
+pub fn beside_with<D: Driver<Platform = Board>>(
+    budget: impl Fn(Limits) -> Budget,
+    device: &str,
+    settings: &Settings,
+    drives: Vec<SsdBoard>,
+    test: impl AsyncFnOnce(Client<'_, D>, &Served),
+) -> Option<Failure> {
+    let (client_sim, nic) = open::<D>(device, 2);
+    let domain = block_on(nic.create_domain()).unwrap();
+    let address = net::Settings::new(Ipv4Addr::new(192, 0, 2, 2), 24);
+    let interface = block_on(net::Interface::open(&nic, &domain, address)).unwrap();
+    let manager = block_on(cm::Manager::open(&interface, &domain)).unwrap();
+
+    let (sim, board) = Sim::new(&Profile::load(device).unwrap()).unwrap();
+    sim.card().set_mac([2, 0, 0, 0, 0, 1]);
+    let budget = budget(nic.limits()).total();
+    let memory = bluebell_sim::memory(budget as usize).unwrap();
+    let served = Served {
+        sim,
+        memory,
+        should_stop: Cell::new(false),
+        has_stopped: Cell::new(false),
+    };
+    let should_stop = || served.should_stop.get();
+    let mut appliance = pin!(async {
+        if let Err(failure) =
+            bluebell_appliance::run::<D>(board, drives, memory, settings, &should_stop).await
+        {
+            return failure;
+        }
+        served.has_stopped.set(true);
+        std::future::pending().await
+    });
+    let mut test = pin!(async {
+        interface.resolve(APPLIANCE).await.unwrap();
+        settle().await;
+        let client = Client {
+            manager: &manager,
+            domain: &domain,
+            known_lun: Cell::new(None),
+        };
+        test(client, &served).await;
+    });
+    let failure = (0..20_000_000).find_map(|_| {
+        if let Poll::Ready(failure) = poll_once(appliance.as_mut()) {
+            return Some(Some(failure));
+        }
+        served.sim.exchange(&client_sim);
+        manager.poll().unwrap();
+        poll_once(test.as_mut()).is_ready().then_some(None)
+    });
+    for sim in [&served.sim, &client_sim] {
+        assert_eq!(sim.card().violations(), []);
+    }
+    failure.expect("the test never ended")
+}
+
+/// Lets the appliance finish what it is doing.
+pub async fn settle() {
+    for _ in 0..2000 {
+        yield_now().await;
+    }
+}
+
+impl Served {
+    /// Lets a minute and more go by.
+    pub async fn wait(&self) {
+        for _ in 0..80 {
+            self.sim.advance(Duration::from_secs(1));
+            for _ in 0..50 {
+                yield_now().await;
+            }
+        }
+        settle().await;
+    }
+
+    pub fn commands(&self) -> u64 {
+        self.sim.card().counts().commands
+    }
+}
