@@ -14,10 +14,10 @@ use super::signals::{Condition, Signals};
 use super::start::Started;
 use super::{Failure, Identity, Settings, SsdError};
 use crate::block::{DiskCounters, DiskError, Health};
-use crate::dma::{Attachment, Lock, Shared};
+use crate::dma::{Attachment, Lock, Occasion, Shared};
 use crate::log::log;
-use crate::platform::{Platform, Reset};
-use crate::task::until;
+use crate::platform::{Platform, PlatformError, Reset};
+use crate::task::{block_on, until};
 use crate::{Error, Memory};
 
 /// What a drive keeps in static memory, and not on the stack.
@@ -41,8 +41,9 @@ impl<P: Platform> Ssd<P> {
     /// Resets the drive and asks who it is. It is sent one Identify and nothing else, so this and
     /// [`Self::close`] are the way to learn a serial number.
     pub async fn open(platform: P, memory: Memory) -> Result<Self, Failure<P>> {
+        // Earlier software may have left it running, and some drives do not survive a
+        // function-level reset in that state.
         quieten(&platform).await;
-        let reset = |platform: &P, _| platform.reset(Reset::FunctionLevel);
         let mut attachment = Attachment::new(platform, memory, reset)
             .map_err(|(platform, error)| Failure { error, platform })?;
         match bring_up(&attachment).await {
@@ -188,19 +189,30 @@ impl<P: Platform> Ssd<P> {
     }
 }
 
-/// Disables a controller that earlier software has left running, since some do not survive a
-/// function-level reset in that state. Whatever goes wrong here, that reset comes next.
-async fn quieten(platform: &impl Platform) {
+/// The specification requires a function-level reset. For a drive that lacks it all the same, a
+/// controller reset must do, and the board then only turns bus mastering on.
+fn reset<P: Platform>(platform: &P, _: Occasion) -> Result<(), PlatformError> {
+    platform
+        .reset(Reset::FunctionLevel)
+        .or_else(|error| match block_on(quieten(platform)) {
+            true => platform.reset(Reset::Chip(&|| ())),
+            false => Err(error),
+        })
+}
+
+/// Disables a controller in whatever state it is, and returns whether it has stopped.
+async fn quieten(platform: &impl Platform) -> bool {
     if let Ok(registers) = ControllerRegisters::map(platform)
         && let Ok(limits) = registers.capabilities()
         && registers.disable()
     {
-        until(platform, |waited| {
-            let is_ready = registers.status().is_ok_and(|status| status.is_ready());
-            (!is_ready || waited >= limits.timeout).then_some(())
+        return until(platform, |waited| match registers.status() {
+            Ok(status) if !status.is_ready() => Some(true),
+            status => (status.is_err() || waited >= limits.timeout).then_some(false),
         })
         .await;
     }
+    false
 }
 
 async fn bring_up<P: Platform>(

@@ -1,4 +1,4 @@
-//! Runs the library on the software ConnectX, in a test's own process.
+//! Runs the library on the software ConnectX and the software SSD, in a test's own process.
 //!
 //! ```
 //! use bluebell::{MIB, Mlx5, block_on};
@@ -13,6 +13,7 @@
 
 mod board;
 mod bus;
+pub mod ssd;
 
 use std::ops::DerefMut;
 use std::sync::Arc;
