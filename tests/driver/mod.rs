@@ -9,6 +9,7 @@ mod cqs;
 mod dropping;
 pub mod halving;
 mod identity;
+mod invalidation;
 mod latency;
 mod lifecycle;
 mod link;

@@ -76,6 +76,26 @@ pub(crate) fn rows(table: &'static str, receives: bool) -> Vec<Row> {
         .collect()
 }
 
+/// The sends, with each that has immediate data on an RC pair made a SEND with invalidate.
+///
+/// The tables record none. rdma-core's source gives it opcode 1, and the key in that data's place.
+pub(crate) fn invalidating_rows(table: &'static str) -> Vec<Row> {
+    let (mut rows, mut changed) = (rows(table, false), 0);
+    for Row(row) in &mut rows {
+        if (row["qp"], row["opcode"]) == ("RC", "SEND_WITH_IMM") {
+            let start = &row["wqe"][..8];
+            let with_opcode = format!("{}01", &start[..6]);
+            for column in ["wqe", "doorbell"] {
+                row.insert(column, row[column].replacen(start, &with_opcode, 1).leak());
+            }
+            row.insert("opcode", "SEND_WITH_INV");
+            changed += 1;
+        }
+    }
+    assert!(changed > 0);
+    rows
+}
+
 impl Row {
     fn argument(&self, name: &str) -> Option<u64> {
         let mut pairs = self.0["args"]
@@ -120,11 +140,12 @@ impl Row {
             (has_flag("signalled"), Flags::SIGNALLED),
             (has_flag("fence"), Flags::FENCED),
             (has_flag("solicited"), Flags::SOLICITED),
-            (self.argument("imm").is_some(), Flags::IMMEDIATE),
+            (self.0["opcode"].ends_with("_IMM"), Flags::IMMEDIATE),
+            (self.0["opcode"].ends_with("_INV"), Flags::INVALIDATE),
         ];
         WorkHeader {
             operation: match self.0["opcode"] {
-                "SEND" | "SEND_WITH_IMM" => Operation::Send,
+                "SEND" | "SEND_WITH_IMM" | "SEND_WITH_INV" => Operation::Send,
                 "WRITE" | "WRITE_WITH_IMM" => Operation::Write,
                 "READ" => Operation::Read,
                 "CMP_SWAP" => Operation::CompareSwap,

@@ -9,7 +9,9 @@ use std::string::ToString;
 use std::vec::Vec;
 
 use super::send::{SendRing, invalidate};
-use crate::driver::common::vectors::{Doorbells, STATIC_KEY, bytes_of, expect_receives, rows};
+use crate::driver::common::vectors::{
+    Doorbells, Row, STATIC_KEY, bytes_of, expect_receives, invalidating_rows, rows,
+};
 use crate::sizing::{self, Mlx4Limits};
 use crate::sizing::{Limits, Request, Transport};
 use crate::verbs::backend::SendRing as _;
@@ -21,11 +23,20 @@ const STRIDE: usize = 512;
 /// What rdma-core adds for BlueFlame, and never clears.
 const BLUEFLAME_BYTES: [usize; 5] = [1, 2, 4, 5, 6];
 
-/// Each pair's rows follow one another on one ring, since a row stamps what an earlier one wrote.
 #[test]
 fn sends_and_stamps_match_rdma_core() {
     let rows = rows(TABLE, false);
     assert_eq!(rows.len(), 41);
+    expect_sends(rows);
+}
+
+#[test]
+fn a_send_with_invalidate_differs_from_one_with_immediate_data_by_its_opcode() {
+    expect_sends(invalidating_rows(TABLE));
+}
+
+/// Each pair's rows follow one another on one ring, since a row stamps what an earlier one wrote.
+fn expect_sends(rows: Vec<Row>) {
     let shape =
         sizing::send_ring(CARD, Transport::Rc, Request::new().depth(3).send_sge(16)).unwrap();
     assert_eq!((shape.ring_entries, shape.stride), (8, STRIDE as u32));

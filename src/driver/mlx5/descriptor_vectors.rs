@@ -3,9 +3,12 @@
 #![expect(unsafe_code, reason = "the ring is the test's own")]
 
 use core::ptr::NonNull;
+use std::vec::Vec;
 
 use super::send::SendRing;
-use crate::driver::common::vectors::{Doorbells, STATIC_KEY, expect_receives, rows};
+use crate::driver::common::vectors::{
+    Doorbells, Row, STATIC_KEY, expect_receives, invalidating_rows, rows,
+};
 use crate::sizing::{self, Mlx5Limits};
 use crate::sizing::{Limits, Request, Transport};
 use crate::verbs::backend::SendRing as _;
@@ -17,6 +20,15 @@ const CARD: Limits = Limits::Mlx5(Mlx5Limits::CONNECTX4);
 fn sends_match_rdma_core() {
     let rows = rows(TABLE, false);
     assert_eq!(rows.len(), 81);
+    expect_sends(rows);
+}
+
+#[test]
+fn a_send_with_invalidate_differs_from_one_with_immediate_data_by_its_opcode() {
+    expect_sends(invalidating_rows(TABLE));
+}
+
+fn expect_sends(rows: Vec<Row>) {
     for row in rows {
         let (mut memory, mut record, doorbells) = (row.memory(), 0u32, Doorbells::default());
         let shape = sizing::send_ring(CARD, Transport::Rc, Request::new().depth(row.entries()));
