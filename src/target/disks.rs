@@ -42,11 +42,6 @@ impl<'d, B: Disk> DiskList<'d, B> {
         Ok(list)
     }
 
-    /// Every place, empty ones too.
-    pub(super) fn places(&self) -> &[Option<&'d B>] {
-        &self.0
-    }
-
     pub(super) fn iter(&self) -> impl Iterator<Item = (DiskIndex, &'d B)> {
         let places = self.0.iter().zip(0..);
         places.filter_map(|(disk, index)| Some((DiskIndex(index), (*disk)?)))

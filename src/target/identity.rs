@@ -48,7 +48,8 @@ impl SerialNumber {
         let address = ListenAddress { mac, port };
         match (disk.incarnation(), disk.info().serial_number) {
             (Some(incarnation), _) => {
-                let fresh = address.draw_serial_number(board.entropy(), board.now());
+                // Two disks of one list may see the same entropy and the same time.
+                let fresh = address.draw_serial_number(board.entropy() ^ digest(seed), board.now());
                 Self::Volatile(incarnation.serial_number_or(fresh))
             }
             (None, own) => Self::Persistent(own.unwrap_or_else(|| address.serial_number(seed))),

@@ -17,6 +17,10 @@ pub const ABORT_TASK_SET: u8 = 0x02;
 pub const CLEAR_TASK_SET: u8 = 0x04;
 pub const LUN_RESET: u8 = 0x08;
 
+/// Bits of WRITE SAME's second byte.
+pub const MAY_UNMAP: u8 = 0x08;
+pub const NO_DATA_OUT: u8 = 0x01;
+
 pub fn cdb(start: &[u8]) -> [u8; 16] {
     let mut cdb = [0; 16];
     cdb[..start.len()].copy_from_slice(start);
@@ -34,6 +38,40 @@ pub fn read(first: u64, bytes: usize) -> [u8; 16] {
 
 pub fn write(first: u64, bytes: usize) -> [u8; 16] {
     access(0x8a, first, bytes)
+}
+
+/// WRITE SAME (16), with these bits in its second byte.
+pub fn write_same(flags: u8, first: u64, count: u32) -> [u8; 16] {
+    cdb(&[
+        &[0x93, flags][..],
+        &first.to_be_bytes(),
+        &count.to_be_bytes(),
+    ]
+    .concat())
+}
+
+/// VERIFY (16), with this value of BYTCHK.
+pub fn verify(byte_check: u8, first: u64, count: u32) -> [u8; 16] {
+    let mut cdb = write_same(byte_check << 1, first, count);
+    cdb[0] = 0x8f;
+    cdb
+}
+
+/// UNMAP, and its parameter list.
+pub fn unmap(extents: &[(u64, u32)]) -> ([u8; 16], Vec<u8>) {
+    let bytes = 16 * extents.len() as u16;
+    let mut list = [bytes + 6, bytes, 0, 0].map(u16::to_be_bytes).concat();
+    for (first, count) in extents {
+        list.extend([&first.to_be_bytes()[..], &count.to_be_bytes(), &[0; 4]].concat());
+    }
+    let [high, low] = (bytes + 8).to_be_bytes();
+    (cdb(&[0x42, 0, 0, 0, 0, 0, 0, high, low]), list)
+}
+
+/// The same IU, for another LUN.
+pub fn at_lun(lun: u64, mut iu: Vec<u8>) -> Vec<u8> {
+    iu[LUN].copy_from_slice(&lun.to_be_bytes());
+    iu
 }
 
 /// What Linux sends, for the initiator with this `guid`.

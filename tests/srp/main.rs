@@ -4,6 +4,7 @@
 //! receive.
 
 mod bad_input;
+mod compound;
 mod cores;
 mod data;
 mod devices;
@@ -18,4 +19,5 @@ mod recovery;
 mod staged_disk;
 #[path = "../storage/mod.rs"]
 mod storage;
+mod units;
 mod world;

@@ -16,12 +16,15 @@ use crate::storage::io_thread::IoThread;
 use crate::storage::lan::TARGET_IP;
 
 pub const DISK_BYTES: usize = 34 * MIB;
+pub const PLACES: usize = 5;
 pub const SECOND_PORT: u16 = 5556;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Disk {
     Ram,
     Staged,
+    /// Staged disks in [`PLACES`] places: two persistent with a gap between them, and two volatile.
+    Several,
 }
 
 /// How the disk is served.
@@ -50,7 +53,10 @@ pub struct Panel {
     pub group_cq: Cell<u32>,
     /// Why the target last stopped. The program then waits for a reset.
     pub failure: Cell<Option<Error>>,
-    pub medium: Arc<Mutex<Medium>>,
+    /// Of the staged disk in each place.
+    pub media: [Arc<Mutex<Medium>>; PLACES],
+    /// The place that has no disk.
+    pub gap: Cell<usize>,
 }
 
 pub async fn program<D: Driver<Platform = Board>>(
@@ -90,10 +96,16 @@ pub async fn program<D: Driver<Platform = Board>>(
                 };
                 service.until_reset(disk).await;
             } else {
-                let block = memory.block(STAGES * STAGE_BYTES).unwrap();
-                let staging = nic.register(&domain, block, Access::LOCAL).await.unwrap();
-                let disk = StagedDisk::new(staging, panel.medium.clone());
-                service.until_reset(&disk).await;
+                let mut disks = Vec::new();
+                let places = if disk == Disk::Several { PLACES } else { 1 };
+                for (place, medium) in panel.media[..places].iter().enumerate() {
+                    let block = memory.block(STAGES * STAGE_BYTES).unwrap();
+                    let staging = nic.register(&domain, block, Access::LOCAL).await.unwrap();
+                    let mut disk = StagedDisk::new(staging, medium.clone());
+                    disk.incarnation = (place >= 3).then(block::Incarnation::new);
+                    disks.push((place != panel.gap.get()).then_some(disk));
+                }
+                service.until_reset(&disks[..]).await;
             }
         }
         panel.limits.set(None);
@@ -111,7 +123,10 @@ struct Service<'a, D: Driver> {
 }
 
 impl<D: Driver<Platform = Board>> Service<'_, D> {
-    async fn until_reset<'d, B: block::Disk<Queue<'d>: Send>>(&self, disk: &'d B) {
+    async fn until_reset<'d, B: block::Disk<Queue<'d>: Send> + 'd>(
+        &self,
+        disk: &'d (impl block::Disks<Disk = B> + ?Sized),
+    ) {
         let (nic, panel) = (self.manager.nic(), self.panel);
         let probe = async || {
             let cq = nic.create_cq::<0>(CqRequest::new(1)).await.unwrap();
@@ -140,7 +155,10 @@ impl<D: Driver<Platform = Board>> Service<'_, D> {
         race(serve, wait).await;
     }
 
-    async fn serve<'d, B: block::Disk<Queue<'d>: Send>>(&self, disk: &'d B) -> Error {
+    async fn serve<'d, B: block::Disk<Queue<'d>: Send> + 'd>(
+        &self,
+        disk: &'d (impl block::Disks<Disk = B> + ?Sized),
+    ) -> Error {
         let serve = |settings| srp::serve(self.manager, self.domain, disk, settings);
         let each = match self.layout {
             Layout::OneCore => return serve(self.settings).await,

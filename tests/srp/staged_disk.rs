@@ -6,12 +6,18 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Poll;
 
-use bluebell::block::{Disk, DiskError, DiskInfo, DiskOperation, DiskOperations, DiskQueue, Lease};
+use bluebell::block::{
+    Disk, DiskError, DiskInfo, DiskOperation, DiskOperations, DiskQueue, Incarnation, Lease,
+};
 use bluebell::{Error, Region};
 
 pub const STAGES: usize = 4;
 pub const STAGE_BYTES: usize = 64 << 10;
 pub const BLOCKS: usize = 4096;
+pub const MOST_DEALLOCATED: u32 = 100;
+pub const MOST_ZEROED: u32 = 70;
+/// What deallocated blocks read as.
+pub const FORGOTTEN: u8 = 0xde;
 /// Stands for a flush where an operation is named by its first block.
 pub const FLUSH: u64 = u64::MAX;
 
@@ -26,13 +32,15 @@ enum Phase {
 #[derive(Default)]
 pub struct Medium {
     pub bytes: Vec<u8>,
+    pub block_size: usize,
     /// Operations that start at these blocks do not finish.
     pub stalled: HashSet<u64>,
     pub errors: HashMap<u64, DiskError>,
     pub finished: Vec<DiskOperation>,
     pub serial_number: Option<u128>,
-    /// If not the usual ones.
+    /// If not all.
     pub operations: Option<DiskOperations>,
+    pub cannot_compare: bool,
     /// The queue of each operation that was submitted, by the order in which they were opened.
     pub queues_used: Vec<usize>,
     queues: usize,
@@ -43,6 +51,7 @@ impl Medium {
     pub fn new() -> Self {
         Self {
             bytes: vec![0; BLOCKS * 512],
+            block_size: 512,
             ..Self::default()
         }
     }
@@ -55,6 +64,7 @@ impl Medium {
 pub struct StagedDisk {
     staging: Mutex<Region>,
     medium: Arc<Mutex<Medium>>,
+    pub incarnation: Option<Incarnation>,
 }
 
 impl StagedDisk {
@@ -63,6 +73,7 @@ impl StagedDisk {
         let disk = Self {
             staging: Mutex::new(staging),
             medium,
+            incarnation: None,
         };
         // A card that failed may have left leases outstanding.
         disk.medium().stages = [None; STAGES];
@@ -82,12 +93,7 @@ impl StagedDisk {
     fn finish(&self, stage: usize) -> Option<Result<(), DiskError>> {
         let medium = &mut *self.medium();
         let (operation, phase) = medium.stages[stage].as_mut().unwrap();
-        let (first, count) = match *operation {
-            DiskOperation::Read { first, count, .. } => (first, count),
-            DiskOperation::Write { first, count, .. } => (first, count),
-            DiskOperation::Flush => (FLUSH, 0),
-            other => panic!("the disk does not have {other:?}"),
-        };
+        let (first, count) = blocks_of(*operation);
         if medium.stalled.contains(&first) {
             return None;
         }
@@ -97,10 +103,13 @@ impl StagedDisk {
             return Some(Err(error));
         }
         if first != FLUSH {
-            let blocks = &mut medium.bytes[first as usize * 512..][..count as usize * 512];
+            let size = medium.block_size;
+            let blocks = &mut medium.bytes[first as usize * size..][..count as usize * size];
             let at = stage * STAGE_BYTES;
             match operation {
                 DiskOperation::Read { .. } => self.staging().write(at, blocks).unwrap(),
+                DiskOperation::Deallocate { .. } => blocks.fill(FORGOTTEN),
+                DiskOperation::WriteZeroes { .. } => blocks.fill(0),
                 _ => self.staging().read(at, blocks).unwrap(),
             }
         }
@@ -108,15 +117,52 @@ impl StagedDisk {
     }
 }
 
+/// An operation's first block, and how many it has.
+pub fn blocks_of(operation: DiskOperation) -> (u64, u32) {
+    match operation {
+        DiskOperation::Read { first, count, .. }
+        | DiskOperation::Write { first, count, .. }
+        | DiskOperation::Deallocate { first, count }
+        | DiskOperation::WriteZeroes { first, count, .. } => (first, count),
+        DiskOperation::Flush => (FLUSH, 0),
+        other => panic!("the disk does not have {other:?}"),
+    }
+}
+
+fn assert_within(info: DiskInfo, operation: DiskOperation) {
+    let (kind, most) = match operation {
+        DiskOperation::Flush => return assert!(info.operations.contains(DiskOperations::FLUSH)),
+        DiskOperation::Read { .. } => (DiskOperations::READ, info.most_blocks),
+        DiskOperation::Write { .. } => (DiskOperations::WRITE, info.most_blocks),
+        DiskOperation::Deallocate { .. } => (DiskOperations::DEALLOCATE, MOST_DEALLOCATED),
+        _ => (DiskOperations::WRITE_ZEROES, MOST_ZEROED),
+    };
+    let (first, count) = blocks_of(operation);
+    assert!(info.operations.contains(kind), "{operation:?}");
+    assert!((1..=most).contains(&count), "{operation:?}");
+    assert!(
+        first <= info.block_count - u64::from(count),
+        "{operation:?}"
+    );
+}
+
 impl Disk for StagedDisk {
     type Queue<'a> = StagedQueue<'a>;
 
     fn info(&self) -> DiskInfo {
-        let (mut info, medium) = (DiskInfo::new(512, BLOCKS as u64), self.medium());
-        info.most_blocks = STAGE_BYTES as u32 / 512;
+        let medium = self.medium();
+        let (size, bytes) = (medium.block_size, medium.bytes.len());
+        let mut info = DiskInfo::new(size as u32, (bytes / size) as u64);
+        info.most_blocks = (STAGE_BYTES / size) as u32;
+        (info.most_deallocated_blocks, info.most_zeroed_blocks) = (MOST_DEALLOCATED, MOST_ZEROED);
         info.serial_number = medium.serial_number;
-        info.operations = medium.operations.unwrap_or(info.operations);
+        let rare = DiskOperations::DEALLOCATE.and(DiskOperations::WRITE_ZEROES);
+        info.operations = medium.operations.unwrap_or(info.operations.and(rare));
         info
+    }
+
+    fn incarnation(&self) -> Option<&Incarnation> {
+        self.incarnation.as_ref()
     }
 
     fn open_queue(&self) -> Result<StagedQueue<'_>, Error> {
@@ -140,6 +186,7 @@ pub struct StagedQueue<'a> {
 
 impl DiskQueue for StagedQueue<'_> {
     fn reserve(&mut self, operation: DiskOperation) -> Option<Lease> {
+        assert_within(self.disk.info(), operation);
         let stages = &mut self.disk.medium().stages;
         let stage = stages.iter().position(Option::is_none)?;
         stages[stage] = Some((operation, Phase::Reserved));
@@ -159,6 +206,25 @@ impl DiskQueue for StagedQueue<'_> {
             Some((DiskOperation::Write { .. }, Phase::Reserved))
         ));
         self.disk.staging().copy_from(lease.offset(), source, range)
+    }
+
+    fn compare(
+        &mut self,
+        lease: &Lease,
+        expected: &Region,
+        range: Range<usize>,
+    ) -> Result<bool, DiskError> {
+        let medium = self.disk.medium();
+        let stage = medium.stages[lease.token() as usize];
+        let Some((DiskOperation::Read { count, .. }, Phase::Ended)) = stage else {
+            panic!("{stage:?} has nothing to compare");
+        };
+        assert_eq!(range.len(), count as usize * medium.block_size);
+        if medium.cannot_compare {
+            return Err(DiskError::Unsupported);
+        }
+        let matches = self.disk.staging().matches(lease.offset(), expected, range);
+        Ok(matches.unwrap())
     }
 
     fn submit(

@@ -80,7 +80,10 @@ impl World {
         target: (Disk, Layout, srp::Settings<'static>),
     ) -> Self {
         let panel = Rc::<Panel>::default();
-        *panel.medium.lock().unwrap() = Medium::new();
+        for medium in &panel.media {
+            *medium.lock().unwrap() = Medium::new();
+        }
+        panel.gap.set(1);
         let shared = panel.clone();
         let lan = Lan::new(mac, family, limits, DISK_BYTES, |card| match family {
             Family::Mlx5 => Box::pin(program::<Mlx5<Board>>(card, target, shared)),
@@ -90,7 +93,7 @@ impl World {
             lan,
             panel,
             port: Cell::new(5555),
-            lun: Cell::new((target.0 == Disk::Staged).then_some(0)),
+            lun: Cell::new((target.0 != Disk::Ram).then_some(0)),
         };
         world.until(|| world.panel.limits.get());
         world
@@ -109,7 +112,11 @@ impl World {
     }
 
     pub fn medium(&self) -> std::sync::MutexGuard<'_, Medium> {
-        self.panel.medium.lock().unwrap()
+        self.medium_at(0)
+    }
+
+    pub fn medium_at(&self, place: usize) -> std::sync::MutexGuard<'_, Medium> {
+        self.panel.media[place].lock().unwrap()
     }
 }
 

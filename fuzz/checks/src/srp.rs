@@ -1,4 +1,4 @@
-//! Logins, IUs, descriptor tables and SCSI commands, for a target that has another initiator.
+//! Logins, IUs, descriptor tables, parameter lists and SCSI commands, for a target that has another initiator.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -18,7 +18,11 @@ const DEPTH: usize = 4;
 const BYSTANDER: u64 = 0x1122_3344_5566_7788;
 /// Where in the initiator's memory the indirect tables are, after the data.
 const TABLES: usize = 1 << 20;
-const WRITES: [u8; 4] = [0x0a, 0x2a, 0xaa, 0x8a];
+/// Where the data is that the target looks at, and the tables that describe it.
+const LISTS: usize = 2 << 20;
+const LIST_TABLES: usize = 3 << 20;
+const WRITES: [u8; 6] = [0x0a, 0x2a, 0xaa, 0x8a, 0x41, 0x93];
+const UNMAP: u8 = 0x42;
 const QUERIES: [&[u8]; 16] = [
     &[0x00],
     &[0x03, 0, 0, 0, 252],
@@ -47,8 +51,8 @@ thread_local! {
     });
 }
 
-/// Each request is answered once or ends its channel, only a WRITE writes, nothing leaks, and the
-/// other initiator is still served.
+/// Each request is answered once or ends its channel, only a command that writes or unmaps does
+/// so, no operation exceeds the disk's limits, nothing leaks, and the other initiator is still served.
 pub fn check(input: &[u8]) -> Seen {
     let (mut input, mut seen) = (Input(input), Seen::new());
     let (world, bystander) = TARGETS.with(|targets| input.pick(targets));
@@ -79,7 +83,7 @@ pub fn check(input: &[u8]) -> Seen {
 
 /// Sends some requests at once, and waits for their answers.
 fn exchange(world: &World, channel: &mut Channel<'_>, input: &mut Input<'_>, seen: &mut Seen) {
-    let (mut sent, mut due, mut may_write) = (BTreeSet::new(), BTreeSet::new(), false);
+    let (mut sent, mut due, mut opcodes) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
     for tag in 0..=input.below(DEPTH) as u64 {
         let mut request = request(world, tag, input);
         if input.one_in(2) {
@@ -92,9 +96,7 @@ fn exchange(world: &World, channel: &mut Channel<'_>, input: &mut Input<'_>, see
             // Task management may leave the commands before it unanswered.
             due.clear();
         }
-        may_write |= request
-            .get(32)
-            .is_some_and(|opcode| WRITES.contains(opcode));
+        opcodes.extend(request.get(32).copied());
         sent.insert(tag);
         due.insert(tag);
         channel.send(&request);
@@ -112,6 +114,8 @@ fn exchange(world: &World, channel: &mut Channel<'_>, input: &mut Input<'_>, see
             seen.insert(match ending {
                 Ending::Good => "a command succeeded",
                 Ending::Managed(_) => "a task was managed",
+                Ending::Sense(0xe, ..) => "blocks differed",
+                Ending::Sense(5, 0x1a | 0x26, _) => "a parameter list was refused",
                 Ending::Sense(..) | Ending::Aborted => "a command failed",
             });
         }
@@ -119,10 +123,14 @@ fn exchange(world: &World, channel: &mut Channel<'_>, input: &mut Input<'_>, see
     });
     if !channel.is_closed() {
         for request in std::mem::take(&mut world.medium().finished) {
-            if let DiskOperation::Write { .. } = request {
-                assert!(may_write);
-                seen.insert("the disk was written");
-            }
+            let (outcome, causes) = match request {
+                DiskOperation::Write { .. } => ("the disk was written", &WRITES[..]),
+                DiskOperation::WriteZeroes { .. } => ("blocks were zeroed", &WRITES[4..]),
+                DiskOperation::Deallocate { .. } => ("blocks were unmapped", &[UNMAP][..]),
+                _ => continue,
+            };
+            assert!(causes.iter().any(|opcode| opcodes.contains(opcode)));
+            seen.insert(outcome);
         }
     }
 }
@@ -131,7 +139,7 @@ fn request(world: &World, tag: u64, input: &mut Input<'_>) -> Vec<u8> {
     let len = 512 * input.pick(&[1, 1, 2, 3, 16]);
     let last = BLOCKS - len / 512;
     let first = input.pick(&[0, 1, last, last + 1]) as u64;
-    match input.below(8) {
+    match input.below(12) {
         0..2 => iu::data_in(tag, iu::read(first, len), buffer(world, tag, len, input)),
         2..4 => iu::data_out(tag, iu::write(first, len), buffer(world, tag, len, input)),
         4 => iu::data_out(tag, iu::write(first, len), Buffer::immediate(&vec![3; len])),
@@ -142,8 +150,48 @@ fn request(world: &World, tag: u64, input: &mut Input<'_>) -> Vec<u8> {
             }
             iu::data_in(tag, cdb, buffer(world, tag, len, input))
         }
-        _ => iu::management(tag, 1 << input.below(4), input.below(DEPTH) as u64),
+        7 => iu::management(tag, 1 << input.below(4), input.below(DEPTH) as u64),
+        8..10 => {
+            let extent = |_| (input.below(BLOCKS) as u64, input.pick(&[1, 0, 8, 250]));
+            let mut extents = Vec::from_iter((0..3).map(extent));
+            extents.resize(input.pick(&[1, 2, 3, 3, 0, 255, 256]), (0, 0));
+            let (cdb, mut list) = iu::unmap(&extents);
+            input.damage(&mut list, 56, 4200);
+            with_data(world, tag, cdb, &list, input)
+        }
+        10 => {
+            let flags = input.pick(&[0, iu::MAY_UNMAP, iu::NO_DATA_OUT]);
+            let cdb = iu::write_same(flags, first, input.pick(&[1, 0, 17, 100]));
+            with_data(world, tag, cdb, &[input.pick(&[0, 3]); 512], input)
+        }
+        _ => {
+            let cdb = iu::verify(input.pick(&[1, 3, 2]), first, len as u32 / 512);
+            with_data(world, tag, cdb, &vec![input.pick(&[0, 3]); len], input)
+        }
     }
+}
+
+/// A command whose data the target looks at.
+fn with_data(
+    world: &World,
+    tag: u64,
+    cdb: [u8; 16],
+    data: &[u8],
+    input: &mut Input<'_>,
+) -> Vec<u8> {
+    if input.one_in(2) {
+        return iu::data_out(tag, cdb, Buffer::immediate(data));
+    }
+    let at = LISTS + 8192 * tag as usize;
+    world.put(at, data);
+    let piece_len = input.pick(&[8192, 512, 24, 7]);
+    let piece = |from: usize| iu::descriptor(world.at(at + from), piece_len.min(data.len() - from));
+    let table = Vec::from_iter((0..data.len()).step_by(piece_len).flat_map(piece));
+    let table_at = LIST_TABLES + 32768 * tag as usize;
+    world.put(table_at, &table);
+    let present = input.below((table.len() / 16).min(255) + 1) as u8;
+    let buffer = Buffer::indirect(world.at(table_at), &table, present, data.len());
+    iu::data_out(tag, cdb, buffer)
 }
 
 fn buffer(world: &World, tag: u64, len: usize, input: &mut Input<'_>) -> Buffer {

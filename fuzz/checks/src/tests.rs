@@ -49,6 +49,10 @@ fn srp() {
         "a command failed",
         "a task was managed",
         "the disk was written",
+        "blocks were zeroed",
+        "blocks were unmapped",
+        "blocks differed",
+        "a parameter list was refused",
     ];
     holds(crate::srp, 500, 512, &outcomes);
 }

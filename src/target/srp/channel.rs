@@ -1,16 +1,20 @@
 //! One SRP channel: decoding its commands, and encoding their answers.
 
-use super::scsi::{LogicalUnit, ReplyData, Sense};
+use super::scsi::{Attentions, HELD_BYTES, LogicalUnits, Lun, Need, ReplyData, Sense};
+use super::steps::{HELD_OFFSET, Progress, Steps};
 use super::wire::{
     DESCRIPTOR_BYTES, DataDirection, Iu, Logout, ManagementCode, ManagementFunction, Placement,
-    Residual, Response, ResponseStatus, SrpCommand, Tag, TaskManagement, parse_descriptor,
+    Residual, Response, ResponseStatus, SrpCommand, Tag, TaskManagement, emit_descriptor,
+    parse_descriptor,
 };
 use crate::block::DiskOperation;
+use crate::dma::Shared;
 use crate::log::log;
 use crate::target::buffers::{MESSAGE_BYTES, MessageBuffer};
 use crate::target::disks::DiskIndex;
 use crate::target::protocol::{
-    AbortScope, Action, Answer, CommandEnding, Disconnect, Piece, Protocol, TaskKind, Then,
+    AbortScope, Action, Answer, CommandEnding, Disconnect, HostMemory, Piece, Protocol, TaskKind,
+    Then,
 };
 
 /// The most descriptors that a command may leave in the initiator's memory.
@@ -18,18 +22,19 @@ const MOST_FETCHED: u32 = 65536;
 /// The data that the target makes up goes at the end of the IU's buffer. Descriptors end before it.
 const REPLY_OFFSET: usize = MESSAGE_BYTES - ReplyData::MOST_BYTES;
 
-const DISK: DiskIndex = DiskIndex(0);
 const NO_DATA: (DataDirection, u32) = (DataDirection::In, 0);
 
 const _: () = assert!(REPLY_OFFSET.is_multiple_of(DESCRIPTOR_BYTES));
+const _: () = assert!(HELD_OFFSET.is_multiple_of(DESCRIPTOR_BYTES));
 const _: () = assert!(Iu::HEAD_BYTES + u8::MAX as usize * DESCRIPTOR_BYTES <= REPLY_OFFSET);
 
 pub(super) struct SrpChannel {
-    unit: LogicalUnit,
+    units: Shared<LogicalUnits>,
+    /// The LUN that was last looked up, and its disk.
+    recent: (Lun, DiskIndex),
     /// Where its commands have their immediate data, if its login asked for any.
     immediate_offset: Option<u16>,
-    /// What the next command must be told.
-    attention: Option<Sense>,
+    attentions: Attentions,
     /// Where the start of each IU is copied to be parsed.
     head: [u8; Iu::HEAD_BYTES],
 }
@@ -37,18 +42,26 @@ pub(super) struct SrpChannel {
 /// A command or a task management request, until it is answered.
 pub(super) struct SrpTask {
     tag: Tag,
+    disk: DiskIndex,
     command: SrpCommand,
+    /// It means nothing unless the command takes [`Steps`].
+    progress: Progress,
     /// The data that the CDB asks for, once it has been interpreted.
     wanted: (DataDirection, u32),
     /// What its response says, unless it fails on the way.
     status: ResponseStatus,
 }
 
+// Every credit has one, so more would raise the memory that released settings need.
+const _: () = assert!(size_of::<SrpTask>() <= 96);
+
 impl Default for SrpTask {
     fn default() -> Self {
         Self {
             tag: Tag(0),
+            disk: DiskIndex::NONE,
             command: SrpCommand::NONE,
+            progress: Progress::default(),
             wanted: NO_DATA,
             status: ResponseStatus::Good,
         }
@@ -61,27 +74,34 @@ impl SrpTask {
         let offered = (self.command.buffer.direction, self.command.buffer.len);
         Residual { offered, wanted }
     }
+
+    fn refuse(&mut self, sense: Sense) -> Action {
+        self.status = ResponseStatus::CheckCondition(sense);
+        Action::Nothing
+    }
 }
 
 impl SrpChannel {
-    pub(super) fn new(unit: LogicalUnit, immediate_offset: Option<u16>) -> Self {
+    pub(super) fn new(units: Shared<LogicalUnits>, immediate_offset: Option<u16>) -> Self {
         Self {
-            unit,
+            recent: (Lun(0), units.find(Lun(0))),
+            units,
             immediate_offset,
-            attention: None,
+            attentions: Attentions::default(),
             head: [0; _],
         }
     }
 
     #[cold]
     fn manage(&self, tag: Tag, request: TaskManagement, task: &mut SrpTask) -> TaskKind {
+        let disk = self.units.find(request.lun);
         let scope = match request.function {
             None => Err(ManagementCode::NotSupported),
-            Some(_) if !self.unit.is_at(request.lun) => Err(ManagementCode::Failed),
+            Some(_) if disk == DiskIndex::NONE => Err(ManagementCode::Failed),
             Some(ManagementFunction::AbortTask(Tag(named))) => Ok(AbortScope::Command(named)),
-            Some(ManagementFunction::AbortTaskSet) => Ok(AbortScope::Initiator(DISK)),
-            Some(ManagementFunction::ClearTaskSet) => Ok(AbortScope::Target(DISK)),
-            Some(ManagementFunction::LunReset) => Ok(AbortScope::Reset(DISK)),
+            Some(ManagementFunction::AbortTaskSet) => Ok(AbortScope::Initiator(disk)),
+            Some(ManagementFunction::ClearTaskSet) => Ok(AbortScope::Target(disk)),
+            Some(ManagementFunction::LunReset) => Ok(AbortScope::Reset(disk)),
         };
         *task = SrpTask {
             tag,
@@ -103,8 +123,13 @@ impl SrpChannel {
             return Err(Sense::INVALID_FIELD_IN_IU);
         }
         let mut reply = ReplyData::new();
-        let access =
-            (self.unit).interpret(command.lun, &command.cdb, &mut self.attention, &mut reply)?;
+        let need =
+            (self.units).interpret(task.disk, &command.cdb, &mut self.attentions, &mut reply)?;
+        let access = match need {
+            Need::Disk(access) => Some(access),
+            Need::Reply => None,
+            Need::Steps => return self.start_steps(task, buffer),
+        };
         task.wanted = match access {
             Some(it) if matches!(it.operation, DiskOperation::Write { .. }) => {
                 (DataDirection::Out, it.bytes)
@@ -120,7 +145,7 @@ impl SrpChannel {
                 Err(Sense::INVALID_FIELD_IN_IU)
             }
             Some(access) => Ok(Action::Disk {
-                disk: DISK,
+                disk: task.disk,
                 operation: access.operation,
                 len: len.min(offered),
                 then: Then::Answer,
@@ -129,12 +154,53 @@ impl SrpChannel {
                 buffer.write(REPLY_OFFSET, reply.bytes());
                 Ok(Action::Reply {
                     offset: REPLY_OFFSET,
-                    then: Then::Answer,
                     len: len.min(offered),
+                    then: Then::Answer,
                 })
             }
         }
     }
+
+    #[cold]
+    #[inline(never)]
+    fn start_steps(
+        &self,
+        task: &mut SrpTask,
+        buffer: &mut MessageBuffer<'_>,
+    ) -> Result<Action, Sense> {
+        self.steps(task, buffer)?.start()
+    }
+
+    /// The CDB is read again for each step, which spares every request the room to keep more.
+    fn steps<'a, 'b>(
+        &'a self,
+        task: &'a mut SrpTask,
+        buffer: &'a mut MessageBuffer<'b>,
+    ) -> Result<Steps<'a, 'b>, Sense> {
+        let unit = self.units.get(task.disk).ok_or(Sense::LUN_NOT_SUPPORTED)?;
+        let command = unit.compound(&task.command.cdb)?;
+        task.wanted = (DataDirection::Out, unit.data_bytes(command));
+        let (offered, wanted) = task.residual(task.wanted).towards(DataDirection::Out);
+        if offered < wanted {
+            return Err(Sense::INVALID_FIELD_IN_IU);
+        }
+        Ok(Steps {
+            unit,
+            disk: task.disk,
+            command,
+            progress: &mut task.progress,
+            placement: &mut task.command.buffer.placement,
+            buffer,
+        })
+    }
+}
+
+/// Takes `most` bytes of the piece whose descriptor is at `at`, and leaves the rest described there.
+#[cold]
+fn split(mut piece: HostMemory, most: u32, at: u16, buffer: &mut MessageBuffer<'_>) -> Piece {
+    let first = piece.take(most);
+    buffer.write(at.into(), &emit_descriptor(piece));
+    Piece::Remote(first)
 }
 
 #[cold]
@@ -148,7 +214,8 @@ fn log_out(reason: Logout) -> Disconnect {
 
 impl Protocol for SrpChannel {
     const NAME: &str = "srp";
-    const TARGET_MEMORY: (u64, usize) = (0, 0);
+    /// The page of its logical units.
+    const TARGET_MEMORY: (u64, usize) = (1, 0);
 
     type Command = SrpTask;
 
@@ -162,18 +229,18 @@ impl Protocol for SrpChannel {
         let head = &mut self.head[..len.min(Iu::HEAD_BYTES)];
         buffer.read(0, head);
         match Iu::parse(head).map_err(log_out)? {
-            Iu::Command(tag) => {
+            Iu::Command(tag, lun) => {
                 match SrpCommand::parse(head, len, self.immediate_offset) {
                     Ok(command) => task.command = command,
                     Err(reason) => return Err(log_out(reason)),
                 }
                 (task.tag, task.wanted, task.status) = (tag, NO_DATA, ResponseStatus::Good);
-                let (Tag(tag), order) = (tag, task.command.order);
-                Ok(TaskKind::Command {
-                    tag,
-                    order,
-                    disk: DISK,
-                })
+                if lun != self.recent.0 {
+                    self.recent = (lun, self.units.find(lun));
+                }
+                task.disk = self.recent.1;
+                let (Tag(tag), order, disk) = (tag, task.command.order, task.disk);
+                Ok(TaskKind::Command { tag, order, disk })
             }
             Iu::Management(tag, request) => Ok(self.manage(tag, request, task)),
             Iu::Logout => Err(Disconnect::without_notice("the initiator logged out")),
@@ -182,31 +249,46 @@ impl Protocol for SrpChannel {
 
     #[inline]
     fn plan(&mut self, task: &mut SrpTask, buffer: &mut MessageBuffer<'_>) -> Action {
-        self.interpret(task, buffer).unwrap_or_else(|sense| {
-            task.status = ResponseStatus::CheckCondition(sense);
-            Action::Nothing
-        })
+        (self.interpret(task, buffer)).unwrap_or_else(|sense| task.refuse(sense))
     }
 
-    fn resume(&mut self, _: &mut SrpTask, _: CommandEnding, _: &mut MessageBuffer<'_>) -> Action {
-        Action::Nothing
+    fn resume(
+        &mut self,
+        task: &mut SrpTask,
+        ending: CommandEnding,
+        buffer: &mut MessageBuffer<'_>,
+    ) -> Action {
+        if ending != CommandEnding::Done {
+            return Action::Nothing;
+        }
+        let action = self.steps(task, buffer).and_then(Steps::resume);
+        action.unwrap_or_else(|sense| task.refuse(sense))
     }
 
     #[inline]
-    fn next_piece(task: &mut SrpTask, buffer: &mut MessageBuffer<'_>, _: u32) -> Option<Piece> {
+    fn next_piece(task: &mut SrpTask, buffer: &mut MessageBuffer<'_>, most: u32) -> Option<Piece> {
         match &mut task.command.buffer.placement {
             Placement::Immediate(at) => Some(Piece::Inline((*at).into())),
             Placement::Listed { at, count, .. } if *count > 0 => {
                 let mut descriptor = [0; DESCRIPTOR_BYTES];
                 buffer.read((*at).into(), &mut descriptor);
+                let piece = parse_descriptor(&descriptor);
+                if piece.len > most {
+                    return Some(split(piece, most, *at, buffer));
+                }
                 (*at, *count) = (*at + DESCRIPTOR_BYTES as u16, *count - 1);
-                Some(Piece::Remote(parse_descriptor(&descriptor)))
+                Some(Piece::Remote(piece))
             }
             Placement::Listed { at, count, rest } => {
                 if !(1..=MOST_FETCHED).contains(&(rest.len / DESCRIPTOR_BYTES as u32)) {
                     return None;
                 }
-                let part = rest.take(REPLY_OFFSET as u32);
+                // So little may be data that is fetched to the same buffer.
+                let room = match most as usize <= HELD_BYTES {
+                    true => HELD_OFFSET,
+                    false => REPLY_OFFSET,
+                };
+                let part = rest.take(room as u32);
                 (*at, *count) = (0, (part.len as usize / DESCRIPTOR_BYTES) as u16);
                 Some(Piece::Descriptors(part))
             }
@@ -219,9 +301,8 @@ impl Protocol for SrpChannel {
         let (status, moved) = match ending {
             CommandEnding::Done => (task.status, task.wanted),
             CommandEnding::DiskFailed(error) => check(Sense::of_disk(error, &task.command.cdb)),
-            CommandEnding::TooFewPieces | CommandEnding::Miscompare => {
-                check(Sense::INVALID_FIELD_IN_IU)
-            }
+            CommandEnding::TooFewPieces => check(Sense::INVALID_FIELD_IN_IU),
+            CommandEnding::Miscompare => check(Sense::MISCOMPARE),
             CommandEnding::Aborted => (ResponseStatus::TaskAborted, NO_DATA),
         };
         let response = Response {
@@ -233,7 +314,7 @@ impl Protocol for SrpChannel {
         response.emit()
     }
 
-    fn note_reset(&mut self, _: DiskIndex) {
-        self.attention = Some(Sense::LUN_WAS_RESET);
+    fn note_reset(&mut self, disk: DiskIndex) {
+        self.attentions.note_reset(disk);
     }
 }

@@ -1,6 +1,8 @@
 //! How hosts tell one disk from another: its LUN, its serial number and its WWN.
 
 use super::scsi::Lun;
+use super::wire::PortId;
+use crate::target::disks::DiskIndex;
 use crate::target::identity::digest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,9 +13,9 @@ pub(super) struct UnitIdentity {
 
 impl UnitIdentity {
     /// For a persistent disk.
-    pub(super) const fn numbered(serial_number: u128) -> Self {
+    pub(super) const fn numbered(disk: DiskIndex, serial_number: u128) -> Self {
         Self {
-            lun: Lun(0),
+            lun: Lun::of_place(disk),
             serial_number,
         }
     }
@@ -33,6 +35,14 @@ impl UnitIdentity {
     }
 }
 
+/// What sets a disk with no serial number apart from the others at its address. Hosts store the
+/// names that follow from it, so it must never change. At place 0 it is the target's name alone.
+pub(super) fn seed(name: PortId, disk: DiskIndex) -> u128 {
+    // Far apart, so that the next place of one name is not the first of the next name.
+    const STRIDE: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
+    (name.to_bits()).wrapping_add(STRIDE.wrapping_mul(disk.0.into()))
+}
+
 #[cfg(test)]
 mod tests {
     use core::time::Duration;
@@ -42,7 +52,6 @@ mod tests {
     use super::*;
     use crate::Mac;
     use crate::target::identity::ListenAddress;
-    use crate::target::srp::wire::PortId;
 
     fn address(card: u8, port: u16) -> ListenAddress {
         let mac = Mac([2, 0, 0, 0, 0, card]);
@@ -69,22 +78,24 @@ mod tests {
 
     #[test]
     fn a_persistent_disks_names_follow_from_its_address_and_never_change() {
-        let derive = |card, port, extension, guid| {
-            let name = PortId { extension, guid };
-            UnitIdentity::numbered(address(card, port).serial_number(name.to_bits()))
+        let derive = |card, port, (extension, guid), place| {
+            let seed = seed(PortId { extension, guid }, DiskIndex(place));
+            UnitIdentity::numbered(DiskIndex(place), address(card, port).serial_number(seed))
         };
-        let disks = [
-            derive(1, 5555, 1, 2),
-            derive(2, 5555, 1, 2),
-            derive(1, 5556, 1, 2),
-            derive(1, 5555, 2, 1),
-            derive(1, 5555, 1, 3),
+        let mut disks = std::vec![
+            derive(1, 5555, (1, 2), 0),
+            derive(2, 5555, (1, 2), 0),
+            derive(1, 5556, (1, 2), 0),
+            derive(1, 5555, (2, 1), 0),
+            derive(1, 5555, (1, 3), 0),
         ];
+        disks.extend((1..32).map(|place| derive(1, 5555, (1, 2), place)));
         assert!(all_differ(&disks, UnitIdentity::wwn));
         assert_eq!(
             disks[0].serial_number,
             0x0200_0000_0001_15b3_bcd9_dbb4_9673_066b
         );
         assert_eq!(disks[0].wwn(), 0x3386_588b_b786_46c7);
+        assert_eq!(disks[5].wwn(), 0x3b42_0de6_b8b6_9a8a);
     }
 }

@@ -1,4 +1,4 @@
-//! An SRP target: a disk that Linux's `ib_srp` logs in to, over RoCE.
+//! An SRP target: disks that Linux's `ib_srp` logs in to, over RoCE.
 //!
 //! ```
 //! use bluebell::{Domain, Driver, Error, MIB, cm, srp};
@@ -17,6 +17,7 @@ mod channel;
 mod identity;
 mod scsi;
 mod settings;
+mod steps;
 mod target;
 mod wire;
 

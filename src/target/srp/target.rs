@@ -4,10 +4,11 @@ use core::fmt;
 
 use super::Settings;
 use super::channel::SrpChannel;
-use super::identity::UnitIdentity;
-use super::scsi::LogicalUnit;
+use super::identity::{UnitIdentity, seed};
+use super::scsi::{LogicalUnit, LogicalUnits};
 use super::wire::{Login, LoginRefusal, Logout, OlderChannels};
-use crate::block::{Disk, DiskOperations, Disks};
+use crate::block::{Disk, Disks};
+use crate::dma::Shared;
 use crate::log::log;
 use crate::target::connection::HostIdentity;
 use crate::target::control::{AdmissionError, Applicant, Control, Service};
@@ -17,15 +18,13 @@ use crate::target::identity::SerialNumber;
 use crate::target::protocol::Disconnect;
 use crate::{Domain, Driver, Error, Nic, cm};
 
-/// The most data in one command.
-const MOST_TRANSFER_BYTES: u32 = 16 << 20;
-
-/// Serves `disk` on this core to the initiators that log in, until the card or the manager fails.
+/// Serves `disks`, one LUN each, on this core to the initiators that log in, until the card or the
+/// manager fails.
 ///
-/// It fails at once if there is no [allow-list](Settings::allow) and the disk is not volatile.
+/// It fails at once if there is no [allow-list](Settings::allow) and a disk is not volatile.
 ///
 /// Poll it as often as you can: each poll serves the I/O that has arrived, and polls the manager. The
-/// disk's memory belongs to `domain`. If the card fails or the future is dropped, the target's
+/// disks' memory belongs to `domain`. If the card fails or the future is dropped, the target's
 /// memory comes back when the card is closed.
 pub async fn serve<D: Driver, B: Disks + ?Sized>(
     manager: &cm::Manager<'_, D>,
@@ -67,9 +66,9 @@ pub struct Target<'a, 'd, D: Driver, B> {
 }
 
 impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
-    /// Starts to listen. The disk's memory belongs to `domain`. Other targets may serve the same disk.
+    /// Starts to listen. The disks' memory belongs to `domain`. Other targets may serve the same disks.
     ///
-    /// It fails if there is no [allow-list](Settings::allow) and the disk is not volatile.
+    /// It fails if there is no [allow-list](Settings::allow) and a disk is not volatile.
     pub fn new(
         manager: &'a cm::Manager<'a, D>,
         domain: &'a Domain,
@@ -84,26 +83,15 @@ impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
                  `srp::Settings::allow`, where `Subnet::ANY` (0.0.0.0/0) admits all",
             ));
         }
-        let Some(disk) = disks.places()[0] else {
-            return Err(Error::Invalid(
-                "the first place in the list of disks is empty",
-            ));
-        };
-        let unit = describe(manager, disk, &settings);
-        log!(
-            info,
-            "srp: the disk has LUN {:016x} and WWN {:016x}",
-            unit.identity.lun.0,
-            unit.identity.wwn(),
-        );
+        let units = describe(manager, &disks, &settings)?;
         Ok(Self {
             control: Control::new(manager, domain, settings.port, settings.policy, &disks)?,
             disks,
-            logins: Logins { settings, unit },
+            logins: Logins { settings, units },
         })
     }
 
-    /// Makes a poll group for up to that many channels, with a CQ and a queue on the disk.
+    /// Makes a poll group for up to that many channels, with a CQ and a queue on each disk.
     ///
     /// A login is refused when every group is full, so give the groups
     /// [`Settings::connections`] between them.
@@ -138,7 +126,7 @@ impl<D: Driver, B: Disk> PollGroup<'_, D, B> {
 /// What a login is checked against, and what its channel is given.
 struct Logins<'a> {
     settings: Settings<'a>,
-    unit: LogicalUnit,
+    units: Shared<LogicalUnits>,
 }
 
 impl<'a, D: Driver> Service<'a, D> for Logins<'a> {
@@ -181,7 +169,7 @@ impl<'a, D: Driver> Service<'a, D> for Logins<'a> {
             true => OlderChannels::Terminated,
         };
         let acceptance = login.acceptance(self.settings.policy.credits, older);
-        let channel = SrpChannel::new(self.unit, login.immediate_offset);
+        let channel = SrpChannel::new(self.units.clone(), login.immediate_offset);
         (control.accept(incoming, admitted, channel, &acceptance)).await
     }
 }
@@ -210,24 +198,29 @@ fn reject<D: Driver>(incoming: cm::Incoming<'_, D>, refusal: LoginRefusal) {
     }
 }
 
-/// The disk as SCSI initiators see it.
+/// The disks as SCSI initiators see them.
 fn describe<D: Driver>(
     manager: &cm::Manager<'_, D>,
-    disk: &impl Disk,
+    disks: &DiskList<'_, impl Disk>,
     settings: &Settings<'_>,
-) -> LogicalUnit {
-    let info = disk.info();
-    let identity = match SerialNumber::of(disk, manager, settings.port, settings.name.to_bits()) {
-        SerialNumber::Volatile(number) => UnitIdentity::volatile(number),
-        SerialNumber::Persistent(number) => UnitIdentity::numbered(number),
-    };
-    LogicalUnit {
-        block_size: info.block_size,
-        blocks: info.block_count,
-        most_blocks: info.most_blocks.min(MOST_TRANSFER_BYTES / info.block_size),
-        is_write_protected: !info.operations.contains(DiskOperations::WRITE),
-        identity,
+) -> Result<Shared<LogicalUnits>, Error> {
+    let mut units = LogicalUnits::new();
+    for (index, disk) in disks.iter() {
+        let seed = seed(settings.name, index);
+        let identity = match SerialNumber::of(disk, manager, settings.port, seed) {
+            SerialNumber::Volatile(number) => UnitIdentity::volatile(number),
+            SerialNumber::Persistent(number) => UnitIdentity::numbered(index, number),
+        };
+        units.add(index, LogicalUnit::new(&disk.info(), identity))?;
+        log!(
+            info,
+            "srp: disk {} has LUN {:016x} and WWN {:016x}",
+            index.0,
+            identity.lun.0,
+            identity.wwn(),
+        );
     }
+    Ok(Shared::new(manager.nic().memory(), units)?)
 }
 
 impl<D: Driver, B> fmt::Debug for Target<'_, '_, D, B> {

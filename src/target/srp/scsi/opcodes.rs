@@ -1,12 +1,14 @@
-//! The commands that the disk has, and the bits of each CDB that may be set.
+//! The commands that a disk may have, and the bits of each CDB that may be set.
 
-use super::{Cdb, ReplyData, Sense};
+use super::{Cdb, LogicalUnit, ReplyData, Sense};
 use crate::target::srp::bytes::get;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ScsiCommand {
     Blocks(BlockCommand),
     Unit(UnitCommand),
+    Unmap,
+    WriteSame,
 }
 
 /// A command that names a range of blocks.
@@ -37,10 +39,12 @@ pub(super) enum UnitCommand {
 /// The opcodes whose second byte is a service action.
 const WITH_ACTIONS: [u8; 2] = [0x9e, 0xa3];
 const ACTION: u8 = 0x1f;
+/// BYTCHK, in VERIFY's second byte.
+pub(super) const BYTE_CHECK: u8 = 0x06;
 
 /// Each command's CDB usage data: its opcode, any service action, and a mask of the other fields.
 #[rustfmt::skip]
-const COMMANDS: [(ScsiCommand, &[u8]); 24] = {
+const COMMANDS: [(ScsiCommand, &[u8]); 27] = {
     use {BlockCommand::*, ScsiCommand::*, UnitCommand::*};
     const X: u8 = 0xff;
     [
@@ -56,13 +60,16 @@ const COMMANDS: [(ScsiCommand, &[u8]); 24] = {
         (Unit(ReadCapacity10), &[0x25, 0, X, X, X, X, 0, 0, 0x01, 0]),
         (Blocks(Read), &[0x28, 0x1e, X, X, X, X, 0x3f, X, X, 0]),
         (Blocks(Write), &[0x2a, 0x1a, X, X, X, X, 0x3f, X, X, 0]),
-        (Blocks(Verify), &[0x2f, 0x10, X, X, X, X, 0x3f, X, X, 0]),
+        (Blocks(Verify), &[0x2f, 0x16, X, X, X, X, 0x3f, X, X, 0]),
         (Blocks(Synchronize), &[0x35, 0x06, X, X, X, X, 0x3f, X, X, 0]),
+        (WriteSame, &[0x41, 0x08, X, X, X, X, 0x3f, X, X, 0]),
+        (Unmap, &[0x42, 0, 0, 0, 0, 0, 0x3f, X, X, 0]),
         (Unit(ModeSense), &[0x5a, 0x18, X, X, 0, 0, 0, X, X, 0]),
         (Blocks(Read), &[0x88, 0x1e, X, X, X, X, X, X, X, X, X, X, X, X, 0x3f, 0]),
         (Blocks(Write), &[0x8a, 0x1a, X, X, X, X, X, X, X, X, X, X, X, X, 0x3f, 0]),
-        (Blocks(Verify), &[0x8f, 0x10, X, X, X, X, X, X, X, X, X, X, X, X, 0x3f, 0]),
+        (Blocks(Verify), &[0x8f, 0x16, X, X, X, X, X, X, X, X, X, X, X, X, 0x3f, 0]),
         (Blocks(Synchronize), &[0x91, 0x06, X, X, X, X, X, X, X, X, X, X, X, X, 0x3f, 0]),
+        (WriteSame, &[0x93, 0x09, X, X, X, X, X, X, X, X, X, X, X, X, 0x3f, 0]),
         (Unit(ReadCapacity16), &[0x9e, 0x10, X, X, X, X, X, X, X, X, X, X, X, X, 0x01, 0]),
         (Unit(ReportLuns), &[0xa0, 0, X, 0, 0, 0, X, X, X, X, 0, 0]),
         (Unit(ReportOpcodes), &[0xa3, 0x0c, 0x87, X, X, X, X, X, X, X, 0, 0]),
@@ -124,7 +131,7 @@ pub(super) fn identify(cdb: &Cdb) -> Result<(ScsiCommand, usize), Sense> {
 }
 
 /// REPORT SUPPORTED OPERATION CODES.
-pub(super) fn report(cdb: &Cdb, reply: &mut ReplyData) -> Result<(), Sense> {
+pub(super) fn report(unit: &LogicalUnit, cdb: &Cdb, reply: &mut ReplyData) -> Result<(), Sense> {
     let wants_timeouts = cdb[2] & 0x80 != 0;
     // A timeouts descriptor, which specifies none.
     let timeouts = &[0, 10, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0][..if wants_timeouts { 12 } else { 0 }];
@@ -132,12 +139,10 @@ pub(super) fn report(cdb: &Cdb, reply: &mut ReplyData) -> Result<(), Sense> {
     // No action of ours is as high as this.
     let action = has_actions.then(|| get(cdb, 4..6).min(0xff) as u8);
     reply.resize(4);
-    match (
-        cdb[2] & 0b111,
-        find(opcode, action).map(|place| COMMANDS[place]),
-    ) {
+    let named = find(opcode, action).map(|place| COMMANDS[place]);
+    match (cdb[2] & 0b111, named.filter(|it| unit.has(it.0))) {
         (0, _) => {
-            for (_, usage) in &COMMANDS {
+            for (_, usage) in COMMANDS.iter().filter(|it| unit.has(it.0)) {
                 let action = action_of(usage);
                 let flags = u8::from(wants_timeouts) << 1 | u8::from(action.is_some());
                 let (action, len) = (action.unwrap_or(0), usage.len() as u8);
@@ -149,10 +154,13 @@ pub(super) fn report(cdb: &Cdb, reply: &mut ReplyData) -> Result<(), Sense> {
         }
         (1, _) if has_actions => return Err(Sense::invalid_field(2)),
         (2, Some(_)) if !has_actions => return Err(Sense::invalid_field(2)),
-        (1..=3, Some((_, usage))) => {
+        (1..=3, Some((command, usage))) => {
             const SUPPORTED: u64 = 0b011;
             reply.set(1..2, u64::from(wants_timeouts) << 7 | SUPPORTED);
             reply.push(usage);
+            if command == ScsiCommand::Blocks(BlockCommand::Verify) && !unit.can_hold_a_block() {
+                reply.set(5..6, (usage[1] & !BYTE_CHECK).into());
+            }
             reply.set_length(2..4);
             reply.push(timeouts);
         }

@@ -1,6 +1,9 @@
-//! How the disk describes itself: INQUIRY and MODE SENSE.
+//! How a disk describes itself: INQUIRY, READ CAPACITY and MODE SENSE.
 
+use super::compound::MOST_UNMAP_DESCRIPTORS;
+use super::opcodes::ScsiCommand;
 use super::{Cdb, LogicalUnit, ReplyData, Sense};
+use crate::block::DiskOperations;
 
 const VENDOR: &[u8; 8] = b"BLUEBELL";
 const PRODUCT_AND_REVISION: &[u8; 20] = b"SRP disk        0001";
@@ -19,36 +22,37 @@ const MODE_PAGES: [&[u8]; 2] = [
     &[0x0a, 10, 0x02, 0x10, 0, 0x40, 0, 0, 0xff, 0xff, 0, 0],
 ];
 
+pub(super) fn standard_inquiry(has_unit: bool, reply: &mut ReplyData) {
+    let kind = if has_unit { 0x00 } else { 0x7f };
+    // SPC-4, hierarchical LUNs, and command queueing.
+    reply.push(&[kind, 0, 0x06, 0x12, 0, 0, 0, 0x02]);
+    reply.push(VENDOR);
+    reply.push(PRODUCT_AND_REVISION);
+    reply.resize(58);
+    reply.push(&STANDARDS);
+    reply.resize(96);
+    reply.set_length(4..5);
+}
+
 impl LogicalUnit {
-    pub(super) fn inquiry(
-        &self,
-        cdb: &Cdb,
-        exists: bool,
-        reply: &mut ReplyData,
-    ) -> Result<(), Sense> {
-        let (is_vital, page) = (cdb[1] != 0, cdb[2]);
-        if is_vital {
-            return match exists {
-                true => self.vital_page(page, reply),
-                false => Err(Sense::LUN_NOT_SUPPORTED),
-            };
-        }
-        if page != 0 {
-            return Err(Sense::invalid_field(2));
-        }
-        let kind = if exists { 0x00 } else { 0x7f };
-        // SPC-4, hierarchical LUNs, and command queueing.
-        reply.push(&[kind, 0, 0x06, 0x12, 0, 0, 0, 0x02]);
-        reply.push(VENDOR);
-        reply.push(PRODUCT_AND_REVISION);
-        reply.resize(58);
-        reply.push(&STANDARDS);
-        reply.resize(96);
-        reply.set_length(4..5);
-        Ok(())
+    pub(super) fn short_capacity(&self, reply: &mut ReplyData) {
+        reply.resize(8);
+        reply.set(0..4, (self.blocks - 1).min(u32::MAX.into()));
+        reply.set(4..8, self.block_size.into());
     }
 
-    fn vital_page(&self, page: u8, reply: &mut ReplyData) -> Result<(), Sense> {
+    pub(super) fn long_capacity(&self, reply: &mut ReplyData) {
+        // Linux looks no further for a way to discard unless this is set.
+        const LBPME: u64 = 0x80;
+        reply.resize(32);
+        reply.set(0..8, self.blocks - 1);
+        reply.set(8..12, self.block_size.into());
+        if self.has(ScsiCommand::Unmap) {
+            reply.set(14..15, LBPME);
+        }
+    }
+
+    pub(super) fn vital_page(&self, page: u8, reply: &mut ReplyData) -> Result<(), Sense> {
         reply.push(&[0, page, 0, 0]);
         match page {
             0x00 => reply.push(&VITAL_PAGES),
@@ -61,21 +65,47 @@ impl LogicalUnit {
                 reply.push(VENDOR);
                 self.serial_number(reply);
             }
-            0xb0 => {
-                reply.resize(64);
-                reply.set(8..12, self.most_blocks.into());
-            }
+            0xb0 => self.block_limits(reply),
             0xb1 => {
                 const DOES_NOT_ROTATE: u64 = 1;
                 reply.resize(64);
                 reply.set(4..6, DOES_NOT_ROTATE);
             }
-            // Fully provisioned.
-            0xb2 => reply.resize(8),
+            0xb2 => self.provisioning(reply),
             _ => return Err(Sense::invalid_field(2)),
         }
         reply.set_length(2..4);
         Ok(())
+    }
+
+    fn block_limits(&self, reply: &mut ReplyData) {
+        reply.resize(64);
+        reply.set(8..12, self.most_blocks.into());
+        if self.has(ScsiCommand::Unmap) {
+            reply.set(20..24, self.most_unmapped_blocks().into());
+            reply.set(24..28, MOST_UNMAP_DESCRIPTORS as u64);
+        }
+        if self.has(ScsiCommand::WriteSame) {
+            // It refuses a count of zero.
+            const WSNZ: u64 = 0x01;
+            reply.set(4..5, WSNZ);
+            reply.set(36..44, self.most_same_blocks().into());
+        }
+    }
+
+    /// LBPRZ stays clear, since no disk promises what its deallocated blocks read as.
+    fn provisioning(&self, reply: &mut ReplyData) {
+        const BY_UNMAP: u64 = 0x80;
+        const BY_EITHER_WRITE_SAME: u64 = 0x60;
+        const THIN: u64 = 2;
+        reply.resize(8);
+        if self.has(ScsiCommand::Unmap) {
+            let zeroing_unmaps = self.has(ScsiCommand::WriteSame)
+                && self.operations.contains(DiskOperations::WRITE_ZEROES);
+            let ways = BY_UNMAP | (u64::from(zeroing_unmaps) * BY_EITHER_WRITE_SAME);
+            reply.set(5..6, ways);
+            reply.set(6..7, THIN);
+        }
     }
 
     fn serial_number(&self, reply: &mut ReplyData) {
@@ -91,7 +121,8 @@ impl LogicalUnit {
         reply: &mut ReplyData,
     ) -> Result<(), Sense> {
         const DPOFUA: u8 = 0x10;
-        let abilities = u8::from(self.is_write_protected) << 7 | DPOFUA;
+        let is_write_protected = !self.operations.contains(DiskOperations::WRITE);
+        let abilities = u8::from(is_write_protected) << 7 | DPOFUA;
         let (wants_descriptor, wants_long) = (cdb[1] & 0x08 == 0, cdb[1] & 0x10 != 0);
         let (control, code) = (cdb[2] >> 6, cdb[2] & ALL_PAGES);
         let (wants_changeable, wants_saved) = (control == 1, control == 3);

@@ -8,7 +8,7 @@ use crate::target::srp::bytes::set;
 pub(in crate::target::srp) struct ReplyData(heapless::Vec<u8, { ReplyData::MOST_BYTES }>);
 
 impl ReplyData {
-    pub(in crate::target::srp) const MOST_BYTES: usize = 512;
+    pub(in crate::target::srp) const MOST_BYTES: usize = 576;
 
     pub(in crate::target::srp) const fn new() -> Self {
         Self(heapless::Vec::new())

@@ -3,7 +3,7 @@
 use core::num::NonZeroU8;
 
 use super::Cdb;
-use super::opcodes::{BlockCommand, ScsiCommand, identify};
+use super::opcodes::{BYTE_CHECK, BlockCommand, ScsiCommand, identify};
 use crate::block::DiskError;
 
 mod key {
@@ -13,6 +13,7 @@ mod key {
     pub(super) const ILLEGAL_REQUEST: u8 = 0x5;
     pub(super) const UNIT_ATTENTION: u8 = 0x6;
     pub(super) const DATA_PROTECT: u8 = 0x7;
+    pub(super) const MISCOMPARE: u8 = 0xe;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,12 +29,16 @@ impl Sense {
     pub(in crate::target::srp) const BYTES: usize = 18;
 
     pub(super) const NONE: Self = Self::new(0, 0x00, 0);
+    pub(super) const LIST_LENGTH_ERROR: Self = Self::new(key::ILLEGAL_REQUEST, 0x1a, 0);
     pub(super) const INVALID_OPCODE: Self = Self::new(key::ILLEGAL_REQUEST, 0x20, 0);
     pub(super) const LBA_OUT_OF_RANGE: Self = Self::new(key::ILLEGAL_REQUEST, 0x21, 0);
-    pub(super) const LUN_NOT_SUPPORTED: Self = Self::new(key::ILLEGAL_REQUEST, 0x25, 0);
+    pub(in crate::target::srp) const LUN_NOT_SUPPORTED: Self =
+        Self::new(key::ILLEGAL_REQUEST, 0x25, 0);
+    pub(super) const INVALID_FIELD_IN_LIST: Self = Self::new(key::ILLEGAL_REQUEST, 0x26, 0);
     pub(super) const SAVING_NOT_SUPPORTED: Self = Self::new(key::ILLEGAL_REQUEST, 0x39, 0);
     pub(in crate::target::srp) const INVALID_FIELD_IN_IU: Self =
         Self::new(key::ILLEGAL_REQUEST, 0x0e, 3);
+    pub(in crate::target::srp) const MISCOMPARE: Self = Self::new(key::MISCOMPARE, 0x1d, 0);
     pub(in crate::target::srp) const LUN_WAS_RESET: Self = Self::new(key::UNIT_ATTENTION, 0x29, 3);
 
     const fn new(key: u8, code: u8, qualifier: u8) -> Self {
@@ -53,12 +58,15 @@ impl Sense {
 
     pub(in crate::target::srp) fn of_disk(error: DiskError, cdb: &Cdb) -> Self {
         use BlockCommand::{Read, Verify};
-        let was_reading = matches!(identify(cdb), Ok((ScsiCommand::Blocks(Read | Verify), _)));
+        let command = identify(cdb).map(|(command, _)| command);
+        let was_reading = matches!(command, Ok(ScsiCommand::Blocks(Read | Verify)));
+        let was_comparing = command == Ok(ScsiCommand::Blocks(Verify)) && cdb[1] & BYTE_CHECK != 0;
         match error {
             DiskError::Medium if was_reading => Self::new(key::MEDIUM_ERROR, 0x11, 0),
             DiskError::Medium => Self::new(key::MEDIUM_ERROR, 0x0c, 0),
             DiskError::NotReady => Self::new(key::NOT_READY, 0x04, 1),
             DiskError::WriteProtected => Self::new(key::DATA_PROTECT, 0x27, 0),
+            DiskError::Unsupported if was_comparing => Self::invalid_field(1),
             DiskError::Unsupported => Self::INVALID_OPCODE,
             DiskError::Hardware => Self::new(key::HARDWARE_ERROR, 0x44, 0),
         }

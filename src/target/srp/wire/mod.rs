@@ -9,7 +9,7 @@ mod tests;
 pub(super) use login::{Login, LoginRefusal, OlderChannels, PortId};
 pub(super) use request::{
     DESCRIPTOR_BYTES, DataDirection, Iu, ManagementFunction, Placement, SrpCommand, TaskManagement,
-    parse_descriptor,
+    emit_descriptor, parse_descriptor,
 };
 pub(super) use response::{Logout, ManagementCode, Residual, Response, ResponseStatus};
 

@@ -2,7 +2,7 @@
 
 use super::{Logout, TAG, Tag, opcode};
 use crate::target::protocol::{CommandOrder, HostMemory};
-use crate::target::srp::bytes::get;
+use crate::target::srp::bytes::{get, set};
 use crate::target::srp::scsi::{Cdb, Lun};
 use crate::{Remote, RemoteKey};
 
@@ -25,7 +25,7 @@ mod format {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::target::srp) enum Iu {
     /// [`SrpCommand::parse`] reads the rest.
-    Command(Tag),
+    Command(Tag, Lun),
     Management(Tag, TaskManagement),
     Logout,
 }
@@ -33,7 +33,6 @@ pub(in crate::target::srp) enum Iu {
 /// SRP_CMD.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::target::srp) struct SrpCommand {
-    pub(in crate::target::srp) lun: Lun,
     pub(in crate::target::srp) order: CommandOrder,
     pub(in crate::target::srp) cdb: Cdb,
     pub(in crate::target::srp) buffer: DataBuffer,
@@ -83,6 +82,15 @@ pub(in crate::target::srp) fn parse_descriptor(bytes: &[u8]) -> HostMemory {
     }
 }
 
+/// The bytes that [`parse_descriptor`] reads as `memory`.
+pub(in crate::target::srp) fn emit_descriptor(memory: HostMemory) -> [u8; DESCRIPTOR_BYTES] {
+    let mut bytes = [0; DESCRIPTOR_BYTES];
+    set(&mut bytes, 0..8, memory.at.address);
+    set(&mut bytes, 8..12, memory.at.key.0.into());
+    set(&mut bytes, 12..16, memory.len.into());
+    bytes
+}
+
 /// SRP_TSK_MGMT.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::target::srp) struct TaskManagement {
@@ -110,7 +118,7 @@ impl Iu {
         let tag = Tag(get(head, TAG));
         let fixed = || head.first_chunk().ok_or(Logout::InvalidLength);
         match head.first() {
-            Some(&opcode::CMD) => Ok(Self::Command(tag)),
+            Some(&opcode::CMD) => Ok(Self::Command(tag, Lun(get(head, LUN)))),
             Some(&opcode::TSK_MGMT) => Ok(Self::Management(tag, TaskManagement::parse(fixed()?))),
             Some(&opcode::I_LOGOUT) if head.len() >= LOGOUT_BYTES => Ok(Self::Logout),
             Some(&opcode::I_LOGOUT) | None => Err(Logout::InvalidLength),
@@ -138,7 +146,6 @@ impl TaskManagement {
 impl SrpCommand {
     /// One with no data, which stands in where there is no command.
     pub(in crate::target::srp) const NONE: Self = Self {
-        lun: Lun(0),
         order: CommandOrder::Simple,
         cdb: [0; _],
         buffer: DataBuffer {
@@ -206,7 +213,6 @@ impl SrpCommand {
             _ => None,
         };
         Ok(Self {
-            lun: Lun(get(fixed, LUN)),
             order: attribute.unwrap_or(CommandOrder::Simple),
             cdb: core::array::from_fn(|at| fixed[32 + at]),
             buffer: DataBuffer {

@@ -35,15 +35,15 @@ fn parse(iu: &[u8], immediate_offset: Option<u16>) -> Result<(Iu, Option<SrpComm
     let command = || SrpCommand::parse(head, iu.len(), immediate_offset);
     Ok((
         kind,
-        matches!(kind, Iu::Command(_)).then(command).transpose()?,
+        matches!(kind, Iu::Command(..)).then(command).transpose()?,
     ))
 }
 
 fn buffer(iu: &[u8]) -> (DataDirection, u32, Placement) {
-    let Ok((Iu::Command(TAG), Some(command))) = parse(iu, Some(68)) else {
+    let Ok((Iu::Command(TAG, Lun(0)), Some(command))) = parse(iu, Some(68)) else {
         panic!("{:?}", parse(iu, Some(68)))
     };
-    assert_eq!((command.lun, &command.cdb[..]), (Lun(0), &hex(READ)[..]));
+    assert_eq!(command.cdb[..], hex(READ));
     let buffer = command.buffer;
     (buffer.direction, buffer.len, buffer.placement)
 }
@@ -158,7 +158,7 @@ fn task_management_and_logout() {
     );
     let logout = hex("03 00000000000000 0102030405060708");
     assert_eq!(parse(&logout, None), Ok((Iu::Logout, None)));
-    let Answer { bytes, len } = Logout::NewLogin.emit();
+    let Answer { bytes, len, .. } = Logout::NewLogin.emit();
     assert_eq!(bytes[..len], *hex("80 00 0000 00000004 0000000000000000"));
 }
 
@@ -172,7 +172,7 @@ fn responses() {
             status,
             residual: Residual { offered, wanted },
         };
-        let Answer { bytes: iu, len } = response.emit();
+        let Answer { bytes: iu, len, .. } = response.emit();
         let expected = std::format!("c1 00 0000 00000002 0102030405060708 0000 {rest}");
         assert_eq!(iu[..len], hex(&expected));
     };

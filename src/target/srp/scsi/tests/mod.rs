@@ -1,3 +1,5 @@
+mod compound;
+
 use std::vec::Vec;
 
 use proptest::prelude::*;
@@ -6,30 +8,46 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::target::srp::bytes::hex;
 
+const FIRST: DiskIndex = DiskIndex(0);
 const DISK: LogicalUnit = LogicalUnit {
-    block_size: 512,
-    blocks: 0x2_0000,
     most_blocks: 2048,
-    is_write_protected: false,
-    identity: UnitIdentity::numbered(0xff_fe00_0001 << 64 | 0xff_fe00_0002),
+    ..LogicalUnit::new(
+        &DiskInfo::new(512, 0x2_0000),
+        UnitIdentity::numbered(FIRST, 0xff_fe00_0001 << 64 | 0xff_fe00_0002),
+    )
 };
 
-type Answer = Result<(Option<DiskAccess>, Vec<u8>), Sense>;
+type Answer = Result<(Need, Vec<u8>), Sense>;
 
-fn ask(disk: &LogicalUnit, lun: u64, attention: &mut Option<Sense>, cdb: &str) -> Answer {
-    let (mut cdb, mut reply) = (hex(cdb), ReplyData::new());
+fn cdb_of(digits: &str) -> Cdb {
+    let mut cdb = hex(digits);
     cdb.resize(16, 0xee);
-    let access = disk.interpret(Lun(lun), &cdb.try_into().unwrap(), attention, &mut reply)?;
-    Ok((access, reply.bytes().to_vec()))
+    cdb.try_into().unwrap()
+}
+
+fn alone(disk: LogicalUnit) -> LogicalUnits {
+    let mut units = LogicalUnits::new();
+    units.add(FIRST, disk).unwrap();
+    units
+}
+
+fn ask(units: &LogicalUnits, lun: u64, attentions: &mut Attentions, cdb: &str) -> Answer {
+    let mut reply = ReplyData::new();
+    let need = units.interpret(units.find(Lun(lun)), &cdb_of(cdb), attentions, &mut reply)?;
+    Ok((need, reply.bytes().to_vec()))
+}
+
+fn run_on(disk: LogicalUnit, cdb: &str) -> Answer {
+    ask(&alone(disk), 0, &mut Attentions::default(), cdb)
 }
 
 fn run(cdb: &str) -> Answer {
-    ask(&DISK, 0, &mut None, cdb)
+    run_on(DISK, cdb)
 }
 
 fn data(cdb: &str) -> Vec<u8> {
-    let (access, data) = run(cdb).unwrap();
-    assert_eq!(access, None);
+    let (need, data) = run(cdb).unwrap();
+    assert_eq!(need, Need::Reply);
     data
 }
 
@@ -58,7 +76,7 @@ fn the_disk_describes_itself() {
         ("00 00 00 00 00 00", ""),
         ("1e 00 00 00 01 00", ""),
         ("12 01 00 00ff 00", "00000006 00 80 83 b0 b1 b2"),
-        ("12 01 b0 000c 00", "00b0003c 00000000 00000800"),
+        ("12 01 b0 000c 00", "00b0003c 01000000 00000800"),
         ("12 01 b1 0006 00", "00b1003c 0001"),
         ("12 01 b2 00ff 00", "00b20004 00000000"),
         ("12 00 00 0000 00", ""),
@@ -90,15 +108,15 @@ fn the_disk_describes_itself() {
             "00 03 000a 2a 1a ffffffff 3f ffff 00",
         ),
         ("a3 0c 03 9e 0010 00000006 00 00", "00 03 0010 9e 10"),
-        ("a3 0c 01 93 0000 00000200 00 00", "00 01 0000"),
+        ("a3 0c 01 42 0000 00000200 00 00", "00 01 0000"),
         (
             "a3 0c 00 00 0000 0000000c 00 00",
-            "000000c0 00 00 0000 00 00 0006",
+            "000000d0 00 00 0000 00 00 0006",
         ),
     ] {
         assert_eq!(data(cdb), hex(expected), "{cdb}");
     }
-    assert_eq!(data("a3 0c 80 00 0000 00001000 00 00").len(), 4 + 24 * 20);
+    assert_eq!(data("a3 0c 80 00 0000 00001000 00 00").len(), 4 + 26 * 20);
 }
 
 #[test]
@@ -107,7 +125,7 @@ fn a_large_disk_sends_the_initiator_to_the_longer_command() {
         blocks: 1 << 40,
         ..DISK
     };
-    let data = |cdb| ask(&disk, 0, &mut None, cdb).unwrap().1;
+    let data = |cdb| run_on(disk, cdb).unwrap().1;
     assert_eq!(data("25 00 00000000 0000 00 00"), hex("ffffffff 00000200"));
     assert_eq!(data("1a 00 08 00 0c 00")[4..], hex("ffffffff 00000200"));
     assert_eq!(
@@ -143,7 +161,8 @@ fn commands_reach_the_device() {
         ("1b 00 0000 01 00", None),
         ("1d 04 00 0000 00", Some(DiskAccess::FLUSH)),
     ] {
-        assert_eq!(run(cdb), Ok((expected, Vec::new())), "{cdb}");
+        let need = expected.map_or(Need::Reply, Need::Disk);
+        assert_eq!(run(cdb), Ok((need, Vec::new())), "{cdb}");
     }
 }
 
@@ -151,7 +170,7 @@ fn commands_reach_the_device() {
 fn the_rest_get_their_sense() {
     let field = Sense::invalid_field;
     for (cdb, sense) in [
-        ("42 00 00000000 00 0018 00", Sense::INVALID_OPCODE),
+        ("48 00 00000000 00 0018 00", Sense::INVALID_OPCODE),
         ("9e 12 0000000000000000 00000020 00 00", field(1)),
         ("00 00 00 00 00 04", field(5)),
         ("12 00 80 00ff 00", field(2)),
@@ -161,7 +180,7 @@ fn the_rest_get_their_sense() {
         ("1a 00 c8 00 ff 00", Sense::SAVING_NOT_SUPPORTED),
         ("28 20 00000000 00 0001 00", field(1)),
         ("28 00 00000000 00 0801 00", field(7)),
-        ("2f 02 00000000 00 0001 00", field(1)),
+        ("2f 20 00000000 00 0001 00", field(1)),
         ("1b 00 0000 02 00", field(4)),
         ("1d 20 00 0000 00", field(1)),
         ("a3 0c 01 9e 0000 00000200 00 00", field(2)),
@@ -182,7 +201,8 @@ fn the_rest_get_their_sense() {
 
 #[test]
 fn a_missing_unit_answers_only_what_finds_units() {
-    let ask = |cdb| ask(&DISK, 1 << 48, &mut None, cdb).map(|(_, data)| data);
+    let units = alone(DISK);
+    let ask = |cdb| ask(&units, 1 << 48, &mut Attentions::default(), cdb).map(|(_, data)| data);
     assert_eq!(ask("12 00 00 0001 00"), Ok(hex("7f")));
     assert_eq!(ask("a0 00 00 000000 00000004 00 00"), Ok(hex("00000008")));
     assert_eq!(ask("03 01 0000 04 00"), Ok(hex("72 05 2500")));
@@ -190,17 +210,59 @@ fn a_missing_unit_answers_only_what_finds_units() {
     assert_eq!(ask("12 01 80 00ff 00"), Err(Sense::LUN_NOT_SUPPORTED));
 }
 
-#[test]
-fn a_unit_attention_is_reported_once() {
-    let mut attention = Some(Sense::LUN_WAS_RESET);
-    assert!(ask(&DISK, 0, &mut attention, "12 00 00 0024 00").is_ok());
-    let ready = |attention: &mut _| ask(&DISK, 0, attention, "00 00 00 00 00 00").err();
-    assert_eq!(ready(&mut attention), Some(Sense::LUN_WAS_RESET));
-    assert_eq!(ready(&mut attention), None);
+fn at_place(place: u8) -> LogicalUnit {
+    let identity = UnitIdentity::numbered(DiskIndex(place), place.into());
+    LogicalUnit { identity, ..DISK }
+}
 
-    attention = Some(Sense::LUN_WAS_RESET);
-    let sensed = ask(&DISK, 0, &mut attention, "03 01 0000 04 00");
-    assert_eq!((sensed.unwrap().1, attention), (hex("72 06 2903"), None));
+#[test]
+fn a_full_list_is_reported_and_each_unit_found_at_its_lun_alone() {
+    let (mut units, mut luns) = (LogicalUnits::new(), Vec::new());
+    for place in 0..32 {
+        let mut unit = at_place(place);
+        if place % 5 == 0 {
+            unit.identity = UnitIdentity::volatile(place.into());
+        }
+        units.add(DiskIndex(place), unit).unwrap();
+        luns.push(unit.identity.lun.0);
+    }
+    assert_eq!(luns[31], 0x001f_0000_0000_0000);
+    for (place, &lun) in (0..).zip(&luns) {
+        assert_eq!(units.find(Lun(lun)), DiskIndex(place));
+        assert_eq!(units.find(Lun(lun | 1)), DiskIndex::NONE);
+    }
+    for lun in [0, 5 << 48, 32 << 48, 0x4001 << 48] {
+        assert_eq!(units.find(Lun(lun)), DiskIndex::NONE);
+    }
+    let report = "a0 00 00 000000 00001000 00 00";
+    let (_, list) = ask(&units, 0, &mut Attentions::default(), report).unwrap();
+    let listed = [256 << 32].iter().chain(&luns);
+    assert_eq!(list, Vec::from_iter(listed.flat_map(|it| it.to_be_bytes())));
+}
+
+#[test]
+fn two_units_never_have_one_name() {
+    let mut twin = at_place(1);
+    twin.identity.serial_number = DISK.identity.serial_number;
+    let error = alone(DISK).add(DiskIndex(1), twin).unwrap_err();
+    assert!(std::format!("{error}").contains("the same serial number"));
+}
+
+#[test]
+fn a_unit_attention_is_reported_once_by_its_own_unit() {
+    let (mut units, mut attentions) = (alone(DISK), Attentions::default());
+    units.add(DiskIndex(1), at_place(1)).unwrap();
+    attentions.note_reset(FIRST);
+    assert!(ask(&units, 0, &mut attentions, "12 00 00 0024 00").is_ok());
+    let mut ready = |lun| ask(&units, lun, &mut attentions, "00 00 00 00 00 00").err();
+    assert_eq!(ready(1 << 48), None);
+    assert_eq!(ready(0), Some(Sense::LUN_WAS_RESET));
+    assert_eq!(ready(0), None);
+
+    attentions.note_reset(FIRST);
+    let sensed = ask(&units, 0, &mut attentions, "03 01 0000 04 00");
+    assert_eq!(sensed.unwrap().1, hex("72 06 2903"));
+    assert_eq!(attentions, Attentions::default());
 }
 
 proptest! {
@@ -218,7 +280,8 @@ proptest! {
     ) {
         let mut cdb = cdb;
         cdb[0] = opcode;
-        if let Ok(Some(access)) = DISK.interpret(Lun(0), &cdb, &mut None, &mut ReplyData::new())
+        let (attentions, reply) = (&mut Attentions::default(), &mut ReplyData::new());
+        if let Ok(Need::Disk(access)) = alone(DISK).interpret(FIRST, &cdb, attentions, reply)
             && let DiskOperation::Read { first, count, .. } | DiskOperation::Write { first, count, .. } =
                 access.operation
         {
