@@ -20,12 +20,18 @@ pub fn login(settings: &Settings, initiator: u8) -> [u8; 56] {
     request
 }
 
+/// The LUN of the SSD in this place.
+pub fn lun(place: u8) -> [u8; 8] {
+    [0, place, 0, 0, 0, 0, 0, 0]
+}
+
 impl<D: Driver> Client<'_, D> {
-    /// The disk's LUN, from REPORT LUNS.
-    pub async fn lun(&self, settings: &Settings) -> [u8; 8] {
-        let report = [0xa0, 0, 0, 0, 0, 0, 0, 0, 0, 16];
+    /// The disks' LUNs, from REPORT LUNS.
+    pub async fn luns(&self, settings: &Settings) -> Vec<[u8; 8]> {
+        let report = [0xa0, 0, 0, 0, 0, 0, 0, 0, 2, 0];
         let list = self.command(settings, [0; 8], report, [0; 512]).await;
-        list[8..16].try_into().unwrap()
+        let bytes = u32::from_be_bytes(list[..4].try_into().unwrap()) as usize;
+        list[8..][..bytes].as_chunks().0.to_vec()
     }
 
     /// Moves the disk's first block with READ (10) or WRITE (10).
@@ -37,7 +43,7 @@ impl<D: Driver> Client<'_, D> {
     ) -> [u8; 512] {
         let lun = match self.known_lun.get() {
             Some(lun) => lun,
-            None => self.lun(settings).await,
+            None => self.luns(settings).await[0],
         };
         self.known_lun.set(Some(lun));
         let opcode = if is_write { WRITE } else { READ };

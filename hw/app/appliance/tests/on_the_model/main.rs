@@ -21,4 +21,5 @@ mod initiator;
 mod recovery;
 mod rig;
 mod services;
+mod ssds;
 mod start;

@@ -14,6 +14,7 @@ use bluebell_sim::{Board, Profile, Sim};
 
 pub const APPLIANCE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 pub const RPING: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(APPLIANCE), 7174);
+pub const NVME: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(APPLIANCE), 4420);
 pub const SRP: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(APPLIANCE), 5555);
 
 pub fn open<D: Driver<Platform = Board>>(device: &str, host: u8) -> (Sim, Nic<D>) {
