@@ -9,12 +9,14 @@ use std::time::Duration;
 use bluebell::{Access, MIB, Memory, Region, Remote, block_on, poll_once};
 use bluebell_sim::{Board, Sim};
 
+use super::invalidation::disarm;
 use super::station::{Station, power_on};
 
 pub const TARGET_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 pub const HOST_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
 pub const NEIGHBOUR_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 3);
 const TURN: Duration = Duration::from_micros(200);
+const NAP: Duration = Duration::from_millis(50);
 
 /// What the target's machine runs. It never ends.
 pub type Program = Pin<Box<dyn Future<Output = ()>>>;
@@ -113,7 +115,8 @@ impl Lan {
     pub fn carry_frames(&self) {
         for from in self.sims() {
             let frames = from.card().take_outgoing();
-            for frame in frames {
+            for mut frame in frames {
+                disarm(&mut frame);
                 assert!(!is_rnr_nak(&frame), "a receive ring ran dry");
                 for to in self.sims().filter(|&to| !std::ptr::eq(to, from)) {
                     to.card().receive(&frame);
@@ -125,6 +128,20 @@ impl Lan {
 
     pub fn wait(&self, time: Duration) {
         (0..time.as_nanos() / TURN.as_nanos()).for_each(|_| self.turn());
+    }
+
+    /// Like [`Self::wait`], in few turns, for a long time in which little happens.
+    pub fn doze(&self, time: Duration) {
+        let end = self.now() + time;
+        while self.now() < end {
+            self.sims().for_each(|sim| sim.advance(NAP));
+            (0..4).for_each(|_| self.turn());
+        }
+    }
+
+    /// The time on the target's machine.
+    pub fn now(&self) -> Duration {
+        self.sim.card().now()
     }
 
     /// Long enough for all that needs no timeout.

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each user takes a part")]
 
+pub mod connection;
+pub mod invalidation;
 pub mod io_thread;
 pub mod lan;
 pub mod station;

@@ -1,0 +1,191 @@
+//! The program on the target's machine, which serves its disks through each life of its card.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+
+use bluebell::block::{Disk, DiskCounters, DiskError, DiskInfo, Health, Mixed, RamDisk};
+use bluebell::sizing::Limits;
+use bluebell::{Access, ConnectX, Domain, Error, MIB, Memory, Nic, cm, net, nvmf, race, yield_now};
+use bluebell_sim::Board;
+
+use crate::staged_disk::{Medium, STAGE_BYTES, STAGES, StagedDisk, StagedQueue};
+use crate::storage::io_thread::IoThread;
+use crate::storage::lan::TARGET_IP;
+
+pub const RAM_BYTES: usize = 4 * MIB;
+
+type Card = ConnectX<Board>;
+type AnyDisk<'a> = Mixed<Drive<'a>, &'a RamDisk>;
+
+/// What has a place in the list of disks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Staged,
+    /// With this block size.
+    Ram(u32),
+    Missing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    OneCore,
+    /// Two poll groups, each on a thread of its own.
+    IoThreads,
+}
+
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub places: &'static [Place],
+    pub layout: Layout,
+    pub settings: nvmf::Settings<'static>,
+}
+
+/// What a staged disk says of itself.
+#[derive(Default)]
+pub struct Report {
+    /// Changes its information, when the target next starts.
+    pub amend: Option<fn(&mut DiskInfo)>,
+    pub health: Health,
+    pub health_error: Option<DiskError>,
+    pub health_is_stalled: bool,
+    pub counters: DiskCounters,
+}
+
+/// The test's side of a staged disk.
+pub struct Device {
+    pub medium: Arc<Mutex<Medium>>,
+    pub report: Mutex<Report>,
+}
+
+/// What the test and the target's program share.
+#[derive(Default)]
+pub struct Panel {
+    /// Set to have the program drop the target, reset the card, and serve again.
+    pub wants_reset: Cell<bool>,
+    /// Set as well to have it serve a new, empty RAM disk, as after a power cut.
+    pub loses_the_disk: Cell<bool>,
+    pub limits: Cell<Option<Limits>>,
+    /// The free memory just before the target started.
+    pub free_at_start: Cell<usize>,
+    /// Why the target last stopped. The program then waits for a reset.
+    pub failure: Cell<Option<Error>>,
+    /// One for each place.
+    pub devices: Vec<Device>,
+}
+
+struct Drive<'a>(StagedDisk, &'a Mutex<Report>);
+
+impl Disk for Drive<'_> {
+    type Queue<'a>
+        = StagedQueue<'a>
+    where
+        Self: 'a;
+
+    fn info(&self) -> DiskInfo {
+        let (mut info, amend) = (self.0.info(), self.1.lock().unwrap().amend);
+        amend.inspect(|amend| amend(&mut info));
+        info
+    }
+
+    fn poll_health(&self) -> Poll<Result<Health, DiskError>> {
+        let report = self.1.lock().unwrap();
+        match report.health_is_stalled {
+            true => Poll::Pending,
+            false => Poll::Ready(report.health_error.map_or(Ok(report.health), Err)),
+        }
+    }
+
+    fn counters(&self) -> DiskCounters {
+        self.1.lock().unwrap().counters
+    }
+
+    fn open_queue(&self) -> Result<StagedQueue<'_>, Error> {
+        self.0.open_queue()
+    }
+}
+
+pub async fn program((mut board, memory): (Board, Memory), setup: Setup, panel: Rc<Panel>) {
+    let mut ram: Option<RamDisk> = None;
+    loop {
+        let nic = Nic::<Card>::open(board, memory).await.unwrap();
+        let domain = nic.create_domain().await.unwrap();
+        if let Some(lost) = ram.take_if(|_| panel.loses_the_disk.take()) {
+            lost.into_block(&nic).await.unwrap();
+        }
+        match (&mut ram, setup.places.last()) {
+            (Some(disk), _) => disk.renew(&nic, &domain).await.unwrap(),
+            (None, Some(&Place::Ram(block_size))) => {
+                let block = memory.block(RAM_BYTES).unwrap();
+                let disk = RamDisk::new(&nic, &domain, block, block_size).await;
+                ram = Some(disk.unwrap());
+            }
+            (None, _) => {}
+        }
+        {
+            let address = net::Settings::new(TARGET_IP, 24);
+            let interface = net::Interface::open(&nic, &domain, address).await.unwrap();
+            let manager = cm::Manager::open(&interface, &domain).await.unwrap();
+            let mut disks = Vec::new();
+            for (place, device) in setup.places.iter().zip(&panel.devices) {
+                disks.push(match place {
+                    Place::Staged => {
+                        let block = memory.block(STAGES * STAGE_BYTES).unwrap();
+                        let staging = nic.register(&domain, block, Access::LOCAL).await.unwrap();
+                        let disk = StagedDisk::new(staging, device.medium.clone());
+                        Some(Mixed::First(Drive(disk, &device.report)))
+                    }
+                    Place::Ram(_) => ram.as_ref().map(Mixed::Second),
+                    Place::Missing => None,
+                });
+            }
+            panel.free_at_start.set(memory.free_bytes());
+            let serve = async {
+                let failure = serve(&manager, &domain, &disks, setup).await;
+                panel.failure.set(Some(failure));
+                std::future::pending().await
+            };
+            race(serve, until_reset(&panel, nic.limits())).await;
+        }
+        panel.limits.set(None);
+        panel.wants_reset.set(false);
+        board = nic.close().await.unwrap();
+    }
+}
+
+async fn until_reset(panel: &Panel, limits: Limits) {
+    // Long enough for the target to make its CQs.
+    for _ in 0..20 {
+        yield_now().await;
+    }
+    panel.limits.set(Some(limits));
+    while !panel.wants_reset.get() {
+        yield_now().await;
+    }
+}
+
+async fn serve(
+    manager: &cm::Manager<'_, Card>,
+    domain: &Domain,
+    disks: &[Option<AnyDisk<'_>>],
+    setup: Setup,
+) -> Error {
+    if setup.layout == Layout::OneCore {
+        return nvmf::serve(manager, domain, disks, setup.settings).await;
+    }
+    let each = setup.settings.connections_per_host(16).host_share();
+    let mut target = nvmf::Target::new(manager, domain, disks, setup.settings).unwrap();
+    let mut threads = Vec::new();
+    for _ in 0..2 {
+        let mut group = target.add_poll_group(each).await.unwrap();
+        threads.push(IoThread::start(move || group.poll()));
+    }
+    let pace = async {
+        loop {
+            threads.iter().for_each(IoThread::next_turn);
+            yield_now().await;
+        }
+    };
+    race(pace, target.run()).await
+}
