@@ -10,6 +10,7 @@ mod frames;
 mod host;
 mod input;
 mod loans;
+mod nvmf;
 mod perftest;
 mod report;
 mod roce;
@@ -20,6 +21,17 @@ mod tests;
 #[doc(hidden)]
 #[path = "../../../tests/storage/mod.rs"]
 pub mod storage;
+
+/// The host and the target of the NVMe over Fabrics tests.
+#[doc(hidden)]
+#[path = "../../../tests/nvmf"]
+pub mod nvmf_rig {
+    pub mod capsule;
+    pub mod controller;
+    pub mod program;
+    pub mod queue;
+    pub mod world;
+}
 
 /// The initiator and the target of the SRP tests.
 #[doc(hidden)]
@@ -38,6 +50,7 @@ pub use arp_icmp::check as arp_icmp;
 pub use card::{completions, replies};
 pub use cm::check as cm;
 pub use devinfo::check as devinfo;
+pub use nvmf::check as nvmf;
 pub use perftest::check as perftest;
 pub use report::check as report;
 pub use roce::check as roce;

@@ -41,6 +41,21 @@ fn cm() {
 }
 
 #[test]
+fn nvmf() {
+    let outcomes = [
+        "a connection was rejected",
+        "a Connect was refused",
+        "a connection was ended",
+        "a command succeeded",
+        "a command failed",
+        "the disk was written",
+        "blocks were zeroed",
+        "blocks were deallocated",
+    ];
+    holds(crate::nvmf, 500, 512, &outcomes);
+}
+
+#[test]
 fn srp() {
     let outcomes = [
         "a login was refused",
