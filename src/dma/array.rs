@@ -15,10 +15,17 @@ use crate::sizing::footprint::PAGE;
 
 /// What `Box<[T]>` is on a heap: values in whole pages of static memory, freed when dropped.
 pub struct Array<T> {
-    pages: Pages,
+    _pages: Pages,
+    /// Their start, which a datapath cannot afford to work out for each access.
+    first: NonNull<T>,
     len: usize,
     values: PhantomData<T>,
 }
+
+// SAFETY: as for `Box`: it owns its values.
+unsafe impl<T: Send> Send for Array<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Sync> Sync for Array<T> {}
 
 impl Memory {
     /// An array of `len` values, each made by `value` from its index.
@@ -28,14 +35,16 @@ impl Memory {
         mut value: impl FnMut(usize) -> T,
     ) -> Result<Array<T>, MemoryError> {
         const { assert!(align_of::<T>() <= PAGE) };
-        let mut array = Array {
-            pages: Pages::new(self, len.saturating_mul(size_of::<T>()))?,
+        let pages = Pages::new(self, len.saturating_mul(size_of::<T>()))?;
+        let mut array = Array::<T> {
+            first: pages.start().cast(),
+            _pages: pages,
             len: 0,
             values: PhantomData,
         };
         for index in 0..len {
             // SAFETY: the pages are aligned for `T`, and have room for `len` values.
-            unsafe { array.values().cast::<T>().add(index).write(value(index)) };
+            unsafe { array.first.add(index).write(value(index)) };
             array.len += 1;
         }
         Ok(array)
@@ -44,7 +53,7 @@ impl Memory {
 
 impl<T> Array<T> {
     fn values(&self) -> NonNull<[T]> {
-        NonNull::slice_from_raw_parts(self.pages.start().cast(), self.len)
+        NonNull::slice_from_raw_parts(self.first, self.len)
     }
 }
 

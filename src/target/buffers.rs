@@ -96,6 +96,7 @@ impl MessageBuffer<'_> {
         debug_assert!(cleared.is_ok() && range.end <= MESSAGE_BYTES);
     }
 
+    #[inline]
     pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) {
         let copied = self.region.write(self.start + offset, bytes);
         debug_assert!(copied.is_ok() && offset + bytes.len() <= MESSAGE_BYTES);

@@ -22,81 +22,102 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         was_first_in_line: bool,
         group: &mut GroupResources<impl DiskQueue>,
     ) -> Wait {
+        match self.step_until_answer(index, was_first_in_line, group) {
+            Ok(()) => self.answer(index, group),
+            Err(wait) => wait,
+        }
+    }
+
+    #[inline(always)]
+    fn step_until_answer(
+        &mut self,
+        index: RequestIndex,
+        was_first_in_line: bool,
+        group: &mut GroupResources<impl DiskQueue>,
+    ) -> Result<(), Wait> {
         let IoRequest {
             task: Some(task),
             command,
             ..
         } = &mut self.requests[index.get()]
         else {
-            return Wait::Event;
+            return Err(Wait::Event);
         };
         if task.aborted.is_some() {
             return self.end_aborted(index, group);
         }
 
+        // The steps of a read stand in its order, so that it runs through them with no jump table.
         loop {
-            task.step = match task.step {
-                Step::Start => {
-                    let is_behind = !was_first_in_line && !self.waiting_for_order.is_empty();
-                    if is_behind && task.keeps_its_place()
-                        || !task.may_start(self.started, self.barriers)
-                    {
-                        return Wait::Order;
-                    }
-                    task.has_started = true;
-                    self.started += 1;
-                    self.barriers += u32::from(task.is_barrier());
-                    match task.kind {
-                        TaskKind::Abort(None) => Step::Answer,
-                        TaskKind::Abort(Some(_)) => Step::AwaitAborted,
-                        TaskKind::Command { .. } => {
-                            let buffer = &mut self.buffers.message(index);
-                            let action = self.protocol.plan(command, buffer);
-                            task.begin(action, index, &mut group.disks)
-                        }
-                    }
+            if task.step == Step::Start {
+                let is_behind = !was_first_in_line && !self.waiting_for_order.is_empty();
+                if is_behind && task.keeps_its_place()
+                    || !task.may_start(self.started, self.barriers)
+                {
+                    return Err(Wait::Order);
                 }
-                Step::Reserve => {
-                    let disk = group.disks.get(task.disk);
+                task.has_started = true;
+                self.started += 1;
+                self.barriers += u32::from(task.is_barrier());
+                task.step = match task.kind {
+                    TaskKind::Abort(None) => Step::Answer,
+                    TaskKind::Abort(Some(_)) => Step::AwaitAborted,
+                    TaskKind::Command { .. } => {
+                        let buffer = &mut self.buffers.message(index);
+                        let action = self.protocol.plan(command, buffer);
+                        task.begin(action, index, &mut group.disks)
+                    }
+                };
+            }
+            if matches!(task.step, Step::Reserve | Step::Submit) {
+                let disk = group.disks.get(task.disk);
+                if task.step == Step::Reserve {
                     // A command that the disk has refused must not be starved by younger ones.
                     if !disk.waiting.is_empty() {
-                        return Wait::DiskRoom(task.disk);
+                        return Err(Wait::DiskRoom(task.disk));
                     }
-                    match disk.queue.reserve(task.operation) {
-                        Some(lease) => task.after_reserving(lease),
-                        None => return Wait::DiskRoom(task.disk),
-                    }
+                    let Some(lease) = disk.queue.reserve(task.operation) else {
+                        return Err(Wait::DiskRoom(task.disk));
+                    };
+                    task.step = task.after_reserving(lease);
                 }
-                Step::Gather | Step::Deliver => {
-                    let (buffers, sends) = (&mut self.buffers, &mut self.send_queue);
-                    match transfer::advance::<P>((task, command), index, (buffers, sends), group) {
-                        Ok(next) => next,
-                        Err(wait) => return wait,
-                    }
-                }
-                Step::Submit => {
+                if task.step == Step::Submit {
                     let lease = task.lease.as_ref().expect("it has been reserved");
-                    let disk = &mut group.disks.get(task.disk).queue;
-                    match disk.submit(self.index.id_of(index), task.operation, lease) {
+                    let id = self.index.id_of(index);
+                    task.step = match disk.queue.submit(id, task.operation, lease) {
                         Poll::Ready(result) => task.after_executing(result),
                         Poll::Pending => Step::Execute,
-                    }
+                    };
                 }
-                Step::Drain if task.sends_in_flight == 0 => task.after_action,
-                Step::Answer => return self.answer(index, group),
-                Step::Execute | Step::Drain | Step::Answered => return Wait::Event,
+            }
+            if matches!(task.step, Step::Gather | Step::Deliver) {
+                let queues = (&mut self.buffers, &mut self.send_queue);
+                task.step = transfer::advance::<P>((task, command), index, queues, group)?;
+            }
+            if task.step == Step::Answer {
+                return Ok(());
+            }
+            match task.step {
+                Step::Drain if task.sends_in_flight == 0 => task.step = task.after_action,
+                Step::Execute | Step::Drain | Step::Answered => return Err(Wait::Event),
                 Step::Compare
                 | Step::Settle
                 | Step::Resume
                 | Step::Hold
                 | Step::Announce
-                | Step::AwaitAborted => return self.take_rare_step(index, group),
-            };
+                | Step::AwaitAborted => return Err(self.take_rare_step(index, group)),
+                Step::Start
+                | Step::Reserve
+                | Step::Gather
+                | Step::Submit
+                | Step::Deliver
+                | Step::Answer => {}
+            }
         }
     }
 
     /// Posts a request's receive again, and answers it.
-    #[inline]
+    #[inline(always)]
     fn answer(&mut self, index: RequestIndex, group: &mut GroupResources<impl DiskQueue>) -> Wait {
         if !self.send_queue.has_room(&group.batch) {
             return Wait::SendRoom;
@@ -129,30 +150,31 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     }
 
     /// Skips the rest of an aborted task's steps, once the card and the disk are done with it.
+    /// It succeeds if the task is now to be answered.
     #[cold]
     fn end_aborted(
         &mut self,
         index: RequestIndex,
         group: &mut GroupResources<impl DiskQueue>,
-    ) -> Wait {
+    ) -> Result<(), Wait> {
         let task = self.requests[index.get()].task.as_mut();
         let Some(task) = task.filter(|it| it.sends_in_flight == 0 && it.step != Step::Execute)
         else {
-            return Wait::Event;
+            return Err(Wait::Event);
         };
         if task.aborted == Some(Aborted::WithAnswer) {
             task.ending = CommandEnding::Aborted;
-            return self.answer(index, group);
+            return Ok(());
         }
         if self.is_open() {
             if !group.batch.has_room() {
-                return Wait::SendRoom;
+                return Err(Wait::SendRoom);
             }
             group.batch.add_receive(index);
             self.credits_owed += 1;
         }
         self.end(index, group);
-        Wait::Event
+        Err(Wait::Event)
     }
 
     /// One of a request's sends has completed, or never will.

@@ -193,7 +193,7 @@ impl Task {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin_operation(
         &mut self,
         disk: DiskIndex,

@@ -1,20 +1,20 @@
 //! One SRP channel: decoding its commands, and encoding their answers.
 
-use super::scsi::{Attentions, HELD_BYTES, LogicalUnits, Lun, Need, ReplyData, Sense};
+use core::hint::cold_path;
+
+use super::scsi::{AccessKind, Attentions, HELD_BYTES, LogicalUnits, Lun, Need, ReplyData, Sense};
 use super::steps::{HELD_OFFSET, Progress, Steps};
 use super::wire::{
     DESCRIPTOR_BYTES, DataDirection, Iu, Logout, ManagementCode, ManagementFunction, Placement,
     Residual, Response, ResponseStatus, SrpCommand, Tag, TaskManagement, emit_descriptor,
     parse_descriptor,
 };
-use crate::block::DiskOperation;
 use crate::dma::Shared;
 use crate::log::log;
 use crate::target::buffers::{MESSAGE_BYTES, MessageBuffer};
 use crate::target::disks::DiskIndex;
 use crate::target::protocol::{
-    AbortScope, Action, Answer, CommandEnding, Disconnect, HostMemory, Piece, Protocol, TaskKind,
-    Then,
+    AbortScope, Action, Answer, CommandEnding, Disconnect, Piece, Protocol, TaskKind, Then,
 };
 
 /// The most descriptors that a command may leave in the initiator's memory.
@@ -75,6 +75,15 @@ impl SrpTask {
         Residual { offered, wanted }
     }
 
+    /// Notes the data that the CDB asks for, and returns how much of it the initiator offers.
+    #[inline]
+    fn want(&mut self, direction: DataDirection, len: u32) -> u32 {
+        self.wanted = (direction, len);
+        let (offered, _) = self.residual(self.wanted).towards(direction);
+        offered.min(len)
+    }
+
+    #[inline]
     fn refuse(&mut self, sense: Sense) -> Action {
         self.status = ResponseStatus::CheckCondition(sense);
         Action::Nothing
@@ -111,66 +120,6 @@ impl SrpChannel {
         TaskKind::Abort(scope.ok())
     }
 
-    /// What a command needs, or the sense data that refuses it.
-    #[inline]
-    fn interpret(
-        &mut self,
-        task: &mut SrpTask,
-        buffer: &mut MessageBuffer<'_>,
-    ) -> Result<Action, Sense> {
-        let command = &task.command;
-        if command.is_unsupported {
-            return Err(Sense::INVALID_FIELD_IN_IU);
-        }
-        let mut reply = ReplyData::new();
-        let need =
-            (self.units).interpret(task.disk, &command.cdb, &mut self.attentions, &mut reply)?;
-        let access = match need {
-            Need::Disk(access) => Some(access),
-            Need::Reply => None,
-            Need::Steps => return self.start_steps(task, buffer),
-        };
-        task.wanted = match access {
-            Some(it) if matches!(it.operation, DiskOperation::Write { .. }) => {
-                (DataDirection::Out, it.bytes)
-            }
-            Some(it) => (DataDirection::In, it.bytes),
-            None => (DataDirection::In, reply.bytes().len() as u32),
-        };
-        let (direction, len) = task.wanted;
-        let (offered, _) = task.residual(task.wanted).towards(direction);
-        match access {
-            // Part of a write is never stored.
-            _ if direction == DataDirection::Out && offered < len => {
-                Err(Sense::INVALID_FIELD_IN_IU)
-            }
-            Some(access) => Ok(Action::Disk {
-                disk: task.disk,
-                operation: access.operation,
-                len: len.min(offered),
-                then: Then::Answer,
-            }),
-            None => {
-                buffer.write(REPLY_OFFSET, reply.bytes());
-                Ok(Action::Reply {
-                    offset: REPLY_OFFSET,
-                    len: len.min(offered),
-                    then: Then::Answer,
-                })
-            }
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn start_steps(
-        &self,
-        task: &mut SrpTask,
-        buffer: &mut MessageBuffer<'_>,
-    ) -> Result<Action, Sense> {
-        self.steps(task, buffer)?.start()
-    }
-
     /// The CDB is read again for each step, which spares every request the room to keep more.
     fn steps<'a, 'b>(
         &'a self,
@@ -179,9 +128,8 @@ impl SrpChannel {
     ) -> Result<Steps<'a, 'b>, Sense> {
         let unit = self.units.get(task.disk).ok_or(Sense::LUN_NOT_SUPPORTED)?;
         let command = unit.compound(&task.command.cdb)?;
-        task.wanted = (DataDirection::Out, unit.data_bytes(command));
-        let (offered, wanted) = task.residual(task.wanted).towards(DataDirection::Out);
-        if offered < wanted {
+        let wanted = unit.data_bytes(command);
+        if task.want(DataDirection::Out, wanted) < wanted {
             return Err(Sense::INVALID_FIELD_IN_IU);
         }
         Ok(Steps {
@@ -193,14 +141,6 @@ impl SrpChannel {
             buffer,
         })
     }
-}
-
-/// Takes `most` bytes of the piece whose descriptor is at `at`, and leaves the rest described there.
-#[cold]
-fn split(mut piece: HostMemory, most: u32, at: u16, buffer: &mut MessageBuffer<'_>) -> Piece {
-    let first = piece.take(most);
-    buffer.write(at.into(), &emit_descriptor(piece));
-    Piece::Remote(first)
 }
 
 #[cold]
@@ -247,9 +187,45 @@ impl Protocol for SrpChannel {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn plan(&mut self, task: &mut SrpTask, buffer: &mut MessageBuffer<'_>) -> Action {
-        (self.interpret(task, buffer)).unwrap_or_else(|sense| task.refuse(sense))
+        if task.command.is_unsupported {
+            return task.refuse(Sense::INVALID_FIELD_IN_IU);
+        }
+        let (cdb, mut reply) = (&task.command.cdb, ReplyData::new());
+        match (self.units).interpret(task.disk, cdb, &mut self.attentions, &mut reply) {
+            Ok(Need::Disk(access)) => {
+                let direction = match access.kind {
+                    AccessKind::Write => DataDirection::Out,
+                    AccessKind::Read | AccessKind::Flush => DataDirection::In,
+                };
+                let len = task.want(direction, access.bytes);
+                // Part of a write is never stored.
+                if direction == DataDirection::Out && len < access.bytes {
+                    return task.refuse(Sense::INVALID_FIELD_IN_IU);
+                }
+                Action::Disk {
+                    disk: task.disk,
+                    operation: access.operation(),
+                    len,
+                    then: Then::Answer,
+                }
+            }
+            Ok(Need::Reply) => {
+                buffer.write(REPLY_OFFSET, reply.bytes());
+                Action::Reply {
+                    offset: REPLY_OFFSET,
+                    len: task.want(DataDirection::In, reply.bytes().len() as u32),
+                    then: Then::Answer,
+                }
+            }
+            // Fetching nothing leads straight to `resume`, and keeps all else off this path.
+            Ok(Need::Steps) => {
+                task.progress = Progress::default();
+                Action::Fetch { offset: 0, len: 0 }
+            }
+            Err(sense) => task.refuse(sense),
+        }
     }
 
     fn resume(
@@ -261,11 +237,11 @@ impl Protocol for SrpChannel {
         if ending != CommandEnding::Done {
             return Action::Nothing;
         }
-        let action = self.steps(task, buffer).and_then(Steps::resume);
+        let action = self.steps(task, buffer).and_then(Steps::next);
         action.unwrap_or_else(|sense| task.refuse(sense))
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_piece(task: &mut SrpTask, buffer: &mut MessageBuffer<'_>, most: u32) -> Option<Piece> {
         match &mut task.command.buffer.placement {
             Placement::Immediate(at) => Some(Piece::Inline((*at).into())),
@@ -274,9 +250,14 @@ impl Protocol for SrpChannel {
                 buffer.read((*at).into(), &mut descriptor);
                 let piece = parse_descriptor(&descriptor);
                 if piece.len > most {
-                    return Some(split(piece, most, *at, buffer));
+                    // The rest stays described in the same place.
+                    cold_path();
+                    let mut rest = piece;
+                    rest.take(most);
+                    buffer.write((*at).into(), &emit_descriptor(rest));
+                } else {
+                    (*at, *count) = (*at + DESCRIPTOR_BYTES as u16, *count - 1);
                 }
-                (*at, *count) = (*at + DESCRIPTOR_BYTES as u16, *count - 1);
                 Some(Piece::Remote(piece))
             }
             Placement::Listed { at, count, rest } => {

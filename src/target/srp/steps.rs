@@ -29,8 +29,9 @@ pub(super) struct Progress {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Stage {
-    /// Data is on its way from the initiator.
     #[default]
+    Starting,
+    /// Data is on its way from the initiator.
     Fetching,
     Working,
     /// WRITE SAME's block is all zeros, which the disk can write by itself.
@@ -49,20 +50,20 @@ pub(super) struct Steps<'a, 'b> {
 }
 
 impl Steps<'_, '_> {
-    pub(super) fn start(mut self) -> Result<Action, Sense> {
+    fn start(&mut self) -> Result<Action, Sense> {
         if let Placement::Listed { at, count, .. } = *self.placement
             && usize::from(at) + usize::from(count) * DESCRIPTOR_BYTES > HELD_OFFSET
         {
             // Only behind a long additional CDB, which none of these commands has.
             return Err(Sense::INVALID_FIELD_IN_IU);
         }
-        *self.progress = Progress::default();
         self.fetch(self.unit.data_bytes(self.command))
     }
 
-    /// The action after one that succeeded.
-    pub(super) fn resume(mut self) -> Result<Action, Sense> {
+    /// Its first action, or the one after an action that succeeded.
+    pub(super) fn next(mut self) -> Result<Action, Sense> {
         match self.command {
+            _ if self.progress.stage == Stage::Starting => self.start(),
             _ if self.progress.stage == Stage::Fetching => self.examine(),
             Compound::Compare {
                 blocks,

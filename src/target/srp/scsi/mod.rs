@@ -70,19 +70,42 @@ pub(super) enum Need {
     Steps,
 }
 
-/// One operation on the disk.
+/// One operation on the disk. Unlike a [`DiskOperation`], its plain fields stay in registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct DiskAccess {
-    pub(super) operation: DiskOperation,
+    pub(super) kind: AccessKind,
+    first: u64,
+    count: u32,
+    fua: bool,
     /// The bytes that travel to or from the initiator.
     pub(super) bytes: u32,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum AccessKind {
+    Read,
+    Write,
+    Flush,
+}
+
 impl DiskAccess {
     const FLUSH: Self = Self {
-        operation: DiskOperation::Flush,
+        kind: AccessKind::Flush,
+        first: 0,
+        count: 0,
+        fua: false,
         bytes: 0,
     };
+
+    #[inline]
+    pub(super) fn operation(self) -> DiskOperation {
+        let (first, count, fua) = (self.first, self.count, self.fua);
+        match self.kind {
+            AccessKind::Read => DiskOperation::Read { first, count, fua },
+            AccessKind::Write => DiskOperation::Write { first, count, fua },
+            AccessKind::Flush => DiskOperation::Flush,
+        }
+    }
 }
 
 /// A run of blocks.
@@ -137,23 +160,25 @@ impl LogicalUnit {
     #[inline]
     fn access(&self, command: BlockCommand, cdb: &Cdb, cdb_bytes: usize) -> Result<Need, Sense> {
         let (Extent { first, count }, count_byte) = self.extent(cdb, cdb_bytes)?;
-        let fua = cdb_bytes != 6 && cdb[1] & 0x08 != 0;
-        let operation = match command {
+        let is_verify = command == BlockCommand::Verify;
+        let kind = match command {
             BlockCommand::Synchronize => return Ok(Need::Disk(DiskAccess::FLUSH)),
             BlockCommand::Verify if cdb[1] & opcodes::BYTE_CHECK != 0 => return Ok(Need::Steps),
             _ if count == 0 => return Ok(Need::Reply),
             _ if count > self.most_blocks => return Err(Sense::invalid_field(count_byte)),
-            BlockCommand::Write => DiskOperation::Write { first, count, fua },
-            _ => DiskOperation::Read {
-                first,
-                count,
-                fua: fua || command == BlockCommand::Verify,
+            BlockCommand::Write => AccessKind::Write,
+            _ => AccessKind::Read,
+        };
+        Ok(Need::Disk(DiskAccess {
+            kind,
+            first,
+            count,
+            fua: is_verify || cdb_bytes != 6 && cdb[1] & 0x08 != 0,
+            bytes: if is_verify {
+                0
+            } else {
+                count * self.block_size
             },
-        };
-        let bytes = match command {
-            BlockCommand::Verify => 0,
-            _ => count * self.block_size,
-        };
-        Ok(Need::Disk(DiskAccess { operation, bytes }))
+        }))
     }
 }

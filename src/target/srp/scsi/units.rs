@@ -83,7 +83,10 @@ impl LogicalUnits {
                 unit.access(command, cdb, cdb_bytes)
             }
             ((ScsiCommand::Unit(command), cdb_bytes), _) => {
-                self.interpret_other((command, cdb_bytes), (disk, cdb), attentions, reply)
+                match self.interpret_other((command, cdb_bytes), (disk, cdb), attentions, reply)? {
+                    true => Ok(Need::Disk(DiskAccess::FLUSH)),
+                    false => Ok(Need::Reply),
+                }
             }
             (_, None) => Err(Sense::LUN_NOT_SUPPORTED),
             (_, Some(_)) => Ok(Need::Steps),
@@ -99,7 +102,8 @@ impl LogicalUnits {
         }
     }
 
-    /// A command that names no blocks.
+    /// A command that names no blocks. Returns whether it needs a flush: a whole [`Need`] would come
+    /// back through memory, and take that of every read and write with it.
     #[cold]
     fn interpret_other(
         &self,
@@ -107,18 +111,14 @@ impl LogicalUnits {
         (disk, cdb): (DiskIndex, &Cdb),
         attentions: &mut Attentions,
         reply: &mut ReplyData,
-    ) -> Result<Need, Sense> {
+    ) -> Result<bool, Sense> {
         let unit = self.get(disk).ok_or(Sense::LUN_NOT_SUPPORTED);
-        let flush_if = |is_asked| match is_asked {
-            true => Ok(Need::Disk(DiskAccess::FLUSH)),
-            false => Ok(Need::Reply),
-        };
         let allocation = match command {
-            UnitCommand::Nothing => return Ok(Need::Reply),
+            UnitCommand::Nothing => return Ok(false),
             // The disk stays ready, so to stop it is only to flush it, unless NO_FLUSH is set.
-            UnitCommand::StartStop => return flush_if(cdb[4] == 0),
+            UnitCommand::StartStop => return Ok(cdb[4] == 0),
             // The default self-test is whether the disk can flush.
-            UnitCommand::SendDiagnostic => return flush_if(cdb[1] & 0x04 != 0),
+            UnitCommand::SendDiagnostic => return Ok(cdb[1] & 0x04 != 0),
             UnitCommand::RequestSense => {
                 let sense = self.take_condition(disk, attentions).unwrap_or(Sense::NONE);
                 match cdb[1] {
@@ -141,7 +141,7 @@ impl LogicalUnits {
             }
             UnitCommand::ReadCapacity10 => {
                 unit?.short_capacity(reply);
-                return Ok(Need::Reply);
+                return Ok(false);
             }
             UnitCommand::ReadCapacity16 => {
                 unit?.long_capacity(reply);
@@ -157,7 +157,7 @@ impl LogicalUnits {
             }
         };
         reply.resize(reply.len().min(get(cdb, allocation) as usize));
-        Ok(Need::Reply)
+        Ok(false)
     }
 
     /// REPORT LUNS.

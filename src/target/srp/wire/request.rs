@@ -83,6 +83,7 @@ pub(in crate::target::srp) fn parse_descriptor(bytes: &[u8]) -> HostMemory {
 }
 
 /// The bytes that [`parse_descriptor`] reads as `memory`.
+#[inline(always)]
 pub(in crate::target::srp) fn emit_descriptor(memory: HostMemory) -> [u8; DESCRIPTOR_BYTES] {
     let mut bytes = [0; DESCRIPTOR_BYTES];
     set(&mut bytes, 0..8, memory.at.address);

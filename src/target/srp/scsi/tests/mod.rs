@@ -136,10 +136,10 @@ fn a_large_disk_sends_the_initiator_to_the_longer_command() {
 
 #[test]
 fn commands_reach_the_device() {
-    let access = |operation, bytes| Some(DiskAccess { operation, bytes });
-    let read = |first, count, fua| access(DiskOperation::Read { first, count, fua }, count * 512);
-    let write = |first, count, fua| access(DiskOperation::Write { first, count, fua }, count * 512);
-    let verify = read(3, 4, true).map(|access| DiskAccess { bytes: 0, ..access });
+    let read = |first, count, fua| Some((DiskOperation::Read { first, count, fua }, count * 512));
+    let write = |first, count, fua| Some((DiskOperation::Write { first, count, fua }, count * 512));
+    let verify = read(3, 4, true).map(|(operation, _)| (operation, 0));
+    let flush = Some((DiskOperation::Flush, 0));
     for (cdb, expected) in [
         ("08 01 0203 00 00", read(0x1_0203, 256, false)),
         ("0a 00 0001 02 00", write(1, 2, false)),
@@ -152,17 +152,19 @@ fn commands_reach_the_device() {
         ("8a 08 0000000000000008 00000009 00 00", write(8, 9, true)),
         ("2f 00 00000003 00 0004 00", verify),
         ("8f 00 0000000000000003 00000004 00 00", verify),
-        ("35 00 00000000 00 0000 00", Some(DiskAccess::FLUSH)),
-        (
-            "91 02 0000000000000000 00020000 00 00",
-            Some(DiskAccess::FLUSH),
-        ),
-        ("1b 00 0000 00 00", Some(DiskAccess::FLUSH)),
+        ("35 00 00000000 00 0000 00", flush),
+        ("91 02 0000000000000000 00020000 00 00", flush),
+        ("1b 00 0000 00 00", flush),
         ("1b 00 0000 01 00", None),
-        ("1d 04 00 0000 00", Some(DiskAccess::FLUSH)),
+        ("1d 04 00 0000 00", flush),
     ] {
-        let need = expected.map_or(Need::Reply, Need::Disk);
-        assert_eq!(run(cdb), Ok((need, Vec::new())), "{cdb}");
+        let (need, data) = run(cdb).unwrap();
+        let access = match need {
+            Need::Disk(access) => Some((access.operation(), access.bytes)),
+            Need::Reply => None,
+            Need::Steps => panic!("{cdb} is one operation at most"),
+        };
+        assert_eq!((access, data), (expected, Vec::new()), "{cdb}");
     }
 }
 
@@ -283,7 +285,7 @@ proptest! {
         let (attentions, reply) = (&mut Attentions::default(), &mut ReplyData::new());
         if let Ok(Need::Disk(access)) = alone(DISK).interpret(FIRST, &cdb, attentions, reply)
             && let DiskOperation::Read { first, count, .. } | DiskOperation::Write { first, count, .. } =
-                access.operation
+                access.operation()
         {
             prop_assert!((1..=DISK.most_blocks).contains(&count) && access.bytes <= count * 512);
             prop_assert!(first + u64::from(count) <= DISK.blocks);
