@@ -30,7 +30,8 @@ impl Config {
     /// As [`Self::find`], for an appliance that has these SSDs attached.
     ///
     /// A file that names no SSD gets them all. NVMe is turned on for the guest, unless the file has
-    /// an `[nvme]` section, or names its SSDs and has `srp.allow`.
+    /// an `[nvme]` section, or names its SSDs and has `srp.allow`. With none of the three, SRP
+    /// serves them to the guest too.
     pub fn find_with_ssds(named: Option<&Path>, ssds: LabSsds) -> Result<Self, BadFlags> {
         Self::find_unchecked(named)?.with_ssds(ssds)?.checked()
     }
@@ -54,8 +55,12 @@ impl Config {
             let network = &settings.network;
             let no_room = || format!("{} leaves no address for the guest", network.subnet());
             let guest = guest(network).ok_or_else(|| BadFlags(no_room()))?;
+            let guest = [Subnet::new(guest.into(), 32)];
+            if settings.ssds.is_empty() && settings.srp.allow.is_empty() {
+                settings.srp.allow = guest.into();
+            }
             settings.nvme = Some(Nvme {
-                allow: [Subnet::new(guest.into(), 32)].into(),
+                allow: guest.into(),
                 ..Nvme::default()
             });
         }

@@ -188,9 +188,10 @@ fn the_lab_fills_in_only_what_the_file_leaves_out() {
     let both = "[[ssd]]\nserial = 'SSD0'\n[[ssd]]\nserial = 'SSD1'\n";
     let (srp, nvme) = ("srp.allow = '192.0.2.9'\n", "nvme.allow = '192.0.2.2'\n");
     let other = "nvme.allow = '192.0.2.9'\n";
+    let guest = "srp.allow = '192.0.2.2'\n";
     for (text, means) in [
-        ("", format!("{nvme}{both}")),
-        ("[disk]", format!("{nvme}{both}[disk]")),
+        ("", format!("{guest}{nvme}{both}")),
+        ("[disk]", format!("{guest}{nvme}{both}[disk]")),
         (srp, format!("{srp}{nvme}{both}")),
         (other, format!("{other}{both}")),
         (ONE, format!("{nvme}{ONE}")),
