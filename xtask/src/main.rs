@@ -7,6 +7,7 @@ mod bench;
 mod card;
 mod cargo;
 mod conformance;
+mod hub;
 mod image;
 mod interop;
 mod lint;
@@ -17,6 +18,7 @@ mod qemu;
 mod rows;
 mod setup;
 mod soak;
+mod ssd;
 mod test;
 
 use std::process::ExitCode;

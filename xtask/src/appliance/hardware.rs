@@ -1,4 +1,4 @@
-//! What an appliance keeps through a power cut: its boot disk, its kind of card, and its cable.
+//! What an appliance keeps through a power cut: its boot disk, its SSDs, its card, and its cable.
 
 use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
@@ -12,15 +12,14 @@ use crate::card::{Card, FarEnd};
 use crate::qemu::layout::Layout;
 use crate::qemu::machine::Machine;
 use crate::setup::emulator::Emulator;
-
-/// A guest that has a modelled card too keeps the model's usual address.
-const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
+use crate::ssd::Ssd;
 
 pub(super) struct Hardware {
     arch: Arch,
     disk: Vec<u8>,
     layout: Layout,
     profile: Profile,
+    mac: [u8; 6],
     faults: Vec<Fault>,
     pcap: Option<PathBuf>,
     cable: FarEnd,
@@ -34,9 +33,12 @@ impl Hardware {
             disk: plan.image.disk()?,
             layout: Layout {
                 watchdog: plan.watchdog,
+                ssds: plan.ssds.to_vec(),
                 ..Layout::around(&plan.image, Vec::new())?
             },
             profile: plan.profile.clone(),
+            // A guest that has a modelled card too keeps the model's usual address.
+            mac: [2, 0, 0, 0, 0, 1 + plan.number],
             faults: plan.faults.to_vec(),
             pcap: plan.pcap.map(PathBuf::from),
             cable: FarEnd::new()?,
@@ -49,6 +51,10 @@ impl Hardware {
         Ok(self.cable.socket.try_clone()?)
     }
 
+    pub(super) fn ssds(&self) -> &[Ssd] {
+        &self.layout.ssds
+    }
+
     /// A new QEMU and a new card, so that nothing in memory is left from the last boot.
     pub(super) fn power_on(&mut self) -> Result<(Machine, Card)> {
         self.boots += 1;
@@ -58,7 +64,7 @@ impl Hardware {
             boot => path.with_added_extension(boot.to_string()),
         });
         let mut card = Card::serve(&self.profile, &self.faults, pcap.as_deref())?;
-        card.server.set_mac(MAC);
+        card.server.set_mac(self.mac);
         card.lead_to(&self.cable)?;
         self.layout.card_sockets = vec![card.socket()];
         let machine = Machine::boot(Emulator::provide(self.arch)?, &self.disk, &self.layout)?;

@@ -3,12 +3,9 @@
 pub(crate) mod guest;
 mod hardware;
 
-use std::net::Shutdown;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::mpsc::TryRecvError;
-use std::thread;
 
 use anyhow::{Context, Result, bail};
 use bluebell_appliance::{READY, Settings, block};
@@ -23,6 +20,7 @@ use crate::card::Card;
 use crate::image::Image;
 use crate::qemu::machine::Machine;
 use crate::qemu::serial::{Decoder, Line};
+use crate::ssd::Ssd;
 
 /// Builds the appliance with these settings, and the memory that they take on this card.
 pub(crate) fn image(config: &Config, profile: &Profile, arch: Arch) -> Result<Image> {
@@ -42,6 +40,9 @@ pub(crate) struct Blueprint<'a> {
     pub(crate) settings: Settings,
     image: Image,
     profile: &'a Profile,
+    pub(crate) ssds: &'a [Ssd],
+    /// Sets it apart from other appliances on the same wire.
+    pub(crate) number: u8,
     pub(crate) faults: &'a [Fault],
     pub(crate) pcap: Option<&'a Path>,
     /// Whether its log goes to stderr as it comes.
@@ -58,6 +59,8 @@ impl<'a> Blueprint<'a> {
             settings: config.settings,
             image,
             profile,
+            ssds: &[],
+            number: 0,
             faults: &[],
             pcap: None,
             shows_log: false,
@@ -78,7 +81,6 @@ pub(crate) struct Appliance {
     pub(crate) log: Vec<String>,
     /// Whether it has said so since it was last powered on.
     is_ready: bool,
-    cables: Vec<Cable>,
 }
 
 impl Appliance {
@@ -98,7 +100,6 @@ impl Appliance {
             shows_log: plan.shows_log,
             log: Vec::new(),
             is_ready: false,
-            cables: Vec::new(),
         })
     }
 
@@ -125,11 +126,8 @@ impl Appliance {
         self.hardware.cable()
     }
 
-    /// Plugs in the free end of another card's cable.
-    pub(crate) fn join(&mut self, end: UnixDatagram) -> Result<()> {
-        let [near, far] = [self.cable()?, end].map(Arc::new);
-        self.cables = vec![Cable::new(near.clone(), far.clone()), Cable::new(far, near)];
-        Ok(())
+    pub(crate) fn ssds(&self) -> &[Ssd] {
+        self.hardware.ssds()
     }
 
     pub(crate) fn is_ready(&self) -> bool {
@@ -181,31 +179,7 @@ impl Appliance {
     /// Ends it and closes the capture. Fails if it had failed, or if it broke a rule of the card's.
     pub(crate) fn stop(mut self) -> Result<()> {
         let followed = self.follow();
-        drop((self.machine, self.cables));
+        drop(self.machine);
         self.card.stop().and(followed)
-    }
-}
-
-/// Carries frames one way between two sockets, until it is dropped.
-struct Cable(Arc<UnixDatagram>);
-
-impl Cable {
-    fn new(from: Arc<UnixDatagram>, to: Arc<UnixDatagram>) -> Self {
-        let cable = Self(from.clone());
-        thread::spawn(move || {
-            let mut frame = vec![0; 1 << 16];
-            while let Ok(len @ 1..) = from.recv(&mut frame) {
-                // A card that has no power loses the frame.
-                let _ = to.send(&frame[..len]);
-            }
-        });
-        cable
-    }
-}
-
-impl Drop for Cable {
-    fn drop(&mut self) {
-        // It fails only if the other end has gone already.
-        let _ = self.0.shutdown(Shutdown::Both);
     }
 }

@@ -36,7 +36,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
     let chosen = flags.device.as_deref();
     for device in chosen.map_or(DEVICES.to_vec(), |device| vec![device]) {
         let profile = Profile::load(device).map_err(|error| BadFlags(error.to_string()))?;
-        let linux = interop::linux_rows(&mut rows, Some(&profile))?;
+        let linux = interop::linux_rows(&mut rows, Some(&profile), interop::Scope::Full)?;
         row(&mut rows, &profile, linux.as_ref())?;
     }
     rows.conclude()

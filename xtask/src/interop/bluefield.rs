@@ -5,11 +5,9 @@ use bluebell_model::{Figure, HostState, Profile, Usage};
 
 use super::boots::Boots;
 use super::driver::{await_count, unloads};
-use super::pair::Pair;
+use super::pair::{Check, Pair};
 use crate::linux::lab::Side;
 use crate::rows::Rows;
-
-type Check = fn(&mut Pair) -> Result<()>;
 
 /// Returns what the driver used of the card.
 pub(super) fn rows(rows: &mut Rows) -> Result<Usage> {

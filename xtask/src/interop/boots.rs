@@ -8,7 +8,7 @@ use bluebell_plan::config::speaks_v2;
 
 use super::pair::Pair;
 use super::{driver, srp, verbs};
-use crate::linux::lab::{Lab, Plan, Side};
+use crate::linux::lab::{Plan, Side};
 use crate::rows::Rows;
 
 /// Over ten times what the slowest row takes on an idle machine.
@@ -126,12 +126,7 @@ impl<'a> Boots<'a> {
         };
         let pair = match self.pair.take() {
             Some(pair) => pair.map_err(|()| anyhow!("the guests would not boot")),
-            None => Lab::boot(&plan).map(|lab| Pair {
-                lab,
-                profile: self.profile,
-                deadline: Instant::now(),
-                expected_warnings: Vec::new(),
-            }),
+            None => Pair::boot(&plan, self.profile),
         };
         pair.inspect_err(|_| self.pair = Some(Err(())))
     }

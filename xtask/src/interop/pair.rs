@@ -5,15 +5,52 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bluebell_model::{Profile, Server};
 
-use crate::linux::lab::{Event, Lab, Side};
+use crate::linux::lab::{Event, Lab, Plan, Side};
+use crate::rows::Rows;
 
 /// How long a script gets to say its last words once the other has failed.
 const GRACE: Duration = Duration::from_secs(3);
 const LOG_LINES: usize = 20;
+/// Over five times what the slowest row takes on an idle machine.
+const DEADLINE: Duration = Duration::from_secs(300);
+
+pub(super) type Check = fn(&mut Pair) -> Result<()>;
+
+/// The machines that some rows share. They are booted for the first, and again after a failure.
+pub(super) struct SharedBoot<'a> {
+    pair: Option<Pair<'a>>,
+    /// What fails a row when the guest's kernel logs it.
+    trouble: &'a [&'a str],
+}
+
+impl<'a> SharedBoot<'a> {
+    pub(super) fn new(trouble: &'a [&'a str]) -> Self {
+        Self {
+            pair: None,
+            trouble,
+        }
+    }
+
+    pub(super) fn row(
+        &mut self,
+        rows: &mut Rows,
+        name: &str,
+        check: Check,
+        boot: impl FnOnce() -> Result<Pair<'a>>,
+    ) -> Result<()> {
+        if !rows.wants(name) {
+            return Ok(());
+        }
+        let pair = self.pair.take().map_or_else(boot, Ok);
+        let start = Instant::now();
+        let outcome = pair.and_then(|pair| pair.judge(check, self.trouble));
+        rows.record(name, start, &outcome.map(|pair| self.pair = Some(pair)))
+    }
+}
 
 pub(super) struct Pair<'a> {
     pub(super) lab: Lab,
-    /// The guest's card. With none, both have Soft-RoCE.
+    /// The card that is being tested. With none, both guests have Soft-RoCE.
     pub(super) profile: Option<&'a Profile>,
     /// When the row's time is up.
     pub(super) deadline: Instant,
@@ -21,21 +58,30 @@ pub(super) struct Pair<'a> {
     pub(super) expected_warnings: Vec<String>,
 }
 
-impl Pair<'_> {
+impl<'a> Pair<'a> {
+    /// Boots the machines, and gives each guest the shell functions that the rows share.
+    pub(super) fn boot(plan: &Plan, profile: Option<&'a Profile>) -> Result<Self> {
+        let mut pair = Self {
+            lab: Lab::boot(plan)?,
+            profile,
+            deadline: Instant::now() + DEADLINE,
+            expected_warnings: Vec::new(),
+        };
+        for side in pair.lab.sides() {
+            pair.define_functions(side)?;
+        }
+        Ok(pair)
+    }
+
     pub(super) fn card(&self) -> Result<(&Profile, &Server)> {
         let server = self.lab.card.as_ref().map(|card| &card.server);
         self.profile.zip(server).context("the guest has no card")
     }
 
-    /// Runs a row, and gives the machines back if it passes in `time`, with no violation and no
+    /// Runs a row, and gives the machines back if it passes in time, with no violation and no
     /// unexpected line of `trouble` in the guest's kernel log.
-    pub(super) fn judge(
-        mut self,
-        check: fn(&mut Pair) -> Result<()>,
-        time: Duration,
-        trouble: &[&str],
-    ) -> Result<Self> {
-        self.deadline = Instant::now() + time;
+    fn judge(mut self, check: Check, trouble: &[&str]) -> Result<Self> {
+        self.deadline = Instant::now() + DEADLINE;
         let outcome = check(&mut self).and_then(|()| {
             let log = self.lab.log(Side::Guest)?;
             let trouble = (log.lines())
@@ -50,12 +96,32 @@ impl Pair<'_> {
         };
         let kernels = (self.lab.sides()).map(|side| self.lab.log_end(side, LOG_LINES));
         let mut logs = kernels.collect::<Result<Vec<_>>>()?;
-        logs.extend(self.lab.appliance.iter().map(|it| it.log_end(LOG_LINES)));
+        logs.extend(self.lab.appliances().map(|it| it.log_end(LOG_LINES)));
         Err(anyhow!(
             "{error:#}\n{}{}",
             logs.join("\n"),
             self.lab.violations()
         ))
+    }
+
+    /// Excuses what Linux logs during `check`, but for a call trace and lines with `unexpected` words.
+    pub(super) fn expecting_trouble(
+        &mut self,
+        unexpected: &[&str],
+        check: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let earlier = self.lab.log(Side::Guest)?.lines().count();
+        check(self)?;
+        let log = self.lab.log(Side::Guest)?;
+        for line in log.lines().skip(earlier) {
+            let mut unexpected = unexpected.iter().chain(&["Call Trace"]);
+            ensure!(
+                !unexpected.any(|words| line.contains(words)),
+                "Linux logged {line:?}"
+            );
+            self.expected_warnings.push(line.into());
+        }
+        Ok(())
     }
 
     /// Runs a script that must succeed, and returns its output.

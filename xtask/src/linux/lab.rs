@@ -2,106 +2,25 @@
 
 use std::io::Write;
 use std::os::unix::net::{UnixDatagram, UnixStream};
-use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use bluebell_model::{Family, Fault, Profile};
-use bluebell_plan::config::speaks_v2;
 
 use super::machine::{Adapter, Boot, Channel, Machine, Message};
+use super::plan::Driver;
+pub(crate) use super::plan::{Plan, Side};
 use super::script::Stream;
 use super::violations::Tally;
-use crate::appliance::{self, Appliance, Blueprint};
+use crate::appliance::Appliance;
 use crate::card::Card;
-use crate::setup::guest::System;
+use crate::hub::Hub;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Ten seconds are usual. Linux waits a minute for a command, and its complaint is worth having.
 const BOOT_TIME: Duration = Duration::from_secs(180);
 /// Enough for a panic and what led to it.
 const LOG_LINES: usize = 200;
-const VFIO_MODULES: [&str; 2] = ["vfio_iommu_type1", "vfio_pci"];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Side {
-    /// At 192.0.2.2.
-    Guest,
-    /// At 192.0.2.1, with Soft-RoCE.
-    Peer,
-}
-
-impl Side {
-    pub(crate) const BOTH: [Self; 2] = [Self::Guest, Self::Peer];
-
-    pub(crate) fn other(self) -> Self {
-        Self::BOTH[1 - self as usize]
-    }
-
-    pub(crate) fn name(self) -> &'static str {
-        ["guest", "peer"][self as usize]
-    }
-
-    /// The last byte of its addresses.
-    fn host(self) -> u8 {
-        [2, 1][self as usize]
-    }
-}
-
-/// What drives a guest's adapter.
-struct Driver {
-    /// In the order in which they can be removed.
-    modules: &'static str,
-    device: &'static str,
-    /// The newest version that it speaks.
-    roce: &'static str,
-}
-
-impl Driver {
-    const SOFT_ROCE: Self = Self {
-        modules: "rdma_rxe",
-        device: "rxe0",
-        roce: "v2",
-    };
-
-    fn of(profile: &Profile) -> Self {
-        let (modules, device) = match profile.family() {
-            Family::Mlx4 => ("mlx4_ib mlx4_en mlx4_core", "mlx4_0"),
-            _ => ("mlx5_ib mlx5_core", "mlx5_0"),
-        };
-        let roce = if speaks_v2(profile) { "v2" } else { "v1" };
-        Self {
-            modules,
-            device,
-            roce,
-        }
-    }
-}
-
-/// What to boot.
-#[derive(Default)]
-pub(crate) struct Plan<'a> {
-    /// The guest's card. With none it has Soft-RoCE, like its peer.
-    pub(crate) card: Option<&'a Profile>,
-    pub(crate) faults: &'a [Fault],
-    pub(crate) pcap: Option<&'a Path>,
-    pub(crate) peer: bool,
-    /// What is at the far end of the wire, in the peer's place.
-    pub(crate) appliance: Option<&'a Blueprint<'a>>,
-    /// Leaves `rdma-up` to the guest's script.
-    pub(crate) no_driver: bool,
-    /// Puts the guest's card behind an IOMMU, and binds it to vfio-pci and not to its driver.
-    pub(crate) vfio: bool,
-    /// Has the guest wait for the card at each register write, so that it cannot outrun the model.
-    pub(crate) no_posted_writes: bool,
-    pub(crate) second_processor: bool,
-    pub(crate) packages: &'a [&'a str],
-    pub(crate) modules: &'a [&'a str],
-    pub(crate) copies: &'a [PathBuf],
-    /// Files to put on the path.
-    pub(crate) programs: &'a [PathBuf],
-}
 
 pub(crate) enum Event {
     Stdout(Side, Vec<u8>),
@@ -126,6 +45,8 @@ pub(crate) struct Lab {
     guests: Vec<Guest>,
     pub(crate) card: Option<Card>,
     pub(crate) appliance: Option<Appliance>,
+    pub(crate) second_appliance: Option<Appliance>,
+    _hub: Hub,
     messages: Receiver<Message>,
     boot: Boot,
 }
@@ -133,56 +54,58 @@ pub(crate) struct Lab {
 impl Lab {
     /// Returns once each guest's port is active, and the appliance is ready.
     pub(crate) fn boot(plan: &Plan) -> Result<Self> {
-        let mut modules = plan.modules.to_vec();
-        modules.extend(
-            plan.appliance
-                .iter()
-                .flat_map(|_| appliance::guest::MODULES),
-        );
-        modules.extend(VFIO_MODULES.iter().filter(|_| plan.vfio));
-        let system = System::provide(plan.packages, &modules)?;
-        let mut boot = Boot::new(system, plan.copies, plan.programs)?;
+        let mut boot = Boot::new(plan.system()?, plan.copies, plan.programs)?;
         boot.processors += u8::from(plan.second_processor);
-        let mut appliance = plan.appliance.map(Appliance::start).transpose()?;
+        let appliance = plan.appliance.map(Appliance::start).transpose()?;
+        let second_appliance = plan.second_appliance.map(Appliance::start).transpose()?;
+        let cables = appliance
+            .iter()
+            .chain(&second_appliance)
+            .map(Appliance::cable);
+        let mut cables = cables.collect::<Result<Vec<_>>>()?;
         let ethernet = |side: Side, wire| {
             let mac = format!("02:00:00:00:01:{:02x}", side.host());
             (Adapter::Ethernet { wire, mac }, Driver::SOFT_ROCE)
         };
-        let (card, near, far) = match (plan.card, &mut appliance) {
-            (Some(profile), appliance) => {
-                let mut card = Card::serve(profile, plan.faults, plan.pcap)?;
+        let mut card = (plan
+            .card
+            .map(|card| Card::serve(card, plan.faults, plan.pcap)))
+        .transpose()?;
+        let (near, mut far) = match plan.card.zip(card.as_mut()) {
+            Some((profile, card)) => {
                 let adapter = Adapter::Card {
                     socket: card.socket(),
                     behind_iommu: plan.vfio,
                     no_posted_writes: plan.no_posted_writes,
                 };
-                let near = (adapter, Driver::of(profile));
-                let far = plan.peer.then(|| card.plug()).transpose()?;
-                if let Some(appliance) = appliance {
-                    appliance.join(card.plug()?)?;
-                }
-                (Some(card), near, far)
+                let has_cable = plan.peer || !cables.is_empty();
+                let far = has_cable.then(|| card.plug()).transpose()?;
+                ((adapter, Driver::of(profile)), far)
             }
-            (None, Some(appliance)) => (None, ethernet(Side::Guest, appliance.cable()?), None),
-            (None, None) => {
+            None if cables.len() == 1 => (ethernet(Side::Guest, cables.remove(0)), None),
+            None => {
                 let (near, far) = UnixDatagram::pair()?;
-                (None, ethernet(Side::Guest, near), Some(far))
+                (ethernet(Side::Guest, near), Some(far))
             }
         };
-        let far = far.map(|wire| ethernet(Side::Peer, wire));
+        cables.extend(far.take_if(|_| !cables.is_empty()));
+        let far = (far.filter(|_| plan.peer)).map(|wire| ethernet(Side::Peer, wire));
 
         let (sender, messages) = mpsc::sync_channel(64);
         let mut lab = Self {
             guests: Vec::new(),
             card,
             appliance,
+            second_appliance,
+            _hub: Hub::new(cables),
             messages,
             boot,
         };
         let ends = [near].into_iter().chain(far);
         for (side, (adapter, driver)) in Side::BOTH.into_iter().zip(ends) {
+            let ssds = if side == Side::Guest { plan.ssds } else { &[] };
             lab.guests.push(Guest {
-                machine: Machine::start(&lab.boot, adapter, side as usize, &sender)?,
+                machine: Machine::start(&lab.boot, adapter, ssds, side as usize, &sender)?,
                 stdout: Stream::default(),
                 stderr: Stream::default(),
                 statuses: String::new(),
@@ -190,27 +113,7 @@ impl Lab {
                 waits_to_meet: false,
                 restart_began: None,
             });
-            let (name, here, there) = (side.name(), side.host(), side.other().host());
-            let Driver {
-                modules,
-                device,
-                roce,
-            } = driver;
-            let network = match plan.appliance {
-                Some(plan) => appliance::guest::environment(&plan.settings)?,
-                None => format!("ADDRESS=192.0.2.{here} OTHER=192.0.2.{there} PREFIX=24"),
-            };
-            let mut script = format!(
-                "hostname {name}
-                echo 'export RDMA_DRIVER=\"{modules}\" RDMA_DEVICE={device} ROCE={roce} \
-                    {network}' >/run/environment\n"
-            );
-            script += match side {
-                Side::Guest if plan.vfio => "vfio-up",
-                Side::Guest if plan.no_driver => "",
-                _ => "rdma-up",
-            };
-            lab.start(side, script.as_bytes())?;
+            lab.start(side, plan.first_script(side, driver)?.as_bytes())?;
         }
         match lab.await_ports() {
             Ok(()) => Ok(lab),
@@ -235,9 +138,9 @@ impl Lab {
                 self.log_end(side, LOG_LINES)?
             );
         }
-        while let Some(appliance) = &self.appliance
-            && !has_booted(appliance, start)?
-        {
+        while (self.appliances()).try_fold(false, |late, it| {
+            has_booted(it, start).map(|booted| late || !booted)
+        })? {
             self.next()?;
         }
         Ok(())
@@ -264,7 +167,8 @@ impl Lab {
 
     /// Waits a moment for output. Fails if a guest or the appliance has stopped.
     pub(crate) fn next(&mut self) -> Result<Option<Event>> {
-        self.appliance.iter_mut().try_for_each(Appliance::follow)?;
+        (self.appliance.iter_mut().chain(&mut self.second_appliance))
+            .try_for_each(Appliance::follow)?;
         self.answer_meetings()?;
         self.answer_restarts()?;
         let Ok((index, channel, bytes)) = self.messages.recv_timeout(TICK) else {
@@ -336,9 +240,13 @@ impl Lab {
         Ok(format!("The {}'s kernel log ends:\n{end}", side.name()))
     }
 
-    /// The guest's card and the appliance's, where they have one.
+    pub(crate) fn appliances(&self) -> impl Iterator<Item = &Appliance> + use<'_> {
+        self.appliance.iter().chain(&self.second_appliance)
+    }
+
+    /// The guest's card and the appliances', where they have one.
     pub(super) fn cards(&self) -> impl Iterator<Item = &Card> {
-        (self.card.iter()).chain(self.appliance.iter().map(|appliance| &appliance.card))
+        (self.card.iter()).chain(self.appliances().map(|appliance| &appliance.card))
     }
 
     /// The model's violations under a heading, or nothing.
@@ -349,8 +257,9 @@ impl Lab {
     /// Ends the guests and closes the capture. Fails if the driver broke a rule.
     pub(crate) fn stop(mut self) -> Result<()> {
         self.guests.clear();
-        let appliance = self.appliance.take().map_or(Ok(()), Appliance::stop);
-        self.card.take().map_or(Ok(()), Card::stop).and(appliance)
+        let [first, second] =
+            [self.appliance, self.second_appliance].map(|it| it.map_or(Ok(()), Appliance::stop));
+        self.card.map_or(Ok(()), Card::stop).and(first).and(second)
     }
 }
 

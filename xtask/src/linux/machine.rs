@@ -20,6 +20,7 @@ use crate::arch::Arch;
 use crate::process::{Run, Running, path_of};
 use crate::setup::emulator::{Emulator, HARMLESS};
 use crate::setup::guest::System;
+use crate::ssd::{SHUTDOWN_EVENT, Ssd};
 
 const PROGRAMS: [(&str, &str); 6] = [
     ("init", include_str!("guest/init")),
@@ -112,6 +113,7 @@ impl Machine {
     pub(super) fn start(
         boot: &Boot,
         adapter: Adapter,
+        ssds: &[Ssd],
         index: usize,
         messages: &SyncSender<Message>,
     ) -> Result<Self> {
@@ -137,6 +139,12 @@ impl Machine {
             .args(["-initrd", &path_of(&boot.initramfs), "-kernel"])
             .arg(&boot.kernel);
         attach(&mut qemu, adapter);
+        for (option, value) in Ssd::options(ssds) {
+            qemu.args([option, &value]);
+        }
+        if !ssds.is_empty() {
+            qemu.args(["-trace", SHUTDOWN_EVENT]);
+        }
 
         let mut open = |name: &str, channel| -> Result<UnixStream> {
             let (ours, theirs) = UnixStream::pair()?;

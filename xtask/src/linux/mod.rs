@@ -4,6 +4,7 @@ pub(crate) mod archive;
 pub(crate) mod cli;
 pub(crate) mod lab;
 mod machine;
+mod plan;
 mod script;
 mod terminal;
 pub(crate) mod violations;
@@ -13,9 +14,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use bluebell_appliance::Settings;
 use bluebell_model::{Fault, Profile};
-use bluebell_plan::config::Config;
-use bluebell_plan::config::speaks_v2;
+use bluebell_plan::config::{Config, LabSsds, speaks_v2};
 use bluebell_plan::flags::CardFlags;
 use bluebell_plan::{BadFlags, Verdict};
 use clap::Args;
@@ -27,6 +28,7 @@ use self::terminal::Terminal;
 use self::violations::Tally;
 use crate::appliance::{Blueprint, guest};
 use crate::arch::Arch;
+use crate::ssd::Ssd;
 
 /// How long the peer's script may outlast the guest's. It may be a server that never ends.
 const GRACE: Duration = Duration::from_secs(10);
@@ -48,6 +50,9 @@ pub(crate) struct Flags {
     /// The appliance's architecture [default: x86_64]
     #[arg(long, requires = "appliance", ignore_case = true)]
     arch: Option<Arch>,
+    /// Give the appliance an NVMe SSD that is backed by this file (repeatable)
+    #[arg(long = "ssd", value_name = "FILE", requires = "appliance")]
+    ssds: Vec<PathBuf>,
     /// Add Debian packages
     #[arg(long = "with", value_name = "PKG,...", value_delimiter = ',', value_parser = package)]
     packages: Vec<String>,
@@ -103,7 +108,8 @@ fn fault_help() -> String {
 
 pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
     let profile = flags.card.profile()?;
-    let appliance = (flags.appliance.then(|| appliance(flags, &profile))).transpose()?;
+    let ssds = Ssd::open_all(&flags.ssds)?;
+    let appliance = (flags.appliance.then(|| appliance(flags, &profile, &ssds))).transpose()?;
     let interactive = flags.run.is_none() && io::stdin().is_terminal();
     let script = match &flags.run {
         Some(script) => script.clone(),
@@ -120,6 +126,8 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
     let mut lab = Lab::boot(&Plan {
         card: appliance.is_none().then_some(&profile),
         appliance: appliance.as_ref(),
+        second_appliance: None,
+        ssds: &[],
         faults: &flags.faults,
         pcap: flags.pcap.as_deref(),
         peer: flags.peer_run.is_some(),
@@ -132,8 +140,8 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
         copies: &flags.copies,
         programs: command.as_slice(),
     })?;
-    if flags.appliance {
-        prepare_for_the_appliance(flags, &mut lab)?;
+    if let Some(appliance) = &appliance {
+        prepare_for_the_appliance(flags, &appliance.settings, &mut lab)?;
     }
     let _terminal = (interactive.then(|| Terminal::lend(lab.keyboard()?))).transpose()?;
     lab.start(Side::Guest, &script.0)?;
@@ -147,8 +155,12 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
     }
 }
 
-fn appliance<'a>(flags: &'a Flags, profile: &'a Profile) -> Result<Blueprint<'a>> {
-    let config = Config::find(flags.config.as_deref())?;
+fn appliance<'a>(flags: &'a Flags, profile: &'a Profile, ssds: &'a [Ssd]) -> Result<Blueprint<'a>> {
+    let attached = LabSsds {
+        count: ssds.len(),
+        guest: guest::address_beside,
+    };
+    let config = Config::find_with_ssds(flags.config.as_deref(), attached)?;
     if !speaks_v2(profile) {
         let name = profile.name();
         return Err(BadFlags(format!(
@@ -163,11 +175,11 @@ fn appliance<'a>(flags: &'a Flags, profile: &'a Profile) -> Result<Blueprint<'a>
     config.summarise(&mut io::stderr())?;
     let mut appliance = Blueprint::new(config, profile, flags.arch.unwrap_or_default())?;
     (appliance.faults, appliance.pcap) = (&flags.faults, flags.pcap.as_deref());
-    appliance.shows_log = true;
+    (appliance.ssds, appliance.shows_log) = (ssds, true);
     Ok(appliance)
 }
 
-fn prepare_for_the_appliance(flags: &Flags, lab: &mut Lab) -> Result<()> {
+fn prepare_for_the_appliance(flags: &Flags, settings: &Settings, lab: &mut Lab) -> Result<()> {
     let mut script = String::new();
     if (flags.faults.iter()).any(|fault| matches!(fault, Fault::Loss { .. })) {
         let options = guest::WITHOUT_REGISTRATION;
@@ -178,7 +190,7 @@ fn prepare_for_the_appliance(flags: &Flags, lab: &mut Lab) -> Result<()> {
         );
     }
     if flags.run.is_none() && !flags.no_driver {
-        script += guest::LOG_IN;
+        script += &guest::log_in(settings);
     }
     lab.start(Side::Guest, format!("set -e\n{script}").as_bytes())?;
     ensure!(follow(lab)? == 0, "cannot log in to the appliance");

@@ -13,6 +13,7 @@ use super::board::Board;
 use super::layout::Layout;
 use crate::arch::Arch;
 use crate::image::Image;
+use crate::ssd::Ssd;
 
 /// What only our own self-test reads.
 const SELF_TEST_FLAGS: [&str; 5] = ["arch", "vlan", "traffic_class", "RequestFlags", "use_card"];
@@ -41,6 +42,9 @@ pub(super) struct HostFlags {
     /// Configure the firmware to use the card at this PCI address. The others are then dead
     #[arg(long, value_name = "ADDRESS")]
     use_card: Option<Sbdf>,
+    /// Add an NVMe SSD that is backed by this file (repeatable)
+    #[arg(long = "ssd", value_name = "FILE")]
+    ssds: Vec<PathBuf>,
     /// On aarch64, start at EL2 and not at EL1
     #[arg(long)]
     el2: bool,
@@ -131,6 +135,7 @@ impl HostFlags {
             ram_mib: self
                 .ram
                 .map_or(plain.ram_mib, |bytes| bytes.div_ceil(1 << 20)),
+            ssds: Ssd::open_all(&self.ssds)?,
             board: self.board,
             nx: self.nx,
             nmi: self.nmi,

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::board::Board;
 use crate::arch::Arch;
 use crate::image::{File, Image};
+use crate::ssd::Ssd;
 
 const UEFI_MIB: u64 = 200;
 /// A PC with much more than this has only this much below the gap at 4 GiB.
@@ -16,6 +17,7 @@ const LOW_RAM_MIB: u64 = 2048;
 pub(crate) struct Layout {
     /// Each is behind a root port of its own, as a real card is, so the first is on bus 1.
     pub(crate) card_sockets: Vec<String>,
+    pub(crate) ssds: Vec<Ssd>,
     pub(crate) ram_mib: u64,
     /// The real board whose faults it has.
     pub(crate) board: Option<Board>,
@@ -126,6 +128,7 @@ impl Layout {
                 json!({"driver": "vfio-user-pci", "bus": bus, "socket": socket}).to_string(),
             ));
         }
+        options.extend(Ssd::options(&self.ssds));
         options
     }
 }

@@ -73,6 +73,10 @@ pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
         "linux --appliance and image read ./appliance.toml",
         reads_the_usual_file,
     ),
+    (
+        "linux --appliance --ssd serves files by both protocols, across a restart",
+        serves_files,
+    ),
     ("linux --appliance fails with a failed self-test", |xtask| {
         let mut linux = xtask.command("linux --appliance --fault corrupt-payload --run true");
         ends(
@@ -116,6 +120,43 @@ fn runs_scripts(xtask: &Xtask) -> Result<()> {
         fs::read(pcap)?.windows(11).any(has_the_ping),
         "the capture lacks the ping"
     );
+    Ok(())
+}
+
+fn serves_files(xtask: &Xtask) -> Result<()> {
+    const SCRIPT: &str = r#"set -e
+        set -- $(nvme-login) && [ $# = 2 ] && [ -b $1 ] && [ -b $2 ]
+        head -c 5 $1
+        printf written | dd of=$2 conv=nocreat,fsync status=none
+        nvme-logout
+        appliance-restart
+        set -- $(srp-login) && [ $# = 2 ]
+        head -c 8 $2"#;
+    let folder = tempfile::tempdir()?;
+    let files = ["nbd:a, b.img", "file=\"c\",format=qcow2"];
+    // The second is not a whole number of blocks.
+    let mut contents = [b"first".repeat(1 << 18), vec![b'!'; 1_000_001]];
+    let linux = || {
+        let mut linux = xtask.command("linux --appliance --run");
+        linux.arg(SCRIPT).current_dir(&folder);
+        linux.args(files.iter().flat_map(|file| ["--ssd", file]));
+        linux
+    };
+    ends(&mut linux(), 2, &[files[0], "there is no such file"])?;
+    for (file, content) in files.iter().zip(&contents) {
+        fs::write(folder.path().join(file), content)?;
+    }
+    let stdout = ends(&mut linux(), 0, &["SSD0", "SSD1"])?;
+    ensure!(
+        stdout == b"firstwritten!",
+        "stdout is {}",
+        stdout.escape_ascii()
+    );
+    contents[1][..7].copy_from_slice(b"written");
+    for (file, content) in files.iter().zip(contents) {
+        let found = fs::read(folder.path().join(file))?;
+        ensure!(found == content, "{file} is not as it should be");
+    }
     Ok(())
 }
 

@@ -22,6 +22,7 @@ use clap::Args;
 use self::boot::Xtask;
 use crate::arch::Arch;
 use crate::image::Image;
+use crate::interop::Scope;
 use crate::rows::Rows;
 use crate::setup::emulator::Emulator;
 use crate::{audit, bench, interop};
@@ -64,16 +65,16 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
 
     board::watchdog_rows(&mut rows, &xtask)?;
 
-    for device in audit::DEVICES {
+    // `interop --all` runs the rest.
+    for (device, scope) in audit::DEVICES.into_iter().zip([Scope::Usual, Scope::Brief]) {
         let profile = Profile::load(device)?;
-        let linux = interop::linux_rows(&mut rows, Some(&profile))?;
+        let linux = interop::linux_rows(&mut rows, Some(&profile), scope)?;
         interop::capture::row(&mut rows, &[format!("--device={device}").into()])?;
         audit::row(&mut rows, &profile, linux.as_ref())?;
-        interop::appliance::rows(&mut rows, Some(&profile), Arch::X86_64)?;
+        interop::appliance::rows(&mut rows, Some(&profile), Arch::X86_64, scope)?;
+        interop::nvme::rows(&mut rows, Some(&profile), Arch::X86_64, scope)?;
     }
-    for device in audit::DEVICES.into_iter().chain(["connectx5-vf"]) {
-        interop::vfio::rows(&mut rows, Some(&Profile::load(device)?))?;
-    }
+    interop::vfio::rows(&mut rows, Some(&Profile::load(Profile::DEFAULT)?))?;
     barriers::row(&mut rows)?;
     bench::gate::row(&mut rows)?;
     outside::rows(&mut rows, &xtask)?;

@@ -4,7 +4,6 @@ use anyhow::{Result, ensure};
 
 use bluebell_model::Fault;
 
-use super::recovery::expecting_trouble;
 use crate::interop::initiator::UNEXPLAINED;
 use crate::interop::pair::Pair;
 
@@ -31,7 +30,7 @@ pub(super) fn keeps_to_its_owner(pair: &mut Pair) -> Result<()> {
 
 pub(super) fn leaves_room(pair: &mut Pair) -> Result<()> {
     pair.inject(Fault::LinkUp)?;
-    expecting_trouble(pair, UNEXPLAINED, |pair| {
+    pair.expecting_trouble(UNEXPLAINED, |pair| {
         pair.sh(include_str!("share.sh")).map(drop)
     })
 }

@@ -6,7 +6,6 @@ use bluebell_model::Fault;
 
 use crate::interop::initiator::{SMALL_SIZES, UNEXPLAINED, fio_command, judge_fio};
 use crate::interop::pair::Pair;
-use crate::linux::lab::Side;
 
 const MIB: u64 = 32;
 
@@ -39,7 +38,7 @@ pub(super) fn keeps_idle_data(pair: &mut Pair) -> Result<()> {
 
 /// Linux does not end the commands that a reset aborts: one with no answer waits to time out.
 pub(super) fn passes_fio_with_resets(pair: &mut Pair) -> Result<()> {
-    expecting_trouble(pair, UNEXPLAINED, |pair| {
+    pair.expecting_trouble(UNEXPLAINED, |pair| {
         // Long writes spend most of their time waiting for their data, where a reset finds them.
         let fio = fio_command(MIB, "4k/50:260k/50");
         pair.sh(&format!(
@@ -55,7 +54,7 @@ pub(super) fn passes_fio_with_resets(pair: &mut Pair) -> Result<()> {
 }
 
 pub(super) fn fails_a_lost_disk(pair: &mut Pair) -> Result<()> {
-    expecting_trouble(pair, &[], |pair| {
+    pair.expecting_trouble(&[], |pair| {
         pair.sh("log_in_patiently")?;
         pair.sh(include_str!("restart.sh"))?;
         pair.sh("srp-logout").map(drop)
@@ -64,27 +63,11 @@ pub(super) fn fails_a_lost_disk(pair: &mut Pair) -> Result<()> {
 
 /// Runs `check` on a login that Linux may give up and make again.
 fn with_reconnects(pair: &mut Pair, check: fn(&mut Pair) -> Result<()>) -> Result<()> {
-    expecting_trouble(pair, UNEXPLAINED, |pair| {
+    pair.expecting_trouble(UNEXPLAINED, |pair| {
         pair.sh("log_in_patiently")?;
         check(pair)?;
         pair.sh("srp-logout").map(drop)
     })
-}
-
-/// Excuses what Linux logs during `check`, but for a call trace and lines with `unexpected` words.
-pub(super) fn expecting_trouble(
-    pair: &mut Pair,
-    unexpected: &[&str],
-    check: impl FnOnce(&mut Pair) -> Result<()>,
-) -> Result<()> {
-    let earlier = pair.lab.log(Side::Guest)?.lines().count();
-    check(pair)?;
-    let log = pair.lab.log(Side::Guest)?;
-    let is_expected =
-        |line: &&str| !(unexpected.iter().chain(&["Call Trace"])).any(|words| line.contains(words));
-    let lines = log.lines().skip(earlier).filter(is_expected);
-    pair.expected_warnings.extend(lines.map(String::from));
-    Ok(())
 }
 
 /// Cuts the link until Linux, made to send by `request`, gives up. Returns once it has reconnected.

@@ -6,7 +6,18 @@ use serde_json::Value;
 use super::pair::Pair;
 use crate::linux::lab::Side;
 
-pub(super) const TOOLS: &[&str] = &["e2fsprogs", "fio", "sg3-utils"];
+/// One list for all the rows, so that one guest is fetched for them.
+pub(super) const TOOLS: &[&str] = &["e2fsprogs", "fio", "mdadm", "nvme-cli", "sg3-utils"];
+pub(super) const MODULES: [&str; 8] = [
+    "crc32c_generic",
+    "ext4",
+    "ib_srp",
+    "nvme",
+    "nvme_rdma",
+    "raid1",
+    "sd_mod",
+    "sg",
+];
 /// Small, so that fio takes long enough for a fault to meet it.
 pub(super) const SMALL_SIZES: &str = "512/20:4k/40:12800/30:64k/10";
 /// What no reconnect or reset explains. An abort means that Linux waited for a request to time out.
@@ -22,7 +33,11 @@ impl Pair<'_> {
     }
 
     pub(super) fn define_functions(&mut self, side: Side) -> Result<()> {
-        let functions = concat!(include_str!("functions.sh"), include_str!("recovery.sh"));
+        let functions = concat!(
+            include_str!("functions.sh"),
+            include_str!("recovery.sh"),
+            include_str!("nvme.sh")
+        );
         let script = format!("cat >/run/functions <<'END'\n{functions}END");
         self.run(side, &script).map(drop)
     }
@@ -48,9 +63,15 @@ pub(super) fn fio_command(mib: u64, sizes: &str) -> String {
 }
 
 pub(super) fn judge_fio(pair: &mut Pair, mib: u64) -> Result<()> {
-    let report: Value =
-        serde_json::from_str(&pair.sh("cat /tmp/fio.json")?).context("fio's report")?;
-    let job = &report["jobs"][0];
+    // With several jobs, a notice comes before the report, even if they write to different places.
+    let report: Value = serde_json::from_str(&pair.sh("sed -n '/^{/,$p' /tmp/fio.json")?)
+        .context("fio's report")?;
+    let jobs = report["jobs"].as_array().filter(|jobs| !jobs.is_empty());
+    let mut jobs = jobs.context("fio ran no job")?.iter();
+    jobs.try_for_each(|job| judge_job(job, mib))
+}
+
+fn judge_job(job: &Value, mib: u64) -> Result<()> {
     let bytes = |direction: &str| job[direction]["io_bytes"].as_u64().unwrap_or(0);
     let (read, written) = (bytes("read"), bytes("write"));
     ensure!(

@@ -7,24 +7,22 @@ mod board;
 mod perf;
 mod report;
 mod serve;
-
-use std::time::{Duration, Instant};
+mod ssd;
 
 use anyhow::{Context, Result};
 use bluebell_model::Profile;
-use bluebell_plan::config::speaks_v2;
+use bluebell_plan::config::{Config, speaks_v2};
 use serde_json::Value;
 
 use super::boots::{NOT_A_CARD, ONLY_V1};
-use super::initiator::TOOLS;
-use super::pair::Pair;
-use crate::appliance;
+use super::initiator::{MODULES, TOOLS};
+use super::pair::{Check, Pair, SharedBoot};
+use crate::appliance::guest::targets;
 use crate::linux::cli;
-use crate::linux::lab::{Lab, Plan, Side};
+use crate::linux::lab::{Plan, Side};
 use crate::rows::Rows;
+use crate::ssd::{Shape, Ssd};
 
-/// Over five times what the slowest row takes on an idle machine.
-const DEADLINE: Duration = Duration::from_secs(300);
 /// What the guest's kernel logs when a card reaches memory that is not mapped, or worse.
 const TROUBLE: [&str; 2] = ["DMAR: [DMA", "Call Trace"];
 
@@ -35,56 +33,61 @@ enum Reach {
     Peer,
 }
 
-type Row = (&'static str, Reach, fn(&mut Pair) -> Result<()>);
+type Row = (&'static str, Reach, Check);
 
 const ROWS: &[Row] = &[
     (
-        "check passes after a SIGKILL in mid-traffic",
+        "vfio: check passes after a SIGKILL in mid-traffic",
         Reach::OwnPort,
         board::starts_clean_after_a_kill,
     ),
     (
-        "check's report replays, and profile gives the card's grants",
+        "vfio: check's report replays, and profile gives the card's grants",
         Reach::OwnPort,
         report::replays_and_matches_the_profile,
     ),
     (
-        "a failed check's report replays its failure",
+        "vfio: a failed check's report replays its failure",
         Reach::OwnPort,
         report::replays_a_failure,
     ),
     (
-        "the board leaks no mapping, and uses huge pages",
+        "vfio: the board leaks no mapping, and uses huge pages",
         Reach::OwnPort,
         board::passes_its_tests,
     ),
     (
-        "perf is the client and the server of ib_write_bw -R",
+        "vfio: perf is the client and the server of ib_write_bw -R",
         Reach::Peer,
         perf::write,
     ),
     (
-        "perf is the client and the server of ib_read_bw -R",
+        "vfio: perf is the client and the server of ib_read_bw -R",
         Reach::Peer,
         perf::read,
     ),
     (
-        "perf is the client and the server of ib_send_bw -R",
+        "vfio: perf is the client and the server of ib_send_bw -R",
         Reach::Peer,
         perf::send,
     ),
     (
-        "perf refuses another version of perftest",
+        "vfio: perf refuses another version of perftest",
         Reach::Peer,
         perf::refuses_another_version,
     ),
     (
-        "serve passes fio across a card reset, and stops on SIGTERM",
+        "vfio: serve passes fio across a card reset, and stops on SIGTERM",
         Reach::Peer,
         serve::passes_fio_and_stops,
     ),
     (
-        "bind, check and unbind leave the card to Linux's rping",
+        "nvme: vfio: serve takes an SSD from Linux, passes fio, and shuts the drive down",
+        Reach::Peer,
+        ssd::serves_and_shuts_down,
+    ),
+    (
+        "vfio: bind, check and unbind leave the card to Linux's rping",
         Reach::OwnPort,
         binding::round_trip,
     ),
@@ -92,50 +95,43 @@ const ROWS: &[Row] = &[
 
 pub(crate) fn rows(rows: &mut Rows, profile: Option<&Profile>) -> Result<()> {
     let card = profile.map_or("no card", Profile::name);
-    let mut running = None;
+    let mut shared = SharedBoot::new(&TROUBLE);
     for (name, reach, check) in ROWS {
-        let name = &format!("vfio: {name} ({card})");
+        let name = &format!("{name} ({card})");
         match profile {
             None => rows.skip(name, NOT_A_CARD)?,
             Some(_) if !cli::CAN_BUILD => rows.skip(name, cli::OTHER_HOST)?,
             Some(profile) if *reach == Reach::Peer && !speaks_v2(profile) => {
                 rows.skip(name, ONLY_V1)?;
             }
-            Some(_) if !rows.wants(name) => {}
-            Some(profile) => {
-                let pair = running.take().map_or_else(|| boot(profile), Ok);
-                let start = Instant::now();
-                let outcome = pair.and_then(|pair| pair.judge(*check, DEADLINE, &TROUBLE));
-                rows.record(name, start, &outcome.map(|pair| running = Some(pair)))?;
-            }
+            Some(profile) => shared.row(rows, name, *check, || boot(profile))?,
         }
     }
     Ok(())
 }
 
 fn boot(profile: &Profile) -> Result<Pair<'_>> {
-    let lab = Lab::boot(&Plan {
+    let plan = Plan {
         card: Some(profile),
         peer: true,
         vfio: true,
+        ssds: &[Ssd::blank(0, 32 << 20, Shape::USUAL)?],
         packages: TOOLS,
-        modules: &appliance::guest::MODULES,
+        modules: &MODULES,
         programs: &[cli::build()?, board::tests()?],
         ..Plan::default()
-    })?;
-    let mut pair = Pair {
-        lab,
-        profile: Some(profile),
-        deadline: Instant::now() + DEADLINE,
-        expected_warnings: Vec::new(),
     };
-    for side in Side::BOTH {
-        pair.define_functions(side)?;
-    }
-    Ok(pair)
+    Pair::boot(&plan, Some(profile))
 }
 
 impl Pair<'_> {
+    /// Points the peer's `srp-login` and `nvme-login` at a server with these settings.
+    fn tell_the_peer(&mut self, settings: &str) -> Result<()> {
+        let targets = targets(&Config::parse("the row's", settings)?.settings);
+        let script = format!("cat >>/run/environment <<'END'\nexport {targets}\nEND");
+        self.run(Side::Peer, &script).map(drop)
+    }
+
     /// Runs `bluebell --json ARGUMENTS` in the guest, as `user`. It must succeed.
     fn bluebell(&mut self, arguments: &str) -> Result<Value> {
         let script = format!(

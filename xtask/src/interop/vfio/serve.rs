@@ -3,9 +3,7 @@
 use anyhow::{Result, ensure};
 use bluebell_appliance::READY;
 use bluebell_model::Fault;
-use bluebell_plan::config::Config;
 
-use crate::appliance::guest::srp_target;
 use crate::interop::driver;
 use crate::interop::initiator::{SMALL_SIZES, UNEXPLAINED, fio_command, judge_fio};
 use crate::interop::pair::Pair;
@@ -21,7 +19,6 @@ const HELD: &str = "cd /proc/$(pidof bluebell); grep VmLck status; wc -l <maps; 
 
 /// fio reads every write back at its end, so it checks those from before the reset.
 pub(super) fn passes_fio_and_stops(pair: &mut Pair) -> Result<()> {
-    let target = srp_target(&Config::parse("the row's", SETTINGS)?.settings);
     pair.sh_on(
         Side::Guest,
         &format!(
@@ -32,9 +29,7 @@ pub(super) fn passes_fio_and_stops(pair: &mut Pair) -> Result<()> {
         ),
     )?;
     let held = pair.run(Side::Guest, HELD)?;
-    pair.sh(&format!(
-        "echo export SRP_TARGET={target} >>/run/environment"
-    ))?;
+    pair.tell_the_peer(SETTINGS)?;
     let fio = fio_command(MIB, SMALL_SIZES);
     pair.sh(&format!("log_in_patiently; start {fio}\nwrites_more"))?;
 

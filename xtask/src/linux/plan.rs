@@ -1,0 +1,138 @@
+//! What a lab is made of, and how each guest is set up in it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use bluebell_model::{Family, Fault, Profile};
+use bluebell_plan::config::speaks_v2;
+
+use crate::appliance::{Blueprint, guest};
+use crate::setup::guest::System;
+use crate::ssd::Ssd;
+
+const VFIO_MODULES: [&str; 2] = ["vfio_iommu_type1", "vfio_pci"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    /// At 192.0.2.2.
+    Guest,
+    /// At 192.0.2.1, with Soft-RoCE.
+    Peer,
+}
+
+impl Side {
+    pub(crate) const BOTH: [Self; 2] = [Self::Guest, Self::Peer];
+
+    pub(crate) fn other(self) -> Self {
+        Self::BOTH[1 - self as usize]
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        ["guest", "peer"][self as usize]
+    }
+
+    /// The last byte of its addresses.
+    pub(super) fn host(self) -> u8 {
+        [2, 1][self as usize]
+    }
+}
+
+/// What drives a guest's adapter.
+pub(super) struct Driver {
+    /// In the order in which they can be removed.
+    modules: &'static str,
+    device: &'static str,
+    /// The newest version that it speaks.
+    roce: &'static str,
+}
+
+impl Driver {
+    pub(super) const SOFT_ROCE: Self = Self {
+        modules: "rdma_rxe",
+        device: "rxe0",
+        roce: "v2",
+    };
+
+    pub(super) fn of(profile: &Profile) -> Self {
+        let (modules, device) = match profile.family() {
+            Family::Mlx4 => ("mlx4_ib mlx4_en mlx4_core", "mlx4_0"),
+            _ => ("mlx5_ib mlx5_core", "mlx5_0"),
+        };
+        let roce = if speaks_v2(profile) { "v2" } else { "v1" };
+        Self {
+            modules,
+            device,
+            roce,
+        }
+    }
+}
+
+/// What to boot.
+#[derive(Default)]
+pub(crate) struct Plan<'a> {
+    /// The guest's card. With none it has Soft-RoCE, like its peer.
+    pub(crate) card: Option<&'a Profile>,
+    pub(crate) faults: &'a [Fault],
+    pub(crate) pcap: Option<&'a Path>,
+    pub(crate) peer: bool,
+    /// What is at the far end of the wire, in the peer's place.
+    pub(crate) appliance: Option<&'a Blueprint<'a>>,
+    /// Another on the same wire, which the guest is not told of.
+    pub(crate) second_appliance: Option<&'a Blueprint<'a>>,
+    /// The guest's own drives.
+    pub(crate) ssds: &'a [Ssd],
+    /// Leaves `rdma-up` to the guest's script.
+    pub(crate) no_driver: bool,
+    /// Puts the guest's card behind an IOMMU, and binds it to vfio-pci and not to its driver.
+    pub(crate) vfio: bool,
+    /// Has the guest wait for the card at each register write, so that it cannot outrun the model.
+    pub(crate) no_posted_writes: bool,
+    pub(crate) second_processor: bool,
+    pub(crate) packages: &'a [&'a str],
+    pub(crate) modules: &'a [&'a str],
+    pub(crate) copies: &'a [PathBuf],
+    /// Files to put on the path.
+    pub(crate) programs: &'a [PathBuf],
+}
+
+impl Plan<'_> {
+    pub(super) fn system(&self) -> Result<System> {
+        let (mut packages, mut modules) = (self.packages.to_vec(), self.modules.to_vec());
+        if self.appliance.is_some() {
+            packages.extend(guest::PACKAGES);
+            modules.extend(guest::MODULES);
+        }
+        modules.extend(VFIO_MODULES.iter().filter(|_| self.vfio));
+        System::provide(&packages, &modules)
+    }
+
+    /// The first script of the guest on this side, which names it and brings its adapter up.
+    pub(super) fn first_script(&self, side: Side, driver: Driver) -> Result<String> {
+        let (name, here, there) = (side.name(), side.host(), side.other().host());
+        let Driver {
+            modules,
+            device,
+            roce,
+        } = driver;
+        let network = match self.appliance {
+            Some(plan) => guest::environment(&plan.settings)?,
+            None => format!("ADDRESS=192.0.2.{here} OTHER=192.0.2.{there} PREFIX=24"),
+        };
+        let bring_up = match side {
+            Side::Guest if self.vfio => "vfio-up",
+            Side::Guest if self.no_driver => "",
+            _ => "rdma-up",
+        };
+        let id = format!("b10ebe11-0000-4000-8000-{here:012}");
+        Ok(format!(
+            "hostname {name}
+            mkdir -p /etc/nvme
+            echo {id} >/etc/nvme/hostid
+            echo nqn.2014-08.org.nvmexpress:uuid:{id} >/etc/nvme/hostnqn
+            cat >/run/environment <<'END'
+export RDMA_DRIVER='{modules}' RDMA_DEVICE={device} ROCE={roce} {network}
+END
+            {bring_up}"
+        ))
+    }
+}
