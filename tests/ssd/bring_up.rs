@@ -1,5 +1,6 @@
 //! Opening, sizing and closing.
 
+use std::task::Poll;
 use std::time::Duration;
 
 use bluebell::block::ssd::{self, Namespace, Settings, Ssd, SsdError, SsdQueue};
@@ -97,10 +98,15 @@ fn unusual_drives_work() {
 
 #[test]
 fn a_drive_that_was_left_running_is_taken_over() {
-    let Rig { drive, card, sim } = Rig::new(spec(), Settings::new());
-    sim.drive().inject(Fault::Fatal);
-    let board = block_on(drive.close()).unwrap_err().platform;
+    let (card, (sim, board)) = (Card::new(), Judge::new(spec()));
+    sim.drive().set_bus_master(true);
+    // AQA, ASQ, ACQ and CC, as boot firmware may leave them.
+    for (register, value) in [(0x24, 0x1_0001), (0x28, 0x1000), (0x30, 0x2000), (0x14, 1)] {
+        sim.drive().write_register(register, value);
+    }
+    sim.advance(Duration::from_secs(1));
     let drive = card.start(board, Settings::new());
+    assert_eq!(sim.drive().counts().controller_resets, 1);
     User::new(&card, &sim, &card.namespace(&drive, 1).unwrap()).assert_works();
 }
 
@@ -255,12 +261,25 @@ fn values_and_futures_suit_a_firmwares_stack_and_several_cores() {
 }
 
 #[test]
+fn an_old_health_log_is_read_again_and_a_slow_caller_is_still_answered() {
+    on(spec(), |rig, user| {
+        let mut answers = Vec::new();
+        for _ in 0..3 {
+            answers.push(user.disk.poll_health().map(|it| it.unwrap().power_on_hours));
+            (0..2).for_each(|_| user.turn(Duration::ZERO));
+            rig.sim.advance(Duration::from_secs(3600));
+        }
+        assert_eq!(answers, [Poll::Pending, Poll::Pending, Poll::Ready(1)]);
+    });
+}
+
+#[test]
 fn health_is_read_when_it_is_asked_for() {
     on(spec(), |rig, user| {
         let ask = |user: &mut User| {
             user.until(|user| match user.disk.poll_health() {
-                std::task::Poll::Ready(health) => Some(health.unwrap()),
-                std::task::Poll::Pending => None,
+                Poll::Ready(health) => Some(health.unwrap()),
+                Poll::Pending => None,
             })
         };
         let health = ask(user);

@@ -4,7 +4,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bluebell::block::ssd::Settings;
-use bluebell::block::{Disk, DiskError, DiskOperation, DiskOperations, DiskQueue};
+use bluebell::block::{Disk, DiskError, DiskOperation, DiskOperations, DiskQueue, Lease};
 use bluebell::{KIB, MIB};
 use bluebell_sim::ssd::{Fault, NamespaceSpec};
 
@@ -301,13 +301,18 @@ fn a_lease_that_is_misused_never_reaches_the_drive() {
         assert_eq!(user.queue.submit(0, write(0, 0), &lease), refused);
         assert!(user.queue.take_data(&lease, &source, 0..512).is_err());
         assert!(user.queue.take_data(&lease, &source, 3584..4608).is_err());
+        assert_eq!(user.queue.submit(0, zeroes(0, 0, false), &lease), refused);
         user.queue.take_data(&lease, &source, 0..1024).unwrap();
         assert_eq!(user.queue.submit(0, read(0, 2), &lease), refused);
         for token in [1, 256, u64::MAX] {
-            let forged = bluebell::block::Lease::without_data(token);
+            let forged = Lease::without_data(token);
             assert_eq!(user.queue.submit(0, DiskOperation::Flush, &forged), refused);
             user.queue.release(forged);
         }
+        // The staging memory's PRP list is at this offset.
+        let far = rig.card.far_region(1024);
+        let forged = Lease::new(lease.token(), &far, 5 * MIB);
+        user.queue.take_data(&forged, &far, 0..1024).unwrap();
         user.queue.release(lease);
         user.poll();
         assert_eq!(rig.sim.drive().take_history(), []);

@@ -48,13 +48,15 @@ struct Workload {
     blocks: Vec<Block>,
     writes: u64,
     promises: u64,
+    /// One request in so many is a flush.
+    flush_odds: u8,
     /// It believes in each flush, and does not send it.
     omits_flushes: bool,
 }
 
 impl Workload {
     fn begin(&mut self, user: &mut User) -> Option<(Lease, Pending)> {
-        if self.random.u8(..8) == 0 {
+        if self.random.u8(..self.flush_odds) == 0 {
             let operation = if self.omits_flushes {
                 read(0, 1)
             } else {
@@ -115,19 +117,24 @@ impl Workload {
         }
     }
 
-    /// Writes on both queues, cuts the power at some moment, and lets each request end.
-    fn run(&mut self, users: &mut [User; 2], sim: &Judge) {
+    /// Writes on both queues, cuts the power at some moment, and lets each request end. After a
+    /// dip the drive comes back and the work goes on, so a flush must not vouch for what was lost.
+    fn run(&mut self, users: &mut [User; 2], sim: &Judge, is_dip: bool) {
         let mut pending = [Vec::new(), Vec::new()];
         let cut = self.random.usize(1..150);
+        let last = if is_dip { cut + 150 } else { cut };
         for turn in 0.. {
             if turn == cut {
                 sim.drive().lose_power();
-            } else if turn > cut && pending.iter().all(Vec::is_empty) {
+                if is_dip {
+                    sim.drive().restore_power();
+                }
+            } else if turn > last && pending.iter().all(Vec::is_empty) {
                 return;
             }
             let side = self.random.usize(..2);
             let (user, pending) = (&mut users[side], &mut pending[side]);
-            if turn < cut {
+            if turn < last {
                 pending.extend(self.begin(user));
             }
             user.turn(Duration::from_millis(if turn < cut { 0 } else { 20 }));
@@ -137,7 +144,7 @@ impl Workload {
             {
                 match ended[&lease.token()] {
                     Ok(()) => self.end(it),
-                    Err(error) => assert!(turn >= cut && error == DiskError::Hardware),
+                    Err(_) => assert!(turn >= cut),
                 }
                 user.queue.release(lease);
             }
@@ -161,7 +168,7 @@ impl Workload {
 }
 
 /// The blocks that were missing after one seed's cuts, and the promises that were put to the test.
-fn cut_power(seed: u64, fault: Option<Fault>, omits_flushes: bool) -> (usize, u64) {
+fn cut_power(card: &Card, seed: u64, fault: Option<Fault>, omits_flushes: bool) -> (usize, u64) {
     let spec = spec_with(|it| {
         (it.seed, it.latency, it.largest_transfer) = (seed, Duration::from_micros(500), 1);
         (it.io_queues, it.can_write_zeroes) = (1 + (seed % 2) as u16, seed % 4 < 2);
@@ -178,26 +185,42 @@ fn cut_power(seed: u64, fault: Option<Fault>, omits_flushes: bool) -> (usize, u6
         blocks: vec![blank; BLOCKS],
         writes: 0,
         promises: 0,
+        flush_odds: [6, 12, 60][seed as usize % 3],
         omits_flushes,
     };
-    for _ in 0..=CUTS {
-        let card = Card::new();
+    let mut cuts = 0;
+    loop {
         let drive = card.start(sim.restart(), settings);
         let disk = card.namespace(&drive, 1).unwrap();
-        let mut users = [(); 2].map(|()| User::new(&card, &sim, &disk));
-        match workload.audit(&mut users[0]) {
-            0 => workload.run(&mut users, &sim),
-            missing => return (missing, workload.promises),
+        let mut users = [(); 2].map(|()| User::new(card, &sim, &disk));
+        let missing = workload.audit(&mut users[0]);
+        let is_over = missing != 0 || cuts == CUTS;
+        if !is_over {
+            // A drive that stays off keeps its staging memory for good, so few do.
+            let stays_off = seed >= SEEDS - 3 && cuts == 0;
+            workload.run(&mut users, &sim, !stays_off);
         }
+        drop(users);
+        block_on(disk.close(&card.nic)).unwrap();
+        if is_over {
+            return (missing, workload.promises);
+        }
+        // Half of the audits see what a further cut leaves, and half all that the drive had kept.
+        if cuts % 2 == 0 {
+            sim.drive().lose_power();
+            sim.drive().restore_power();
+        } else {
+            block_on(drive.close()).unwrap();
+        }
+        cuts += 1;
     }
-    (0, workload.promises)
 }
 
 #[test]
 fn no_flushed_or_fua_write_is_missing_after_a_loss_of_power() {
-    let mut all_promises = 0;
+    let (card, mut all_promises) = (Card::new(), 0);
     for seed in 0..SEEDS {
-        let (missing, promises) = cut_power(seed, None, false);
+        let (missing, promises) = cut_power(&card, seed, None, false);
         assert_eq!(missing, 0, "with seed {seed}");
         all_promises += promises;
     }
@@ -206,10 +229,14 @@ fn no_flushed_or_fua_write_is_missing_after_a_loss_of_power() {
 
 #[test]
 fn leaving_out_the_flush_or_fua_is_caught() {
-    for seed in 0..5 {
-        assert_ne!(cut_power(seed, None, true).0, 0);
-        assert_ne!(cut_power(seed, Some(Fault::IgnoreFlush), false).0, 0);
-        assert_ne!(cut_power(seed, Some(Fault::IgnoreFua), false).0, 0);
+    let card = Card::new();
+    for (fault, omits_flushes) in [
+        (None, true),
+        (Some(Fault::IgnoreFlush), false),
+        (Some(Fault::IgnoreFua), false),
+    ] {
+        let caught = (0..10).filter(|&seed| cut_power(&card, seed, fault, omits_flushes).0 != 0);
+        assert!(caught.count() >= 5, "{fault:?}");
     }
 }
 

@@ -15,6 +15,7 @@ mod perftest;
 mod report;
 mod roce;
 mod srp;
+mod ssd;
 #[cfg(test)]
 mod tests;
 
@@ -55,6 +56,7 @@ pub use perftest::check as perftest;
 pub use report::check as report;
 pub use roce::check as roce;
 pub use srp::check as srp;
+pub use ssd::check as ssd;
 
 /// What an input led to, so that a test can tell that its inputs get past the first refusal.
 pub type Seen = std::collections::BTreeSet<&'static str>;

@@ -94,6 +94,18 @@ fn completions() {
 }
 
 #[test]
+fn ssd() {
+    let outcomes = [
+        "all went well",
+        "the drive was refused",
+        "the namespace was refused",
+        "a request failed",
+        "the drive was given up",
+    ];
+    holds(crate::ssd, 500, 32, &outcomes);
+}
+
+#[test]
 fn roce() {
     let outcomes = [
         "a message was received",

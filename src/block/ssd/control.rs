@@ -4,17 +4,17 @@ use core::sync::atomic::Ordering::Release;
 use core::task::Poll;
 use core::time::Duration;
 
+use super::SsdError;
 use super::admin::{Admin, Reply};
-use super::command::{AdminCommand, Status};
+use super::command::AdminCommand;
 use super::identify::{Controller, Format};
 use super::recovery::{Recovery, Stage};
 use super::signals::{Complaint, IoRing, Signals, TICKS};
 use super::start::granted_queues;
-use super::{NamespaceFault, SsdError};
+use super::tenants::Tenants;
 use crate::block::{DiskError, Health};
 use crate::log::log;
 use crate::platform::{Platform, Registers};
-use crate::{Array, Error};
 
 /// How often the drive's status register is read.
 const WATCH_PERIOD: Duration = Duration::from_millis(100);
@@ -30,19 +30,9 @@ pub(super) struct Context<'a, P: Platform> {
     pub(super) now: Duration,
 }
 
-/// A namespace that is in use.
-#[derive(Clone, Copy)]
-pub(super) struct Tenant {
-    id: u32,
-    /// What it first turned out to be.
-    format: Option<Result<Format, SsdError>>,
-    /// It has been looked at since the last reset.
-    is_checked: bool,
-}
-
 /// What must be asked of a drive that has been reset, in order, before its rings are created.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Check {
+enum Check {
     Identity,
     QueueCount,
     Power,
@@ -51,7 +41,9 @@ pub(super) enum Check {
 
 enum HealthRequest {
     None,
-    Wanted,
+    /// An answer is kept this long.
+    Wanted(Duration),
+    /// It is kept until this time.
     Answered(Result<Health, DiskError>, Duration),
 }
 
@@ -59,10 +51,7 @@ pub(super) struct Control<R> {
     pub(super) admin: Admin<R>,
     pub(super) recovery: Recovery,
     check: Check,
-    /// A place for each namespace that the settings allow, once the drive has been started.
-    pub(super) tenants: Option<Array<Option<Tenant>>>,
-    /// What Identify Namespace said, while the descriptors are fetched.
-    half_found: Result<Format, SsdError>,
+    pub(super) tenants: Tenants,
     /// The drive's counts of power cycles and unsafe shutdowns.
     pub(super) power_counts: Option<[u64; 2]>,
     health: HealthRequest,
@@ -76,8 +65,7 @@ impl<R: Registers> Control<R> {
             admin,
             recovery: Recovery::new(),
             check: Check::Done,
-            tenants: None,
-            half_found: Err(SsdError::GivenUp),
+            tenants: Tenants::default(),
             power_counts: None,
             health: HealthRequest::None,
             next_watch: Duration::ZERO,
@@ -93,17 +81,11 @@ impl<R: Registers> Control<R> {
     pub(super) fn advance<P: Platform<Registers = R>>(&mut self, drive: &Context<'_, P>) {
         if self.recovery.stage != Stage::Running {
             self.check = Check::Identity;
-            for tenant in self.tenants().iter_mut().flatten() {
-                tenant.is_checked = false;
-            }
+            self.tenants.doubt();
             self.recovery.advance(&mut self.admin, drive);
         } else if let Err(cause) = self.run(drive) {
             self.recovery.begin(cause, &self.admin, drive);
         }
-    }
-
-    fn tenants(&mut self) -> &mut [Option<Tenant>] {
-        self.tenants.as_deref_mut().unwrap_or_default()
     }
 
     fn run<P: Platform<Registers = R>>(&mut self, drive: &Context<'_, P>) -> Result<(), SsdError> {
@@ -112,6 +94,7 @@ impl<R: Registers> Control<R> {
         if complaint.is_some() || drive.now >= self.next_watch {
             self.next_watch = drive.now + WATCH_PERIOD;
             if !self.admin.registers.sound_status()?.is_ready() {
+                self.recovery.has_crashed = true;
                 return Err(SsdError::BadReply("it is no longer ready"));
             }
         }
@@ -157,14 +140,14 @@ impl<R: Registers> Control<R> {
             Check::Power => return Some(AdminCommand::GetHealthLog),
             Check::Done => {}
         }
-        if let Some(tenant) = self.tenants().iter().flatten().find(|it| !it.is_checked) {
-            return Some(AdminCommand::IdentifyNamespace(tenant.id));
+        if let Some(id) = self.tenants.unchecked() {
+            return Some(AdminCommand::IdentifyNamespace(id));
         }
         let life = drive.signals.notice().life;
         if let Some(ring) = (drive.rings.iter().flatten()).find(|it| it.awaits_creation(life)) {
             return Some(AdminCommand::CreateCompletionQueue(ring.place));
         }
-        matches!(self.health, HealthRequest::Wanted).then_some(AdminCommand::GetHealthLog)
+        matches!(self.health, HealthRequest::Wanted(_)).then_some(AdminCommand::GetHealthLog)
     }
 
     /// Returns the command that must come next, if one must.
@@ -192,8 +175,12 @@ impl<R: Registers> Control<R> {
                 self.check = Check::Power;
             }
             AdminCommand::GetHealthLog => self.on_health(reply, drive),
-            AdminCommand::IdentifyNamespace(id) => return self.on_namespace(id, reply),
-            AdminCommand::IdentifyDescriptors(id) => self.on_descriptors(id, reply)?,
+            AdminCommand::IdentifyNamespace(id) => {
+                return self.tenants.on_namespace(id, reply, &self.admin);
+            }
+            AdminCommand::IdentifyDescriptors(id) => {
+                self.tenants.on_descriptors(id, reply, &self.admin)?;
+            }
             AdminCommand::CreateCompletionQueue(place) => {
                 reply.result()?;
                 return Ok(Some(AdminCommand::CreateSubmissionQueue(place)));
@@ -225,88 +212,18 @@ impl<R: Registers> Control<R> {
                 drive.controller.identity.serial()
             );
         }
-        if matches!(self.health, HealthRequest::Wanted) {
+        if let HealthRequest::Wanted(lifetime) = self.health {
             let health = health.map_err(|_| reply.status.disk_error());
-            self.health = HealthRequest::Answered(health, drive.now);
+            self.health = HealthRequest::Answered(health, drive.now.saturating_add(lifetime));
         }
-    }
-
-    fn on_namespace(&mut self, id: u32, reply: Reply) -> Result<Option<AdminCommand>, SsdError> {
-        let fault = NamespaceFault::Absent;
-        self.half_found = match reply.status {
-            Status::INVALID_NAMESPACE | Status::INVALID_COMMAND_SET => {
-                Err(SsdError::Namespace { id, fault })
-            }
-            _ => (reply.result()).and_then(|_| self.admin.data().namespace(id)),
-        };
-        // Older drives may hang on a kind of Identify that they do not know.
-        if self.admin.limits.version >= (1, 3) || self.admin.limits.has_command_sets {
-            return Ok(Some(AdminCommand::IdentifyDescriptors(id)));
-        }
-        self.on_found(id, self.half_found).map(|()| None)
-    }
-
-    fn on_descriptors(&mut self, id: u32, reply: Reply) -> Result<(), SsdError> {
-        let listed = match reply.status {
-            // Some drives lack the list. One with several command sets may not: it names the set.
-            Status::INVALID_OPCODE | Status::INVALID_FIELD | Status::INVALID_NAMESPACE
-                if !self.admin.limits.has_command_sets =>
-            {
-                Ok(Default::default())
-            }
-            _ => (reply.result()).and_then(|_| self.admin.data().descriptors(id)),
-        };
-        let found = match (self.half_found, listed) {
-            // Another command set explains whatever else is amiss.
-            (_, Err(error @ SsdError::Namespace { .. })) | (Err(error), _) | (_, Err(error)) => {
-                Err(error)
-            }
-            (Ok(format), Ok(listed)) => Ok(format.with(listed)),
-        };
-        self.on_found(id, found)
-    }
-
-    fn on_found(&mut self, id: u32, found: Result<Format, SsdError>) -> Result<(), SsdError> {
-        let Some(tenant) = self.tenants().iter_mut().flatten().find(|it| it.id == id) else {
-            return Ok(());
-        };
-        match (tenant.format.get_or_insert(found), found) {
-            (Err(_), _) => {}
-            (Ok(known), Ok(found)) if known.is_same_namespace(&found) => {}
-            (Ok(_), Err(error @ SsdError::Command { .. })) => return Err(error),
-            (Ok(_), _) => return Err(SsdError::Changed("a namespace")),
-        }
-        tenant.is_checked = true;
-        Ok(())
-    }
-
-    /// Takes a place for a namespace, which is then looked up.
-    pub(super) fn admit(&mut self, id: u32) -> Result<usize, Error> {
-        let tenants =
-            (self.tenants.as_deref_mut()).ok_or(Error::Invalid("start the drive first"))?;
-        if tenants.iter().flatten().any(|tenant| tenant.id == id) {
-            return Err(Error::Busy("the namespace is in use already"));
-        }
-        let place = (tenants.iter().position(Option::is_none))
-            .ok_or(Error::exhausted("the namespaces in use", tenants.len()))?;
-        tenants[place] = Some(Tenant {
-            id,
-            format: None,
-            is_checked: false,
-        });
-        Ok(place)
     }
 
     /// What the namespace in a place is, once that is known.
-    pub(super) fn format(&mut self, place: usize) -> Option<Result<Format, SsdError>> {
+    pub(super) fn format(&self, place: usize) -> Option<Result<Format, SsdError>> {
         match self.recovery.stage {
             Stage::GivenUp(cause) => Some(Err(cause)),
-            _ => self.tenants()[place]?.format,
+            _ => self.tenants.format(place),
         }
-    }
-
-    pub(super) fn dismiss(&mut self, place: usize) {
-        self.tenants()[place] = None;
     }
 
     pub(super) fn poll_health<P: Platform<Registers = R>>(
@@ -319,9 +236,14 @@ impl<R: Registers> Control<R> {
         let answer = match (&self.health, self.recovery.stage) {
             (_, Stage::GivenUp(_)) => Err(DiskError::Hardware),
             _ if !self.is_up() => Err(DiskError::NotReady),
-            (&HealthRequest::Answered(answer, at), _) if drive.now < at + HEALTH_LIFETIME => answer,
-            _ => {
-                self.health = HealthRequest::Wanted;
+            (&HealthRequest::Answered(answer, until), _) if drive.now < until => answer,
+            (request, _) => {
+                self.health = HealthRequest::Wanted(match *request {
+                    HealthRequest::None => HEALTH_LIFETIME,
+                    HealthRequest::Wanted(lifetime) => lifetime,
+                    // Only once, or a caller that seldom polls would never be answered.
+                    HealthRequest::Answered(..) => Duration::MAX,
+                });
                 return Poll::Pending;
             }
         };

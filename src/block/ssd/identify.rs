@@ -221,3 +221,55 @@ impl Format {
         essence(self) == essence(other)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::vec::Vec;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 3000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        /// The page repeats a short run of bytes, most of which mean something in some field.
+        #[test]
+        fn whatever_is_accepted_can_be_used(
+            run in prop::collection::vec(
+                prop_oneof![4 => Just(0), 1 => Just(9), 2 => 0..17u8, 1 => any::<u8>()],
+                1..200,
+            ),
+        ) {
+            let word = |at: usize| core::array::from_fn(|byte| run[(8 * at + byte) % run.len()]);
+            let page = Vec::from_iter((0..PAGE / 8).map(|at| u64::from_ne_bytes(word(at)).into()));
+            let data = Data(&page);
+            let is_size = |bytes: u32| bytes.is_power_of_two() && (8192..=1 << 20).contains(&bytes);
+            if let Ok(controller) = data.controller() {
+                let names = std::format!("{}", controller.identity);
+                prop_assert!(names.bytes().all(|byte| matches!(byte, b' '..=b'~')));
+                prop_assert!(is_size(controller.abilities.most_bytes));
+                prop_assert!((5..=60).contains(&controller.shutdown_time.as_secs()));
+            }
+            if let Ok(format) = data.namespace(1) {
+                prop_assert!(matches!(format.block_shift, 9 | 12));
+                prop_assert!(format.block_count.checked_mul(1 << format.block_shift) > Some(0));
+            }
+            let limits = data.command_set();
+            prop_assert!(limits.most_zeroed_bytes.is_none_or(is_size));
+            prop_assert_ne!(limits.most_deallocated_blocks, Some(0));
+            prop_assert_eq!(data.health().critical_warning, run[0]);
+            if run[0] == 0 {
+                prop_assert_eq!(data.descriptors(1), Ok(Identifiers::default()));
+            } else if let Err(SsdError::Namespace { fault, .. }) = data.descriptors(1) {
+                prop_assert!(matches!(fault, NamespaceFault::CommandSet(1..)));
+            }
+        }
+    }
+}

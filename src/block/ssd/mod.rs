@@ -30,6 +30,7 @@ mod command;
 mod control;
 mod drive;
 mod error;
+mod exchange;
 mod identify;
 mod identity;
 mod namespace;
@@ -42,6 +43,8 @@ mod settings;
 mod signals;
 mod staging;
 mod start;
+mod tables;
+mod tenants;
 
 pub use drive::Ssd;
 pub use error::{Failure, NamespaceFault, SsdError};

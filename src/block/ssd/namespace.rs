@@ -1,5 +1,6 @@
 //! One namespace of a drive, as a disk.
 
+use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 use core::task::Poll;
@@ -7,9 +8,10 @@ use core::{fmt, mem};
 
 use super::cache::{CacheRecord, Writer};
 use super::identify::Format;
-use super::operations::{Geometry, Tables};
+use super::operations::Geometry;
 use super::settings::paged;
 use super::staging::{CHUNK, Layout};
+use super::tables::Tables;
 use super::{NamespaceFault, Ssd, SsdError, SsdQueue};
 use crate::block::{Disk, DiskCounters, DiskError, DiskInfo, DiskOperations, Health};
 use crate::dma::Lock;
@@ -44,7 +46,7 @@ struct Tenancy<'d, P: Platform> {
 impl<P: Platform> Drop for Tenancy<'_, P> {
     fn drop(&mut self) {
         if let Some(place) = self.place {
-            self.drive.state.control.lock().dismiss(place);
+            self.drive.state.control.lock().tenants.dismiss(place);
         }
     }
 }
@@ -86,7 +88,7 @@ impl<'d, P: Platform> Namespace<'d, P> {
             let fault = NamespaceFault::Absent;
             return Err(SsdError::Namespace { id, fault });
         }
-        let place = drive.state.control.lock().admit(id)?;
+        let place = drive.state.control.lock().tenants.admit(id)?;
         let tenancy = Tenancy {
             drive,
             place: Some(place),
@@ -223,7 +225,7 @@ async fn stage<P: Platform, D: Driver>(
     let mapping = drive.attachment.mapping;
     let mut block = mapping.memory.block(layout.bytes())?;
     let tables = queue_tables(mapping.memory, layout)?;
-    let address = mapping.bus(core::ptr::NonNull::from(&*block).cast()).0;
+    let address = mapping.bus(NonNull::from(&*block).cast()).0;
     layout.write_list(&mut block, address);
     let region = nic.register(domain, block, Access::LOCAL).await?;
     Ok((tables, address, region))

@@ -38,7 +38,7 @@ pub(super) struct Recovery {
     /// When the stage began.
     since: Duration,
     tries: u8,
-    /// It has reported a fatal status, after which nothing is known of its cache.
+    /// Its firmware has failed since the last check, so nothing is known of its cache.
     pub(super) has_crashed: bool,
     /// It was given up without a reset that succeeded, so memory that it knew of stays out of use.
     pub(super) is_unreset: bool,
@@ -98,7 +98,10 @@ impl Recovery {
                     self.on_stopped(cause, drive);
                 }
                 Ok(_) if !is_late => {}
-                _ => self.enter(Stage::Escalating(cause), drive.now),
+                status => {
+                    self.has_crashed |= status.is_ok();
+                    self.enter(Stage::Escalating(cause), drive.now);
+                }
             },
             Stage::Escalating(_) if waited < GRACE => {}
             Stage::Escalating(cause) => match drive.platform.reset(Reset::FunctionLevel) {

@@ -101,16 +101,21 @@ impl Default for Settings {
 /// The bytes of static memory with which a drive and its namespaces get all that `settings` ask for,
 /// whatever the drive is.
 pub const fn static_memory(settings: &Settings) -> u64 {
-    let state = PAGE + admin::BYTES + table_bytes(settings);
-    let rings = settings.all_queues() * ring_bytes(settings.depth);
-    let namespaces = settings.namespaces as usize * namespace_bytes(Layout::of(settings));
-    (state + rings + namespaces) as u64
+    memory_with(settings, Layout::of(settings))
 }
 
-/// Like [`static_memory`], once everything has been halved as far as it goes.
+/// Like [`static_memory`], once the staging memory has been halved as far as it goes.
 pub const fn least_memory(settings: &Settings) -> u64 {
     let staging = staging::LEAST_CHUNKS * staging::CHUNK;
-    static_memory(&settings.depth(LEAST_DEPTH).staging(staging))
+    let least = settings.depth(LEAST_DEPTH).staging(staging);
+    memory_with(settings, Layout::of(&least))
+}
+
+/// The rings come first, so a shortage of staging memory does not halve them.
+const fn memory_with(settings: &Settings, layout: Layout) -> u64 {
+    let state = PAGE + admin::BYTES + table_bytes(settings);
+    let rings = settings.all_queues() * ring_bytes(settings.depth);
+    (state + rings + settings.namespaces as usize * namespace_bytes(layout)) as u64
 }
 
 /// `bytes` in whole pages.

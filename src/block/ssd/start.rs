@@ -5,12 +5,13 @@ use core::{fmt, mem};
 
 use super::admin::Admin;
 use super::command::AdminCommand;
-use super::control::{Tenant, power_counts};
+use super::control::power_counts;
 use super::identify::CommandSetLimits;
 use super::ring::{Ring, ring_bytes};
-use super::settings::{LEAST_DEPTH, MOST_QUEUES, paged};
+use super::settings::{LEAST_DEPTH, paged};
 use super::signals::IoRing;
 use super::staging::CHUNK;
+use super::tenants::Tenant;
 use super::{Settings, Ssd, SsdError};
 use crate::dma::{Attachment, Lent};
 use crate::log::log;
@@ -56,11 +57,11 @@ impl<P: Platform> Ssd<P> {
         let (drive, platform) = (&self.attachment, self.attachment.platform());
         let state = self.state.get_mut().expect("it is never cloned");
         let (control, serial) = (state.control.get_mut(), state.controller.identity.serial());
-        if control.tenants.is_some() {
+        if control.tenants.places.is_some() {
             return Err(Error::Busy("the drive has been started already").into());
         }
         let memory = drive.mapping.memory;
-        control.tenants = Some(memory.array(settings.namespaces as usize, |_| None)?);
+        control.tenants.places = Some(memory.array(settings.namespaces as usize, |_| None)?);
         let admin = &mut control.admin;
         admin.timeout = settings.timeout;
 
@@ -78,8 +79,7 @@ impl<P: Platform> Ssd<P> {
 
         let asked = settings.all_queues() as u16;
         let reply = (admin.execute(platform, AdminCommand::SetQueueCount(asked))).await?;
-        let count = granted_queues(reply.result()?).min(MOST_QUEUES) as u16;
-        let count = count.min(asked);
+        let count = granted_queues(reply.result()?).min(asked.into()) as u16;
         if count < asked {
             log!(
                 warn,
