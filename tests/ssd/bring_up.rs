@@ -200,7 +200,7 @@ fn settings_out_of_range_and_calls_out_of_order_are_refused() {
 
 #[test]
 fn closing_puts_the_cache_on_the_medium_and_stores_nothing_else() {
-    let rig = Rig::new(spec(), Settings::new().queues(2));
+    let rig = Rig::new(spec(), Settings::new().queues(2).write_back(true));
     let data = pattern(1, 4096);
     rig.user(&rig.disk()).write(8, &data).unwrap();
     assert_eq!(rig.sim.drive().cached_blocks(), 8);

@@ -52,6 +52,8 @@ struct Workload {
     flush_odds: u8,
     /// It believes in each flush, and does not send it.
     omits_flushes: bool,
+    /// It takes every write that has ended for durable.
+    trusts_every_write: bool,
 }
 
 impl Workload {
@@ -102,6 +104,7 @@ impl Workload {
     fn end(&mut self, pending: Pending) {
         match pending {
             Pending::Write(range, number, fua) => {
+                let fua = fua || self.trusts_every_write;
                 for block in &mut self.blocks[range] {
                     (block.ended, block.is_busy) = (number, false);
                     block.promise(if fua { number } else { 0 });
@@ -167,15 +170,30 @@ impl Workload {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Trial {
+    settings: Settings,
+    fault: Option<Fault>,
+    omits_flushes: bool,
+    trusts_every_write: bool,
+}
+
+const WRITE_BACK: Trial = Trial {
+    settings: Settings::new().write_back(true),
+    fault: None,
+    omits_flushes: false,
+    trusts_every_write: false,
+};
+
 /// The blocks that were missing after one seed's cuts, and the promises that were put to the test.
-fn cut_power(card: &Card, seed: u64, fault: Option<Fault>, omits_flushes: bool) -> (usize, u64) {
+fn cut_power(card: &Card, seed: u64, trial: Trial) -> (usize, u64) {
     let spec = spec_with(|it| {
         (it.seed, it.latency, it.largest_transfer) = (seed, Duration::from_micros(500), 1);
         (it.io_queues, it.can_write_zeroes) = (1 + (seed % 2) as u16, seed % 4 < 2);
     });
-    let settings = Settings::new().queues(2).depth(32).staging(2 * MIB);
+    let settings = trial.settings.queues(2).depth(32).staging(2 * MIB);
     let sim = Judge::new(spec).0;
-    fault.inspect(|&fault| sim.drive().inject(fault));
+    trial.fault.inspect(|&fault| sim.drive().inject(fault));
     let blank = Block {
         allowed: vec![(0, 0)],
         ..Block::default()
@@ -186,7 +204,8 @@ fn cut_power(card: &Card, seed: u64, fault: Option<Fault>, omits_flushes: bool) 
         writes: 0,
         promises: 0,
         flush_odds: [6, 12, 60][seed as usize % 3],
-        omits_flushes,
+        omits_flushes: trial.omits_flushes,
+        trusts_every_write: trial.trusts_every_write,
     };
     let mut cuts = 0;
     loop {
@@ -220,7 +239,7 @@ fn cut_power(card: &Card, seed: u64, fault: Option<Fault>, omits_flushes: bool) 
 fn no_flushed_or_fua_write_is_missing_after_a_loss_of_power() {
     let (card, mut all_promises) = (Card::new(), 0);
     for seed in 0..SEEDS {
-        let (missing, promises) = cut_power(&card, seed, None, false);
+        let (missing, promises) = cut_power(&card, seed, WRITE_BACK);
         assert_eq!(missing, 0, "with seed {seed}");
         all_promises += promises;
     }
@@ -228,15 +247,30 @@ fn no_flushed_or_fua_write_is_missing_after_a_loss_of_power() {
 }
 
 #[test]
+fn by_default_no_answered_write_is_missing_after_a_loss_of_power() {
+    let (card, mut trial) = (Card::new(), WRITE_BACK);
+    (trial.settings, trial.trusts_every_write) = (Settings::new(), true);
+    for seed in SEEDS - 12..SEEDS {
+        let (missing, promises) = cut_power(&card, seed, trial);
+        assert!(missing == 0 && promises > 0, "with seed {seed}");
+    }
+    assert!(take_log().contains("ssd SSD0: write-through"));
+}
+
+#[test]
 fn leaving_out_the_flush_or_fua_is_caught() {
     let card = Card::new();
-    for (fault, omits_flushes) in [
-        (None, true),
-        (Some(Fault::IgnoreFlush), false),
-        (Some(Fault::IgnoreFua), false),
-    ] {
-        let caught = (0..10).filter(|&seed| cut_power(&card, seed, fault, omits_flushes).0 != 0);
-        assert!(caught.count() >= 5, "{fault:?}");
+    let changes: [fn(&mut Trial); _] = [
+        |it| it.omits_flushes = true,
+        |it| it.trusts_every_write = true,
+        |it| it.fault = Some(Fault::IgnoreFlush),
+        |it| it.fault = Some(Fault::IgnoreFua),
+    ];
+    for change in changes {
+        let mut trial = WRITE_BACK;
+        change(&mut trial);
+        let caught = (0..10).filter(|&seed| cut_power(&card, seed, trial).0 != 0);
+        assert!(caught.count() >= 5, "{trial:?}");
     }
 }
 
@@ -275,7 +309,7 @@ fn a_flush_fails_for_good_if_the_cache_was_lost_with_writes_in_it() {
         (Mishap::PowerDip, false),
         (Mishap::Crash, false),
     ] {
-        let rig = Rig::new(spec(), Settings::new().queues(2));
+        let rig = Rig::new(spec(), Settings::new().queues(2).write_back(true));
         let (disk, data) = (rig.disk(), pattern(1, 32768));
         let [mut flusher, mut writer] = [(); 2].map(|()| rig.user(&disk));
         writer.write(0, &data).unwrap();

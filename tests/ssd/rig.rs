@@ -164,9 +164,9 @@ impl Rig {
     }
 }
 
-/// Runs a test on one queue of namespace 1.
+/// Runs a test on one queue of namespace 1, which uses the drive's cache.
 pub fn on(spec: Spec, test: impl FnOnce(&Rig, &mut User)) {
-    let rig = Rig::new(spec, Settings::new());
+    let rig = Rig::new(spec, Settings::new().write_back(true));
     test(&rig, &mut rig.user(&rig.disk()));
 }
 

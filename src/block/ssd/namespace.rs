@@ -137,6 +137,7 @@ impl<'d, P: Platform> Namespace<'d, P> {
                 most_blocks: abilities.most_bytes >> shift,
                 most_zeroed_blocks: abilities.can_write_zeroes.then_some(most_zeroed >> shift),
                 zeroes_may_deallocate: format.zeroes_may_deallocate,
+                writes_through: abilities.has_volatile_cache && !started.settings.write_back,
                 staging,
                 list: staging + layout.list() as u64,
                 zeros: started.zeros_address,

@@ -17,6 +17,8 @@ pub(super) struct Geometry {
     /// In one Write Zeroes, if the drive has that.
     pub(super) most_zeroed_blocks: Option<u32>,
     pub(super) zeroes_may_deallocate: bool,
+    /// Every write has FUA.
+    pub(super) writes_through: bool,
     /// Where the drive sees the staging memory, the list of its pages, and the page of zeros.
     pub(super) staging: u64,
     pub(super) list: u64,
@@ -120,8 +122,10 @@ impl Operation {
             return false;
         }
         self.source = source;
+        let is_write = matches!(opcode, command::WRITE | command::WRITE_ZEROES);
+        let fua = fua || is_write && disk.writes_through;
         self.flags = flags | if fua { command::FORCE_UNIT_ACCESS } else { 0 };
-        self.is_cached = !fua && matches!(opcode, command::WRITE | command::WRITE_ZEROES);
+        self.is_cached = is_write && !fua;
         (self.opcode, self.position, self.blocks_left) = (opcode, first, count);
         (self.most_blocks, self.unfinished, self.error) = (most_blocks, 1, None);
         true

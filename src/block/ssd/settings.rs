@@ -28,10 +28,12 @@ pub struct Settings {
     pub(super) depth: u32,
     pub(super) staging: usize,
     pub(super) timeout: Duration,
+    pub(super) write_back: bool,
 }
 
 impl Settings {
     /// One namespace with one queue of depth 256, 4 MiB of staging memory, and 30 s for a command.
+    /// Each write is durable when it ends.
     pub const fn new() -> Self {
         Self {
             queues: 1,
@@ -39,6 +41,7 @@ impl Settings {
             depth: 256,
             staging: 4 * MIB,
             timeout: Duration::from_secs(30),
+            write_back: false,
         }
     }
 
@@ -69,6 +72,13 @@ impl Settings {
     /// How long a command may take before the drive is reset, from 10 ms to an hour.
     pub const fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Lets a write without FUA end while it is still in the drive's volatile cache. That is faster
+    /// on many drives. But if the whole machine loses power, a host that reconnects is not told
+    /// that such writes are gone, and its next flush succeeds. So by default every write has FUA.
+    pub const fn write_back(self, write_back: bool) -> Self {
+        Self { write_back, ..self }
     }
 
     /// Holds each figure to its range. [`Ssd::start`](super::Ssd::start) does this too.

@@ -90,6 +90,14 @@ impl<P: Platform> Ssd<P> {
             );
         }
 
+        let has_cache = state.controller.abilities.has_volatile_cache;
+        let caching = match (has_cache, settings.write_back) {
+            (false, _) => "it has no volatile cache",
+            (true, false) => "write-through: every write goes past its volatile cache",
+            (true, true) => "write-back: a loss of power may take writes that are not flushed",
+        };
+        log!(info, "ssd {}: {}", serial, caching);
+
         let zeros = drive.mapping.lend(2 * PAGE)?;
         let zeros_address = drive.mapping.bus(zeros.start()).0;
         for entry in &zeros.words()[PAGE / 8..][..CHUNK / PAGE] {
