@@ -7,3 +7,6 @@ pub mod invalidation;
 pub mod io_thread;
 pub mod lan;
 pub mod station;
+
+/// The driver of a host's card.
+pub type Host = bluebell::Mlx5<bluebell_sim::Board>;

@@ -2,10 +2,10 @@
 
 use std::net::Ipv4Addr;
 
-use bluebell::{Domain, MIB, Mlx5, block_on, cm, net};
+use bluebell::{Domain, MIB, Nic, block_on, cm, net};
 use bluebell_sim::{Board, Profile, Sim};
 
-pub type Host = Mlx5<Board>;
+pub use super::Host;
 
 pub struct Station {
     pub sim: Sim,
@@ -21,7 +21,7 @@ impl Station {
 
     pub fn on((sim, board): (Sim, Board), address: net::Settings) -> Self {
         let memory = bluebell_sim::memory(64 * MIB).unwrap();
-        let nic = keep(block_on(Host::open(board, memory)).unwrap());
+        let nic = keep(block_on(Nic::<Host>::open(board, memory)).unwrap());
         let domain = keep(block_on(nic.create_domain()).unwrap());
         let interface = keep(block_on(net::Interface::open(nic, domain, address)).unwrap());
         let manager = keep(block_on(cm::Manager::open(interface, domain)).unwrap());

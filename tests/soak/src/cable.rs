@@ -25,8 +25,19 @@ impl Cable {
         rng: &mut Rng,
         tally: &mut Tally,
     ) -> bool {
-        let (mut frames, overtaken) = (from.card().take_outgoing(), std::mem::take(&mut self.late));
-        frames.extend(overtaken);
+        let frames = from.card().take_outgoing();
+        self.deliver(frames, to, rng, tally)
+    }
+
+    /// Like [`Self::carry`], for frames that have left their card already.
+    pub(crate) fn deliver(
+        &mut self,
+        mut frames: Vec<Vec<u8>>,
+        to: &Sim,
+        rng: &mut Rng,
+        tally: &mut Tally,
+    ) -> bool {
+        frames.append(&mut self.late);
         let (mut to, is_busy) = (to.card(), !frames.is_empty());
         for mut frame in frames {
             match rng.u32(..ODDS) {

@@ -3,10 +3,13 @@
 //! A run depends on its seed alone. It fails if a request comes back twice, out of order or never,
 //! if anything that was acknowledged is lost or altered, if a completion could be taken for another
 //! pair's, if memory leaks, or if the model sees a violation.
+//!
+//! [`run_storage`] does the same to a storage appliance, whose disks two hosts share.
 
 #![forbid(unsafe_code)]
 #![expect(clippy::result_large_err, reason = "a refusal gives its handle back")]
 
+mod appliance;
 mod cable;
 mod host;
 mod hub;
@@ -18,9 +21,31 @@ mod stock;
 mod traffic;
 mod world;
 
-use std::collections::BTreeMap;
+// The hosts of the storage targets' tests.
+#[allow(dead_code, reason = "those tests use the rest")]
+#[path = "../../srp/iu.rs"]
+mod iu;
+#[allow(dead_code, reason = "those tests use the rest")]
+#[path = "../../nvmf"]
+mod nvme {
+    pub(crate) mod capsule;
+    pub(crate) mod controller;
+    pub(crate) mod queue;
+}
+#[allow(dead_code, reason = "those tests use the rest")]
+#[path = "../../storage"]
+mod storage {
+    pub(crate) mod connection;
+    pub(crate) mod invalidation;
+    pub(crate) mod station;
 
-use anyhow::Result;
+    pub type Host = bluebell::ConnectX<bluebell_sim::Board>;
+}
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Result, bail};
 use bluebell::{Family, Mlx4, Mlx5};
 use bluebell_sim::{Board, Profile};
 
@@ -34,6 +59,8 @@ const BUFFER: usize = 3072;
 pub struct Tally {
     /// The sends, WRITEs, READs and atomics that succeeded and were checked.
     pub operations: u64,
+    /// The NVMe and SCSI commands that succeeded and were checked.
+    pub commands: u64,
     /// The requests that came back failed or flushed.
     pub returned: u64,
     /// The connections made.
@@ -50,6 +77,7 @@ impl Tally {
     /// Takes in another run's.
     pub fn add(&mut self, other: &Self) {
         self.operations += other.operations;
+        self.commands += other.commands;
         self.returned += other.returned;
         self.resets += other.resets;
         self.connections += other.connections;
@@ -83,4 +111,16 @@ pub fn run(
         Some(Family::Mlx4) => World::<Mlx4<Board>>::new(profile, seed)?.run(operations, progress),
         _ => World::<Mlx5<Board>>::new(profile, seed)?.run(operations, progress),
     }
+}
+
+/// Runs a storage appliance until `commands` have succeeded, and calls `progress` now and then.
+pub fn run_storage(
+    profile: &Profile,
+    seed: u64,
+    commands: u64,
+    progress: impl FnMut(&Tally),
+) -> Result<Tally> {
+    // The hosts panic at a breach of their protocols.
+    let run = AssertUnwindSafe(|| appliance::run(profile, seed, commands, progress));
+    catch_unwind(run).unwrap_or_else(|_| bail!("a host or the target panicked"))
 }

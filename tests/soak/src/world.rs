@@ -17,14 +17,14 @@ use crate::reference::Service;
 
 const MOST_CONNECTIONS: usize = 5;
 const SERVICES: [Service; 4] = [Service::Rc, Service::Rc, Service::Uc, Service::Ud];
-const STEP: Duration = Duration::from_micros(500);
+pub(crate) const STEP: Duration = Duration::from_micros(500);
 /// Each kind of fault in a card strikes once in about so many steps.
 const ODDS: u32 = 750;
 /// Longer than any fault takes to be noticed and cured.
-const MOST_STEPS_STALLED: u32 = 100_000;
+pub(crate) const MOST_STEPS_STALLED: u32 = 100_000;
 
 /// Those that both families have, by mlx5's names.
-const COMMANDS: [&str; 8] = [
+pub(crate) const COMMANDS: [&str; 8] = [
     "CREATE_MKEY",
     "DESTROY_MKEY",
     "CREATE_CQ",
@@ -34,6 +34,19 @@ const COMMANDS: [&str; 8] = [
     "RTR2RTS_QP",
     "2RST_QP",
 ];
+
+/// Fewer pages than a real card's make a reset quick.
+pub(crate) fn with_few_pages(profile: &Profile) -> Result<Profile> {
+    let figures: &[&str] = match Family::of(profile.pci_id().device) {
+        Some(Family::Mlx5) => &["init_pages", "later_pages"],
+        _ => &["fw_pages"],
+    };
+    let mut profile = profile.clone();
+    for figure in figures {
+        profile.set(figure, "100")?;
+    }
+    Ok(profile)
+}
 
 pub(crate) struct World<D: Card> {
     nodes: [Node<D>; 2],
@@ -47,12 +60,7 @@ pub(crate) struct World<D: Card> {
 impl<D: Card> World<D> {
     pub(crate) fn new(profile: &Profile, seed: u64) -> Result<Self> {
         let is_mlx5 = Family::of(profile.pci_id().device) == Some(Family::Mlx5);
-        let mut profile = profile.clone();
-        // Fewer pages than a real card's make a reset quick.
-        profile.set(if is_mlx5 { "init_pages" } else { "fw_pages" }, "100")?;
-        if is_mlx5 {
-            profile.set("later_pages", "100")?;
-        }
+        let profile = with_few_pages(profile)?;
         let mut rng = Rng::with_seed(seed);
         let mut node = |side| Node::new(&profile, side, rng.u64(..));
         Ok(Self {
