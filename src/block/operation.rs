@@ -68,7 +68,7 @@ impl DiskOperations {
     pub const WRITE: Self = Self(1 << 1);
     /// [`DiskOperation::Flush`]. A disk without it has no cache, so a host's flush succeeds at once.
     pub const FLUSH: Self = Self(1 << 2);
-    /// [`DiskOperation::Deallocate`]. On a disk without it, a host's discard succeeds and does nothing.
+    /// [`DiskOperation::Deallocate`]. A disk without it keeps the blocks that a host discards.
     pub const DEALLOCATE: Self = Self(1 << 3);
     /// [`DiskOperation::WriteZeroes`].
     pub const WRITE_ZEROES: Self = Self(1 << 4);
