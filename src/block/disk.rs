@@ -88,7 +88,7 @@ pub trait DiskQueue {
     /// Gives a write all of its data, which is in the target's own memory, as when it came inside
     /// its command.
     ///
-    /// Those bytes stay as they are until the lease is released or the queue is dropped. So a device
+    /// Those bytes stay as they are until the operation ends or the queue is dropped. So a device
     /// that can reach them may write from there. Any other disk copies them to the lease's memory.
     fn take_data(
         &mut self,

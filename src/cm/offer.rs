@@ -11,6 +11,8 @@ pub struct Offer<'a> {
     private_data: &'a [u8],
     pub(super) retries: u8,
     rnr_retries: u8,
+    /// The most that we retry, whatever the peer asks for.
+    own_rnr_retries: u8,
     access: Access,
 }
 
@@ -31,6 +33,7 @@ impl<'a> Offer<'a> {
             private_data,
             retries: Connection::MOST_RETRIES,
             rnr_retries: Connection::MOST_RETRIES,
+            own_rnr_retries: Connection::MOST_RETRIES,
             access: Access::ALL,
         }
     }
@@ -48,6 +51,12 @@ impl<'a> Offer<'a> {
             rnr_retries,
             ..self
         }
+    }
+
+    /// Our sends fail in the end when the peer has no receive, even if it asks us to retry for ever.
+    pub(crate) const fn with_bounded_rnr_retries(mut self) -> Self {
+        self.own_rnr_retries = Connection::MOST_RETRIES - 1;
+        self
     }
 
     /// As [`Connection::access`].
@@ -83,7 +92,7 @@ impl<'a> Offer<'a> {
         let mut connection = Connection::new(agreed.route, peer)
             .access(self.access)
             .retries(agreed.retries)
-            .rnr_retries(agreed.theirs.rnr_retries);
+            .rnr_retries(agreed.theirs.rnr_retries.min(self.own_rnr_retries));
         // Zero asks for no timeout at all, and one lost packet would then stall the pair for good.
         if agreed.ack_timeout.0 > 0 {
             connection = connection.ack_timeout(agreed.ack_timeout.duration());

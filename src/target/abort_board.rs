@@ -5,15 +5,20 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::MOST_CONNECTIONS;
 use super::protocol::AbortScope;
 use crate::dma::{Lock, Shared};
+
+/// An initiator's number among those that have a connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct InitiatorIndex(pub(super) u8);
 
 /// An abort that concerns more than its own connection.
 #[derive(Clone, Copy)]
 pub(super) struct WideAbort {
     pub(super) scope: AbortScope,
     /// Who asked for it.
-    pub(super) initiator: u128,
+    pub(super) initiator: InitiatorIndex,
 }
 
 /// Holds one abort at a time, until every group has applied it.
@@ -24,8 +29,8 @@ pub(super) struct AbortBoard {
     groups: AtomicU32,
     /// The groups that have yet to apply the latest.
     groups_behind: AtomicU32,
-    /// The aborted commands, in all groups, that may still touch memory or answer.
-    awaited: AtomicU32,
+    /// Each initiator's commands, in all groups, that an abort or a fence is waiting for.
+    awaited: [AtomicU32; MOST_CONNECTIONS as usize],
 }
 
 impl AbortBoard {
@@ -35,7 +40,7 @@ impl AbortBoard {
             announcements: AtomicU32::new(0),
             groups: AtomicU32::new(0),
             groups_behind: AtomicU32::new(0),
-            awaited: AtomicU32::new(0),
+            awaited: [const { AtomicU32::new(0) }; _],
         }
     }
 }
@@ -95,17 +100,22 @@ impl AbortWatcher {
         self.board.groups_behind.fetch_sub(1, Release);
     }
 
-    pub(super) fn add_awaited(&self) {
-        self.board.awaited.fetch_add(1, Relaxed);
+    pub(super) fn add_awaited(&self, of: InitiatorIndex) {
+        self.board.awaited[usize::from(of.0)].fetch_add(1, Relaxed);
     }
 
-    pub(super) fn remove_awaited(&self) {
-        self.board.awaited.fetch_sub(1, Release);
+    pub(super) fn remove_awaited(&self, of: InitiatorIndex) {
+        self.board.awaited[usize::from(of.0)].fetch_sub(1, Release);
     }
 
-    /// Whether every aborted command, in every group, has ended.
-    pub(super) fn is_settled(&self) -> bool {
-        self.board.groups_behind.load(Acquire) == 0 && self.board.awaited.load(Acquire) == 0
+    /// Whether every awaited command has ended, in every group: those of one initiator, or of all.
+    pub(super) fn is_settled(&self, only: Option<InitiatorIndex>) -> bool {
+        let awaited = match only {
+            Some(of) => core::slice::from_ref(&self.board.awaited[usize::from(of.0)]),
+            None => &self.board.awaited,
+        };
+        self.board.groups_behind.load(Acquire) == 0
+            && awaited.iter().all(|count| count.load(Acquire) == 0)
     }
 }
 
@@ -121,20 +131,22 @@ mod tests {
         let [mut first, mut second] = [(); 2].map(|()| AbortWatcher::new(board.clone()));
         let abort = |initiator| WideAbort {
             scope: AbortScope::Fence,
-            initiator,
+            initiator: InitiatorIndex(initiator),
         };
         assert!(first.try_announce(abort(1)));
         first.acknowledge();
-        assert!(first.take_announcement().is_none() && !first.is_settled());
+        assert!(first.take_announcement().is_none() && !first.is_settled(None));
         // It would replace one that the second group has not seen.
         assert!(!first.try_announce(abort(2)) && !second.try_announce(abort(2)));
 
-        assert_eq!(second.take_announcement().unwrap().initiator, 1);
-        second.add_awaited();
+        assert_eq!(second.take_announcement().unwrap().initiator.0, 1);
+        second.add_awaited(InitiatorIndex(1));
         second.acknowledge();
-        assert!(!first.is_settled());
-        second.remove_awaited();
-        assert!(first.is_settled() && second.try_announce(abort(2)));
-        assert_eq!(first.take_announcement().unwrap().initiator, 2);
+        assert!(!first.is_settled(None));
+        let alone = [1, 2].map(|index| first.is_settled(Some(InitiatorIndex(index))));
+        assert_eq!(alone, [false, true]);
+        second.remove_awaited(InitiatorIndex(1));
+        assert!(first.is_settled(None) && second.try_announce(abort(2)));
+        assert_eq!(first.take_announcement().unwrap().initiator.0, 2);
     }
 }

@@ -34,7 +34,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     pub(in crate::target) fn abort_for_another(&mut self, abort: WideAbort, aborts: &AbortWatcher) {
         let scope = abort.scope;
         let is_for_one_initiator = matches!(scope, AbortScope::Initiator(_) | AbortScope::Fence);
-        if is_for_one_initiator && abort.initiator != self.host.initiator {
+        if is_for_one_initiator && abort.initiator != self.initiator {
             return;
         }
         self.abort_awaited(scope, aborts, |task, _| match scope {
@@ -52,7 +52,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         self.aborted_disks |= scope.disks();
         for _ in self.aborted_arrivals..self.arrivals.count(&self.requests) {
             self.aborted_arrivals += 1;
-            aborts.add_awaited();
+            aborts.add_awaited(self.initiator);
         }
     }
 
@@ -66,7 +66,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
                 (task.aborted, task.is_awaited) = (is_reached.then_some(Aborted::WithAnswer), true);
                 self.awaited += 1;
             }
-            _ => aborts.remove_awaited(),
+            _ => aborts.remove_awaited(self.initiator),
         }
     }
 
@@ -74,7 +74,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     #[cold]
     pub(in crate::target) fn release_arrivals(&mut self, aborts: &AbortWatcher) {
         for _ in 0..core::mem::take(&mut self.aborted_arrivals) {
-            aborts.remove_awaited();
+            aborts.remove_awaited(self.initiator);
         }
     }
 
@@ -100,7 +100,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             {
                 task.is_awaited = true;
                 self.awaited += 1;
-                aborts.add_awaited();
+                aborts.add_awaited(self.initiator);
             }
         }
         if let AbortScope::Reset(disk) = scope {

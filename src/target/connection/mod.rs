@@ -18,7 +18,7 @@ use core::net::IpAddr;
 use self::list::RequestList;
 pub(super) use self::request::IoRequest;
 use self::request::{Task, Wait};
-use super::abort_board::WideAbort;
+use super::abort_board::{InitiatorIndex, WideAbort};
 use super::batch::{Batch, HostPair, PlannedSend, SendKind};
 use super::buffers::{Buffers, RequestIndex};
 use super::group::GroupResources;
@@ -67,7 +67,8 @@ enum ConnectionStage {
 
 pub(super) struct HostConnection<D: Driver, P: Protocol> {
     index: ConnectionIndex,
-    host: HostIdentity,
+    address: IpAddr,
+    initiator: InitiatorIndex,
     protocol: P,
     stage: ConnectionStage,
     /// Absent once the control core has taken it to be destroyed.
@@ -106,14 +107,15 @@ pub(super) struct HostConnection<D: Driver, P: Protocol> {
 impl<D: Driver, P: Protocol> HostConnection<D, P> {
     /// `region` has [`Buffers::bytes`] for the `requests`, and `pair` a receive for each.
     pub(super) fn new(
-        (index, host, protocol): (ConnectionIndex, HostIdentity, P),
+        (index, host, initiator, protocol): (ConnectionIndex, HostIdentity, InitiatorIndex, P),
         pair: HostPair<D>,
         region: Region,
         requests: Array<IoRequest<P::Command>>,
     ) -> Self {
         Self {
             index,
-            host,
+            address: host.address,
+            initiator,
             protocol,
             stage: ConnectionStage::Open,
             send_queue: SendQueue {
@@ -245,7 +247,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         let mut wide_abort = None;
         if let TaskKind::Abort(Some(scope)) = kind {
             if !matches!(scope, AbortScope::Command(_)) {
-                let initiator = self.host.initiator;
+                let initiator = self.initiator;
                 let abort = *wide_abort.insert(WideAbort { scope, initiator });
                 if !group.aborts.try_announce(abort) {
                     // It stays the oldest message, and is decoded again in the next turn.
@@ -336,7 +338,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         if !self.is_open() {
             return;
         }
-        let (name, host) = (P::NAME, self.host.address);
+        let (name, host) = (P::NAME, self.address);
         log!(info, "{}: channel from {} closed: {}", name, host, why);
         (self.stage, self.own_send) = (ConnectionStage::Closed, None);
         while self.arrivals.pop(&mut self.requests).is_some() {}

@@ -259,7 +259,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         }
         if task.is_awaited {
             self.awaited -= 1;
-            group.aborts.remove_awaited();
+            group.aborts.remove_awaited(self.initiator);
         }
         *place = None;
     }

@@ -54,7 +54,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             Step::Announce => {
                 let fence = WideAbort {
                     scope: AbortScope::Fence,
-                    initiator: self.host.initiator,
+                    initiator: self.initiator,
                 };
                 match group.aborts.try_announce_to_all(fence) {
                     true => (Step::AwaitAborted, Wait::NextTurn),
@@ -62,8 +62,14 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
                 }
             }
             Step::AwaitAborted => {
-                let is_local = matches!(task.kind, TaskKind::Abort(Some(AbortScope::Command(_))));
-                match self.awaited > 0 || !is_local && !group.aborts.is_settled() {
+                let is_settled = match task.kind {
+                    TaskKind::Abort(Some(AbortScope::Command(_))) => true,
+                    TaskKind::Abort(Some(AbortScope::Target(_) | AbortScope::Reset(_))) => {
+                        group.aborts.is_settled(None)
+                    }
+                    _ => group.aborts.is_settled(Some(self.initiator)),
+                };
+                match self.awaited > 0 || !is_settled {
                     true => (Step::AwaitAborted, Wait::NextTurn),
                     false => (Step::Answer, Wait::Nothing),
                 }

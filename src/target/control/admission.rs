@@ -9,6 +9,7 @@ use defmt::Display2Format;
 use super::{ConnectionRecord, Control, Location};
 use crate::log::log;
 use crate::sizing::Tried;
+use crate::target::abort_board::InitiatorIndex;
 use crate::target::batch::HostPair;
 use crate::target::buffers::Buffers;
 use crate::target::connection::{HostConnection, HostIdentity, IoRequest};
@@ -26,6 +27,9 @@ pub(in crate::target) struct Applicant {
     pub(in crate::target) host: HostIdentity,
     /// The messages that it may have outstanding, up to the policy's.
     pub(in crate::target) credits: u32,
+    /// The protocol keeps its commands behind those of the initiator's closing connections by a
+    /// fence. Otherwise the login waits for those connections to end.
+    pub(in crate::target) has_fence: bool,
     /// If the login replaces the initiator's older connections, how those end.
     pub(in crate::target) replaces_older: Option<Disconnect>,
 }
@@ -102,7 +106,12 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         &mut self,
         applicant: Applicant,
     ) -> Result<Admitted<D, P>, AdmissionError> {
-        let (host, credits) = (applicant.host, applicant.credits);
+        let Applicant {
+            host,
+            credits,
+            has_fence,
+            ..
+        } = applicant;
         self.close_disconnected().await?;
         let had_older = self.close_replaced(applicant).await?;
         // What a reconnect replaces is closed by now, and so does not count against it.
@@ -115,7 +124,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         if share < self.policy.connections && held >= share as usize {
             return Err(Denial::HostLimit.into());
         }
-        let (place, location) = self.wait_for_place(host).await?;
+        let (place, location) = self.wait_for_place(host, has_fence).await?;
 
         // The buffers come first, since only the send queue can make do with less memory.
         let nic = self.nic();
@@ -156,17 +165,19 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         Ok(had_older)
     }
 
-    /// The initiator's closed connections end first, so that a write from before a reconnect cannot
+    /// Without a fence, the initiator's closed connections end first, so that a write from before a reconnect cannot
     /// land on one from after it.
     async fn wait_for_place(
         &mut self,
         host: HostIdentity,
+        has_fence: bool,
     ) -> Result<(usize, Location), AdmissionError> {
         let deadline = self.now() + LOGIN_TIMEOUT;
         loop {
             let free = self.free_place();
             let must_end = |it: &ConnectionRecord<'a, D>| {
-                !self.is_open(it) && (it.host.initiator == host.initiator || free.is_none())
+                let could_overtake = !has_fence && it.host.initiator == host.initiator;
+                !self.is_open(it) && (could_overtake || free.is_none())
             };
             if !self.connections().any(must_end) {
                 return Ok(free.ok_or(Denial::ConnectionLimit)?);
@@ -238,13 +249,16 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         protocol: P,
         private_data: &[u8],
     ) -> Result<(), Error> {
-        let offer = cm::Offer::new(private_data).access(Access::LOCAL);
+        let offer = (cm::Offer::new(private_data).access(Access::LOCAL))
+            // A host that posts no receive would otherwise keep a disk's leases for good.
+            .with_bounded_rnr_retries();
         let connected = incoming.connect(&mut admitted.pair, offer).await;
 
         // Even a pair that failed to connect has a place in the group's CQ, which the group frees.
         let Admitted { host, location, .. } = admitted;
+        let initiator = self.index_of(host);
         let adopt = ControlMessage::Adopt(HostConnection::new(
-            (location.index, host, protocol),
+            (location.index, host, initiator, protocol),
             admitted.pair,
             admitted.region,
             admitted.requests,
@@ -269,6 +283,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         let complaint = session.as_ref().err().copied();
         self.connections[admitted.place] = Some(ConnectionRecord {
             host,
+            initiator,
             location,
             session: session.ok(),
             has_pair: true,
@@ -277,6 +292,17 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
             Some(why) => self.close(location, Disconnect::without_notice(why)).await,
             None => Ok(()),
         }
+    }
+
+    /// The index that the initiator's other connections have, or else one that no connection has.
+    fn index_of(&self, host: HostIdentity) -> InitiatorIndex {
+        let sibling = self
+            .connections()
+            .find(|it| it.host.initiator == host.initiator);
+        sibling.map(|it| it.initiator).unwrap_or_else(|| {
+            let taken = (self.connections()).fold(0u128, |taken, it| taken | 1 << it.initiator.0);
+            InitiatorIndex(taken.trailing_ones() as u8)
+        })
     }
 
     /// Makes `host` the owner of each volatile disk that has none. Returns whether it may still use

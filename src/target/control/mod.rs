@@ -12,7 +12,7 @@ use core::time::Duration;
 use heapless::Vec;
 
 pub(super) use self::admission::{AdmissionError, Applicant};
-use super::abort_board::{AbortBoard, AbortWatcher};
+use super::abort_board::{AbortBoard, AbortWatcher, InitiatorIndex};
 use super::buffers::MESSAGE_BYTES;
 use super::connection::{HostConnection, HostIdentity};
 use super::disks::DiskList;
@@ -76,6 +76,7 @@ struct Location {
 /// The control core's side of a connection.
 struct ConnectionRecord<'a, D: Driver> {
     host: HostIdentity,
+    initiator: InitiatorIndex,
     location: Location,
     /// Dropping it tells the host that the connection is over.
     session: Option<cm::Session<'a, D>>,

@@ -14,6 +14,8 @@ pub(super) enum Progress {
     Done,
     /// Its Connect data is at this offset in its buffer.
     Connecting { at: u16 },
+    /// It shuts its controller down, whose I/O queues have yet to end.
+    ShuttingDown,
     /// The namespaces with higher ids have yet to be flushed.
     Flushing { after: u32 },
     /// These blocks have yet to be read, written or zeroed.

@@ -99,10 +99,14 @@ impl Controllers {
         });
     }
 
-    /// A controller's I/O queues do not outlive its admin queue.
     pub(super) fn remove_queue(&mut self, place: usize) {
-        if let Some(Role::Admin(controller)) = self.queues[place].take().map(|it| it.role) {
-            self.close_io_queues(controller.id, "its admin queue has closed");
+        match self.queues[place].take().map(|it| it.role) {
+            Some(Role::Admin(controller)) => {
+                self.close_io_queues(controller.id, "its admin queue has closed");
+            }
+            // A shutdown may be waiting for it.
+            Some(Role::Io { .. }) => self.wake_admin_queues(),
+            Some(Role::Unconnected) | None => {}
         }
     }
 

@@ -239,12 +239,23 @@ impl HostQueue {
         self.subsystem.call_control_core();
         match self.kind {
             _ if !is_shutting_down => Action::Nothing,
-            QueueKind::Admin => io::flush_next(command, &self.subsystem.namespaces, 0),
+            QueueKind::Admin => self.flush_for_shutdown(command),
             _ => {
                 self.end_shutdown();
                 Action::Nothing
             }
         }
+    }
+
+    /// Starts to flush every disk, once no write of the controller's can come after that.
+    pub(super) fn flush_for_shutdown(&self, command: &mut NvmeCommand) -> Action {
+        let mut controllers = self.subsystem.controllers.lock();
+        let id = controllers.of_admin_queue(self.place).id;
+        if controllers.io_queues(id).next().is_some() {
+            command.progress = Progress::ShuttingDown;
+            return Action::Hold;
+        }
+        io::flush_next(command, &self.subsystem.namespaces, 0)
     }
 
     /// Every disk has been flushed, or has failed to be.

@@ -1,5 +1,9 @@
 //! Disks as NVMe hosts see them.
 
+use core::ops::Range;
+
+use heapless::Vec;
+
 use super::nqn::uuid;
 use super::wire::Status;
 use crate::block::{DiskInfo, DiskOperations, MOST_DISKS};
@@ -9,10 +13,9 @@ use crate::target::identity::{SerialNumber, digest};
 /// The id that names every namespace at once.
 pub(super) const ALL_NAMESPACES: u32 = u32::MAX;
 
-/// A volatile disk's id is above any that a persistent one could have.
-const LEAST_VOLATILE_ID: u32 = 1 << 8;
-/// Some of Linux's interfaces give an id as a signed number.
-const VOLATILE_ID_END: u32 = 1 << 31;
+/// What a volatile disk's id is drawn from. They are above any that a persistent disk could have.
+/// Linux counts up to the highest id at every scan, so many more would stall a host.
+const VOLATILE_IDS: Range<u32> = 257..1 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Namespace {
@@ -32,18 +35,17 @@ pub(super) struct Namespace {
 
 impl Namespace {
     pub(super) fn new(disk: DiskIndex, info: &DiskInfo, serial_number: SerialNumber) -> Self {
-        let (base, number) = match serial_number {
-            SerialNumber::Persistent(number) => (0, number),
+        let (id, number) = match serial_number {
+            SerialNumber::Persistent(number) => (u32::from(disk.0) + 1, number),
             // Linux sends its waiting I/O after a reconnect before it looks at the namespaces again,
             // so only a new id keeps that from the new disk.
             SerialNumber::Volatile(number) => {
-                let span = VOLATILE_ID_END - LEAST_VOLATILE_ID - MOST_DISKS as u32;
-                let drawn = LEAST_VOLATILE_ID + (digest(number) % u64::from(span)) as u32;
-                (drawn - drawn % MOST_DISKS as u32, number)
+                let drawn = digest(number) % VOLATILE_IDS.len() as u64;
+                (VOLATILE_IDS.start + drawn as u32, number)
             }
         };
         Self {
-            id: base + u32::from(disk.0) + 1,
+            id,
             disk,
             block_shift: info.block_size.ilog2() as u8,
             blocks: info.block_count,
@@ -66,14 +68,16 @@ impl Namespace {
     }
 }
 
-/// Each namespace is in its disk's place, which the low bits of its id give.
-pub(super) struct Namespaces([Option<Namespace>; MOST_DISKS]);
+pub(super) struct Namespaces(Vec<Namespace, MOST_DISKS>);
 
 impl FromIterator<Namespace> for Namespaces {
     fn from_iter<I: IntoIterator<Item = Namespace>>(namespaces: I) -> Self {
-        let mut all = Self([None; _]);
-        for namespace in namespaces {
-            all.0[namespace.disk.get()] = Some(namespace);
+        let mut all = Self(namespaces.into_iter().collect());
+        for at in 0..all.0.len() {
+            // Two volatile disks may have drawn the same.
+            while all.0[..at].iter().any(|earlier| earlier.id == all.0[at].id) {
+                all.0[at].id += 1;
+            }
         }
         all.drop_shared_identifiers();
         all
@@ -83,12 +87,11 @@ impl FromIterator<Namespace> for Namespaces {
 impl Namespaces {
     #[inline]
     pub(super) fn get(&self, id: u32) -> Result<&Namespace, Status> {
-        let place = self.0[id.wrapping_sub(1) as usize % MOST_DISKS].as_ref();
-        (place.filter(|namespace| namespace.id == id)).ok_or(Status::INVALID_NAMESPACE)
+        (self.iter().find(|namespace| namespace.id == id)).ok_or(Status::INVALID_NAMESPACE)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Namespace> {
-        self.0.iter().flatten()
+        self.0.iter()
     }
 
     /// The one with the least id above `id`.
@@ -109,10 +112,8 @@ impl Namespaces {
                 count(&|it| it.eui64 == own.eui64) > 1,
             )
         };
-        let shared: [_; MOST_DISKS] = core::array::from_fn(|at| self.0[at].as_ref().map(is_shared));
-        for (namespace, (nguid, eui64)) in
-            (self.0.iter_mut().flatten()).zip(shared.into_iter().flatten())
-        {
+        let shared: Vec<_, MOST_DISKS> = self.iter().map(is_shared).collect();
+        for (namespace, (nguid, eui64)) in self.0.iter_mut().zip(shared) {
             if nguid {
                 namespace.nguid = [0; _];
             }
@@ -150,7 +151,7 @@ mod tests {
             let place = (number % 32) as u8;
             let [old, new] = [number, number + 2000]
                 .map(|number| namespace(place, SerialNumber::Volatile(number), 0));
-            assert!((257..1 << 31).contains(&new.id));
+            assert!((257..1 << 20).contains(&new.id));
             let namespaces = Namespaces::from_iter([new]);
             assert_eq!(
                 namespaces.get(new.id).map(|it| it.disk),
@@ -160,6 +161,14 @@ mod tests {
                 assert!(namespaces.get(other).is_err());
             }
         }
+    }
+
+    #[test]
+    fn volatile_disks_that_draw_one_id_get_two() {
+        let twins = [0, 1].map(|place| namespace(place, SerialNumber::Volatile(9), 0));
+        let namespaces = Namespaces::from_iter(twins);
+        let found = [0, 1].map(|step| namespaces.get(twins[0].id + step).map(|it| it.disk));
+        assert_eq!(found, [Ok(DiskIndex(0)), Ok(DiskIndex(1))]);
     }
 
     #[test]

@@ -103,6 +103,7 @@ impl HostQueue {
                 buffer,
                 (at, left, done),
             )),
+            Progress::ShuttingDown => Ok(self.flush_for_shutdown(command)),
             Progress::Connecting { at } => self.connect(command, buffer, at),
             Progress::Surveying(ticket) => self.log_page_after(ticket, command, buffer),
             Progress::Padding(len) => Ok(super::admin::pad_log_page(command, buffer, len)),

@@ -121,6 +121,7 @@ impl<'a, D: Driver, B: Disk> Service<'a, D> for NvmeService<'_, '_, B> {
                 },
             },
             credits: request.depth,
+            has_fence: true,
             replaces_older: None,
         };
         let admitted = match control.admit(applicant).await {

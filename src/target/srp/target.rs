@@ -150,6 +150,7 @@ impl<'a, D: Driver> Service<'a, D> for Logins<'a> {
                 initiator: login.initiator.to_bits(),
             },
             credits: self.settings.policy.credits,
+            has_fence: false,
             replaces_older: (!login.is_multi_channel).then(|| Disconnect {
                 why: "a new login replaces it",
                 notice: Some(Logout::NewLogin.emit()),
