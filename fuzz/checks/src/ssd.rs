@@ -115,7 +115,7 @@ async fn serve(
     host: &Host,
     sim: &SsdSim,
 ) -> Result<&'static str, SsdError> {
-    drive.start(SETTINGS).await?;
+    drive.start(SETTINGS.write_back(true)).await?;
     let disk = Namespace::new(drive, 1, &host.nic, &host.domain).await?;
     let info = disk.info();
     assert!(matches!(info.block_size, 512 | 4096) && info.block_count != 0);
@@ -124,8 +124,9 @@ async fn serve(
     let mut failures = exercise(&disk).await;
     // What it says after a reset is read by other code.
     let resets = disk.counters().resets;
-    sim.drive().inject(Fault::Fatal);
     while disk.counters().resets == resets && drive.failure().is_none() {
+        // A reset that a lie has started would clear a fault that came only once.
+        sim.drive().inject(Fault::Fatal);
         drive.poll();
         yield_now().await;
     }
