@@ -158,6 +158,10 @@ pub unsafe trait Platform {
     /// The time since some fixed moment. It never goes back.
     fn now(&self) -> Duration;
 
+    /// The driver is in a long wait that has a deadline, and cannot give way. A board with a watchdog
+    /// feeds it here.
+    fn keep_alive(&self) {}
+
     /// 64 bits that a peer cannot predict, for keys and sequence numbers. They should differ from boot
     /// to boot as well, since hosts tell a RAM disk from the one before it by them.
     fn entropy(&self) -> u64;

@@ -8,12 +8,13 @@ use bluebell::{Error, poll_once};
 
 use crate::capsule::property::{CC, CSTS};
 use crate::capsule::status::*;
-use crate::capsule::{Caller, Command};
+use crate::capsule::{Caller, Command, connect_request};
 use crate::controller::{CONFIGURATION, Controller, ENABLE, READY, SHUT_DOWN};
 use crate::logs::counters;
 use crate::program::Place::Staged;
 use crate::queue::Queue;
 use crate::staged_disk::{FLUSH, STAGES};
+use crate::storage::connection::Connection;
 use crate::world::*;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -96,6 +97,19 @@ fn a_shutdown_is_complete_only_once_every_disk_has_flushed() {
                 [DiskOperation::Flush]
             );
         }
+    });
+}
+
+#[test]
+fn a_shutdown_flushes_after_the_writes_that_the_disk_still_has() {
+    on_any_cores(STAGED, SETTINGS, |world| {
+        let (mut controller, _io) = leave_a_write_with_the_disk(world);
+        let shut_down = Command::set_property(CC, CONFIGURATION | ENABLE | SHUT_DOWN);
+        let id = world.submit(&mut controller.admin, shut_down);
+        world.assert_silent(&mut controller.admin);
+        world.medium(1).stalled.clear();
+        world.assert_succeeds(&mut controller.admin, id);
+        assert_eq!(world.medium(1).finished[1..], [DiskOperation::Flush]);
     });
 }
 
@@ -197,6 +211,38 @@ fn a_reconnect_waits_for_the_write_that_the_disk_still_has() {
         drop(leave_a_write_with_the_disk(world));
         world.attach_from(world.neighbour(), BOB).unwrap();
         reconnect_and_overwrite(world);
+    });
+}
+
+#[test]
+fn a_reconnect_that_waits_holds_up_no_other_host() {
+    on_any_cores(STAGED, SETTINGS, |world| {
+        drop(leave_a_write_with_the_disk(world));
+        let mut waiting = pin!(Controller::connect((&world.host, TARGET), ALICE));
+        for _ in 0..20 {
+            assert!(poll_once(waiting.as_mut()).is_pending());
+            world.settle();
+        }
+        let start = world.now();
+        world.attach_from(world.neighbour(), BOB).unwrap();
+        assert!(world.now() - start < 5 * SECOND);
+        world.medium(1).stalled.clear();
+        world.run(waiting).unwrap();
+    });
+}
+
+#[test]
+fn a_host_that_posts_no_receives_loses_its_queue() {
+    on_both(STAGED, SETTINGS, |world| {
+        world.expects_rnr.set(true);
+        let request = connect_request(0, 32);
+        let opening = Connection::open(&world.host, TARGET, &request, (2, 4096));
+        let mut connection = world.run(opening).unwrap();
+        world.settle();
+        // It posts a receive again only when it is polled.
+        assert!((0..12).all(|_| connection.try_send(&[0; 64])));
+        world.doze(20 * SECOND);
+        assert!(connection.is_disconnected());
     });
 }
 

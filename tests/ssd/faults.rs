@@ -129,6 +129,20 @@ fn a_slow_reset_stalls_no_call_and_holds_new_requests_back() {
     });
 }
 
+#[test]
+fn a_request_waits_for_a_reset_no_longer_than_for_the_drive() {
+    let rig = Rig::new(spec(), Settings::new().timeout(Duration::from_secs(1)));
+    let disk = rig.disk();
+    let mut user = rig.user(&disk);
+    rig.sim.drive().spec_mut().settling_time = Duration::from_secs(8);
+    rig.inject(Fault::Fatal);
+    user.until(|user| (user.disk.counters().resets == 1).then_some(()));
+    let start = rig.sim.drive().now();
+    assert_eq!(user.run(read(0, 1)), Err(DiskError::NotReady));
+    assert_eq!((rig.sim.drive().now() - start).as_secs(), 1);
+    user.until(|user| user.run(read(0, 1)).ok());
+}
+
 /// The drive carries on after it is disabled, so only its function's reset may end the request.
 #[test]
 fn a_request_does_not_end_while_the_drive_can_still_carry_it_out() {
@@ -231,7 +245,8 @@ fn a_drive_that_works_between_its_failures_is_kept() {
 
 #[test]
 fn a_drive_that_does_not_come_back_fails_the_requests_that_waited_for_it() {
-    on(spec(), |rig, user| {
+    // Its three tries take less than a request's timeout.
+    on(spec_with(|it| it.timeout = 10), |rig, user| {
         rig.inject(Fault::NeverReady);
         rig.inject(Fault::Fatal);
         user.until(|user| (user.disk.counters().resets == 1).then_some(()));

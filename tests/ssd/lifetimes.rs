@@ -138,3 +138,18 @@ fn staging_memory_that_a_forgotten_queue_may_fill_is_never_used_again() {
     assert!(pages.iter().all(|page| **page == [0; 4096]));
     block_on(drive.close()).unwrap();
 }
+
+#[test]
+fn a_drive_is_disabled_before_its_function_is_reset() {
+    for is_closed in [true, false] {
+        let Rig { drive, sim, .. } = slow();
+        let resets = sim.drive().counts().function_resets;
+        match is_closed {
+            true => drop(block_on(drive.close()).unwrap()),
+            false => drop(drive),
+        }
+        let counts = sim.drive().counts();
+        assert_eq!(counts.function_resets, resets + 1);
+        assert_eq!(counts.function_resets_while_enabled, 0);
+    }
+}

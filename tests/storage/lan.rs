@@ -1,6 +1,6 @@
 //! A target's machine, the hosts that connect to it, and the wire between them.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::net::Ipv4Addr;
 use std::pin::{Pin, pin};
 use std::task::Poll;
@@ -42,6 +42,8 @@ pub struct Lan {
     neighbour: OnceCell<Station>,
     /// The host's memory, which the target may read and write.
     exposed: RefCell<Region>,
+    /// Otherwise a receive ring that runs dry fails the test.
+    pub expects_rnr: Cell<bool>,
 }
 
 fn is_rnr_nak(frame: &[u8]) -> bool {
@@ -80,6 +82,7 @@ impl Lan {
             program: RefCell::new(program((board, memory))),
             host,
             neighbour: OnceCell::new(),
+            expects_rnr: Cell::new(false),
             exposed: RefCell::new(exposed.unwrap()),
         }
     }
@@ -117,7 +120,10 @@ impl Lan {
             let frames = from.card().take_outgoing();
             for mut frame in frames {
                 disarm(&mut frame);
-                assert!(!is_rnr_nak(&frame), "a receive ring ran dry");
+                assert!(
+                    self.expects_rnr.get() || !is_rnr_nak(&frame),
+                    "a receive ring ran dry"
+                );
                 for to in self.sims().filter(|&to| !std::ptr::eq(to, from)) {
                     to.card().receive(&frame);
                 }

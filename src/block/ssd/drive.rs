@@ -3,12 +3,13 @@
 use core::fmt;
 use core::sync::atomic::Ordering::Relaxed;
 use core::task::Poll;
+use core::time::Duration;
 
 use super::admin::Admin;
 use super::command::AdminCommand;
 use super::control::{Context, Control};
 use super::identify::Controller;
-use super::recovery::{Stage, restart};
+use super::recovery::{SETTLING_TIME, Stage, restart};
 use super::registers::ControllerRegisters;
 use super::signals::{Condition, Signals};
 use super::start::Started;
@@ -19,6 +20,9 @@ use crate::log::log;
 use crate::platform::{Platform, PlatformError, Reset};
 use crate::task::{block_on, until};
 use crate::{Error, Memory};
+
+/// How long a drive's registers may read as all ones after its function's reset.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(5);
 
 /// What a drive keeps in static memory, and not on the stack.
 pub(super) struct State<R> {
@@ -41,8 +45,7 @@ impl<P: Platform> Ssd<P> {
     /// Resets the drive and asks who it is. It is sent one Identify and nothing else, so this and
     /// [`Self::close`] are the way to learn a serial number.
     pub async fn open(platform: P, memory: Memory) -> Result<Self, Failure<P>> {
-        // Earlier software may have left it running, and some drives do not survive a
-        // function-level reset in that state.
+        // Earlier software may have left it running. This way the wait for it gives way.
         quieten(&platform).await;
         let mut attachment = Attachment::new(platform, memory, reset)
             .map_err(|(platform, error)| Failure { error, platform })?;
@@ -125,6 +128,7 @@ impl<P: Platform> Ssd<P> {
     /// An error means that the drive is not known to have shut down, or would not be reset.
     pub async fn close(mut self) -> Result<P, Failure<P>> {
         let shutdown = self.shut_down().await;
+        quieten(self.platform()).await;
         let reset = self.attachment.stop(|| ());
         let platform = self.attachment.take_platform();
         match shutdown.and(reset.map_err(SsdError::from)) {
@@ -189,15 +193,15 @@ impl<P: Platform> Ssd<P> {
     }
 }
 
-/// The specification requires a function-level reset. For a drive that lacks it all the same, a
-/// controller reset must do, and the board then only turns bus mastering on.
+/// Some drives do not survive a function-level reset while they are enabled, so they are disabled
+/// first. For a drive that lacks that reset, though the specification requires it, disabling must do,
+/// and the board then only turns bus mastering on.
 fn reset<P: Platform>(platform: &P, _: Occasion) -> Result<(), PlatformError> {
-    platform
-        .reset(Reset::FunctionLevel)
-        .or_else(|error| match block_on(quieten(platform)) {
-            true => platform.reset(Reset::Chip(&|| ())),
-            false => Err(error),
-        })
+    let has_stopped = block_on(quieten(platform));
+    (platform.reset(Reset::FunctionLevel)).or_else(|error| match has_stopped {
+        true => platform.reset(Reset::Chip(&|| ())),
+        false => Err(error),
+    })
 }
 
 /// Disables a controller in whatever state it is, and returns whether it has stopped.
@@ -206,9 +210,12 @@ async fn quieten(platform: &impl Platform) -> bool {
         && let Ok(limits) = registers.capabilities()
         && registers.disable()
     {
-        return until(platform, |waited| match registers.status() {
-            Ok(status) if !status.is_ready() => Some(true),
-            status => (status.is_err() || waited >= limits.timeout).then_some(false),
+        return until(platform, |waited| {
+            platform.keep_alive();
+            match registers.status() {
+                Ok(status) if !status.is_ready() => Some(true),
+                status => (status.is_err() || waited >= limits.timeout).then_some(false),
+            }
         })
         .await;
     }
@@ -219,6 +226,12 @@ async fn bring_up<P: Platform>(
     attachment: &Attachment<P>,
 ) -> Result<Shared<State<P::Registers>>, SsdError> {
     let platform = attachment.platform();
+    let registers = ControllerRegisters::map(platform)?;
+    until(platform, |waited| {
+        let has_settled = waited >= SETTLING_TIME && registers.status().is_ok();
+        (has_settled || waited >= TIME_TO_ANSWER).then_some(())
+    })
+    .await;
     let mut admin = Admin::new(attachment, Settings::new().timeout)?;
     let when_done = |step: Result<bool, SsdError>| step.map(|it| it.then_some(())).transpose();
     until(platform, |waited| {

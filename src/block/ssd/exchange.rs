@@ -1,6 +1,7 @@
 //! A queue's dealings with the drive: sending commands, taking completions, and noticing a reset.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::time::Duration;
 
 use super::Namespace;
 use super::command::{self, Completion};
@@ -40,6 +41,8 @@ pub(super) struct Commands<'a, P: Platform> {
     has_complained: bool,
     /// A command has succeeded in this life.
     has_served: bool,
+    /// Since when the oldest operation has been waiting for a reset to end.
+    held_since: Option<Duration>,
 }
 
 impl<'a, P: Platform> Commands<'a, P> {
@@ -63,6 +66,7 @@ impl<'a, P: Platform> Commands<'a, P> {
             cache_losses: 0,
             has_complained: false,
             has_served: false,
+            held_since: None,
         }
     }
 
@@ -120,8 +124,9 @@ impl<'a, P: Platform> Commands<'a, P> {
         }
         let is_usable = notice.condition == Condition::Running && !self.has_complained;
         if !is_usable || !ring.shared.exists_in(notice.life) {
-            return;
+            return self.hold_back();
         }
+        self.held_since = None;
         let cache_losses = self.signals.cache_losses.load(Acquire);
         // The count must be this life's, and not a later one's.
         if self.signals.word() != word {
@@ -136,6 +141,21 @@ impl<'a, P: Platform> Commands<'a, P> {
         self.tick = notice.tick;
         if ticks != 0 {
             self.age(ticks);
+        }
+    }
+
+    /// Operations wait for a drive that is being reset as long as for one that runs, and no longer.
+    fn hold_back(&mut self) {
+        let drive = self.namespace.drive();
+        // One that has commands in flight ends with them.
+        let is_holding = self.tables.in_flight == 0 && self.tables.waiting.first().is_some();
+        let (true, Ok(started)) = (is_holding, drive.started()) else {
+            return;
+        };
+        let now = drive.platform().now();
+        if now >= *self.held_since.get_or_insert(now) + started.settings.timeout {
+            self.tables.fail_waiting(DiskError::NotReady);
+            self.held_since = None;
         }
     }
 

@@ -148,10 +148,7 @@ impl Operation {
         self.blocks_left -= blocks;
         let (data, arguments) = match self.opcode {
             command::FLUSH => ([0; 2], [0; 3]),
-            command::DATASET_MANAGEMENT => {
-                let range = ring.scratch(place, [u64::from(blocks) << 32, first].into_iter());
-                ([range, 0], [0, command::DEALLOCATE, 0])
-            }
+            command::DATASET_MANAGEMENT => ([self.address, 0], [0, command::DEALLOCATE, 0]),
             _ => {
                 let data = self.pointers(bytes, disk, ring, place);
                 self.position = first.wrapping_add(blocks.into());

@@ -127,6 +127,9 @@ impl<P: Platform> DiskQueue for SsdQueue<'_, P> {
             && operation.step == Step::Reserved
             && operation.prepare(wanted, &self.commands.geometry)
         {
+            if let DiskOperation::Deallocate { first, count } = wanted {
+                write_range(self.commands.namespace, operation.offset, first, count);
+            }
             (operation.step, operation.id) = (Step::Submitted, id);
             tables.waiting.push(&mut tables.operations, index as u16);
             return Poll::Pending;
@@ -160,12 +163,23 @@ impl<P: Platform> DiskQueue for SsdQueue<'_, P> {
     }
 }
 
+/// Puts a range to deallocate in an operation's staging memory, which starts a page. Some drives
+/// fetch a whole page of ranges, however few there are.
+#[cold]
+fn write_range(namespace: &Namespace<'_, impl Platform>, offset: u32, first: u64, count: u32) {
+    let range = u128::from(first) << 64 | u128::from(count) << 32;
+    let written = (namespace.region().lock()).write(offset as usize, &range.to_le_bytes());
+    written.expect("every operation has a page of the staging memory");
+}
+
 impl<P: Platform> Drop for SsdQueue<'_, P> {
     fn drop(&mut self) {
         self.commands.tables.fail_waiting(DiskError::NotReady);
         self.poll(|_, _| ());
         while self.commands.tables.in_flight != 0 {
-            self.commands.namespace.drive().poll();
+            let drive = self.commands.namespace.drive();
+            drive.poll();
+            drive.platform().keep_alive();
             self.poll(|_, _| ());
             core::hint::spin_loop();
         }

@@ -20,6 +20,9 @@ const PROBATION: Duration = Duration::from_secs(600);
 /// Queues on other cores get this long to stop ringing doorbells before the function is reset.
 const GRACE: Duration = Duration::from_millis(10);
 
+/// Some drives never become ready if they are enabled sooner after their function's reset.
+pub(super) const SETTLING_TIME: Duration = Duration::from_millis(250);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
     Running,
@@ -27,6 +30,8 @@ pub(super) enum Stage {
     Disabling(SsdError),
     /// That cannot work or has not, so its function is about to be reset.
     Escalating(SsdError),
+    /// Its function has been reset, and it is left alone for a while.
+    Settling,
     /// It has stopped, and is enabled as soon as it says that it is not ready.
     Stopped,
     Enabling,
@@ -95,7 +100,7 @@ impl Recovery {
             Stage::Running | Stage::GivenUp(_) => {}
             Stage::Disabling(cause) => match admin.registers.status() {
                 Ok(status) if !status.is_ready() && !status.is_fatal() => {
-                    self.on_stopped(cause, drive);
+                    self.on_stopped(cause, Stage::Stopped, drive);
                 }
                 Ok(_) if !is_late => {}
                 status => {
@@ -105,7 +110,7 @@ impl Recovery {
             },
             Stage::Escalating(_) if waited < GRACE => {}
             Stage::Escalating(cause) => match drive.platform.reset(Reset::FunctionLevel) {
-                Ok(()) => self.on_stopped(cause, drive),
+                Ok(()) => self.on_stopped(cause, Stage::Settling, drive),
                 // The board has left bus mastering off, and the drive will get no more commands.
                 Err(error) => {
                     let serial = drive.controller.identity.serial();
@@ -114,6 +119,8 @@ impl Recovery {
                     self.give_up(cause, drive);
                 }
             },
+            Stage::Settling if waited < SETTLING_TIME => {}
+            Stage::Settling => self.enter(Stage::Stopped, drive.now),
             Stage::Stopped => match restart(admin, is_late) {
                 Ok(false) => {}
                 Ok(true) => self.enter(Stage::Enabling, drive.now),
@@ -127,7 +134,7 @@ impl Recovery {
         }
     }
 
-    fn on_stopped<P: Platform>(&mut self, cause: SsdError, drive: &Context<'_, P>) {
+    fn on_stopped<P: Platform>(&mut self, cause: SsdError, next: Stage, drive: &Context<'_, P>) {
         if self.tries > MOST_TRIES || matches!(cause, SsdError::Changed(_)) {
             return self.give_up(cause, drive);
         }
@@ -135,7 +142,7 @@ impl Recovery {
             (notice.life, notice.condition) = (notice.life + 1, Condition::Running);
         });
         // The board may have taken a while.
-        self.enter(Stage::Stopped, drive.platform.now());
+        self.enter(next, drive.platform.now());
     }
 
     fn give_up<P: Platform>(&mut self, cause: SsdError, drive: &Context<'_, P>) {

@@ -10,8 +10,7 @@ use heapless::Vec;
 
 use crate::{MOST_SSDS, Settings};
 
-/// Less than the 30 s after which Linux gives a whole controller up, with its other namespaces, and
-/// than the firmware's watchdog, since a card's reset waits for the commands that are in flight.
+/// Less than the 30 s after which Linux gives a whole controller up, with its other namespaces.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// What the drive with this serial number is asked for: each target has a queue on each namespace.

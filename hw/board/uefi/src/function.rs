@@ -106,6 +106,10 @@ unsafe impl Platform for PciFunction {
         crate::uptime()
     }
 
+    fn keep_alive(&self) {
+        crate::feed_watchdog();
+    }
+
     fn entropy(&self) -> u64 {
         entropy::next()
     }

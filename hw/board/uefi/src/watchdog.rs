@@ -14,7 +14,8 @@ static COUNT: AtomicU32 = AtomicU32::new(0);
 /// Has the machine restart unless [`feed_watchdog`] is called every so many seconds, or as near to
 /// that as its watchdog allows. The log says how near, or that ACPI describes none.
 ///
-/// It cannot be stopped. The board feeds it by itself while it resets a PCI function.
+/// It cannot be stopped. The board feeds it by itself while it resets a PCI function, and while a
+/// driver is in a wait that has a deadline.
 pub fn start_watchdog(seconds: u16) {
     let watchdog = &machine::get().watchdog;
     let is_reachable = |step: &Step| {

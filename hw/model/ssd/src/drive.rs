@@ -44,6 +44,8 @@ pub struct Counts {
     pub media_errors: u64,
     pub controller_resets: u64,
     pub function_resets: u64,
+    /// Some real drives do not survive these.
+    pub function_resets_while_enabled: u64,
     pub shutdowns: u64,
     pub power_cycles: u64,
     pub unsafe_shutdowns: u64,
@@ -240,6 +242,7 @@ impl Drive {
     pub fn reset_function(&mut self) -> bool {
         let can = self.is_present() && self.spec.has_function_reset;
         if can {
+            self.counts.function_resets_while_enabled += u64::from(self.is_enabled());
             self.leave_bus();
             self.counts.function_resets += 1;
         }

@@ -77,6 +77,10 @@ impl Drive {
         }
     }
 
+    pub(crate) fn is_enabled(&self) -> bool {
+        self.registers.configuration & ENABLE != 0
+    }
+
     /// Notes a barrier that puts earlier writes to memory before the next write to a register.
     pub fn barrier(&mut self) {
         self.registers.is_ordered = true;
@@ -88,7 +92,7 @@ impl Drive {
         if !self.answers() {
             return;
         }
-        let is_enabled = self.registers.configuration & ENABLE != 0;
+        let is_enabled = self.is_enabled();
         match offset {
             0x0c => self.registers.interrupt_mask |= value,
             0x10 => self.registers.interrupt_mask &= !value,

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 
-use crate::machine::{names_in, read};
+use super::NVME;
+use crate::machine::{VFIO_PCI, names_in, read};
 use crate::{Machine, SsdFunction};
 
 impl Machine {
@@ -12,6 +13,11 @@ impl Machine {
     pub(crate) fn use_of_ssd(&self, ssd: &SsdFunction) -> Option<String> {
         if let Some(usage) = self.use_by_virtual_functions(ssd.address) {
             return Some(usage);
+        }
+        // A driver such as SPDK's `uio_pci_generic` shows no block device, however busy the drive is.
+        let is_known = |driver: &&str| [NVME, VFIO_PCI, "pci-stub"].contains(driver);
+        if let Some(driver) = ssd.driver.as_deref().filter(|it| !is_known(it)) {
+            return Some(format!("a program may be driving it through {driver}"));
         }
         let devices = (ssd.block_devices.iter()).flat_map(|disk| self.partitions_and_whole(disk));
         let devices = Vec::from_iter(devices);

@@ -74,6 +74,18 @@ fn linuxs_driver_is_believed_over_an_old_note() {
 }
 
 #[test]
+fn an_ssd_under_another_programs_driver_is_refused() {
+    let fake = Fake::with_ssd("uio_pci_generic");
+    let refusal = fake.machine.bind_ssd(fake.ssd().address, false);
+    assert!(
+        refusal
+            .unwrap_err()
+            .to_string()
+            .contains("through uio_pci_generic")
+    );
+}
+
+#[test]
 fn an_ssd_that_linux_uses_is_refused_and_keeps_its_driver() {
     let mount = |device| format!("22 1 8:1 / / rw - ext4\n23 1 {device} / /data rw - xfs");
     let swap = |name| format!("Filename\tType\n/dev/{name}   partition");
