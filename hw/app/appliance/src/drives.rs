@@ -15,9 +15,10 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// What the drive with this serial number is asked for: each target has a queue on each namespace.
 pub(crate) fn drive_settings(settings: &Settings, serial: &str) -> ssd::Settings {
-    let namespaces = settings.ssds.iter().filter(|ssd| ssd.serial == serial);
+    let namespaces = || settings.ssds.iter().filter(|ssd| ssd.serial == serial);
     ssd::Settings::new()
-        .namespaces(namespaces.count() as u32)
+        .namespaces(namespaces().count() as u32)
+        .write_back(namespaces().all(|ssd| ssd.write_back))
         .queues(settings.ssd_targets().max(1))
         .timeout(COMMAND_TIMEOUT)
 }

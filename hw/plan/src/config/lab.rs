@@ -68,6 +68,7 @@ impl Config {
             settings.ssds.extend((0..count).map(|index| Ssd {
                 serial: Serial::from_iter(LabSsds::serial(index).chars()),
                 namespace: 1,
+                write_back: false,
             }));
         }
         Ok(self)

@@ -9,7 +9,7 @@ use super::value::Value;
 use crate::BadFlags;
 
 pub(super) const SECTION: &str = "ssd";
-pub(super) const KEYS: [&str; 2] = ["serial", "namespace"];
+pub(super) const KEYS: [&str; 3] = ["serial", "namespace", "write_back"];
 
 /// The next id stands for all namespaces at once.
 const LAST_NAMESPACE: u32 = u32::MAX - 1;
@@ -30,9 +30,15 @@ impl Config {
                 return Err((offset, cause.into()));
             };
             let ssd = read(offset, table)?;
-            let Ssd { serial, namespace } = &ssd;
-            if self.settings.ssds.contains(&ssd) {
+            let (serial, namespace) = (&ssd.serial, ssd.namespace);
+            let others = || self.settings.ssds.iter().filter(|it| it.serial == *serial);
+            if others().any(|other| other.namespace == namespace) {
                 let cause = format!("ssd: namespace {namespace} of {serial} is given twice");
+                return Err((offset, cause));
+            }
+            if others().any(|other| other.write_back != ssd.write_back) {
+                let cause =
+                    format!("ssd: write_back must be the same in every section of {serial}");
                 return Err((offset, cause));
             }
             let too_many = |_| (offset, format!("ssd: {MOST_SSDS} SSDs are the most"));
@@ -66,7 +72,7 @@ fn placed<'a>(value: &'a Spanned<DeValue<'a>>) -> (usize, &'a DeValue<'a>) {
 }
 
 fn read(offset: usize, table: &DeTable) -> Result<Ssd, Mistake> {
-    let (mut serial, mut namespace) = (None, None);
+    let (mut serial, mut namespace, mut write_back) = (None, None, None);
     let mut entries = Vec::from_iter(table);
     entries.sort_by_key(|(key, _)| key.span().start);
     for (key, value) in entries {
@@ -77,6 +83,7 @@ fn read(offset: usize, table: &DeTable) -> Result<Ssd, Mistake> {
             "namespace" => {
                 (value.number(1..=LAST_NAMESPACE)).map(|it| namespace.replace(it).is_some())
             }
+            "write_back" => value.switch().map(|it| write_back.replace(it).is_some()),
             "format" | "memory" => {
                 let cause = format!("{name} belongs at the top of the file, before any section");
                 return Err((offset, cause));
@@ -94,5 +101,6 @@ fn read(offset: usize, table: &DeTable) -> Result<Ssd, Mistake> {
     Ok(Ssd {
         serial: serial.ok_or((offset, unnamed.into()))?,
         namespace: namespace.unwrap_or(1),
+        write_back: write_back.unwrap_or(false),
     })
 }

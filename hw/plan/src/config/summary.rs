@@ -30,7 +30,15 @@ impl Config {
         for (place, ssd) in settings.ssds.iter().enumerate() {
             let (serial, namespace) = (&ssd.serial, ssd.namespace);
             let label = format!("SSD {}", place + 1);
-            row(out, &label, format!("{serial}, its namespace {namespace}"))?;
+            let cache = match ssd.write_back {
+                true => ", write-back: a power cut may lose writes that were answered",
+                false => "",
+            };
+            row(
+                out,
+                &label,
+                format!("{serial}, its namespace {namespace}{cache}"),
+            )?;
         }
         if let Some(disk) = settings.disk {
             row(out, "RAM disk", ByteSize(disk.bytes))?;

@@ -21,7 +21,7 @@ const SERIAL_WORDS: usize = 1 + 3;
 const NQN_WORDS: usize = 1 + 28;
 /// Room for every list at its longest.
 const WORDS: usize =
-    40 + 2 * MOST_ALLOWED + MOST_SSDS * (SERIAL_WORDS + 1) + (1 + MOST_ALLOWED) * NQN_WORDS;
+    40 + 2 * MOST_ALLOWED + MOST_SSDS * (SERIAL_WORDS + 2) + (1 + MOST_ALLOWED) * NQN_WORDS;
 /// Marks a word that holds something, where nothing is a choice too.
 const PRESENT: u64 = 1 << 63;
 
@@ -67,7 +67,7 @@ pub fn encode(settings: &Settings) -> Block {
     });
     out.list(ssds, |out, ssd| {
         out.text(&ssd.serial);
-        out.words(&[ssd.namespace.into()]);
+        out.words(&[ssd.namespace.into(), ssd.write_back.into()]);
     });
     out.words(&[
         srp.port.into(),
@@ -146,6 +146,7 @@ fn read(block: &Block) -> Option<Settings> {
             Some(Ssd {
                 serial: words.text()?,
                 namespace: words.next()? as u32,
+                write_back: words.next()? != 0,
             })
         })?,
         srp: Srp {

@@ -5,9 +5,10 @@ fn unusual() -> Settings {
     fn text<const N: usize>(letter: usize) -> heapless::String<N> {
         core::iter::repeat_n(char::from(b'A' + letter as u8), N).collect()
     }
-    let ssd = |place| Ssd {
+    let ssd = |place: usize| Ssd {
         serial: text(place),
         namespace: u32::MAX - place as u32,
+        write_back: place.is_multiple_of(2),
     };
     let subnet = |last, prefix| Subnet::new([0, 0, 0, last].into(), prefix);
     Settings {

@@ -78,6 +78,9 @@ pub struct Ssd {
     pub serial: Serial,
     /// The drive's own id for the namespace.
     pub namespace: u32,
+    /// Whether a write may be answered from the drive's volatile cache. It takes effect only if
+    /// every namespace of the drive has it.
+    pub write_back: bool,
 }
 
 /// The disks that one protocol serves.

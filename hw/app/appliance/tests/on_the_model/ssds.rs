@@ -32,6 +32,7 @@ fn naming(ssds: &[(&str, u32)]) -> Settings {
     let ssd = |&(serial, namespace): &(&str, u32)| Ssd {
         serial: serial.parse().unwrap(),
         namespace,
+        write_back: false,
     };
     let mut settings = Settings {
         disk: None,
@@ -130,7 +131,7 @@ fn each_named_namespace_has_its_place_and_another_drive_is_only_identified() {
         for (place, sim, namespace) in [(0, &one, 1), (1, &two, 2), (2, &two, 1)] {
             client.known_lun.set(Some(lun(place)));
             client.transfer(&settings, true, [place + 1; 512]).await;
-            assert_eq!(sim.drive().read_blocks(namespace, 0, 1), [place + 1; 512]);
+            assert_eq!(sim.drive().read_durable(namespace, 0, 1), [place + 1; 512]);
         }
     });
     assert!(failure.is_none(), "{failure:?}");
@@ -234,6 +235,7 @@ fn a_card_reset_leaves_the_drives_alone_and_a_stop_shuts_them_down<D: Driver<Pla
 ) {
     let mut settings = naming(&[("A", 1)]);
     settings.nvme = nvme_for_the_client();
+    settings.ssds[0].write_back = true;
     let ([sim], boards) = drives([spec("A")]);
     let resets = || {
         let counts = sim.drive().counts();

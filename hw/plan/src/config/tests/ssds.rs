@@ -24,7 +24,11 @@ const ONE: &str = "[[ssd]]\nserial = 'A'\n";
 
 fn ssd(serial: &str, namespace: u32) -> Ssd {
     let serial = serial.try_into().unwrap();
-    Ssd { serial, namespace }
+    Ssd {
+        serial,
+        namespace,
+        write_back: false,
+    }
 }
 
 #[test]
@@ -113,6 +117,16 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
         (ONE, 1, "Add an [nvme] section with allow"),
         (&format!("[nvme]\n[disk]\n{ONE}"), 3, "Add to [nvme] allow"),
         (&format!("{ONE}{ONE}"), 3, "1 of A is given twice"),
+        (
+            &format!("{ONE}{ONE}namespace = 2\nwrite_back = true"),
+            3,
+            "the same in every section of A",
+        ),
+        (
+            &format!("{ONE}write_back = 1"),
+            3,
+            "ssd.write_back: expected true or false",
+        ),
         (&too_many, 63, "31 SSDs are the most"),
         (
             &format!("{ONE}[[ssd]]\nnamespace = 2"),
@@ -206,7 +220,7 @@ fn the_lab_fills_in_only_what_the_file_leaves_out() {
 #[test]
 fn the_summary_names_the_ssds_the_nqn_and_who_may_connect() {
     let default_nqn = bluebell::nvmf::default_nqn("192.0.2.1:4420".parse().unwrap()).to_string();
-    let by_name = format!("nvme.hosts = 'nqn.a'\n{ONE}[disk]");
+    let by_name = format!("nvme.hosts = 'nqn.a'\n{ONE}write_back = true\n[disk]");
     for (text, expected) in [
         (
             FLASH,
@@ -223,6 +237,7 @@ fn the_summary_names_the_ssds_the_nqn_and_who_may_connect() {
             &by_name,
             &[
                 &default_nqn,
+                "A, its namespace 1, write-back",
                 "SRP            serves the RAM disk, and no SSD",
                 "NVMe           serves each SSD and the RAM disk",
                 "nqn.a, from any address",
