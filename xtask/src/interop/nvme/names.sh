@@ -26,7 +26,9 @@ start reads_until_it_fails
 appliance-restart
 until has_come_back 1; do sleep 0.1; done
 job_passes
-fails "dd: " dd of=/dev/null bs=4k count=1 iflag=direct <&7
+# Once Linux has removed the device, it has no length, and a read ends at once with no error.
+dd of=/tmp/read bs=4k count=1 iflag=direct <&7 || true
+[ ! -s /tmp/read ] || fail "the lost RAM disk gave data"
 
 is "$before" names
 get "$disk" 64k 0 1 | cmp - /tmp/written
