@@ -126,8 +126,7 @@ pub(crate) fn linux_rows(
             }
         }
     }
-    // Both families of the model share the code that sends again.
-    for tool in (TOOLS.iter()).filter(|tool| tool.survives_loss() && scope > Scope::Brief) {
+    for tool in TOOLS.iter().filter(|tool| tool.runs_with_loss(scope)) {
         for (client, direction) in directions {
             let name = format!("{} {direction}, with 2% loss", tool.command);
             boots.wire_row(&name, |pair| tool.run_with_loss(pair, client))?;

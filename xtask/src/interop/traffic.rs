@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use bluebell_model::Fault;
 
+use super::Scope;
 use super::pair::{Pair, expect};
 use crate::linux::lab::Side;
 
@@ -72,8 +73,15 @@ impl<'a> Tool<'a> {
         !matches!(self.kind, Kind::Ping)
     }
 
-    pub(super) fn survives_loss(&self) -> bool {
-        self.lossy.is_some()
+    pub(super) fn runs_with_loss(&self, scope: Scope) -> bool {
+        let least = match self.kind {
+            // Only these go round a send ring, and the audit counts on that.
+            _ if self.command.starts_with("ib_atomic_bw") => Scope::Brief,
+            // It checks every byte. Both families of the model share the code that sends again.
+            Kind::Rping => Scope::Usual,
+            _ => Scope::Full,
+        };
+        self.lossy.is_some() && least <= scope
     }
 }
 

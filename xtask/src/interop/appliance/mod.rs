@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use bluebell_model::{Fault, Profile};
 
 use self::boot::Boot;
-use super::Scope::{self, Brief, Usual};
+use super::Scope::{self, Full, Usual};
 use super::pair::Pair;
 use crate::arch::Arch;
 use crate::rows::Rows;
@@ -46,19 +46,19 @@ const BOOTS: [Boot; 3] = [
             ("answers rping -c -V", Usual, network::answers_rping),
             ("pings rping -s", Usual, network::pings_linux),
             ("logs the depths that a login tried", Usual, login::halves),
-            ("keeps ext4 across a new login", Usual, disk::keeps_ext4),
-            ("passes fio", Brief, disk::passes_fio),
+            ("keeps ext4 across a new login", Full, disk::keeps_ext4),
+            ("passes fio", Usual, disk::passes_fio),
             ("passes fio with 2% loss", Usual, disk::passes_fio_with_loss),
-            ("answers sg3_utils", Brief, disk::answers_queries),
+            ("answers sg3_utils", Usual, disk::answers_queries),
             ("rejects three kinds of login", Usual, login::rejects),
             (
                 "passes fio across a link flap and a card reset",
-                Usual,
+                Full,
                 recovery::passes_fio,
             ),
             (
                 "serves an idle login again after a link flap",
-                Usual,
+                Full,
                 recovery::keeps_idle_data,
             ),
             (
@@ -82,10 +82,10 @@ const BOOTS: [Boot; 3] = [
     Boot {
         guest_card: Some("connectx5"),
         rows: &[
-            ("serves Linux's mlx5 driver", Usual, disk::keeps_data),
+            ("serves Linux's mlx5 driver", Full, disk::keeps_data),
             (
                 "keeps the disk for the first address",
-                Usual,
+                Full,
                 login::keeps_to_its_owner,
             ),
         ],

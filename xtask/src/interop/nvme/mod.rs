@@ -69,10 +69,10 @@ const SOFT_ROCE: Boot = Boot {
             Usual,
             admin::gives_its_logs,
         ),
-        ("fio verifies on two queues", Brief, data::passes_fio),
+        ("fio verifies on two queues", Usual, data::passes_fio),
         (
             "fio verifies on a narrow drive of 4096-byte blocks",
-            Usual,
+            Full,
             data::passes_fio_when_narrow,
         ),
         (
@@ -92,7 +92,7 @@ const SOFT_ROCE: Boot = Boot {
         ),
         (
             "SRP has the same disks, and unmaps, writes the same and verifies",
-            Usual,
+            Brief,
             data::shares_with_srp,
         ),
         (
