@@ -118,7 +118,8 @@ pub fn beside_with<D: Driver<Platform = Board>>(
         std::future::pending().await
     });
     let mut test = pin!(async {
-        interface.resolve(APPLIANCE).await.unwrap();
+        // Each drive is left to settle after its reset, so a boot with many outlasts one try.
+        while interface.resolve(APPLIANCE).await.is_err() {}
         settle().await;
         let client = Client {
             manager: &manager,
