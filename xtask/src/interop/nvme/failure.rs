@@ -11,8 +11,8 @@ use crate::interop::pair::Pair;
 use crate::linux::lab::{Plan, Side};
 use crate::ssd::SECTOR;
 
-/// For each of fio's two jobs.
-const MIB: u64 = 12;
+/// For each of fio's two jobs, which must still be writing after the second fault.
+const MIB: u64 = 20;
 /// What no reconnect explains: a request that failed, or a disk that Linux no longer knows.
 const UNEXPLAINED: &[&str] = &[
     "I/O error",
