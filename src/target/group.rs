@@ -12,12 +12,25 @@ use crate::block::DiskQueue;
 use crate::dma::Shared;
 use crate::{Array, Cq, Driver, Error, Kind, Nic, Status};
 
+/// What one poll of a poll group came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+pub enum Turn {
+    /// It had no I/O to serve.
+    Idle,
+    /// It served at least one connection.
+    Busy,
+    /// The target has stopped, so the group need not be polled again.
+    Stopped,
+}
+
 /// What the connections of a group share.
 pub(super) struct GroupResources<Q> {
     pub(super) disks: OpenDisks<Q>,
     /// It is empty between one connection's turn and the next's.
     pub(super) batch: Batch,
     pub(super) aborts: AbortWatcher,
+    /// The messages that have been decoded.
+    pub(super) commands: u64,
 }
 
 /// Tells the control core when the group is dropped, so that it does not wait for a reply.
@@ -55,36 +68,42 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
                 disks,
                 batch: Batch::new(),
                 aborts,
+                commands: 0,
             },
             mailbox: MailboxGuard(mailbox),
         }
     }
 
-    /// One turn. Returns whether the target is still running.
-    pub(super) fn poll(&mut self) -> bool {
+    #[inline]
+    pub(super) fn poll(&mut self) -> Turn {
         if self.mailbox.0.is_hung_up() {
-            return false;
+            return Turn::Stopped;
         }
         match self.mailbox.0.message.is_full() {
             true => self.turn_with_message(),
             false => self.turn(),
         }
-        true
+    }
+
+    pub(super) fn commands(&self) -> u64 {
+        self.resources.commands
     }
 
     /// The reply comes after the turn, when the message has had its whole effect.
     #[cold]
     #[inline(never)]
-    fn turn_with_message(&mut self) {
+    fn turn_with_message(&mut self) -> Turn {
         if let Some((index, message)) = self.mailbox.0.message.take() {
             let reply = self.obey(index, message);
             self.turn();
             self.mailbox.0.reply.put(reply);
         }
+        // The control core is waiting for the reply, and may be this very core.
+        Turn::Idle
     }
 
     #[inline(never)]
-    fn turn(&mut self) {
+    fn turn(&mut self) -> Turn {
         // In this order an abort reaches every message that arrived before it was announced.
         let is_announced = self.resources.aborts.has_announcement();
         self.poll_cq();
@@ -92,12 +111,17 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
             self.apply(abort, None);
         }
         self.poll_disks();
+        if self.ready.is_empty() {
+            return Turn::Idle;
+        }
         // A connection that is left with more to do joins the queue again, for the next turn.
         for _ in 0..self.ready.len() {
             if let Some(index) = self.ready.pop() {
                 self.serve(index);
             }
         }
+        self.mailbox.0.publish_commands(self.resources.commands);
+        Turn::Busy
     }
 
     /// Nothing is posted meanwhile, so this always comes to the CQ's end.

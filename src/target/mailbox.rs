@@ -1,10 +1,11 @@
 //! What the control core and one poll group say to each other.
 //!
 //! The control core sends one message and waits for its reply. The group also reports how far each
-//! connection is from its end. While connections stay as they are, neither side writes here.
+//! connection is from its end. While connections stay as they are, neither side writes to a cache
+//! line that the other polls.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU8};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use super::MOST_CONNECTIONS;
 use super::batch::HostPair;
@@ -88,6 +89,10 @@ impl<T> Handover<T> {
     }
 }
 
+/// It has a cache line to itself, since the group writes it in every busy turn.
+#[repr(align(128))]
+struct CommandCount(AtomicU64);
+
 pub(super) struct GroupMailbox<D: Driver, P: Protocol> {
     pub(super) message: Handover<(ConnectionIndex, ControlMessage<D, P>)>,
     pub(super) reply: Handover<GroupReply<D>>,
@@ -97,6 +102,7 @@ pub(super) struct GroupMailbox<D: Driver, P: Protocol> {
     has_new_status: AtomicBool,
     /// The target or the group has been dropped.
     is_hung_up: AtomicBool,
+    commands: CommandCount,
 }
 
 impl<D: Driver, P: Protocol> GroupMailbox<D, P> {
@@ -108,7 +114,18 @@ impl<D: Driver, P: Protocol> GroupMailbox<D, P> {
             statuses: [const { AtomicU8::new(ConnectionStatus::Open as u8) }; _],
             has_new_status: AtomicBool::new(false),
             is_hung_up: AtomicBool::new(false),
+            commands: CommandCount(AtomicU64::new(0)),
         }
+    }
+
+    #[inline]
+    pub(super) fn publish_commands(&self, count: u64) {
+        self.commands.0.store(count, Relaxed);
+    }
+
+    /// The commands that the group has taken.
+    pub(super) fn commands(&self) -> u64 {
+        self.commands.0.load(Relaxed)
     }
 
     pub(super) fn report(&self, index: ConnectionIndex, status: ConnectionStatus) {

@@ -30,5 +30,5 @@ mod schedule;
 #[cfg(feature = "srp")]
 pub mod srp;
 
-/// The most connections that one target holds.
-const MOST_CONNECTIONS: u32 = 128;
+/// The most connections that one target holds, which is all that its manager does.
+const MOST_CONNECTIONS: u32 = crate::cm::MOST_CONNECTIONS as u32;

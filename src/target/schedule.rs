@@ -1,6 +1,6 @@
 //! Naming a group's connections and requests, and queueing the connections that have work.
 
-use heapless::Deque;
+use bitvec::BitArr;
 
 use super::MOST_CONNECTIONS;
 use super::buffers::RequestIndex;
@@ -28,47 +28,79 @@ impl ConnectionIndex {
     }
 }
 
+const INDICES: usize = u8::MAX as usize + 1;
+
+const _: () = assert!(MOST_CONNECTIONS as usize <= INDICES);
+
+/// The indices that some connections have.
+pub(super) struct IndexSet(BitArr!(for INDICES));
+
+impl FromIterator<u8> for IndexSet {
+    fn from_iter<I: IntoIterator<Item = u8>>(indices: I) -> Self {
+        let mut set = Self(Default::default());
+        (indices.into_iter()).for_each(|index| set.0.set(index.into(), true));
+        set
+    }
+}
+
+impl IndexSet {
+    pub(super) fn len(&self) -> u32 {
+        self.0.count_ones() as u32
+    }
+
+    pub(super) fn first_absent(&self) -> Option<u8> {
+        self.0.first_zero().map(|index| index as u8)
+    }
+}
+
 /// Connections in the order that they were added, each at most once.
 pub(super) struct ConnectionQueue {
-    order: Deque<ConnectionIndex, { MOST_CONNECTIONS as usize }>,
-    is_queued: [bool; MOST_CONNECTIONS as usize],
+    /// A ring with a place for every index, so it is never full and a byte wraps around it.
+    order: [ConnectionIndex; INDICES],
+    is_queued: [bool; INDICES],
+    first: u8,
+    len: u16,
 }
 
 impl ConnectionQueue {
     pub(super) const fn new() -> Self {
         Self {
-            order: Deque::new(),
+            order: [ConnectionIndex(0); _],
             is_queued: [false; _],
+            first: 0,
+            len: 0,
         }
     }
 
     #[inline]
     pub(super) fn push(&mut self, index: ConnectionIndex) {
-        if !core::mem::replace(&mut self.is_queued[index.get()], true) {
-            // It has room for every connection.
-            let _ = self.order.push_back(index);
+        if !self.is_queued[index.get()] {
+            self.is_queued[index.get()] = true;
+            self.order[usize::from(self.first.wrapping_add(self.len as u8))] = index;
+            self.len += 1;
         }
     }
 
     #[inline]
     pub(super) fn pop(&mut self) -> Option<ConnectionIndex> {
-        let index = self.order.pop_front()?;
+        let index = self.first()?;
         self.is_queued[index.get()] = false;
+        (self.first, self.len) = (self.first.wrapping_add(1), self.len - 1);
         Some(index)
     }
 
     #[inline]
     pub(super) fn first(&self) -> Option<ConnectionIndex> {
-        self.order.front().copied()
+        (!self.is_empty()).then_some(self.order[usize::from(self.first)])
     }
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.order.is_empty()
+        self.len == 0
     }
 
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.order.len()
+        self.len.into()
     }
 }

@@ -179,7 +179,9 @@ async fn serve(
     let mut threads = Vec::new();
     for _ in 0..2 {
         let mut group = target.add_poll_group(each).await.unwrap();
-        threads.push(IoThread::start(move || group.poll()));
+        threads.push(IoThread::start(move || {
+            group.poll() != bluebell::nvmf::Turn::Stopped
+        }));
     }
     let pace = async {
         loop {

@@ -68,12 +68,12 @@ fn bad_settings_are_named() {
             "the queue depth must be from 1 to 512, not 0",
         ),
         (
-            SETTINGS.connections(129),
-            "the connection limit must be from 1 to 128, not 129",
+            SETTINGS.connections(257),
+            "the connection limit must be from 1 to 256, not 257",
         ),
         (
             SETTINGS.connections_per_host(0),
-            "the connections per host must be from 1 to 128, not 0",
+            "the connections per host must be from 1 to 256, not 0",
         ),
         (
             SETTINGS.allow(&too_long),

@@ -171,7 +171,9 @@ impl<D: Driver<Platform = Board>> Service<'_, D> {
         let mut threads = Vec::new();
         for _ in 0..2 {
             let mut group = target.add_poll_group(each).await.unwrap();
-            threads.push(IoThread::start(move || group.poll()));
+            threads.push(IoThread::start(move || {
+                group.poll() != bluebell::srp::Turn::Stopped
+            }));
         }
         let pace = async {
             loop {

@@ -257,6 +257,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             self.abort_own(scope, &group.aborts);
         }
         self.arrivals.pop(&mut self.requests);
+        group.commands += 1;
         self.requests[index.get()].task = Some(Task::new(kind));
         if self.aborted_arrivals > 0 {
             self.abort_arrival(index, &group.aborts);

@@ -16,7 +16,7 @@ use crate::target::connection::{HostConnection, HostIdentity, IoRequest};
 use crate::target::mailbox::ControlMessage;
 use crate::target::policy::Denial;
 use crate::target::protocol::{Disconnect, Protocol};
-use crate::target::schedule::ConnectionIndex;
+use crate::target::schedule::{ConnectionIndex, IndexSet};
 use crate::{Access, Array, Driver, Error, Region, cm, yield_now};
 
 /// How long a login waits for closing connections, whose requests the disk may still have.
@@ -195,10 +195,9 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         let place = self.connections.iter().position(Option::is_none)?;
         let vacancies = self.groups().enumerate().filter_map(|(group, record)| {
             let locations = self.connections().map(|connection| connection.location);
-            let taken = (locations.filter(|location| location.group == group))
-                .fold(0u128, |taken, location| taken | 1 << location.index.0);
-            let index = ConnectionIndex(taken.trailing_ones() as u8);
-            let load = taken.count_ones();
+            let taken = (locations.filter(|location| location.group == group)).map(|it| it.index.0);
+            let taken = IndexSet::from_iter(taken);
+            let (index, load) = (ConnectionIndex(taken.first_absent()?), taken.len());
             (load < record.capacity).then_some((load, Location { group, index }))
         });
         Some((place, vacancies.min_by_key(|(load, _)| *load)?.1))
@@ -300,8 +299,8 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
             .connections()
             .find(|it| it.host.initiator == host.initiator);
         sibling.map(|it| it.initiator).unwrap_or_else(|| {
-            let taken = (self.connections()).fold(0u128, |taken, it| taken | 1 << it.initiator.0);
-            InitiatorIndex(taken.trailing_ones() as u8)
+            let taken = IndexSet::from_iter(self.connections().map(|it| it.initiator.0));
+            InitiatorIndex((taken.first_absent()).expect("there is an index for every connection"))
         })
     }
 

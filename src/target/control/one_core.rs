@@ -1,10 +1,19 @@
 //! A whole target on one core: the control path and its poll groups take turns.
 
+use core::future::poll_fn;
+use core::pin::pin;
+use core::task::Poll;
+
 use super::{Control, Service};
 use crate::block::Disk;
 use crate::target::disks::DiskList;
+use crate::target::group::Turn;
 use crate::target::protocol::Protocol;
-use crate::{Driver, Error, race, yield_now};
+use crate::{Driver, Error};
+
+/// The control path's poll costs more than a request, so it runs when there is no I/O to serve, or
+/// else after this many turns.
+const MOST_BUSY_TURNS: u32 = 32;
 
 impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
     /// Like [`Self::run`], but it makes the poll groups, polls them and destroys them.
@@ -27,15 +36,23 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
             Ok(groups) => groups,
             Err(error) => return error,
         };
-        let datapath = async {
-            loop {
+        let error = {
+            let (mut control, mut busy_turns) = (pin!(self.run(service)), 0);
+            poll_fn(|context| {
+                let mut is_busy = false;
                 for group in groups.iter_mut().flatten() {
-                    group.poll();
+                    is_busy |= group.poll() == Turn::Busy;
                 }
-                yield_now().await;
-            }
+                if is_busy && busy_turns < MOST_BUSY_TURNS {
+                    busy_turns += 1;
+                    context.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                busy_turns = 0;
+                control.as_mut().poll(context)
+            })
+            .await
         };
-        let error = race(datapath, self.run(service)).await;
         for group in groups.iter_mut().filter_map(Option::take) {
             // A card that has failed refuses, and `error` then says why.
             let _ = group.destroy(nic).await;

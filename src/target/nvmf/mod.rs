@@ -34,6 +34,7 @@ pub use settings::{Settings, queue_memory};
 pub use target::{PollGroup, Target, serve};
 
 pub use super::footprint::ConnectionMemory as QueueMemory;
+pub use super::group::Turn;
 
 /// The highest that [`Settings::connections`] may be.
 pub const MOST_CONNECTIONS: u32 = super::MOST_CONNECTIONS;

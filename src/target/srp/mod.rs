@@ -25,6 +25,7 @@ pub use settings::{Settings, channel_memory};
 pub use target::{PollGroup, Target, serve};
 
 pub use super::footprint::ConnectionMemory as ChannelMemory;
+pub use super::group::Turn;
 pub use crate::block::RamDisk;
 pub use crate::net::Subnet;
 

@@ -13,7 +13,7 @@ use crate::log::log;
 use crate::target::connection::HostIdentity;
 use crate::target::control::{AdmissionError, Applicant, Control, Service};
 use crate::target::disks::DiskList;
-use crate::target::group::IoGroup;
+use crate::target::group::{IoGroup, Turn};
 use crate::target::identity::SerialNumber;
 use crate::target::protocol::Disconnect;
 use crate::{Domain, Driver, Error, Nic, cm};
@@ -53,7 +53,7 @@ pub async fn serve<D: Driver, B: Disks + ?Sized>(
 ///     std::thread::scope(|cores| {
 ///         for _ in 0..2 {
 ///             let mut group = block_on(target.add_poll_group(8))?;
-///             cores.spawn(move || while group.poll() {});
+///             cores.spawn(move || while group.poll() != srp::Turn::Stopped {});
 ///         }
 ///         Err(block_on(target.run()))
 ///     })
@@ -111,9 +111,15 @@ impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
 pub struct PollGroup<'d, D: Driver, B: Disk + 'd>(IoGroup<D, SrpChannel, B::Queue<'d>>);
 
 impl<D: Driver, B: Disk> PollGroup<'_, D, B> {
-    /// Serves the I/O that has arrived, and never waits. Returns whether the target still runs.
-    pub fn poll(&mut self) -> bool {
+    /// Serves the I/O that has arrived, and never waits.
+    #[inline]
+    pub fn poll(&mut self) -> Turn {
         self.0.poll()
+    }
+
+    /// The commands that it has taken so far, of every kind.
+    pub fn commands(&self) -> u64 {
+        self.0.commands()
     }
 
     /// Frees the group's CQ, once its target has stopped. If this fails, or the group is dropped

@@ -222,7 +222,7 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
         ("srp.port = -1", 1, "from 1 to 65535, not `-1`"),
         ("srp.id_ext = 10", 1, "hexadecimal digits in quotes"),
         ("srp.id_ext = '1ffffffffffffffff'", 1, "up to 16"),
-        ("srp.connections_per_host = 0", 1, "from 1 to 128"),
+        ("srp.connections_per_host = 0", 1, "from 1 to 256"),
         ("srp.allow = []", 1, "nobody"),
         ("srp.allow = ['192.0.2.0/33']", 1, "not `192.0.2.0/33`"),
         ("srp.allow = '2001:db8::1'", 1, "IPv4"),

@@ -174,7 +174,7 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
             2,
             "may hold 1 of 4",
         ),
-        ("nvme.connections = 1", 1, "from 2 to 128"),
+        ("nvme.connections = 1", 1, "from 2 to 256"),
         ("[nvme]\nport = 5555", 2, "SRP and NVMe cannot both"),
         (
             "[nvme]\n[rping]\nport = 4420",
