@@ -36,6 +36,9 @@ pub(super) struct HostFlags {
     /// The machine's RAM [default: what the firmware needs]
     #[arg(long, value_name = "SIZE", value_parser = bluebell_plan::flags::size)]
     ram: Option<u64>,
+    /// How many cores it has
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=64))]
+    cores: u16,
     /// How many cards there are, on buses 1, 2 and so on
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=8))]
     cards: u8,
@@ -136,6 +139,7 @@ impl HostFlags {
                 .ram
                 .map_or(plain.ram_mib, |bytes| bytes.div_ceil(1 << 20)),
             ssds: Ssd::open_all(&self.ssds)?,
+            cores: self.cores,
             board: self.board,
             nx: self.nx,
             nmi: self.nmi,

@@ -13,12 +13,13 @@ const UEFI_MIB: u64 = 200;
 /// A PC with much more than this has only this much below the gap at 4 GiB.
 const LOW_RAM_MIB: u64 = 2048;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Layout {
     /// Each is behind a root port of its own, as a real card is, so the first is on bus 1.
     pub(crate) card_sockets: Vec<String>,
     pub(crate) ssds: Vec<Ssd>,
     pub(crate) ram_mib: u64,
+    pub(crate) cores: u16,
     /// The real board whose faults it has.
     pub(crate) board: Option<Board>,
     /// Whether UEFI gives out only memory that cannot be run.
@@ -44,8 +45,16 @@ impl Layout {
         };
         Ok(Self {
             card_sockets,
+            ssds: Vec::new(),
             ram_mib,
-            ..Self::default()
+            cores: 1,
+            board: None,
+            nx: false,
+            nmi: false,
+            el2: false,
+            iommu: false,
+            watchdog: false,
+            counts_instructions: false,
         })
     }
 
@@ -88,6 +97,7 @@ impl Layout {
                 format!("{machine},accel=tcg,memory-backend=ram,pflash0=uefi"),
             ),
             ("-cpu", cpu.into()),
+            ("-smp", self.cores.to_string()),
             ("-m", format!("{ram}M")),
             // The model reaches the machine's memory by mapping it.
             (
