@@ -1,4 +1,5 @@
-//! What posting and polling cost. `cargo xtask bench` runs this on the host and as a firmware.
+//! What posting, polling and a whole storage request cost. `cargo xtask bench` runs this on the host
+//! and as a firmware.
 //!
 //! A lap fills a queue, lets a null card complete its requests, and reaps them. Either the posting
 //! or the reaping is measured, and every lap checks its descriptors and what it reaped.
@@ -16,7 +17,7 @@ mod teardown;
 mod workloads;
 
 pub use cases::Case;
-pub use storage::StorageCase;
+pub use storage::{StorageCase, Traffic, Worker, with_two_groups};
 
 /// Counts or times what it is given to run.
 pub trait Meter {

@@ -12,7 +12,8 @@ use core::time::Duration;
 use bluebell::platform::{Bar, BusAddress, Caching, Mmio, Platform, PlatformError, Reset};
 use bluebell::{Block, Driver, Grant, MIB, Memory, MemoryError};
 
-const BAR_BYTES: usize = MIB;
+pub(crate) const BAR_BYTES: usize = MIB;
+pub(crate) const PAGE: usize = 4096;
 
 /// An address, which here is the same for the CPU and the card. Words are big-endian.
 #[derive(Clone, Copy, Default)]
@@ -85,14 +86,38 @@ pub(crate) struct NullPair {
     pub(crate) user_index: u32,
 }
 
+/// The rest of a pair's context, for a benchmark that lets the library choose its rings.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PairContext {
+    /// The word that has the logarithms of its rings' entries and strides.
+    pub(crate) sizes: u32,
+    pub(crate) cq_number: u32,
+    pub(crate) record: At,
+    pub(crate) doorbells: At,
+}
+
+impl PairContext {
+    /// Both families have these in the same places of a command's mailbox.
+    pub(crate) fn read(input: At, doorbell_bar: At) -> Self {
+        Self {
+            sizes: input.get(0x10),
+            cq_number: input.get(0x84),
+            record: input.follow(0xa8),
+            doorbells: doorbell_bar.plus(input.get(0x14) as usize * PAGE),
+        }
+    }
+}
+
 pub(crate) struct NullCard<F> {
     pub(crate) firmware: F,
     /// BAR 0 and BAR 2.
     pub(crate) bars: [At; 2],
     pub(crate) cq: Cell<At>,
     pub(crate) cq_entries: Cell<u32>,
+    pub(crate) cq_number: Cell<u32>,
     completed: Cell<u32>,
     pub(crate) newest_pair: Cell<NullPair>,
+    pub(crate) newest_context: Cell<PairContext>,
     _registers: Block,
 }
 
@@ -105,8 +130,10 @@ impl<F: Firmware> NullCard<F> {
             bars: [start, start.plus(BAR_BYTES)],
             cq: Cell::default(),
             cq_entries: Cell::default(),
+            cq_number: Cell::default(),
             completed: Cell::default(),
             newest_pair: Cell::default(),
+            newest_context: Cell::default(),
             _registers: registers,
         };
         F::power_on(&card);

@@ -4,7 +4,7 @@ use core::cell::Cell;
 
 use bluebell::{Grant, Mlx4};
 
-use crate::null_card::{At, Firmware, NullCard, NullPair};
+use crate::null_card::{At, Firmware, NullCard, NullPair, PAGE, PairContext};
 
 const HCR: usize = 0x8_0680;
 const GO: u32 = 1 << 23;
@@ -15,7 +15,6 @@ const SW2HW_CQ: u32 = 0x016;
 const RST2INIT_QP: u32 = 0x019;
 const QUERY_PORT: u32 = 0x043;
 const MAP_ICM: u32 = 0xffa;
-const PAGE: usize = 4096;
 const SEND_DOORBELL: usize = 0x14;
 const RECV_SEND: u32 = 0x01;
 const SENT_WRITE: u32 = 0x48;
@@ -46,7 +45,6 @@ const CAPABILITIES: [(usize, u32); 18] = [
 pub(crate) struct ConnectX3 {
     /// The table of pages, which is the first context memory that the library maps.
     translations: Cell<Option<At>>,
-    doorbells: Cell<At>,
 }
 
 impl ConnectX3 {
@@ -88,6 +86,7 @@ impl Firmware for ConnectX3 {
             SW2HW_CQ => {
                 card.cq.set(state.first_page(input.get(0x1c)));
                 card.cq_entries.set(1 << (input.get(0x0c) >> 24));
+                card.cq_number.set(register.get(8));
             }
             RST2INIT_QP => {
                 card.newest_pair.set(NullPair {
@@ -95,9 +94,7 @@ impl Firmware for ConnectX3 {
                     number: register.get(8),
                     user_index: 0,
                 });
-                state
-                    .doorbells
-                    .set(card.bars[1].plus(input.get(0x14) as usize * PAGE));
+                (card.newest_context).set(PairContext::read(input, card.bars[1]));
             }
             _ => {}
         }
@@ -115,7 +112,7 @@ impl Firmware for ConnectX3 {
 
     /// Every doorbell is the same word, so it is cleared for the next lap.
     fn has_rung(card: &NullCard<Self>, pair: NullPair, _: At) -> bool {
-        let doorbells = card.firmware.doorbells.get();
+        let doorbells = card.newest_context.get().doorbells;
         let rung = doorbells.get(SEND_DOORBELL);
         doorbells.set(SEND_DOORBELL, 0);
         rung == pair.number << 8

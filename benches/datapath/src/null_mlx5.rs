@@ -1,20 +1,25 @@
 //! The null card as a ConnectX-5.
 
+use core::cell::Cell;
+
 use bluebell::{Grant, Mlx5};
 
-use crate::null_card::{At, Firmware, NullCard, NullPair};
+use crate::null_card::{At, Firmware, NullCard, NullPair, PairContext};
 
 const QUERY_HCA_CAP: u32 = 0x100;
 const QUERY_ISSI: u32 = 0x10a;
 const CREATE_CQ: u32 = 0x400;
 const CREATE_QP: u32 = 0x500;
+const ALLOC_UAR: u32 = 0x802;
 const ACCESS_REG: u32 = 0x805;
-/// Every object but a pair gets this number, so every doorbell page is the second of the BAR.
+/// Every object but a pair, a CQ and a doorbell page gets this number.
 const OBJECT: u32 = 1;
-const SEND_DOORBELL: usize = 0x1800;
+const SEND_DOORBELL: usize = 0x800;
 
 #[derive(Default)]
-pub(crate) struct ConnectX5;
+pub(crate) struct ConnectX5 {
+    doorbell_pages: Cell<u32>,
+}
 
 impl Firmware for ConnectX5 {
     type Driver = Mlx5<NullCard<Self>>;
@@ -52,7 +57,13 @@ impl Firmware for ConnectX5 {
             ]),
             (QUERY_HCA_CAP, 9) => output.set_all(&[(0x10, 0x0007_0007), (0x1c, 256)]),
             (ACCESS_REG, _) => output.set(0x04, 9000 << 16),
+            (ALLOC_UAR, _) => {
+                number = card.firmware.doorbell_pages.get() + 1;
+                card.firmware.doorbell_pages.set(number);
+            }
             (CREATE_CQ, _) => {
+                number = card.cq_number.get() + 1;
+                card.cq_number.set(number);
                 card.cq.set(input.follow(0x100));
                 card.cq_entries.set(1 << (input.get(0x0c) >> 24));
             }
@@ -63,6 +74,7 @@ impl Firmware for ConnectX5 {
                     number,
                     user_index: input.get(0x18),
                 });
+                card.newest_context.set(PairContext::read(input, bar));
             }
             _ => {}
         }
@@ -79,7 +91,7 @@ impl Firmware for ConnectX5 {
     }
 
     fn has_rung(card: &NullCard<Self>, _: NullPair, last: At) -> bool {
-        card.bars[0].wide(SEND_DOORBELL) == last.wide(0)
+        card.newest_context.get().doorbells.wide(SEND_DOORBELL) == last.wide(0)
     }
 
     fn complete(entry: At, pair: NullPair, lap: u32, counter: u16, received: Option<u32>) {

@@ -9,7 +9,8 @@ const ROUNDS: usize = 41;
 
 fn main() -> Result<(), Error> {
     let memory = Memory::new(vec![0; 96 * MIB].leak())?;
-    harness::main(Case::all(), ROUNDS, |case, least, watch| {
+    let is_standard = |case: &Case| !case.to_string().contains('/');
+    harness::main(Case::all(), is_standard, ROUNDS, |case, least, watch| {
         Ok((case.run(memory, least, watch)?, None))
     })
 }

@@ -1,16 +1,27 @@
-//! The benchmark of the storage target, on the host. It is built with the appliance's profile.
+//! The benchmark of the storage targets, on the host. It is built with the appliance's profile.
+//!
+//! Beside the harness's modes it has `threads`, which times two poll groups against one.
 
 mod harness;
+mod threads;
 
-use bluebell::{Error, MIB, Memory};
+use std::env;
+use std::error::Error;
+
+use bluebell::{MIB, Memory};
 use bluebell_bench::StorageCase;
 
 const ROUNDS: usize = 7;
 
-fn main() -> Result<(), Error> {
-    let memory = Memory::new(vec![0; 256 * MIB].leak())?;
-    harness::main(StorageCase::all(), ROUNDS, |case, least, watch| {
-        let (requests, doorbells) = case.run(memory, least, watch)?;
-        Ok((requests, Some(doorbells)))
-    })
+fn main() -> Result<(), Box<dyn Error>> {
+    let memory = Memory::new(vec![0; 1000 * MIB].leak())?;
+    if env::args().nth(1).is_some_and(|mode| mode == "threads") {
+        return threads::main(memory);
+    }
+    let (cases, is_standard) = (StorageCase::all(), StorageCase::has_one_connection);
+    harness::main(cases, is_standard, ROUNDS, |case, least, watch| {
+        let traffic = case.run(memory, least, watch);
+        traffic.map(|traffic| (traffic.requests, Some(traffic)))
+    })?;
+    Ok(())
 }

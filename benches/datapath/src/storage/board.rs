@@ -1,70 +1,106 @@
-//! The null card, with a count of the writes to its registers.
+//! The null card of either family as one type, so that each target is compiled once.
 
+use core::cell::Cell;
+use core::hint::black_box;
 use core::ops::Range;
 use core::ptr::NonNull;
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
-use bluebell::platform::{
-    Bar, BusAddress, Caching, Mmio, Platform, PlatformError, Registers, Reset,
-};
-use bluebell::{Memory, MemoryError};
+use bluebell::platform::{Bar, BusAddress, Caching, Platform, PlatformError, Reset};
+use bluebell::{Block, Memory, MemoryError};
 
-use crate::null_card::{Firmware, NullCard};
+use super::cases::Family;
+use super::registers::{Journal, JournalledRegisters};
+use crate::null_card::{At, BAR_BYTES, NullCard, NullPair, PAGE, PairContext};
+use crate::null_mlx4::ConnectX3;
+use crate::null_mlx5::ConnectX5;
 
-static WRITES: AtomicU64 = AtomicU64::new(0);
+/// With the null card's entropy, a region's address is these bits of the CPU's.
+const REGION_ADDRESS_BITS: usize = (1 << 30) - 1;
 
-/// The register writes so far. While no command runs, each is a doorbell.
-pub(super) fn doorbells() -> u64 {
-    WRITES.load(Relaxed)
+enum Card {
+    Mlx5(NullCard<ConnectX5>),
+    Mlx4(NullCard<ConnectX3>),
 }
 
-/// Only one thread counts, so this needs no locked instruction.
-#[inline(always)]
-fn count() {
-    WRITES.store(doorbells().wrapping_add(1), Relaxed);
+macro_rules! with_card {
+    ($board:expr, $card:ident => $use:expr) => {
+        match &$board.card {
+            Card::Mlx5($card) => $use,
+            Card::Mlx4($card) => $use,
+        }
+    };
 }
 
-pub(super) struct CountedRegisters(Mmio);
+/// The static memory, as the card reaches it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct MappedMemory {
+    start: usize,
+    len: usize,
+}
 
-// SAFETY: each access is `Mmio`'s.
-unsafe impl Registers for CountedRegisters {
-    #[inline(always)]
-    unsafe fn read32(&self, offset: usize) -> u32 {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.read32(offset) }
-    }
-
-    #[inline(always)]
-    unsafe fn write32(&self, offset: usize, value: u32) {
-        count();
-        // SAFETY: the caller's promise.
-        unsafe { self.0.write32(offset, value) }
-    }
-
-    #[inline(always)]
-    unsafe fn write64(&self, offset: usize, value: u64) {
-        count();
-        // SAFETY: the caller's promise.
-        unsafe { self.0.write64(offset, value) }
+impl MappedMemory {
+    /// Where the CPU has the bytes of a data segment, under any key.
+    pub(super) fn find(self, address: u64, len: usize) -> usize {
+        let offset = (address as usize).wrapping_sub(self.start) & REGION_ADDRESS_BITS;
+        assert!(offset + len <= self.len, "a segment leaves the memory");
+        self.start + offset
     }
 }
 
-pub(super) struct CountingBoard<F>(pub(super) NullCard<F>);
+pub(super) struct NullBoard {
+    card: Card,
+    /// A page for each page of the BARs.
+    journals: At,
+    _journals: Block,
+    pub(super) memory: Cell<MappedMemory>,
+}
 
-impl<F: Firmware> CountingBoard<F> {
-    pub(super) fn new(memory: Memory) -> Result<Self, MemoryError> {
-        NullCard::new(memory).map(Self)
+impl NullBoard {
+    pub(super) fn new(family: Family, memory: Memory) -> Result<Self, MemoryError> {
+        let mut journals = memory.block(2 * BAR_BYTES)?;
+        Ok(Self {
+            card: match family {
+                Family::Mlx5 => Card::Mlx5(NullCard::new(memory)?),
+                Family::Mlx4 => Card::Mlx4(NullCard::new(memory)?),
+            },
+            journals: At(journals.as_mut_ptr().expose_provenance()),
+            _journals: journals,
+            memory: Cell::default(),
+        })
+    }
+
+    pub(super) fn family(&self) -> Family {
+        match self.card {
+            Card::Mlx5(_) => Family::Mlx5,
+            Card::Mlx4(_) => Family::Mlx4,
+        }
+    }
+
+    /// The number, the ring and the entries of the CQ that was created last.
+    pub(super) fn newest_cq(&self) -> (u32, At, u32) {
+        with_card!(self, card => (card.cq_number.get(), card.cq.get(), card.cq_entries.get()))
+    }
+
+    pub(super) fn newest_pair(&self) -> (NullPair, PairContext) {
+        with_card!(self, card => (card.newest_pair.get(), card.newest_context.get()))
+    }
+
+    /// The journal of the page that has a register.
+    pub(super) fn journal(&self, register: At) -> Journal {
+        let offset = register.0 - with_card!(self, card => card.bars[0].0);
+        assert!(offset < 2 * BAR_BYTES, "a register is past the BARs");
+        // SAFETY: the block was zeroed, and each case drops its queues before its card.
+        unsafe { Journal::at(self.journals.plus(offset / PAGE * PAGE)) }
     }
 }
 
 // SAFETY: each call is the null card's.
-unsafe impl<F: Firmware> Platform for CountingBoard<F> {
-    type Registers = CountedRegisters;
+unsafe impl Platform for NullBoard {
+    type Registers = JournalledRegisters;
 
     fn device_id(&self) -> u16 {
-        self.0.device_id()
+        with_card!(self, card => card.device_id())
     }
 
     unsafe fn registers(
@@ -72,30 +108,39 @@ unsafe impl<F: Firmware> Platform for CountingBoard<F> {
         bar: Bar,
         range: Range<usize>,
         caching: Caching,
-    ) -> Result<CountedRegisters, PlatformError> {
+    ) -> Result<JournalledRegisters, PlatformError> {
+        let first = with_card!(self, card => card.bars[usize::from(bar.0 / 2)]).plus(range.start);
         // SAFETY: the caller's promise.
-        unsafe { self.0.registers(bar, range, caching) }.map(CountedRegisters)
+        let window = with_card!(self, card => unsafe { card.registers(bar, range, caching) })?;
+        Ok(JournalledRegisters(window, self.journal(first)))
     }
 
     fn reset(&self, how: Reset<'_>) -> Result<(), PlatformError> {
-        self.0.reset(how)
+        with_card!(self, card => card.reset(how))
     }
 
     unsafe fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError> {
+        let (start, len) = (memory.addr().get(), memory.len());
+        if len > REGION_ADDRESS_BITS {
+            return Err(PlatformError("the null card takes less than 1 GiB"));
+        }
+        self.memory.set(MappedMemory { start, len });
         // SAFETY: the caller's promise.
-        unsafe { self.0.map(memory) }
+        with_card!(self, card => unsafe { card.map(memory) })
     }
 
     unsafe fn unmap(&self, memory: NonNull<[u8]>, at: BusAddress) {
         // SAFETY: the caller's promise.
-        unsafe { self.0.unmap(memory, at) }
+        with_card!(self, card => unsafe { card.unmap(memory, at) })
     }
 
+    /// The time stands still, but the compiler must not know that, or it would drop every deadline.
     fn now(&self) -> Duration {
-        self.0.now()
+        let now = with_card!(self, card => card.now());
+        Duration::from_nanos(black_box(now.as_nanos() as u64))
     }
 
     fn entropy(&self) -> u64 {
-        self.0.entropy()
+        with_card!(self, card => card.entropy())
     }
 }

@@ -1,148 +1,190 @@
-//! The busy connection's commands, and the checks of what the target posts for them.
+//! The commands of one poll group's busy connections, and the checks of what the target posts for them.
+//!
+//! It takes the commands' data and answers in any order that a host would.
 
-use bluebell::{Remote, RemoteKey};
+use bluebell::{Array, Memory, MemoryError, Remote};
 
-use super::login::IMMEDIATE_OFFSET;
-use super::null_queues::{Local, NullQueues, Posted};
-use super::{BLOCK_BYTES, DISK_BYTES, Workload};
-use crate::null_card::Firmware;
+use super::cases::{Protocol, Shape, Workload};
+use super::command::Command;
+use super::login::Logins;
+use super::null_drive;
+use super::null_pair::{Local, Posted};
+use super::null_queues::NullQueues;
+use super::{nvmf, srp};
 
-const DATA_BYTES: usize = 4096;
-/// SRP_CMD with one direct descriptor.
-const COMMAND_BYTES: usize = 64;
-const READ_10: u8 = 0x28;
-const WRITE_10: u8 = 0x2a;
 /// More than any lap takes.
-const MOST_TURNS: usize = 8;
+const MOST_TURNS: usize = 16;
 
-pub(super) struct Initiator<'a, F> {
-    queues: NullQueues<'a, F>,
+/// The disk, as its protocol names it.
+#[derive(Clone, Copy)]
+pub(super) enum Volume {
+    Srp(srp::Unit),
+    Nvmf(nvmf::Namespace),
+}
+
+impl Volume {
+    /// Makes so many connections that can carry I/O, and finds the disk.
+    pub(super) fn log_in(protocol: Protocol, logins: &mut Logins<'_>, connections: u16) -> Self {
+        match protocol {
+            Protocol::Srp => Self::Srp(srp::Unit::log_in(logins, connections)),
+            Protocol::Nvmf => Self::Nvmf(nvmf::Namespace::log_in(logins, connections)),
+        }
+    }
+}
+
+/// How far one command has got.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    moved: usize,
+    /// The last turn that moved any of its data.
+    moved_in: usize,
+    is_answered: bool,
+}
+
+/// The commands that are in flight together. Each busy connection in turn has `depth` of them.
+struct Lap {
+    oldest: Command,
+    commands: Array<Progress>,
+    depth: usize,
+    /// The busy connections are this one and those that were made after it.
+    first_pair: usize,
+    /// Where the RAM disk's bytes are.
     disk_start: usize,
-    lun: [u8; 8],
-    next_tag: u64,
 }
 
-/// Where on the disk a command's data is. Consecutive commands are far apart.
-fn disk_offset(tag: u64) -> usize {
-    (tag as usize * 389 * DATA_BYTES) % DISK_BYTES
+pub(super) struct Initiator {
+    pub(super) queues: NullQueues,
+    volume: Volume,
+    lap: Lap,
 }
 
-/// Where in the initiator's memory it is.
-fn remote(tag: u64) -> Remote {
-    Remote {
-        address: 0x7f00_0000_0000 + tag * DATA_BYTES as u64,
-        key: RemoteKey(tag as u32 ^ 0x1234),
-    }
-}
-
-/// Fills in SRP_CMD, but for its CDB and its data format.
-fn command(iu: &mut [u8], tag: u64, lun: [u8; 8], len: usize) {
-    iu[0] = 0x02;
-    iu[8..16].copy_from_slice(&tag.to_be_bytes());
-    iu[20..28].copy_from_slice(&lun);
-    iu[48..60].copy_from_slice(&remote(tag).to_be_bytes());
-    iu[60..64].copy_from_slice(&(len as u32).to_be_bytes());
-}
-
-/// SRP_RSP with one credit, good status and no residual.
-fn good_response(tag: u64) -> [u8; 36] {
-    let mut iu = [0; 36];
-    (iu[0], iu[7]) = (0xc1, 1);
-    iu[8..16].copy_from_slice(&tag.to_be_bytes());
-    iu
-}
-
-impl<'a, F: Firmware> Initiator<'a, F> {
-    /// Finds the disk's LUN, with REPORT LUNS.
+impl Initiator {
     pub(super) fn new(
-        mut queues: NullQueues<'a, F>,
-        disk_start: usize,
-        turn: &mut impl FnMut(),
-    ) -> Self {
-        queues.deliver(COMMAND_BYTES, |iu| {
-            command(iu, 0, [0; 8], 16);
-            (iu[5], iu[32], iu[41]) = (0x01, 0xa0, 16);
-        });
-        let mut lun = [0; 8];
-        for _ in 0..MOST_TURNS {
-            turn();
-            queues.run_sends(|posted| {
-                if let Posted::Write(list, _) = posted {
-                    list.with(|list| lun.copy_from_slice(&list[8..]));
-                }
-            });
-        }
-        Self {
-            queues,
+        (queues, volume): (NullQueues, Volume),
+        (workload, shape): (Workload, Shape),
+        (disk_start, half): (usize, usize),
+        memory: Memory,
+    ) -> Result<Self, MemoryError> {
+        let (busy, depth) = (usize::from(shape.busy), usize::from(shape.depth));
+        let lap = Lap {
+            oldest: Command {
+                workload,
+                tag: 1,
+                half,
+            },
+            commands: memory.array(busy * depth, |_| Progress::default())?,
+            depth,
+            first_pair: queues.pair_count() - busy,
             disk_start,
-            lun,
-            next_tag: 1,
+        };
+        Ok(Self {
+            queues,
+            volume,
+            lap,
+        })
+    }
+
+    /// Runs laps of at least so many commands in all, and returns how many.
+    pub(super) fn run(&mut self, least: u64, turn: &mut dyn FnMut()) -> u64 {
+        let each = self.lap.commands.len() as u64;
+        let laps = least.div_ceil(each);
+        for _ in 0..laps {
+            self.send_commands();
+            self.await_answers(turn);
+            self.lap.oldest.tag += each;
+        }
+        laps * each
+    }
+
+    /// The connections take turns, command by command, as they would on a wire.
+    fn send_commands(&mut self) {
+        let lap = &mut self.lap;
+        lap.commands.fill(Progress::default());
+        let workload = lap.oldest.workload;
+        for nth in 0..lap.depth {
+            for index in (nth..lap.commands.len()).step_by(lap.depth) {
+                let (pair, tag) = (lap.pair_of(index), lap.oldest.tag + index as u64);
+                let command = lap.oldest.with_tag(tag);
+                match self.volume {
+                    Volume::Srp(unit) => {
+                        let len = srp::message_bytes(workload);
+                        (self.queues).deliver(pair, len, |iu| unit.write(iu, command));
+                    }
+                    Volume::Nvmf(namespace) => {
+                        let len = nvmf::message_bytes(workload);
+                        (self.queues).deliver(pair, len, |it| namespace.write(it, command));
+                    }
+                }
+            }
         }
     }
 
-    /// Sends `depth` commands, and gives the target turns until it has answered them all.
-    pub(super) fn lap(&mut self, workload: Workload, depth: u64, turn: &mut dyn FnMut()) {
-        let tags = self.next_tag..self.next_tag + depth;
-        self.next_tag = tags.end;
-        tags.clone().for_each(|tag| self.send(workload, tag));
-
-        let disk_start = self.disk_start;
-        let blocks = |tag| Local {
-            start: disk_start + disk_offset(tag),
-            len: DATA_BYTES,
-        };
-        let (mut to_move, mut to_answer) = (tags.start, tags.start);
-        for _ in 0..MOST_TURNS {
+    fn await_answers(&mut self, turn: &mut dyn FnMut()) {
+        let (lap, volume) = (&mut self.lap, self.volume);
+        let (workload, mut unanswered) = (lap.oldest.workload, lap.commands.len());
+        for now in 0..MOST_TURNS {
             turn();
-            let moved_before = to_move;
-            self.queues.run_sends(|posted| {
-                let Posted::Send(response) = posted else {
-                    let (local, remote) = (blocks(to_move), remote(to_move));
-                    match workload {
-                        Workload::Read => assert_eq!(posted, Posted::Write(local, remote)),
-                        Workload::Write => assert_eq!(posted, Posted::Read(local, remote)),
-                        Workload::ImmediateWrite => panic!("immediate data needs no RDMA"),
-                    }
-                    to_move += 1;
-                    return;
-                };
-                response.with(|iu| assert_eq!(*iu, good_response(to_answer)));
-                assert!(match workload {
-                    Workload::Read => to_answer < to_move,
-                    // The READ must have completed, and not only been posted.
-                    Workload::Write => to_answer < moved_before,
-                    Workload::ImmediateWrite => blocks(to_answer)
-                        .with(|data| data.iter().all(|&byte| byte == fill_byte(to_answer))),
-                });
-                to_answer += 1;
+            self.queues.run_sends(|pair, id, posted| match posted {
+                Posted::Write(local, remote) if workload.is_read() => {
+                    lap.on_data(pair, local, remote, now);
+                }
+                Posted::Read(local, remote) if workload == Workload::Write => {
+                    lap.on_data(pair, local, remote, now);
+                }
+                Posted::Send(answer, key) => {
+                    let tag = match volume {
+                        Volume::Srp(_) => srp::check_answer(answer, key),
+                        Volume::Nvmf(_) => nvmf::check_answer(answer, key, id, lap.oldest),
+                    };
+                    lap.on_answer(pair, lap.oldest.with_tag(tag), now);
+                    unanswered -= 1;
+                }
+                other => panic!("no command asks for {other:x?}"),
             });
-            if to_answer == tags.end {
+            if unanswered == 0 {
                 return;
             }
         }
-        panic!("the target has not answered command {to_answer}");
-    }
-
-    fn send(&mut self, workload: Workload, tag: u64) {
-        let (format, opcode, len) = match workload {
-            Workload::Read => (0x01, READ_10, COMMAND_BYTES),
-            Workload::Write => (0x10, WRITE_10, COMMAND_BYTES),
-            Workload::ImmediateWrite => (0x30, WRITE_10, IMMEDIATE_OFFSET + DATA_BYTES),
-        };
-        self.queues.deliver(len, |iu| {
-            command(iu, tag, self.lun, DATA_BYTES);
-            (iu[5], iu[32]) = (format, opcode);
-            iu[34..38].copy_from_slice(&(disk_offset(tag) as u32 / BLOCK_BYTES).to_be_bytes());
-            iu[40] = (DATA_BYTES as u32 / BLOCK_BYTES) as u8;
-            if workload == Workload::ImmediateWrite {
-                iu[48..52].copy_from_slice(&(DATA_BYTES as u32).to_be_bytes());
-                iu[IMMEDIATE_OFFSET..].fill(fill_byte(tag));
-            }
-        });
+        panic!("the target has not answered {unanswered} commands");
     }
 }
 
-/// Never zero, and not what the last write of the same blocks had.
-fn fill_byte(tag: u64) -> u8 {
-    1 + (tag % 251) as u8
+impl Lap {
+    fn pair_of(&self, index: usize) -> usize {
+        self.first_pair + index / self.depth
+    }
+
+    /// The command must be in flight on that pair.
+    fn progress(&mut self, pair: usize, command: Command) -> &mut Progress {
+        let index = (command.tag - self.oldest.tag) as usize;
+        assert_eq!(pair, self.pair_of(index), "it is another connection's");
+        assert!(!self.commands[index].is_answered, "it has been answered");
+        &mut self.commands[index]
+    }
+
+    fn on_data(&mut self, pair: usize, local: Local, remote: Remote, turn: usize) {
+        let (command, offset) = self.oldest.with_address(remote.address);
+        assert_eq!(remote.key, command.remote().key);
+        let on_disk = command.disk_offset() + offset;
+        match command.workload {
+            Workload::SsdRead => assert!(null_drive::has_read(local, on_disk)),
+            _ => assert_eq!(local.start, self.disk_start + on_disk),
+        }
+        let progress = self.progress(pair, command);
+        assert_eq!(offset, progress.moved);
+        (progress.moved, progress.moved_in) = (offset + local.len, turn);
+    }
+
+    fn on_answer(&mut self, pair: usize, command: Command, turn: usize) {
+        let (start, len) = (self.disk_start + command.disk_offset(), command.len());
+        let progress = self.progress(pair, command);
+        progress.is_answered = true;
+        assert!(match command.workload {
+            Workload::Read | Workload::LargeRead | Workload::SsdRead => progress.moved == len,
+            // The READ must have completed, and not only been posted.
+            Workload::Write => progress.moved == len && progress.moved_in < turn,
+            Workload::InlineWrite => Local { start, len }
+                .with(|data| data[0] == command.fill_byte() && data[1..] == data[..len - 1]),
+        });
+    }
 }

@@ -1,161 +1,156 @@
-//! What a whole request costs the SRP target, on a RAM disk and a null card.
+//! What a whole request costs a storage target, on a null card and a RAM disk or a null drive.
 //!
-//! Every poll of `srp::serve` is measured, from the one that finds a lap's commands to the one that
-//! posts their answers. The next lap's first poll reaps those. Between polls the initiator plays the
-//! card's part, and checks every descriptor and answer.
+//! Every poll of `serve` is measured, from the one that finds a lap's commands to the one that posts
+//! their answers. The next lap's first poll reaps those. Between polls the benchmark plays the host,
+//! the card and the drive, and checks every descriptor, command and answer.
 
 mod board;
+mod cases;
+mod command;
 mod initiator;
 mod login;
+mod null_drive;
+mod null_pair;
 mod null_queues;
+mod nvmf;
+mod registers;
+mod rig;
+mod srp;
+mod two_groups;
 
-use core::fmt;
 use core::net::Ipv4Addr;
-use core::pin::pin;
+use core::pin::{Pin, pin};
 use core::task::Poll;
+use core::{fmt, slice};
 
-use bluebell::{ConnectX, Error, MIB, Memory, Nic, Request, block_on, cm, net, poll_once, srp};
+use bluebell::block::ssd::{Ssd, SsdError};
+use bluebell::{Error, MIB, Memory, poll_once};
 
-use self::board::CountingBoard;
+use self::cases::Protocol;
+pub use self::cases::StorageCase;
 use self::initiator::Initiator;
-use self::login::Logins;
+use self::null_drive::NullDrive;
+use self::null_queues::NullQueues;
+use self::rig::Rig;
+pub use self::two_groups::{Worker, with_two_groups};
 use crate::Meter;
-use crate::null_card::Firmware;
-use crate::null_mlx4::ConnectX3;
-use crate::null_mlx5::ConnectX5;
 
-/// The initiator has the target's own address, which spares the null card ARP.
+/// The host has the target's own address, which spares the null card ARP.
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
-const DISK_BYTES: usize = 4 * MIB;
-const BLOCK_BYTES: u32 = 512;
-/// The appliance's default.
-const QUEUE_DEPTH: u32 = 64;
-const CONNECTIONS: u32 = 16;
+const RAM_DISK_BYTES: usize = 8 * MIB;
+const SSD_BYTES: usize = 1 << 40;
+const BLOCK_BYTES: usize = 512;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Workload {
-    Read,
-    /// The target fetches the data with an RDMA READ.
-    Write,
-    /// The data comes inside the command, and the target copies it.
-    ImmediateWrite,
+/// Some requests, and what passed between the target and its devices for them. It displays as those
+/// three figures for one request, between tabs.
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    /// How many were measured.
+    pub requests: u64,
+    doorbells: u64,
+    cq_entries: u64,
+    drive_doorbells: u64,
 }
 
-#[derive(Clone, Copy)]
-enum Family {
-    Mlx5,
-    Mlx4,
+impl fmt::Display for Traffic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [doorbells, cq_entries, drive_doorbells] =
+            [self.doorbells, self.cq_entries, self.drive_doorbells]
+                .map(|all| all as f64 / self.requests as f64);
+        write!(f, "{doorbells}\t{cq_entries}\t{drive_doorbells}")
+    }
 }
 
-/// One workload on one family. It displays as its provider, workload and API, between tabs.
-#[derive(Clone, Copy)]
-pub struct StorageCase {
-    family: Family,
-    workload: Workload,
-    /// The commands that arrive together.
-    depth: u64,
-    /// Further connections, which send nothing.
-    idle: u32,
+#[inline(always)]
+fn poll_target(target: Pin<&mut impl Future<Output = Error>>) {
+    if let Poll::Ready(error) = poll_once(target) {
+        panic!("the target stopped: {error}");
+    }
 }
 
 impl StorageCase {
-    const DEPTH: u64 = 32;
-
-    /// Every case.
-    pub fn all() -> impl Iterator<Item = Self> {
-        let shapes = [
-            (Workload::Read, Self::DEPTH, 0),
-            (Workload::Read, Self::DEPTH, 100),
-            (Workload::Read, 1, 0),
-            (Workload::Write, Self::DEPTH, 0),
-            (Workload::Write, Self::DEPTH, 100),
-            (Workload::ImmediateWrite, Self::DEPTH, 0),
-        ];
-        [Family::Mlx5, Family::Mlx4]
-            .into_iter()
-            .flat_map(move |family| {
-                shapes.map(|(workload, depth, idle)| Self {
-                    family,
-                    workload,
-                    depth,
-                    idle,
-                })
-            })
-    }
-
-    /// Measures at least that many requests. Returns how many, and the doorbells that they rang.
+    /// Starts a target, and measures at least that many requests.
     pub fn run(
         self,
         memory: Memory,
         least: u64,
-        meter: &mut impl Meter,
-    ) -> Result<(u64, u64), Error> {
-        match self.family {
-            Family::Mlx5 => self.run_on::<ConnectX5>(memory, least, meter),
-            Family::Mlx4 => self.run_on::<ConnectX3>(memory, least, meter),
-        }
+        meter: &mut dyn Meter,
+    ) -> Result<Traffic, SsdError> {
+        let (more, mut traffic) = (self.shape.busy + self.shape.idle - 1, Traffic::default());
+        Rig::with(self, memory, &mut |rig, qp1| {
+            let (manager, domain, disks) = (rig.manager, rig.domain, rig.disks);
+            let mut measure = |turn: &mut dyn FnMut()| self.measure((rig, qp1), turn, least, meter);
+            traffic = match self.protocol {
+                Protocol::Nvmf => {
+                    let settings = Rig::nvmf_settings(more);
+                    let target = pin!(bluebell::nvmf::serve(manager, domain, disks, settings));
+                    measure(&mut turn_of(target, rig.drive))
+                }
+                Protocol::Srp => {
+                    let settings = Rig::srp_settings(more);
+                    let target = pin!(bluebell::srp::serve(manager, domain, disks, settings));
+                    measure(&mut turn_of(target, rig.drive))
+                }
+            }?;
+            Ok(())
+        })?;
+        Ok(traffic)
     }
 
-    fn run_on<F: Firmware>(
+    fn measure(
         self,
-        memory: Memory,
+        (rig, qp1): (&Rig<'_>, &mut NullQueues),
+        turn: &mut dyn FnMut(),
         least: u64,
-        meter: &mut impl Meter,
-    ) -> Result<(u64, u64), Error> {
-        let block = memory.block(DISK_BYTES)?;
-        let disk_start = block.as_ptr().expose_provenance();
-        let board = CountingBoard::<F>::new(memory)?;
-        let nic = block_on(Nic::<ConnectX<_>>::open(board, memory))?;
-        let domain = block_on(nic.create_domain())?;
-        let address = net::Settings::new(ADDRESS, 24);
-        let interface = block_on(net::Interface::open(&nic, &domain, address))?;
-        let manager = block_on(cm::Manager::open(&interface, &domain))?;
-        let mut logins = Logins::new(&nic, interface.source().version(), disk_start)?;
-        let disk = block_on(srp::RamDisk::new(&nic, &domain, block, BLOCK_BYTES))?;
+        meter: &mut dyn Meter,
+    ) -> Result<Traffic, Error> {
+        let (connections, memory) = (
+            self.shape.busy + self.shape.idle,
+            rig.manager.nic().memory(),
+        );
+        // The target makes its poll group.
+        (0..login::MOST_TURNS).for_each(|_| turn());
+        let mut queues = rig.newest_group(u32::from(connections) + 1)?;
+        let volume = rig.log_in((qp1, slice::from_mut(&mut queues)), connections, turn);
+        let load = (self.workload, self.shape);
+        let mut initiator = Initiator::new((queues, volume), load, (rig.disk_start, 0), memory)?;
 
-        let settings = srp::Settings::new()
-            .request(Request::new())
-            .queue_depth(QUEUE_DEPTH)
-            .connections(CONNECTIONS + self.idle);
-        let mut target = pin!(srp::serve(&manager, &domain, &disk, settings));
-        let mut turn = || {
-            if let Poll::Ready(error) = poll_once(target.as_mut()) {
-                panic!("the target stopped: {error}");
-            }
+        let drive = rig.drive.map(Ssd::platform);
+        let play_drive = || drive.into_iter().for_each(NullDrive::run_reads);
+        let totals = |queues: &NullQueues| {
+            let drive_doorbells = drive.map_or(0, NullDrive::doorbells);
+            [queues.doorbells(), queues.cq_entries(), drive_doorbells]
         };
-        for _ in 0..self.idle {
-            logins.log_in(&mut turn)?;
-        }
-        let mut initiator = Initiator::new(logins.log_in(&mut turn)?, disk_start, &mut turn);
-
-        // This one warms the caches, and leaves its answers to be reaped.
-        initiator.lap(self.workload, self.depth, &mut turn);
-        let (laps, before) = (least.div_ceil(self.depth), board::doorbells());
-        for _ in 0..laps {
-            initiator.lap(self.workload, self.depth, &mut || meter.measure(&mut turn));
-        }
-        Ok((laps * self.depth, board::doorbells() - before))
+        // This lap warms the caches, and leaves its answers to be reaped.
+        let unmeasured = initiator.run(1, &mut || {
+            turn();
+            play_drive();
+        });
+        let before = totals(&initiator.queues);
+        let requests = initiator.run(least, &mut || {
+            meter.measure(turn);
+            play_drive();
+        });
+        let after = totals(&initiator.queues);
+        assert!(drive.is_none_or(|drive| drive.reads() == unmeasured + requests));
+        Ok(Traffic {
+            requests,
+            doorbells: after[0] - before[0],
+            cq_entries: after[1] - before[1],
+            drive_doorbells: after[2] - before[2],
+        })
     }
 }
 
-impl fmt::Display for StorageCase {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let provider = match self.family {
-            Family::Mlx5 => ConnectX5::PROVIDER,
-            Family::Mlx4 => ConnectX3::PROVIDER,
-        };
-        let workload = match self.workload {
-            Workload::Read => "srp_read4k",
-            Workload::Write => "srp_write4k",
-            Workload::ImmediateWrite => "srp_write4k_immediate",
-        };
-        write!(f, "{provider}\t{workload}")?;
-        if self.depth != Self::DEPTH {
-            write!(f, "/depth={}", self.depth)?;
+/// What is measured: a poll of the target, and one of its drive's control path.
+fn turn_of(
+    mut target: Pin<&mut impl Future<Output = Error>>,
+    drive: Option<&Ssd<NullDrive>>,
+) -> impl FnMut() {
+    move || {
+        poll_target(target.as_mut());
+        if let Some(drive) = drive {
+            drive.poll();
         }
-        if self.idle > 0 {
-            write!(f, "/idle={}", self.idle)?;
-        }
-        f.write_str("\tbluebell_target")
     }
 }

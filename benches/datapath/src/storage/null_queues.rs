@@ -1,135 +1,126 @@
-//! The null card's side of one queue pair and its CQ: it reads descriptors, and writes CQ entries.
+//! The null card's side of one CQ and its pairs: it follows their doorbells, and writes CQ entries.
 
-use core::{ptr, slice};
+use bluebell::{Array, Memory, MemoryError};
 
-use bluebell::{Grant, Remote, RemoteKey};
+use super::board::NullBoard;
+use super::cases::Family;
+use super::null_pair::{PairState, Posted};
+use super::registers::Journal;
+use crate::null_card::{At, Firmware, NullPair};
+use crate::null_mlx4::ConnectX3;
+use crate::null_mlx5::ConnectX5;
 
-use crate::null_card::{At, Firmware, NullCard, NullPair};
-
-/// With the null card's entropy, a region's address is these bits of the CPU's.
-const REGION_ADDRESS_BITS: usize = (1 << 30) - 1;
 const CQ_ENTRY_BYTES: usize = 64;
 
-/// The memory that a data segment names.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Local {
-    pub(super) start: usize,
-    pub(super) len: usize,
+struct CqRing {
+    family: Family,
+    start: At,
+    entries: u64,
+    written: u64,
 }
 
-impl Local {
-    /// Lets `access` do what the card would do to the bytes.
-    pub(super) fn with<T>(self, access: impl FnOnce(&mut [u8]) -> T) -> T {
-        let start = ptr::with_exposed_provenance_mut(self.start);
-        // SAFETY: the library has handed the bytes to the card, and is not running.
-        access(unsafe { slice::from_raw_parts_mut(start, self.len) })
-    }
-}
-
-/// A request of the send queue.
-#[derive(Debug, PartialEq)]
-pub(super) enum Posted {
-    Write(Local, Remote),
-    Read(Local, Remote),
-    Send(Local),
-}
-
-pub(super) struct NullQueues<'a, F> {
-    card: &'a NullCard<F>,
-    pair: NullPair,
-    grant: Grant,
-    cq: At,
-    cq_entries: u32,
-    /// Any address in the static memory.
-    nearby: usize,
-    completions: u32,
-    sends: u64,
-    receives: u64,
-}
-
-impl<'a, F: Firmware> NullQueues<'a, F> {
-    /// The pair and the CQ that were created last. No other pair of that CQ gets any entry.
-    pub(super) fn newest(card: &'a NullCard<F>, grant: Grant, nearby: usize) -> Self {
-        Self {
-            card,
-            pair: card.newest_pair.get(),
-            grant,
-            cq: card.cq.get(),
-            cq_entries: card.cq_entries.get(),
-            nearby,
-            completions: 0,
-            sends: 0,
-            receives: 0,
+impl CqRing {
+    fn complete(&mut self, pair: NullPair, counter: u16, received: Option<u32>) {
+        let (index, lap) = (self.written % self.entries, self.written / self.entries % 2);
+        let entry = self.start.plus(index as usize * CQ_ENTRY_BYTES);
+        match self.family {
+            Family::Mlx5 => ConnectX5::complete(entry, pair, lap as u32, counter, received),
+            Family::Mlx4 => ConnectX3::complete(entry, pair, lap as u32, counter, received),
         }
+        self.written += 1;
+    }
+}
+
+pub(super) struct NullQueues {
+    pub(super) cq_number: u32,
+    cq: CqRing,
+    /// In the order of their creation.
+    pairs: Array<Option<PairState>>,
+    pair_count: usize,
+    /// That of the pairs' doorbell page, once there is a pair.
+    journal: Option<Journal>,
+    doorbells: u64,
+}
+
+impl NullQueues {
+    /// The CQ that was created last, with room for so many pairs.
+    pub(super) fn newest(
+        board: &NullBoard,
+        memory: Memory,
+        pairs: u32,
+    ) -> Result<Self, MemoryError> {
+        let (cq_number, start, entries) = board.newest_cq();
+        Ok(Self {
+            cq_number,
+            cq: CqRing {
+                family: board.family(),
+                start,
+                entries: entries.into(),
+                written: 0,
+            },
+            pairs: memory.array(pairs as usize, |_| None)?,
+            pair_count: 0,
+            journal: None,
+            doorbells: 0,
+        })
     }
 
-    fn segment(&self, segment: At) -> Local {
-        // The static memory is far shorter than the addresses that those bits tell apart.
-        let lowest = self.nearby.wrapping_sub(REGION_ADDRESS_BITS / 2);
-        let offset = (segment.wide(8) as usize).wrapping_sub(lowest) & REGION_ADDRESS_BITS;
-        Local {
-            start: lowest.wrapping_add(offset),
-            len: segment.get(0) as usize,
-        }
+    /// Adds the pair that was created last, and returns its index. Only QP1 has no `id`.
+    pub(super) fn add_newest_pair(&mut self, board: &NullBoard, id: Option<u16>) -> usize {
+        let (_, context) = board.newest_pair();
+        let journal = board.journal(context.doorbells);
+        assert_eq!(context.cq_number, self.cq_number);
+        assert!(*self.journal.get_or_insert(journal) == journal);
+        self.pairs[self.pair_count] = Some(PairState::newest(board, id));
+        self.pair_count += 1;
+        self.pair_count - 1
     }
 
-    fn complete(&mut self, counter: u64, received: Option<u32>) {
-        let (index, lap) = (
-            self.completions % self.cq_entries,
-            self.completions / self.cq_entries % 2,
-        );
-        let entry = self.cq.plus(index as usize * CQ_ENTRY_BYTES);
-        F::complete(entry, self.pair, lap, counter as u16, received);
-        self.completions += 1;
+    pub(super) fn pair_count(&self) -> usize {
+        self.pair_count
     }
 
-    /// Has `fill` write a message of `len` bytes into the next receive, which must be posted.
-    pub(super) fn deliver(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
-        let ring = self.grant.recv;
-        let index = (self.receives % u64::from(ring.ring_entries)) as usize;
-        let offset = F::ring_offsets(&self.grant).1 + index * ring.stride as usize;
-        let descriptor = self.pair.rings.plus(offset);
-        let buffer = self.segment(descriptor);
-        assert!(buffer.len >= len, "no receive is posted");
-        // So that the ring's next lap cannot pass for posted.
-        descriptor.set(0, 0);
+    /// The doorbells that it has followed.
+    pub(super) fn doorbells(&self) -> u64 {
+        self.doorbells
+    }
+
+    /// The CQ entries that it has written.
+    pub(super) fn cq_entries(&self) -> u64 {
+        self.cq.written
+    }
+
+    /// Has `fill` write a message of `len` bytes, which are zeros at first, into a pair's next receive.
+    pub(super) fn deliver(&mut self, pair: usize, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let pair = self.pairs[pair].as_mut().expect("it has been added");
+        let (counter, buffer) = pair.take_receive();
         buffer.with(|bytes| {
             bytes[..len].fill(0);
             fill(&mut bytes[..len]);
         });
-        self.complete(self.receives, Some(len as u32));
-        self.receives += 1;
+        self.cq.complete(pair.names, counter, Some(len as u32));
     }
 
-    /// Gives `each` the requests that have been posted, and completes them.
-    pub(super) fn run_sends(&mut self, mut each: impl FnMut(Posted)) {
-        let (ring, mut last) = (self.grant.send, None);
-        let entries = u64::from(ring.ring_entries);
-        loop {
-            let offset = (self.sends % entries) as usize * ring.stride as usize;
-            let descriptor = (self.pair.rings).plus(F::ring_offsets(&self.grant).0 + offset);
-            let opcode = descriptor.get(0) as u8;
-            if opcode == 0 || !F::is_posted(descriptor, self.sends, entries) {
-                break;
-            }
-            let remote = Remote {
-                address: descriptor.wide(16),
-                key: RemoteKey(descriptor.get(24)),
+    /// Runs and completes the requests whose doorbells have been rung. `each` is given each one, after
+    /// its pair's index and id.
+    pub(super) fn run_sends(&mut self, mut each: impl FnMut(usize, u16, Posted<'_>)) {
+        let Some(journal) = self.journal else { return };
+        while self.doorbells < journal.count() {
+            let doorbell = journal.get(self.doorbells);
+            self.doorbells += 1;
+            let number = match self.cq.family {
+                Family::Mlx5 => doorbell.to_be() as u32 >> 8,
+                Family::Mlx4 => (doorbell as u32).to_be() >> 8,
             };
-            each(match opcode {
-                0x08 => Posted::Write(self.segment(descriptor.plus(32)), remote),
-                0x10 => Posted::Read(self.segment(descriptor.plus(32)), remote),
-                0x0a => Posted::Send(self.segment(descriptor.plus(16))),
-                _ => panic!("a descriptor has the opcode {opcode:#x}"),
-            });
-            if descriptor.get(8) & F::SIGNALLED != 0 {
-                self.complete(self.sends, None);
-            }
-            (self.sends, last) = (self.sends + 1, Some(descriptor));
-        }
-        if let Some(last) = last {
-            assert!(last.get(8) & F::SIGNALLED != 0, "a batch never completes");
-            assert!(F::has_rung(self.card, self.pair, last));
+            let mut pairs = self.pairs.iter_mut().flatten().enumerate();
+            let named = pairs.find(|(_, pair)| pair.names.number == number);
+            let (index, pair) = named.expect("a doorbell names a pair of its CQ");
+            let (names, id) = (pair.names, pair.id);
+            pair.run_sends(
+                doorbell,
+                |posted| each(index, id, posted),
+                |counter| self.cq.complete(names, counter, None),
+            );
         }
     }
 }

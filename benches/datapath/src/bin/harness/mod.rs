@@ -2,15 +2,14 @@
 //!
 //! With `count`, the figure is the operations that callgrind has counted inside `measured`, up to
 //! its dump after `case_ended`. With `time`, it is the nanoseconds of one. A second word keeps only
-//! the cases whose lines hold it, and `standard` those that are no variant of another.
+//! the cases whose lines hold it, and `standard` those that every run measures.
 
 use std::env;
 use std::fmt::Display;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use bluebell::Error;
-use bluebell_bench::Meter;
+use bluebell_bench::{Meter, Traffic};
 
 const COUNTED_OPERATIONS: u64 = 8192;
 const TIMED_OPERATIONS: u64 = 1 << 17;
@@ -24,9 +23,9 @@ fn measured(phase: &mut dyn FnMut()) {
 
 #[inline(never)]
 #[unsafe(no_mangle)]
-fn case_ended(case: &dyn Display, operations: u64, doorbells: Option<u64>) {
-    match doorbells {
-        Some(all) => println!("{case}\t{operations}\t{}", all as f64 / operations as f64),
+fn case_ended(case: &dyn Display, operations: u64, traffic: Option<Traffic>) {
+    match traffic {
+        Some(traffic) => println!("{case}\t{operations}\t{traffic}"),
         None => println!("{case}\t{operations}"),
     }
 }
@@ -48,29 +47,30 @@ impl Meter for Stopwatch {
 
 impl Stopwatch {
     /// Without the stopwatch's own.
-    fn nanoseconds(&self) -> f64 {
+    pub fn nanoseconds(&self) -> f64 {
         let mut idle = Self::default();
         (0..self.readings).for_each(|_| idle.measure(&mut || ()));
         self.elapsed.saturating_sub(idle.elapsed).as_nanos() as f64
     }
 }
 
-/// `run` measures at least so many operations of a case. It returns how many, and the doorbells
-/// that they rang if it counts those. A time is the median of `rounds`.
-pub fn main<C: Copy + Display>(
+/// `run` measures at least so many operations of a case. It returns how many, and their traffic
+/// with the devices if it counts that. A time is the median of `rounds`.
+pub fn main<C: Copy + Display, E>(
     cases: impl Iterator<Item = C>,
+    is_standard: impl Fn(&C) -> bool,
     rounds: usize,
-    run: impl Fn(C, u64, &mut Stopwatch) -> Result<(u64, Option<u64>), Error>,
-) -> Result<(), Error> {
+    run: impl Fn(C, u64, &mut Stopwatch) -> Result<(u64, Option<Traffic>), E>,
+) -> Result<(), E> {
     let [mode, filter] = [1, 2].map(|index| env::args().nth(index).unwrap_or_default());
     let cases = Vec::from_iter(cases.filter(|case| match &*filter {
-        "standard" => !case.to_string().contains('/'),
+        "standard" => is_standard(case),
         part => format!("{case}\t").contains(part),
     }));
     if mode == "count" {
         for case in cases {
-            let (operations, doorbells) = run(case, COUNTED_OPERATIONS, &mut Stopwatch::default())?;
-            case_ended(&case, operations, doorbells);
+            let (operations, traffic) = run(case, COUNTED_OPERATIONS, &mut Stopwatch::default())?;
+            case_ended(&case, operations, traffic);
         }
         return Ok(());
     }
