@@ -68,7 +68,8 @@ const USUAL: Shape = Shape {
     idle: 0,
 };
 const LONE: Shape = Shape { depth: 1, ..USUAL };
-const IDLE: Shape = Shape { idle: 256, ..USUAL };
+/// With the busy one, that is the most that a target takes.
+const IDLE: Shape = Shape { idle: 255, ..USUAL };
 const BUSY: Shape = Shape { busy: 64, ..USUAL };
 const BUSY_LONE: Shape = Shape { depth: 1, ..BUSY };
 
@@ -120,6 +121,12 @@ impl StorageCase {
             let is_small = !matches!(case.workload, Workload::LargeRead | Workload::SsdRead);
             (case.family, case.protocol) == (Family::Mlx5, Protocol::Nvmf) && is_usual && is_small
         })
+    }
+
+    /// All but NVMe's admin queue, which is one of the idle ones if there are any.
+    pub(super) fn io_connections(&self) -> u16 {
+        let admin_queues = u16::from(self.protocol == Protocol::Nvmf);
+        self.shape.busy + self.shape.idle.saturating_sub(admin_queues)
     }
 
     /// Whether one connection carries I/O, and none is idle. The others take long to set up.

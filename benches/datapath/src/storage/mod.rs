@@ -76,18 +76,18 @@ impl StorageCase {
         least: u64,
         meter: &mut dyn Meter,
     ) -> Result<Traffic, SsdError> {
-        let (more, mut traffic) = (self.shape.busy + self.shape.idle - 1, Traffic::default());
+        let mut traffic = Traffic::default();
         Rig::with(self, memory, &mut |rig, qp1| {
             let (manager, domain, disks) = (rig.manager, rig.domain, rig.disks);
             let mut measure = |turn: &mut dyn FnMut()| self.measure((rig, qp1), turn, least, meter);
             traffic = match self.protocol {
                 Protocol::Nvmf => {
-                    let settings = Rig::nvmf_settings(more);
+                    let settings = rig.nvmf_settings();
                     let target = pin!(bluebell::nvmf::serve(manager, domain, disks, settings));
                     measure(&mut turn_of(target, rig.drive))
                 }
                 Protocol::Srp => {
-                    let settings = Rig::srp_settings(more);
+                    let settings = rig.srp_settings();
                     let target = pin!(bluebell::srp::serve(manager, domain, disks, settings));
                     measure(&mut turn_of(target, rig.drive))
                 }
@@ -104,10 +104,7 @@ impl StorageCase {
         least: u64,
         meter: &mut dyn Meter,
     ) -> Result<Traffic, Error> {
-        let (connections, memory) = (
-            self.shape.busy + self.shape.idle,
-            rig.manager.nic().memory(),
-        );
+        let (connections, memory) = (self.io_connections(), rig.manager.nic().memory());
         // The target makes its poll group.
         (0..login::MOST_TURNS).for_each(|_| turn());
         let mut queues = rig.newest_group(u32::from(connections) + 1)?;

@@ -75,9 +75,9 @@ impl Rig<'_> {
         Ok(measure(&rig, &mut qp1)?)
     }
 
-    /// The appliance's defaults, with room for so many more connections.
-    pub(super) fn srp_settings(more: u16) -> bluebell::srp::Settings<'static> {
-        let connections = srp::CONNECTIONS + u32::from(more);
+    /// The appliance's defaults, but with room for the case's connections.
+    pub(super) fn srp_settings(&self) -> bluebell::srp::Settings<'static> {
+        let connections = srp::CONNECTIONS.max(self.case.io_connections().into());
         (bluebell::srp::Settings::new().port(srp::PORT))
             .queue_depth(srp::QUEUE_DEPTH)
             .connections(connections)
@@ -86,8 +86,8 @@ impl Rig<'_> {
     }
 
     /// As for [`Self::srp_settings`].
-    pub(super) fn nvmf_settings(more: u16) -> bluebell::nvmf::Settings<'static> {
-        let connections = nvmf::CONNECTIONS + u32::from(more);
+    pub(super) fn nvmf_settings(&self) -> bluebell::nvmf::Settings<'static> {
+        let connections = nvmf::CONNECTIONS.max(u32::from(self.case.io_connections()) + 1);
         (bluebell::nvmf::Settings::new().port(nvmf::PORT))
             .nqn(nvmf::SUBSYSTEM)
             .queue_depth(nvmf::QUEUE_DEPTH.into())

@@ -40,7 +40,7 @@ pub fn with_two_groups(
     measure: &mut dyn FnMut(&mut [&mut dyn Worker]),
 ) -> Result<(), SsdError> {
     Rig::with(case, memory, &mut |rig, qp1| {
-        let mut target = Target::new(rig.manager, rig.domain, rig.disks, Rig::nvmf_settings(0))?;
+        let mut target = Target::new(rig.manager, rig.domain, rig.disks, rig.nvmf_settings())?;
         let mut add_group = || {
             let mut group = block_on(target.add_poll_group(CONNECTIONS / 2))?;
             let turn = move || _ = group.poll();
