@@ -9,20 +9,21 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::{Array, Memory, MemoryError};
 
-/// What one queue has put in the drive's cache. Only that queue writes it.
+/// What one queue has put in the drive's cache. Another core writes it only as a flush ends.
 #[repr(align(64))]
 pub(super) struct Writer {
     /// The number of the first flush that covers all its writes, or zero.
     needs_flush: AtomicU64,
     /// The drive's count of cache losses when it made them.
     losses: AtomicU32,
+    /// The latest flush that the drive answered before it had lost its cache again.
+    last_flushed: AtomicU64,
 }
 
 pub(super) struct CacheRecord {
     writers: Array<Writer>,
     /// Flushes are numbered from 1, as they are sent to the drive.
     next_flush: AtomicU64,
-    last_flushed: AtomicU64,
     has_lost_writes: AtomicBool,
 }
 
@@ -32,9 +33,9 @@ impl CacheRecord {
             writers: memory.array(queues, |_| Writer {
                 needs_flush: AtomicU64::new(0),
                 losses: AtomicU32::new(0),
+                last_flushed: AtomicU64::new(0),
             })?,
             next_flush: AtomicU64::new(1),
-            last_flushed: AtomicU64::new(0),
             has_lost_writes: AtomicBool::new(false),
         })
     }
@@ -54,7 +55,7 @@ impl CacheRecord {
 
     fn judge(&self, writer: &Writer, losses: u32) {
         // In this order, a write that came after the loss is seen with the count that it came under.
-        let is_unflushed = writer.needs_flush.load(Acquire) > self.last_flushed.load(Acquire);
+        let is_unflushed = writer.needs_flush.load(Acquire) > writer.last_flushed.load(Acquire);
         if is_unflushed && writer.losses.load(Acquire) < losses {
             self.has_lost_writes.store(true, Release);
         }
@@ -69,8 +70,11 @@ impl CacheRecord {
     pub(super) fn end_flush(&self, number: u64, losses: u32) -> bool {
         for writer in self.writers.iter() {
             self.judge(writer, losses);
+            // A queue that has not caught up may be about to record a write from before the loss.
+            if writer.losses.load(Acquire) >= losses {
+                writer.last_flushed.fetch_max(number, AcqRel);
+            }
         }
-        self.last_flushed.fetch_max(number, AcqRel);
         !self.has_lost_writes()
     }
 
