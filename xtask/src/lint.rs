@@ -39,7 +39,7 @@ pub(crate) fn run() -> Result<()> {
     clippy(
         BENCH
             .cargo("clippy", Arch::default())?
-            .arg("--bin=bench-firmware"),
+            .args(["--bin=bench-firmware", "--bin=bench-storage-firmware"]),
     )?;
     example()?;
     fuzz_targets()?;

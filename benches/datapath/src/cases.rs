@@ -92,6 +92,7 @@ pub struct Case {
 
 impl Case {
     /// The peer's workloads through the safe API, and the reaping of a batch.
+    #[inline]
     pub fn basic() -> impl Iterator<Item = Self> {
         Self::all().filter(|case| {
             let is_safe = case.api == Api::LocalPool && case.traffic != Traffic::WriteArray;
@@ -99,7 +100,8 @@ impl Case {
         })
     }
 
-    /// Every case.
+    /// Every case. It is inline so that only a program that calls it compiles the workloads.
+    #[inline]
     pub fn all() -> impl Iterator<Item = Self> {
         Self::on::<ConnectX5>().chain(Self::on::<ConnectX3>())
     }

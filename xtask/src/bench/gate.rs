@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Row;
 use super::measure::{self, Benchmark, Scope};
+use super::{Row, Traffic};
 use crate::cargo::root;
 use crate::process::{Run, command};
 use crate::rows::Rows;
@@ -17,7 +17,12 @@ const SAVED: &str = "benches/counts.tsv";
 /// It calls the C library's `memcpy`, which differs between machines.
 const UNSTEADY: &str = "write32_array";
 /// These make one call of it, and a teardown also walks a tree that is shaped by addresses.
-const ROUGH: [&str; 3] = ["write4_array", "poll_destroyed", "srp_write4k_immediate"];
+const ROUGH: [&str; 4] = [
+    "write4_array",
+    "poll_destroyed",
+    "srp_write4k_immediate",
+    "nvmf_write4k_in_capsule",
+];
 /// The share that a count may rise by, so that clear code need not be bent to a number.
 const ALLOWED: f64 = 0.05;
 /// The share that another compiler may add, and another machine to a rough count.
@@ -29,7 +34,8 @@ pub(crate) fn row(rows: &mut Rows) -> Result<()> {
     }
     if rows.wants(NAME) {
         let count = || {
-            let [verbs, storage] = Benchmark::build_all(Scope::All)?;
+            let verbs = Benchmark::verbs(Scope::All)?;
+            let storage = Benchmark::storage(Scope::Standard)?;
             check(&[verbs.count()?, storage.count()?].concat())
         };
         rows.record(NAME, Instant::now(), &count())?;
@@ -43,9 +49,9 @@ fn compiler() -> Result<String> {
 
 pub(super) fn save(counts: &[Row]) -> Result<()> {
     let lines = counts.iter().map(|row| {
-        let doorbells = row.doorbells.map(|doorbells| format!("\t{doorbells}"));
-        let (label, doorbells) = (row.label(), doorbells.unwrap_or_default());
-        format!("{label}\t{:.1}{doorbells}\n", row.instructions)
+        let figures = row.traffic.into_iter().flat_map(Traffic::figures);
+        let traffic = String::from_iter(figures.map(|(_, figure)| format!("\t{figure}")));
+        format!("{}\t{:.1}{traffic}\n", row.label(), row.instructions)
     });
     Ok(fs::write(
         root().join(SAVED),
@@ -75,10 +81,11 @@ fn rises(saved: &[Row], counts: &[Row], share: f64) -> Vec<String> {
         let Some(before) = saved.iter().find(|before| before.label() == row.label()) else {
             return Some(format!("{name} is not in {SAVED}"));
         };
-        if let Some((before, now)) = before.doorbells.zip(row.doorbells)
-            && now > before
-        {
-            return Some(format!("{name} has risen from {before} to {now} doorbells"));
+        let figures = |row: &Row| row.traffic.into_iter().flat_map(Traffic::figures);
+        for ((what, before), (_, now)) in figures(before).zip(figures(row)) {
+            if now > before {
+                return Some(format!("{name} has risen from {before} to {now} {what}"));
+            }
         }
         let is_rough = ROUGH.iter().any(|name| row.workload.starts_with(name));
         let share = if is_rough { OTHER_COMPILER } else { share };
@@ -113,9 +120,15 @@ fn a_rough_count_may_vary_but_not_grow_with_the_pairs() {
 }
 
 #[test]
-fn any_more_doorbells_are_a_rise() {
-    let row = |doorbells| measure::rows([&*format!("p\ta\tx\t700\t{doorbells}")].into_iter());
-    let rises_to = |doorbells| rises(&row(0.5).unwrap(), &row(doorbells).unwrap(), 0.0);
-    assert_eq!(rises_to(0.5), [""; 0]);
-    assert_eq!(rises_to(0.6), ["p a x has risen from 0.5 to 0.6 doorbells"]);
+fn any_more_doorbells_or_cq_entries_are_a_rise() {
+    let row = |traffic| measure::rows([&*format!("p\ta\tx\t700\t{traffic}")].into_iter());
+    let rises_to = |traffic| rises(&row("0.5\t1\t0").unwrap(), &row(traffic).unwrap(), 0.0);
+    assert_eq!(rises_to("0.5\t1\t0"), [""; 0]);
+    for (traffic, rise) in [
+        ("0.6\t1\t0", "0.5 to 0.6 doorbells"),
+        ("0.5\t1.1\t0", "1 to 1.1 CQ entries"),
+        ("0.5\t1\t0.1", "0 to 0.1 doorbells of the drive"),
+    ] {
+        assert_eq!(rises_to(traffic), [format!("p a x has risen from {rise}")]);
+    }
 }

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Row;
-use crate::arch::Arch;
+use super::{Row, Traffic};
 use crate::cargo::{self, BENCH, root};
 use crate::image::Image;
 use crate::process::{Run, command};
@@ -18,13 +17,13 @@ use crate::setup::emulator::Emulator;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Scope {
-    /// One pair, at the peer's depth.
+    /// One pair at the peer's depth, or the storage cases that are quick to set up.
     Standard,
     All,
 }
 
 /// Reads lines of a provider, a workload, an API and a figure, which is taken for instructions. The
-/// doorbells may follow.
+/// figures of its [`Traffic`] may follow.
 pub(super) fn rows<'a>(lines: impl Iterator<Item = &'a str>) -> Result<Vec<Row>> {
     let row = |line: &str| {
         let fields = Vec::from_iter(line.split('\t'));
@@ -35,9 +34,13 @@ pub(super) fn rows<'a>(lines: impl Iterator<Item = &'a str>) -> Result<Vec<Row>>
             api: api.into(),
             instructions: figure.parse().ok()?,
             nanoseconds: None,
-            doorbells: match rest {
+            traffic: match rest {
                 [] => None,
-                [doorbells] => Some(doorbells.parse().ok()?),
+                [doorbells, cq_entries, drive_doorbells] => Some(Traffic {
+                    doorbells: doorbells.parse().ok()?,
+                    cq_entries: cq_entries.parse().ok()?,
+                    drive_doorbells: drive_doorbells.parse().ok()?,
+                }),
                 _ => return None,
             },
         })
@@ -81,19 +84,21 @@ pub(super) struct Benchmark {
 }
 
 impl Benchmark {
-    /// The verbs with the firmware's settings, and the storage target with the appliance's.
-    pub(super) fn build_all(scope: Scope) -> Result<[Self; 2]> {
-        let verbs = match scope {
+    /// It has the firmware's settings.
+    pub(super) fn verbs(scope: Scope) -> Result<Self> {
+        Self::build("bench-host", "firmware", scope)
+    }
+
+    /// It has the appliance's.
+    pub(super) fn storage(scope: Scope) -> Result<Self> {
+        Self::build("bench-storage", "appliance", scope)
+    }
+
+    fn build(binary: &str, profile: &str, scope: Scope) -> Result<Self> {
+        let filter = match scope {
             Scope::Standard => "standard",
             Scope::All => "",
         };
-        Ok([
-            Self::build("bench-host", "firmware", verbs)?,
-            Self::build("bench-storage", "appliance", "")?,
-        ])
-    }
-
-    fn build(binary: &str, profile: &str, filter: &'static str) -> Result<Self> {
         let mut build = cargo::host("build");
         build.args(["--package", BENCH.package]);
         build.args(["--bin", binary, "--profile", profile]);
@@ -105,6 +110,11 @@ impl Benchmark {
         apt::provide(&["valgrind"])?;
         let folder = tempfile::tempdir()?;
         let mut valgrind = command("valgrind");
+        // The C library would clear the rings with `rep stosb`, which valgrind runs byte by byte.
+        valgrind.env(
+            "GLIBC_TUNABLES",
+            "glibc.cpu.x86_rep_stosb_threshold=0x7fffffff",
+        );
         // A bare name, since valgrind would expand any `%` in a path.
         valgrind
             .current_dir(&folder)
@@ -133,17 +143,20 @@ impl Benchmark {
 
     pub(super) fn time(&self, counts: Vec<Row>) -> Result<Vec<Row>> {
         eprintln!("Timing Bluebell");
-        let times = command(&self.program).args(["time", self.filter]).read()?;
-        with_times(counts, times.lines())
+        with_times(counts, self.run(&["time", self.filter])?.lines())
+    }
+
+    pub(super) fn run(&self, arguments: &[&str]) -> Result<String> {
+        command(&self.program).args(arguments).read()
     }
 }
 
-pub(super) fn firmware(arch: Arch) -> Result<Vec<Row>> {
+pub(super) fn firmware(image: &Image) -> Result<Vec<Row>> {
+    let arch = image.arch;
     eprintln!("Counting the {} firmware", arch.name());
-    let image = Image::benchmark(arch)?;
     let layout = Layout {
         counts_instructions: true,
-        ..Layout::around(&image, Vec::new())?
+        ..Layout::around(image, Vec::new())?
     };
     let mut machine = Machine::boot(Emulator::provide(arch)?, &image.disk()?, &layout)?;
     let mut log = Vec::new();

@@ -5,17 +5,19 @@ mod chart;
 pub(crate) mod gate;
 mod measure;
 mod tables;
+mod threads;
 
 use std::fs;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use bluebell_plan::Verdict;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::measure::{Benchmark, Scope};
 use crate::arch::Arch;
 use crate::cargo::root;
+use crate::image::Image;
 
 const SAFE: &str = "bluebell";
 const RAW: &str = "bluebell_raw";
@@ -48,13 +50,44 @@ struct Row {
     api: String,
     instructions: f64,
     nanoseconds: Option<f64>,
-    /// Only a storage target's rows count them.
-    doorbells: Option<f64>,
+    /// Only a storage target's rows on the host count it.
+    traffic: Option<Traffic>,
+}
+
+/// What passes between a storage target and its devices, for one request.
+#[derive(Clone, Copy)]
+struct Traffic {
+    doorbells: f64,
+    cq_entries: f64,
+    drive_doorbells: f64,
+}
+
+impl Traffic {
+    fn figures(self) -> [(&'static str, f64); 3] {
+        [
+            ("doorbells", self.doorbells),
+            ("CQ entries", self.cq_entries),
+            ("doorbells of the drive", self.drive_doorbells),
+        ]
+    }
 }
 
 impl Row {
     fn label(&self) -> String {
         format!("{}\t{}\t{}", self.provider, self.workload, self.api)
+    }
+
+    fn json(&self) -> Value {
+        json!({
+            "provider": self.provider,
+            "workload": self.workload,
+            "api": self.api,
+            "instructions": self.instructions,
+            "ns": self.nanoseconds,
+            "doorbells": self.traffic.map(|it| it.doorbells),
+            "cq_entries": self.traffic.map(|it| it.cq_entries),
+            "drive_doorbells": self.traffic.map(|it| it.drive_doorbells),
+        })
     }
 }
 
@@ -64,37 +97,33 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
         false => Scope::Standard,
     };
     let (mut counts, mut rows) = (Vec::new(), measure::peer()?);
-    for benchmark in Benchmark::build_all(scope)? {
+    let (verbs, storage) = (Benchmark::verbs(scope)?, Benchmark::storage(Scope::All)?);
+    for benchmark in [&verbs, &storage] {
         let counted = benchmark.count()?;
         rows.extend(benchmark.time(counted.clone())?);
         counts.extend(counted);
     }
+    let rates = threads::time(&storage)?;
     let mut tables = vec![
         ("comparison", tables::comparison(&rows)),
         ("styles", tables::styles(&rows)),
         ("storage", tables::storage(&rows)),
+        ("threads", threads::table(&rates)),
     ];
     if scope == Scope::All {
         for arch in Arch::ALL {
-            rows.extend(measure::firmware(arch)?);
+            rows.extend(measure::firmware(&Image::benchmark(arch)?)?);
+            rows.extend(measure::firmware(&Image::storage_benchmark(arch)?)?);
         }
         tables.push(("scaling", tables::scaling(&rows)));
         tables.push(("firmware", tables::firmware(&rows)));
+        tables.push(("storage firmware", tables::storage_firmware(&rows)));
     }
 
     let mut out = io::stdout().lock();
     if flags.json {
-        let list = rows.iter().map(|row| {
-            json!({
-                "provider": row.provider,
-                "workload": row.workload,
-                "api": row.api,
-                "instructions": row.instructions,
-                "ns": row.nanoseconds,
-                "doorbells": row.doorbells,
-            })
-        });
-        writeln!(out, "{}", serde_json::Value::from_iter(list))?;
+        let list = (rows.iter().map(Row::json)).chain(rates.iter().map(threads::Rate::json));
+        writeln!(out, "{}", Value::from_iter(list))?;
     } else {
         let texts = Vec::from_iter(tables.iter().map(|(_, table)| table.as_str()));
         write!(out, "{}", texts.join("\n"))?;

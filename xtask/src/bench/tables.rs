@@ -1,6 +1,7 @@
 //! The measurements as Markdown tables, which also line up on a terminal.
 
 use super::{CONNECTX, RAW, REGION, Row, SAFE, TARGET};
+use crate::arch::Arch;
 
 /// The peer's hand-written loop, for mlx5 only. It and its fenced twin are not rdma-core.
 const FLOOR: &str = "floor";
@@ -61,7 +62,7 @@ impl<'a> Comparison<'a> {
     }
 }
 
-fn cell(figure: Option<f64>, decimals: usize, unit: &str) -> String {
+pub(super) fn cell(figure: Option<f64>, decimals: usize, unit: &str) -> String {
     figure.map_or(String::new(), |figure| format!("{figure:.decimals$}{unit}"))
 }
 
@@ -136,19 +137,41 @@ pub(super) fn firmware(rows: &[Row]) -> String {
 }
 
 pub(super) fn storage(rows: &[Row]) -> String {
-    let lines = rows.iter().filter(|row| row.api == TARGET).map(|row| {
-        vec![
+    let lines = rows.iter().filter_map(|row| {
+        let traffic = row.traffic?;
+        Some(vec![
             format!("{} {}", row.provider, row.workload),
             cell(Some(row.instructions), 0, ""),
-            cell(row.doorbells, 3, ""),
+            cell(Some(traffic.doorbells), 3, ""),
+            cell(Some(traffic.cq_entries), 3, ""),
+            cell(Some(traffic.drive_doorbells).filter(|&it| it > 0.0), 3, ""),
             cell(row.nanoseconds, 0, ""),
-        ]
+        ])
     });
-    markdown("Workload,Instructions,Doorbells,ns", lines)
+    markdown(
+        "Workload,Instructions,Doorbells,CQ entries,Drive's doorbells,ns",
+        lines,
+    )
+}
+
+/// The storage rows that every firmware has run, beside the host's.
+pub(super) fn storage_firmware(rows: &[Row]) -> String {
+    let targets = || rows.iter().filter(|row| row.api == TARGET);
+    let lines = targets().filter_map(|host| {
+        let name = format!("{} {}", host.provider, host.workload);
+        let mut line = vec![name, cell(Some(host.instructions), 0, "")];
+        for arch in Arch::ALL {
+            let workload = format!("{}/firmware={}", host.workload, arch.name());
+            let row = targets().find(|it| it.provider == host.provider && it.workload == workload);
+            line.push(cell(Some(row?.instructions), 0, ""));
+        }
+        Some(line)
+    });
+    markdown("Workload,Host,x86_64,aarch64", lines)
 }
 
 /// The first column is set to the left, and the others to the right.
-fn markdown(titles: &str, body: impl Iterator<Item = Vec<String>>) -> String {
+pub(super) fn markdown(titles: &str, body: impl Iterator<Item = Vec<String>>) -> String {
     let mut lines = vec![Vec::from_iter(titles.split(',').map(String::from))];
     lines.extend(body);
     let width = |column: usize| {
@@ -188,4 +211,21 @@ fn the_ratios_are_against_the_floor_and_the_best_api() {
     let table = comparison(&super::measure::rows(rows.lines()).unwrap());
     let line = table.lines().last().unwrap().replace(' ', "");
     assert_eq!(line, "|pw|50.0|44.0|40.0|1.25x|200.0|25%|||||");
+}
+
+#[test]
+fn a_storage_row_stands_beside_its_own_in_each_firmware() {
+    let rows = [
+        ("w", 500),
+        ("w/depth=1", 900),
+        ("w/depth=1/firmware=aarch64", 930),
+        ("w/depth=1/firmware=x86_64", 920),
+    ]
+    .map(|(workload, count)| format!("p\t{workload}\t{TARGET}\t{count}"));
+    let rows = super::measure::rows(rows.iter().map(String::as_str)).unwrap();
+    let table = storage_firmware(&rows).replace(' ', "");
+    assert_eq!(
+        Vec::from_iter(table.lines().skip(2)),
+        ["|pw/depth=1|900|920|930|"]
+    );
 }

@@ -38,6 +38,10 @@ impl Image {
         Self::of(compile(BENCH, arch, "bench-firmware", "firmware")?)
     }
 
+    pub(crate) fn storage_benchmark(arch: Arch) -> Result<Self> {
+        Self::of(compile(BENCH, arch, "bench-storage-firmware", "appliance")?)
+    }
+
     /// The test firmware that keeps two cards open at once.
     pub(crate) fn two_cards(arch: Arch) -> Result<Self> {
         Self::of(compile(FIRMWARE, arch, "two-cards", "firmware")?)

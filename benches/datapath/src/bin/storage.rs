@@ -18,7 +18,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     if env::args().nth(1).is_some_and(|mode| mode == "threads") {
         return threads::main(memory);
     }
-    let (cases, is_standard) = (StorageCase::all(), StorageCase::has_one_connection);
+    let (cases, is_standard) = (StorageCase::all(), StorageCase::is_standard);
     harness::main(cases, is_standard, ROUNDS, |case, least, watch| {
         let traffic = case.run(memory, least, watch);
         traffic.map(|traffic| (traffic.requests, Some(traffic)))

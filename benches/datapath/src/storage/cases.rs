@@ -129,7 +129,15 @@ impl StorageCase {
         self.shape.busy + self.shape.idle.saturating_sub(admin_queues)
     }
 
-    /// Whether one connection carries I/O, and none is idle. The others take long to set up.
+    /// Whether `cargo xtask test` counts it. Many connections take long to set up, so one workload
+    /// stands for the others there.
+    pub fn is_standard(&self) -> bool {
+        let (family, protocol, workload) = (self.family, self.protocol, self.workload);
+        self.has_one_connection()
+            || (family, protocol, workload) == (Family::Mlx5, Protocol::Nvmf, Workload::Read)
+    }
+
+    /// Whether one connection carries I/O, and none is idle.
     pub fn has_one_connection(&self) -> bool {
         self.shape.busy + self.shape.idle == 1
     }

@@ -40,6 +40,8 @@ const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const RAM_DISK_BYTES: usize = 8 * MIB;
 const SSD_BYTES: usize = 1 << 40;
 const BLOCK_BYTES: usize = 512;
+/// A busy appliance runs its control path once in so many turns.
+const CONTROL_PERIOD: u32 = 32;
 
 /// Some requests, and what passed between the target and its devices for them. It displays as those
 /// three figures for one request, between tabs.
@@ -70,14 +72,16 @@ fn poll_target(target: Pin<&mut impl Future<Output = Error>>) {
 
 impl StorageCase {
     /// Starts a target, and measures at least that many requests.
+    ///
+    /// It is generic so that only a program that calls it compiles the targets.
     pub fn run(
         self,
         memory: Memory,
         least: u64,
-        meter: &mut dyn Meter,
+        meter: &mut impl Meter,
     ) -> Result<Traffic, SsdError> {
         let mut traffic = Traffic::default();
-        Rig::with(self, memory, &mut |rig, qp1| {
+        Rig::with(self, memory, |rig, qp1| {
             let (manager, domain, disks) = (rig.manager, rig.domain, rig.disks);
             let mut measure = |turn: &mut dyn FnMut()| self.measure((rig, qp1), turn, least, meter);
             traffic = match self.protocol {
@@ -139,15 +143,19 @@ impl StorageCase {
     }
 }
 
-/// What is measured: a poll of the target, and one of its drive's control path.
+/// What is measured: a poll of the target, and now and then one of its drive's control path.
 fn turn_of(
     mut target: Pin<&mut impl Future<Output = Error>>,
     drive: Option<&Ssd<NullDrive>>,
 ) -> impl FnMut() {
+    let mut turns = 0;
     move || {
         poll_target(target.as_mut());
         if let Some(drive) = drive {
-            drive.poll();
+            turns = (turns + 1) % CONTROL_PERIOD;
+            if turns == 0 {
+                drive.poll();
+            }
         }
     }
 }

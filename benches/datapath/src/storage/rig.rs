@@ -34,7 +34,7 @@ impl Rig<'_> {
     pub(super) fn with(
         case: StorageCase,
         memory: Memory,
-        measure: &mut dyn FnMut(&Rig<'_>, &mut NullQueues) -> Result<(), Error>,
+        measure: impl FnOnce(&Rig<'_>, &mut NullQueues) -> Result<(), Error>,
     ) -> Result<(), SsdError> {
         let drive = (case.workload == Workload::SsdRead).then(|| start_drive(memory));
         let drive = drive.transpose()?;

@@ -37,9 +37,9 @@ impl<T: FnMut() + Send> Worker for Group<T> {
 pub fn with_two_groups(
     case: StorageCase,
     memory: Memory,
-    measure: &mut dyn FnMut(&mut [&mut dyn Worker]),
+    measure: impl FnOnce(&mut [&mut dyn Worker]),
 ) -> Result<(), SsdError> {
-    Rig::with(case, memory, &mut |rig, qp1| {
+    Rig::with(case, memory, |rig, qp1| {
         let mut target = Target::new(rig.manager, rig.domain, rig.disks, rig.nvmf_settings())?;
         let mut add_group = || {
             let mut group = block_on(target.add_poll_group(CONNECTIONS / 2))?;

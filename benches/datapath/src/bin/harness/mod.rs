@@ -2,7 +2,7 @@
 //!
 //! With `count`, the figure is the operations that callgrind has counted inside `measured`, up to
 //! its dump after `case_ended`. With `time`, it is the nanoseconds of one. A second word keeps only
-//! the cases whose lines hold it, and `standard` those that every run measures.
+//! the cases whose lines hold it, and `standard` those that the program calls so.
 
 use std::env;
 use std::fmt::Display;

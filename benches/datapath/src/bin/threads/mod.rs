@@ -16,7 +16,7 @@ use crate::harness::Stopwatch;
 
 const ROUNDS: usize = 15;
 /// For each thread, in a round.
-const REQUESTS: u64 = 1 << 19;
+const REQUESTS: u64 = 1 << 18;
 
 struct Round {
     requests_per_second: f64,
@@ -32,7 +32,7 @@ pub fn main(memory: Memory) -> Result<(), Box<dyn Error>> {
     }
     for case in StorageCase::threaded() {
         let mut rounds = [Vec::new(), Vec::new()];
-        with_two_groups(case, memory, &mut |workers| {
+        with_two_groups(case, memory, |workers| {
             // Rounds are interleaved, so a busy spell hits both alike.
             for _ in 0..ROUNDS {
                 for (threads, rounds) in (1..).zip(&mut rounds) {
