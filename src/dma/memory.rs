@@ -153,6 +153,12 @@ impl Memory {
         self.map().free_pages() * PAGE
     }
 
+    /// All its bytes, with those of the allocator's own maps, which come first.
+    pub fn total_bytes(self) -> usize {
+        let (first, pages) = (core::ptr::from_ref(self.0).addr(), self.0.pages);
+        pages.addr().get() + pages.len() - first
+    }
+
     /// Every page that can be handed out.
     pub(crate) fn extent(self) -> NonNull<[u8]> {
         self.0.pages

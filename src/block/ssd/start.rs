@@ -12,7 +12,7 @@ use super::settings::{LEAST_DEPTH, paged};
 use super::signals::IoRing;
 use super::staging::CHUNK;
 use super::tenants::Tenant;
-use super::{Settings, Ssd, SsdError};
+use super::{MOST_QUEUES, Settings, Ssd, SsdError};
 use crate::dma::{Attachment, Lent};
 use crate::log::log;
 use crate::platform::Platform;
@@ -22,6 +22,8 @@ use crate::{Array, Error, MemoryError, Request};
 
 /// Room for the record of one ring, whatever the board's windows of registers are like.
 const RING_RECORD_BYTES: usize = 640;
+
+const STARTED_ALREADY: Error = Error::Busy("the drive has been started already");
 
 /// The static memory of a started drive, but for its rings: the zeros and their list, and the
 /// tables of rings and of namespaces.
@@ -47,6 +49,20 @@ pub(super) fn granted_queues(result: u32) -> u32 {
 }
 
 impl<P: Platform> Ssd<P> {
+    /// How many queues the drive can have with none shared, up to [`MOST_QUEUES`]. Ask before
+    /// [`Self::start`].
+    pub async fn most_queues(&mut self) -> Result<u32, SsdError> {
+        let state = self.state.get_mut().expect("it is never cloned");
+        let control = state.control.get_mut();
+        if control.tenants.places.is_some() {
+            return Err(STARTED_ALREADY.into());
+        }
+        // The drive keeps this allotment until it is reset, whatever it is asked for later.
+        let command = AdminCommand::SetQueueCount(MOST_QUEUES as u16);
+        let reply = (control.admin.execute(self.attachment.platform(), command)).await?;
+        Ok(granted_queues(reply.result()?).min(MOST_QUEUES))
+    }
+
     /// Creates the I/O queues. Each depth is halved until the drive and the free memory allow it.
     /// If the drive has fewer queues than are asked for, they are shared, under a lock.
     ///
@@ -58,7 +74,7 @@ impl<P: Platform> Ssd<P> {
         let state = self.state.get_mut().expect("it is never cloned");
         let (control, serial) = (state.control.get_mut(), state.controller.identity.serial());
         if control.tenants.places.is_some() {
-            return Err(Error::Busy("the drive has been started already").into());
+            return Err(STARTED_ALREADY.into());
         }
         let memory = drive.mapping.memory;
         control.tenants.places = Some(memory.array(settings.namespaces as usize, |_| None)?);
