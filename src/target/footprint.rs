@@ -1,10 +1,10 @@
 //! The static memory that a target takes, which follows from its connections' send depth.
 
-use super::MOST_CONNECTIONS;
 use super::buffers::Buffers;
 use super::connection::IoRequest;
 use super::policy::Policy;
 use super::protocol::Protocol;
+use super::{MOST_CONNECTIONS, MOST_POLL_GROUPS};
 use crate::Request;
 use crate::sizing::footprint::{PAGE, pair_pages};
 use crate::sizing::{self, CqRequest, Limits, Refusal, Transport, Tried};
@@ -20,11 +20,26 @@ const TARGET_FIXED_PAGES: u64 = 2;
 /// The most that a poll group itself takes.
 pub(super) const GROUP_BYTES: usize = 6144;
 
+/// A core has room for this many beyond its equal share of the connections. Otherwise an admin queue
+/// and a discovery queue could fill it, and keep a host's I/O queues from spreading.
+const SPARE_CONNECTIONS: u32 = 2;
+
+/// The poll groups that one core needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+#[non_exhaustive]
+pub struct GroupPlan {
+    /// One, unless the card has no CQ that is large enough for all the core's connections.
+    pub groups: u32,
+    /// The connections of each.
+    pub connections: u32,
+}
+
 /// Some connections, and the poll groups that they may be in.
 #[derive(Clone, Copy)]
 pub(super) enum Spread {
     OneGroup(u32),
-    /// The groups are doubled for as long as the card has no CQ that is large enough for one.
+    /// Over the policy's cores. Each one's groups are doubled for as long as the card has no CQ that
+    /// is large enough for one.
     FewestGroups(u32),
 }
 
@@ -33,7 +48,9 @@ pub(super) enum Spread {
 pub(super) struct Footprint {
     /// The depth, and those before it.
     pub(super) tried: Tried,
+    /// Those of all cores.
     pub(super) groups: u32,
+    pub(super) plan: GroupPlan,
     /// Each group's.
     pub(super) cq: CqRequest,
     /// The CQ entries that one connection may reserve, so that every other can have as many.
@@ -97,7 +114,15 @@ impl Footprint {
             Err(refusal) => return Err(refusal),
         };
         let (Spread::OneGroup(all) | Spread::FewestGroups(all)) = spread;
-        let mut connections = all;
+        let cores = match (spread, policy.cores) {
+            (Spread::FewestGroups(_), Some(cores @ 1..=MOST_POLL_GROUPS)) => cores,
+            _ => 1,
+        };
+        let of_a_core = match all.div_ceil(cores) + SPARE_CONNECTIONS {
+            share if share < all => share,
+            _ => all,
+        };
+        let mut connections = of_a_core;
         let (cq, ring) = loop {
             let entries = depth.saturating_add(credits).saturating_mul(connections);
             let cq = CqRequest::new(entries).pairs(connections as u16);
@@ -109,7 +134,8 @@ impl Footprint {
                 (Err(refusal), _) => return Err(refusal),
             }
         };
-        let groups = all.div_ceil(connections);
+        let groups_of_a_core = of_a_core.div_ceil(connections);
+        let groups = cores * groups_of_a_core;
         // Both rings are rounded up, and a pair may use what that adds to both.
         let (equal, usable) = (
             ring.capacity / connections,
@@ -125,7 +151,7 @@ impl Footprint {
             + pages(connections, GROUP_ENTRY_BYTES)
             + GROUP_FIXED_PAGES;
         let shared = groups as u64 * group
-            + pages(groups, GROUP_BYTES)
+            + cores as u64 * pages(groups_of_a_core, GROUP_BYTES)
             + pages(all, CONTROL_ENTRY_BYTES)
             + TARGET_FIXED_PAGES
             + P::TARGET_MEMORY.0
@@ -133,6 +159,10 @@ impl Footprint {
         Ok(Self {
             tried,
             groups,
+            plan: GroupPlan {
+                groups: groups_of_a_core,
+                connections: of_a_core.div_ceil(groups_of_a_core),
+            },
             cq,
             cq_share: if usable < equal { usable } else { equal },
             connection_bytes: connection * PAGE as u64,
@@ -149,6 +179,9 @@ pub struct ConnectionMemory {
     pub requested: u64,
     /// At the depth where halving gives up.
     pub least: u64,
+    /// The whole target's poll groups at the requested depth, each with a queue on every disk. A
+    /// lower depth needs no more.
+    pub poll_groups: u32,
 }
 
 impl ConnectionMemory {
@@ -165,16 +198,21 @@ impl ConnectionMemory {
             Self::at::<P>(limits, policy, request),
             Self::at::<P>(limits, policy, floor),
         ) {
-            (Ok(requested), Ok(least)) => Ok(Self { requested, least }),
+            (Ok((requested, poll_groups)), Ok((least, _))) => Ok(Self {
+                requested,
+                least,
+                poll_groups,
+            }),
             (Err(refusal), _) | (_, Err(refusal)) => Err(refusal),
         }
     }
 
+    /// The bytes, and the poll groups.
     const fn at<P: Protocol>(
         limits: Limits,
         policy: &Policy<'_>,
         request: Request,
-    ) -> Result<u64, Refusal> {
+    ) -> Result<(u64, u32), Refusal> {
         // Settings that a target would refuse still get an answer.
         let connections = match policy.connections {
             0 => 1,
@@ -183,7 +221,10 @@ impl ConnectionMemory {
         };
         let spread = Spread::FewestGroups(connections);
         match Footprint::fit::<P>(limits, policy, spread, Tried::first(&request)) {
-            Ok(it) => Ok(it.connection_bytes + it.shared_bytes.div_ceil(connections as u64)),
+            Ok(it) => {
+                let share = it.shared_bytes.div_ceil(connections as u64);
+                Ok((it.connection_bytes + share, it.groups))
+            }
             Err(refusal) => Err(refusal),
         }
     }

@@ -32,3 +32,5 @@ pub mod srp;
 
 /// The most connections that one target holds, which is all that its manager does.
 const MOST_CONNECTIONS: u32 = crate::cm::MOST_CONNECTIONS as u32;
+/// The most poll groups that it has. Their list fills a page.
+const MOST_POLL_GROUPS: u32 = 128;

@@ -2,7 +2,7 @@
 
 use core::net::IpAddr;
 
-use super::MOST_CONNECTIONS;
+use super::{MOST_CONNECTIONS, MOST_POLL_GROUPS};
 use crate::net::Subnet;
 use crate::{Error, Ops, Request};
 
@@ -17,6 +17,8 @@ pub(super) struct Policy<'a> {
     pub(super) credits: u32,
     pub(super) connections: u32,
     pub(super) connections_per_host: Option<u32>,
+    /// Those that serve the I/O, if the target has been told.
+    pub(super) cores: Option<u32>,
     /// With none, the disk belongs to the first address that logs in.
     pub(super) allowed: Option<&'a [Subnet]>,
 }
@@ -37,6 +39,9 @@ impl Policy<'_> {
         Error::check_range("the connection limit", self.connections, 1, most)?;
         if let Some(share) = self.connections_per_host {
             Error::check_range("the connections per host", share, 1, most)?;
+        }
+        if let Some(cores) = self.cores {
+            Error::check_range("the number of cores", cores, 1, MOST_POLL_GROUPS)?;
         }
         let mut subnets = self.allowed.unwrap_or_default().iter();
         subnets.try_for_each(Subnet::check)

@@ -8,6 +8,7 @@ use bluebell::block::DiskError;
 use crate::capsule::status::*;
 use crate::capsule::{Caller, Command, DISCOVERY_NQN, field, text};
 use crate::controller::Controller;
+use crate::program::Layout;
 use crate::program::Place::Staged;
 use crate::queue::Failure;
 use crate::world::*;
@@ -25,6 +26,15 @@ pub fn counters(world: &World, controller: &mut Controller<'_>) -> BTreeMap<Stri
         (name.to_string(), value.parse().unwrap())
     };
     text(&page, 0, 4096).lines().map(pair).collect()
+}
+
+/// Part of a page, without the poll groups' counts, which each command that reads them moves on.
+fn steady(bytes: &[u8]) -> Vec<u8> {
+    let Some(start) = bytes.windows(10).position(|it| it == b"poll_group") else {
+        return bytes.to_vec();
+    };
+    let rest = (bytes[start..].iter()).filter(|&&byte| byte != 0 && !byte.is_ascii_digit());
+    Vec::from_iter(bytes[..start].iter().chain(rest).copied())
 }
 
 #[test]
@@ -171,12 +181,18 @@ fn a_page_is_read_in_any_parts_and_nothing_else_is_written() {
             for (offset, len) in [(0, 4), (8, 8), (12, size - 12), (size - 4, 4)] {
                 admin.connection.put(len, &[0x55; 64]);
                 let part = world.fetch(admin, Command::get_log(page, offset as u64, len), len);
-                assert!(part == whole[offset..offset + len], "{page:#x} at {offset}");
+                assert!(
+                    steady(&part) == steady(&whole[offset..offset + len]),
+                    "{page:#x} at {offset}"
+                );
                 assert_eq!(admin.connection.get(len, 64), [0x55; 64]);
             }
             // Past its end there must be nothing of the target's memory.
             let long = world.fetch(admin, Command::get_log(page, 0, 8192), 8192);
-            assert!(long[..size] == whole && long[size..].iter().all(|&byte| byte == 0));
+            assert!(
+                steady(&long[..size]) == steady(&whole)
+                    && long[size..].iter().all(|&byte| byte == 0)
+            );
             for offset in [2, size as u64 + 4, 1 << 32, u64::MAX - 3] {
                 let status = world.status_with(admin, Command::get_log(page, offset, 4), 4);
                 assert_eq!(status, INVALID_FIELD, "{page:#x} at {offset}");
@@ -208,5 +224,21 @@ fn the_vendors_page_counts_what_befell_the_link_and_each_drive() {
         let names = ["link_losses", "namespace_1_errors", "namespace_2_errors"];
         assert_eq!(names.map(|name| after[name] - before[name]), [1, 0, 5]);
         assert!(after.contains_key("card_resets"));
+    });
+}
+
+#[test]
+fn the_vendors_page_counts_each_poll_groups_commands() {
+    on_layout(Layout::IoThreads, &[Staged], SETTINGS, &|world| {
+        // The admin queue is in the first group, so the I/O queue is in the second.
+        let (mut controller, mut io) = world.start(ALICE);
+        let before = counters(world, &mut controller);
+        for _ in 0..5 {
+            world.fetch(&mut io, Command::read(1, 0, 1), 512);
+        }
+        let after = counters(world, &mut controller);
+        let names = ["poll_group_0_commands", "poll_group_1_commands"];
+        assert_eq!(names.map(|name| after[name] - before[name]), [1, 5]);
+        assert!(!after.contains_key("poll_group_2_commands"));
     });
 }

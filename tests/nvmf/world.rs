@@ -52,7 +52,7 @@ pub fn on_any_cores(
     on_layout(Layout::IoThreads, places, settings, &test);
 }
 
-fn on_layout(
+pub fn on_layout(
     layout: Layout,
     places: &'static [Place],
     settings: nvmf::Settings<'static>,

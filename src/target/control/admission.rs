@@ -16,17 +16,20 @@ use crate::target::connection::{HostConnection, HostIdentity, IoRequest};
 use crate::target::mailbox::ControlMessage;
 use crate::target::policy::Denial;
 use crate::target::protocol::{Disconnect, Protocol};
-use crate::target::schedule::{ConnectionIndex, IndexSet};
+use crate::target::schedule::IndexSet;
 use crate::{Access, Array, Driver, Error, Region, cm, yield_now};
 
 /// How long a login waits for closing connections, whose requests the disk may still have.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A host whose login the protocol has found sound.
+#[derive(Clone, Copy)]
 pub(in crate::target) struct Applicant {
     pub(in crate::target) host: HostIdentity,
     /// The messages that it may have outstanding, up to the policy's.
     pub(in crate::target) credits: u32,
+    /// It is not one that only manages others, as an NVMe admin queue does.
+    pub(in crate::target) carries_io: bool,
     /// The protocol keeps its commands behind those of the initiator's closing connections by a
     /// fence. Otherwise the login waits for those connections to end.
     pub(in crate::target) has_fence: bool,
@@ -39,6 +42,7 @@ pub(in crate::target) struct Admitted<D: Driver, P: Protocol> {
     /// Whether the initiator had other connections open.
     pub(in crate::target) had_older: bool,
     host: HostIdentity,
+    carries_io: bool,
     /// Its place in the control core's table.
     pub(in crate::target) place: usize,
     location: Location,
@@ -109,7 +113,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         let Applicant {
             host,
             credits,
-            has_fence,
+            carries_io,
             ..
         } = applicant;
         self.close_disconnected().await?;
@@ -124,7 +128,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         if share < self.policy.connections && held >= share as usize {
             return Err(Denial::HostLimit.into());
         }
-        let (place, location) = self.wait_for_place(host, has_fence).await?;
+        let (place, location) = self.wait_for_place(applicant).await?;
 
         // The buffers come first, since only the send queue can make do with less memory.
         let nic = self.nic();
@@ -138,6 +142,7 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
             Ok(pair) => Ok(Admitted {
                 had_older,
                 host,
+                carries_io,
                 place,
                 location,
                 pair,
@@ -169,12 +174,14 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
     /// land on one from after it.
     async fn wait_for_place(
         &mut self,
-        host: HostIdentity,
-        has_fence: bool,
+        applicant: Applicant,
     ) -> Result<(usize, Location), AdmissionError> {
+        let Applicant {
+            host, has_fence, ..
+        } = applicant;
         let deadline = self.now() + LOGIN_TIMEOUT;
         loop {
-            let free = self.free_place();
+            let free = self.free_place(&applicant);
             let must_end = |it: &ConnectionRecord<'a, D>| {
                 let could_overtake = !has_fence && it.host.initiator == host.initiator;
                 !self.is_open(it) && (could_overtake || free.is_none())
@@ -188,19 +195,6 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
             self.tear_down_closed().await?;
             yield_now().await;
         }
-    }
-
-    /// A place in our table, and one in the group with room that has the fewest connections.
-    fn free_place(&self) -> Option<(usize, Location)> {
-        let place = self.connections.iter().position(Option::is_none)?;
-        let vacancies = self.groups().enumerate().filter_map(|(group, record)| {
-            let locations = self.connections().map(|connection| connection.location);
-            let taken = (locations.filter(|location| location.group == group)).map(|it| it.index.0);
-            let taken = IndexSet::from_iter(taken);
-            let (index, load) = (ConnectionIndex(taken.first_absent()?), taken.len());
-            (load < record.capacity).then_some((load, Location { group, index }))
-        });
-        Some((place, vacancies.min_by_key(|(load, _)| *load)?.1))
     }
 
     /// Creates a pair on its group's CQ, halving its send depth until it fits.
@@ -284,9 +278,12 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
             host,
             initiator,
             location,
+            sequence: self.accepted,
+            carries_io: admitted.carries_io,
             session: session.ok(),
             has_pair: true,
         });
+        self.accepted += 1;
         match complaint {
             Some(why) => self.close(location, Disconnect::without_notice(why)).await,
             None => Ok(()),

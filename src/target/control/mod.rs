@@ -4,6 +4,7 @@
 
 mod admission;
 mod one_core;
+mod placement;
 mod teardown;
 
 use core::cell::Cell;
@@ -16,7 +17,9 @@ use super::abort_board::{AbortBoard, AbortWatcher, InitiatorIndex};
 use super::buffers::MESSAGE_BYTES;
 use super::connection::{HostConnection, HostIdentity};
 use super::disks::DiskList;
-use super::footprint::{CONTROL_ENTRY_BYTES, Footprint, GROUP_BYTES, GROUP_ENTRY_BYTES, Spread};
+use super::footprint::{
+    CONTROL_ENTRY_BYTES, Footprint, GROUP_BYTES, GROUP_ENTRY_BYTES, GroupPlan, Spread,
+};
 use super::group::IoGroup;
 use super::mailbox::{ConnectionStatus, ControlMessage, GroupMailbox, GroupReply};
 use super::policy::Policy;
@@ -29,8 +32,7 @@ use crate::sizing::Tried;
 use crate::verbs::CqHandle;
 use crate::{Array, Cq, Domain, Driver, Error, Nic, cm, race, yield_now};
 
-/// The list of groups fills a page.
-const MOST_GROUPS: usize = 128;
+const MOST_GROUPS: usize = super::MOST_POLL_GROUPS as usize;
 
 const GROUP_DROPPED: Error = Error::Invalid("a poll group was dropped while its target ran");
 
@@ -78,6 +80,9 @@ struct ConnectionRecord<'a, D: Driver> {
     host: HostIdentity,
     initiator: InitiatorIndex,
     location: Location,
+    /// How many connections the target had accepted before this one.
+    sequence: u64,
+    carries_io: bool,
     /// Dropping it tells the host that the connection is over.
     session: Option<cm::Session<'a, D>>,
     has_pair: bool,
@@ -94,10 +99,12 @@ pub(super) struct Control<'a, D: Driver, P: Protocol> {
     depth: Tried,
     /// The fewest poll groups whose CQs can hold every connection at that depth.
     least_groups: u32,
+    group_plan: GroupPlan,
     aborts: Shared<AbortBoard>,
     groups: Array<Option<GroupRecord<D, P>>>,
     group_count: usize,
     connections: Array<Option<ConnectionRecord<'a, D>>>,
+    accepted: u64,
     /// The manager's count of changes, when the sessions were last looked at.
     session_changes: u32,
 }
@@ -127,10 +134,12 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
             incarnations: (disks.iter().filter_map(|(_, disk)| disk.incarnation())).collect(),
             depth: footprint.tried,
             least_groups: footprint.groups,
+            group_plan: footprint.plan,
             aborts: Shared::new(memory, AbortBoard::new())?,
             groups: memory.array(MOST_GROUPS, |_| None)?,
             group_count: 0,
             connections: memory.array(policy.connections as usize, |_| None)?,
+            accepted: 0,
             session_changes: manager.state_changes(),
         })
     }

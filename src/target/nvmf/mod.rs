@@ -34,10 +34,13 @@ pub use settings::{Settings, queue_memory};
 pub use target::{PollGroup, Target, serve};
 
 pub use super::footprint::ConnectionMemory as QueueMemory;
+pub use super::footprint::GroupPlan;
 pub use super::group::Turn;
 
 /// The highest that [`Settings::connections`] may be.
 pub const MOST_CONNECTIONS: u32 = super::MOST_CONNECTIONS;
+/// The most poll groups of one [`Target`], and so the highest that [`Settings::cores`] may be.
+pub const MOST_POLL_GROUPS: u32 = super::MOST_POLL_GROUPS;
 /// The highest that [`Settings::queue_depth`] may be.
 pub const MOST_QUEUE_DEPTH: u32 = 512;
 /// The most names in [`Settings::hosts`].

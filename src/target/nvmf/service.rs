@@ -76,6 +76,7 @@ impl<'s, 'd, B: Disk> NvmeService<'s, 'd, B> {
             let mut findings = subsystem.findings.lock();
             findings.card = control.nic().counters();
             (findings.free_bytes, findings.uptime) = (control.nic().memory().free_bytes(), now);
+            findings.record_commands(control.group_commands());
             Survey::end(&mut findings);
             drop(findings);
             subsystem.controllers.lock().wake_admin_queues();
@@ -121,6 +122,7 @@ impl<'a, D: Driver, B: Disk> Service<'a, D> for NvmeService<'_, '_, B> {
                 },
             },
             credits: request.depth,
+            carries_io: request.id != 0,
             has_fence: true,
             replaces_older: None,
         };

@@ -22,6 +22,7 @@ pub struct Settings<'a> {
     connections: u32,
     connections_per_host: Option<u32>,
     io_queues: Option<u32>,
+    cores: Option<u32>,
     allowed: Option<&'a [Subnet]>,
 }
 
@@ -39,6 +40,7 @@ impl<'a> Settings<'a> {
             connections: 32,
             connections_per_host: None,
             io_queues: None,
+            cores: None,
             allowed: None,
         }
     }
@@ -101,6 +103,16 @@ impl<'a> Settings<'a> {
         self
     }
 
+    /// The cores that a [`Target`](super::Target) will serve on, so that its send depth and
+    /// [`queue_memory`] allow for their poll groups. Add the groups of its
+    /// [plan](super::Target::group_plan) one core after another, starting with the first.
+    ///
+    /// Unless it is set, memory is reckoned for one core, and each group is taken to have its own.
+    pub const fn cores(mut self, cores: u32) -> Self {
+        self.cores = Some(cores);
+        self
+    }
+
     /// The most queues that one address gets. Unless it is set, the addresses that may connect
     /// share the connections equally, and more than four get a quarter each.
     pub fn host_share(&self) -> u32 {
@@ -139,6 +151,7 @@ impl<'a> Settings<'a> {
             },
             connections: self.connections,
             connections_per_host: self.connections_per_host,
+            cores: self.cores,
             allowed: match (self.allowed, self.hosts) {
                 (None, Some(_)) => Some(&[Subnet::ANY]),
                 (allowed, _) => allowed,

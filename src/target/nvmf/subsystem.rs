@@ -28,8 +28,8 @@ pub(super) struct Subsystem {
 }
 
 impl Subsystem {
-    /// Its own page, and two each for the hosts' names and the findings.
-    pub(super) const PAGES: u64 = 5;
+    /// Its own page, two for the hosts' names, and three for the findings.
+    pub(super) const PAGES: u64 = 6;
 
     /// `settings` have been checked. `entropy` picks the first controller's id.
     pub(super) fn new(

@@ -6,6 +6,7 @@
 use core::task::Poll;
 use core::time::Duration;
 
+use super::MOST_POLL_GROUPS;
 use crate::block::{Disk, DiskCounters, Health, MOST_DISKS};
 use crate::dma::Lock;
 use crate::target::disks::DiskList;
@@ -47,6 +48,8 @@ pub(super) struct Findings {
     pub(super) free_bytes: usize,
     pub(super) uptime: Duration,
     pub(super) target: TargetCounters,
+    /// By each core's number.
+    commands: Array<Option<u64>>,
     is_wanted: bool,
     started: u32,
     ended: u32,
@@ -60,6 +63,7 @@ impl Findings {
             free_bytes: 0,
             uptime: Duration::ZERO,
             target: TargetCounters::default(),
+            commands: memory.array(MOST_POLL_GROUPS as usize, |_| None)?,
             is_wanted: false,
             started: 0,
             ended: 0,
@@ -73,6 +77,19 @@ impl Findings {
 
     pub(super) fn has_ended(&self, SurveyTicket(survey): SurveyTicket) -> bool {
         self.ended.wrapping_sub(survey).cast_signed() >= 0
+    }
+
+    /// Takes each poll group's core and commands. A core's groups count as one.
+    pub(super) fn record_commands(&mut self, groups: impl Iterator<Item = (usize, u64)>) {
+        self.commands.fill(None);
+        for (core, commands) in groups {
+            *self.commands[core].get_or_insert(0) += commands;
+        }
+    }
+
+    /// The commands that each core has taken.
+    pub(super) fn commands(&self) -> impl Iterator<Item = u64> {
+        self.commands.iter().map_while(|&commands| commands)
     }
 
     pub(super) fn critical_warnings(&self) -> u8 {

@@ -3,11 +3,11 @@
 use core::fmt;
 use core::net::SocketAddr;
 
-use super::Settings;
 use super::namespace::Namespace;
 use super::queue::HostQueue;
 use super::service::NvmeService;
 use super::subsystem::Subsystem;
+use super::{GroupPlan, Settings};
 use crate::block::{Disk, Disks};
 use crate::dma::Shared;
 use crate::log::log;
@@ -41,8 +41,8 @@ pub async fn serve<D: Driver, B: Disks + ?Sized>(
     }
 }
 
-/// A target whose I/O runs on other cores. It admits the hosts, and hands each queue to the
-/// [`PollGroup`] that has the fewest.
+/// A target whose I/O runs on other cores. It admits the hosts, and hands each one's I/O queues to
+/// the [`PollGroup`]s in turn, starting with the group that has the fewest.
 ///
 /// ```
 /// use bluebell::block::RamDisk;
@@ -102,6 +102,11 @@ impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
             disks,
             subsystem,
         })
+    }
+
+    /// The poll groups that each of the [`Settings::cores`] needs on this card.
+    pub fn group_plan(&self) -> GroupPlan {
+        self.control.group_plan()
     }
 
     /// Makes a poll group for up to that many queues, with a CQ and a queue on each disk.

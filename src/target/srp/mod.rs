@@ -25,11 +25,14 @@ pub use settings::{Settings, channel_memory};
 pub use target::{PollGroup, Target, serve};
 
 pub use super::footprint::ConnectionMemory as ChannelMemory;
+pub use super::footprint::GroupPlan;
 pub use super::group::Turn;
 pub use crate::block::RamDisk;
 pub use crate::net::Subnet;
 
 /// The highest that [`Settings::connections`] may be.
 pub const MOST_CONNECTIONS: u32 = super::MOST_CONNECTIONS;
+/// The most poll groups of one [`Target`], and so the highest that [`Settings::cores`] may be.
+pub const MOST_POLL_GROUPS: u32 = super::MOST_POLL_GROUPS;
 /// The highest that [`Settings::queue_depth`] may be.
 pub const MOST_QUEUE_DEPTH: u32 = 512;

@@ -37,6 +37,7 @@ impl<'a> Settings<'a> {
                 credits: 64 + MANAGEMENT_CREDITS,
                 connections: 16,
                 connections_per_host: None,
+                cores: None,
                 allowed: None,
             },
         }
@@ -81,6 +82,16 @@ impl<'a> Settings<'a> {
     /// The most channels that one address may hold. See [`Self::host_share`] for the default.
     pub const fn connections_per_host(mut self, connections: u32) -> Self {
         self.policy.connections_per_host = Some(connections);
+        self
+    }
+
+    /// The cores that a [`Target`](super::Target) will serve on, so that its send depth and
+    /// [`channel_memory`] allow for their poll groups. Add the groups of its
+    /// [plan](super::Target::group_plan) one core after another, starting with the first.
+    ///
+    /// Unless it is set, memory is reckoned for one core, and each group is taken to have its own.
+    pub const fn cores(mut self, cores: u32) -> Self {
+        self.policy.cores = Some(cores);
         self
     }
 

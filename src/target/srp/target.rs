@@ -2,11 +2,11 @@
 
 use core::fmt;
 
-use super::Settings;
 use super::channel::SrpChannel;
 use super::identity::{UnitIdentity, seed};
 use super::scsi::{LogicalUnit, LogicalUnits};
 use super::wire::{Login, LoginRefusal, Logout, OlderChannels};
+use super::{GroupPlan, Settings};
 use crate::block::{Disk, Disks};
 use crate::dma::Shared;
 use crate::log::log;
@@ -42,8 +42,8 @@ pub async fn serve<D: Driver, B: Disks + ?Sized>(
     }
 }
 
-/// A target whose I/O runs on other cores. It admits the initiators, and hands each channel to the
-/// [`PollGroup`] that has the fewest.
+/// A target whose I/O runs on other cores. It admits the initiators, and hands each one's channels to
+/// the [`PollGroup`]s in turn, starting with the group that has the fewest.
 ///
 /// ```
 /// use bluebell::{Domain, Driver, Error, block_on, cm, srp};
@@ -89,6 +89,11 @@ impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
             disks,
             logins: Logins { settings, units },
         })
+    }
+
+    /// The poll groups that each of the [`Settings::cores`] needs on this card.
+    pub fn group_plan(&self) -> GroupPlan {
+        self.control.group_plan()
     }
 
     /// Makes a poll group for up to that many channels, with a CQ and a queue on each disk.
@@ -156,6 +161,7 @@ impl<'a, D: Driver> Service<'a, D> for Logins<'a> {
                 initiator: login.initiator.to_bits(),
             },
             credits: self.settings.policy.credits,
+            carries_io: true,
             has_fence: false,
             replaces_older: (!login.is_multi_channel).then(|| Disconnect {
                 why: "a new login replaces it",

@@ -1,6 +1,8 @@
 //! The two log pages that a survey's findings fill: the disks' health, and our counters.
 
-use core::fmt;
+use core::fmt::{self, Write};
+
+use heapless::String;
 
 use super::reply::Reply;
 use crate::block::Health;
@@ -60,22 +62,36 @@ pub(super) fn write_counters(subsystem: &Subsystem, page: &mut Reply<'_, '_>) {
         (table.iter().count(), table.queue_count())
     };
     let findings = subsystem.findings.lock();
-    let text = fmt::from_fn(|f| {
-        writeln!(f, "uptime_seconds {}", findings.uptime.as_secs())?;
-        writeln!(f, "free_bytes {}", findings.free_bytes)?;
-        writeln!(f, "controllers {controllers}\nqueues {queues}")?;
-        for (name, value) in named_counters(&findings) {
-            writeln!(f, "{name} {value}")?;
+    let mut end = 0;
+    let mut line = |name: fmt::Arguments<'_>, value: u64| {
+        let mut text = String::<64>::new();
+        writeln!(text, "{name} {value}").expect("no name is so long");
+        // With very many namespaces and cores the page is full. Half a line would give a wrong number.
+        if end + text.len() <= Reply::MOST_BYTES {
+            page.bytes(end, text.as_bytes());
         }
-        for namespace in subsystem.namespaces.iter() {
-            let (id, counters) = (namespace.id, findings.disks[namespace.disk.get()].counters);
-            writeln!(f, "namespace_{id}_errors {}", counters.errors)?;
-            writeln!(f, "namespace_{id}_timeouts {}", counters.timeouts)?;
-            writeln!(f, "namespace_{id}_resets {}", counters.resets)?;
+        end += text.len();
+    };
+    line(format_args!("uptime_seconds"), findings.uptime.as_secs());
+    line(format_args!("free_bytes"), findings.free_bytes as u64);
+    line(format_args!("controllers"), controllers as u64);
+    line(format_args!("queues"), queues as u64);
+    for (name, value) in named_counters(&findings) {
+        line(format_args!("{name}"), value.into());
+    }
+    for namespace in subsystem.namespaces.iter() {
+        let (id, counters) = (namespace.id, findings.disks[namespace.disk.get()].counters);
+        for (name, value) in [
+            ("errors", counters.errors),
+            ("timeouts", counters.timeouts),
+            ("resets", counters.resets),
+        ] {
+            line(format_args!("namespace_{id}_{name}"), value.into());
         }
-        Ok(())
-    });
-    page.text(0..Reply::MOST_BYTES, text);
+    }
+    for (core, commands) in findings.commands().enumerate() {
+        line(format_args!("poll_group_{core}_commands"), commands);
+    }
 }
 
 fn named_counters(findings: &Findings) -> impl Iterator<Item = (&'static str, u32)> {
