@@ -76,7 +76,7 @@ fn write_memory(
 ) -> Result<()> {
     let ([least, full], memory) = (config.budgets(profile)?, config.memory(profile)?);
     let (code, all) = (image.code()?, image.memory()?);
-    let fixed = full.card + least.network + least.disk + least.ssds + least.rping;
+    let fixed = full.card + least.network + least.disk + full.ssds + least.rping;
     let wanted = full.srp + full.nvme;
     let targets = wanted.min(memory - fixed);
     let connections = [
@@ -101,7 +101,7 @@ fn write_memory(
         (full.card, "the card's own pages, and bookkeeping".into()),
         (least.network, "ARP, ICMP and the connection manager".into()),
         (least.disk, "the RAM disk".into()),
-        (least.ssds, "the SSDs' queues and staging buffers".into()),
+        (full.ssds, "the SSDs' queues and staging buffers".into()),
         (targets, format!("{connections}{halving}")),
         (least.rping, "rping".into()),
         (memory - fixed - targets, "spare".into()),
@@ -109,5 +109,6 @@ fn write_memory(
     ] {
         row(out, &ByteSize(bytes).to_string(), purpose)?;
     }
+    row(out, "Cores", config.describe_cores(profile)?)?;
     Ok(())
 }

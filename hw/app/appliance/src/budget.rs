@@ -2,6 +2,7 @@
 
 use bluebell::block::ssd;
 use bluebell::sizing::{self, Limits, Refusal, Transport};
+use bluebell::srp::ChannelMemory;
 use bluebell::{KIB, MIB, Request, cm, net, nvmf, srp};
 
 use crate::drives::drive_settings;
@@ -12,8 +13,10 @@ const MARGIN: u64 = MIB as u64;
 /// A file that a release accepted must still open, so the least budget may not grow. What its parts
 /// gain comes out of this.
 const LEAST_MARGIN: u64 = 384 * KIB as u64;
-/// In a target, for each disk but the first.
-const DISK_IN_TARGET: u64 = 4 * KIB as u64;
+/// In a poll group, for each disk but the first.
+const DISK_IN_GROUP: u64 = 4 * KIB as u64;
+/// These take any send depth to the least.
+pub(crate) const ALL_HALVINGS: u32 = u32::BITS;
 
 /// A service whose queues a card can refuse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,33 +51,53 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// With every connection at the send depth that the settings ask for, or that it halves to.
-    pub fn full(limits: Limits, settings: &Settings) -> Result<Self, (Service, Refusal)> {
-        Self::with(limits, settings, MARGIN, |channel| channel.requested)
+    /// On so many cores, with every connection at the send depth that the settings ask for, or that
+    /// it halves to.
+    pub fn full(
+        limits: Limits,
+        settings: &Settings,
+        cores: u32,
+    ) -> Result<Self, (Service, Refusal)> {
+        Self::after(0, limits, settings, cores)
     }
 
     /// With every SRP and NVMe connection at the least send depth.
-    pub fn halved(limits: Limits, settings: &Settings) -> Result<Self, (Service, Refusal)> {
-        Self::with(limits, settings, LEAST_MARGIN, |channel| channel.least)
+    pub fn halved(
+        limits: Limits,
+        settings: &Settings,
+        cores: u32,
+    ) -> Result<Self, (Service, Refusal)> {
+        Self::after(ALL_HALVINGS, limits, settings, cores)
     }
 
     /// The least that a file may state: as [`Self::halved`], without the card's later pages.
-    pub fn least(mut limits: Limits, settings: &Settings) -> Result<Self, (Service, Refusal)> {
+    pub fn least(
+        mut limits: Limits,
+        settings: &Settings,
+        cores: u32,
+    ) -> Result<Self, (Service, Refusal)> {
         if let Limits::Mlx5(card) = &mut limits {
             card.later_pages = 0;
         }
-        Self::halved(limits, settings)
+        Self::halved(limits, settings, cores)
     }
 
-    fn with(
+    /// With the send depths halved so often.
+    pub(crate) fn after(
+        halvings: u32,
         limits: Limits,
         settings: &Settings,
-        margin: u64,
-        depth: fn(srp::ChannelMemory) -> u64,
+        cores: u32,
     ) -> Result<Self, (Service, Refusal)> {
-        let [srp, nvme] = connections(limits, settings, 0, depth)?;
-        let drive = |serial| ssd::static_memory(&drive_settings(settings, serial));
-        let ssds = settings.serials().map(drive).sum::<u64>() + disks_in_targets(settings);
+        let margin = if halvings == ALL_HALVINGS {
+            LEAST_MARGIN
+        } else {
+            MARGIN
+        };
+        let [srp, nvme] = connections(limits, settings, cores, halvings)?;
+        let groups = poll_groups(limits, settings, cores);
+        let drive = |serial| ssd::static_memory(&drive_settings(settings, serial, groups));
+        let ssds = settings.serials().map(drive).sum::<u64>() + disks_in_groups(settings, groups);
         let disk = settings.disk.map_or(0, |disk| disk.bytes);
         let pings = settings.rping;
         let pingers = u32::from(pings.serve) * rping::CLIENTS + u32::from(pings.connect.is_some());
@@ -102,41 +125,70 @@ impl Budget {
 
 /// How often to halve both targets' send depths, so that all their connections fit in `free_bytes`.
 /// A target halves by itself, but takes all the free memory for its own. So one alone needs none.
-pub(crate) fn halvings(limits: Limits, settings: &Settings, free_bytes: u64) -> u32 {
+pub(crate) fn halvings(limits: Limits, settings: &Settings, cores: u32, free_bytes: u64) -> u32 {
     let (Some(srp), Some(nvme)) = (settings.running_srp(), settings.running_nvme()) else {
         return 0;
     };
-    let room = free_bytes.saturating_sub(disks_in_targets(settings));
+    let groups = poll_groups(limits, settings, cores);
+    let room = free_bytes.saturating_sub(disks_in_groups(settings, groups));
     let is_settled = |&halvings: &u32| {
         let requests = |halvings| (srp.request(halvings), nvme.request(halvings));
-        let needed = connections(limits, settings, halvings, |each| each.requested);
+        let needed = connections(limits, settings, cores, halvings);
         // A target reports the card's refusal itself.
         needed.ok().is_none_or(|[srp, nvme]| srp + nvme <= room)
             || requests(halvings) == requests(halvings + 1)
     };
-    (0..u32::BITS).find(is_settled).unwrap_or(u32::BITS)
+    (0..ALL_HALVINGS).find(is_settled).unwrap_or(ALL_HALVINGS)
+}
+
+/// How often the send depths would be halved if one core had a memory of this size.
+pub(crate) fn halvings_on_one_core(limits: Limits, settings: &Settings, memory_bytes: u64) -> u32 {
+    let fits = |&halvings: &u32| {
+        Budget::after(halvings, limits, settings, 1).is_ok_and(|it| it.total() <= memory_bytes)
+    };
+    (0..ALL_HALVINGS).find(fits).unwrap_or(ALL_HALVINGS)
+}
+
+/// The most poll groups that SRP has on so many cores, and that NVMe has, at any send depth.
+pub(crate) fn poll_groups(limits: Limits, settings: &Settings, cores: u32) -> [u32; 2] {
+    // A target reports the card's refusal itself.
+    let each = one_connection(limits, settings, cores, 0).unwrap_or_default();
+    each.map(|target| target.map_or(0, |it| it.poll_groups))
 }
 
 /// What all of SRP's connections take, and all of NVMe's.
 fn connections(
     limits: Limits,
     settings: &Settings,
+    cores: u32,
     halvings: u32,
-    depth: fn(srp::ChannelMemory) -> u64,
 ) -> Result<[u64; 2], (Service, Refusal)> {
-    let srp = settings.running_srp().map_or(Ok(0), |srp| {
-        let each = srp::channel_memory(limits, &srp.target().request(srp.request(halvings)));
-        Ok(u64::from(srp.connections) * depth(each.map_err(|it| (Service::Srp, it))?))
-    });
-    let nvme = settings.running_nvme().map_or(Ok(0), |nvme| {
-        let each = nvmf::queue_memory(limits, &nvme.target(&[]).request(nvme.request(halvings)));
-        Ok(u64::from(nvme.connections) * depth(each.map_err(|it| (Service::Nvme, it))?))
-    });
-    Ok([srp?, nvme?])
+    let [srp, nvme] = one_connection(limits, settings, cores, halvings)?;
+    let all =
+        |count, each: Option<ChannelMemory>| each.map_or(0, |it| u64::from(count) * it.requested);
+    let of_nvme = settings.nvme.as_ref().map_or(0, |nvme| nvme.connections);
+    Ok([all(settings.srp.connections, srp), all(of_nvme, nvme)])
 }
 
-fn disks_in_targets(settings: &Settings) -> u64 {
-    u64::from(settings.ssd_targets()) * settings.ssds.len() as u64 * DISK_IN_TARGET
+/// Of SRP and of NVMe, if it runs.
+fn one_connection(
+    limits: Limits,
+    settings: &Settings,
+    cores: u32,
+    halvings: u32,
+) -> Result<[Option<ChannelMemory>; 2], (Service, Refusal)> {
+    let srp = (settings.running_srp())
+        .map(|srp| srp::channel_memory(limits, &srp.sized_target(cores, halvings)));
+    let nvme = (settings.running_nvme())
+        .map(|nvme| nvmf::queue_memory(limits, &nvme.sized_target(&[], cores, halvings)));
+    Ok([
+        srp.transpose().map_err(|it| (Service::Srp, it))?,
+        nvme.transpose().map_err(|it| (Service::Nvme, it))?,
+    ])
+}
+
+fn disks_in_groups(settings: &Settings, groups: [u32; 2]) -> u64 {
+    u64::from(settings.ssd_groups(groups)) * settings.ssds.len() as u64 * DISK_IN_GROUP
 }
 
 fn link_memory(limits: Limits, request: Request) -> Result<u64, Refusal> {
@@ -162,7 +214,7 @@ mod tests {
             let mut card = Mlx5Limits::CONNECTX4;
             card.later_pages = later_pages;
             [Budget::least, Budget::halved, Budget::full].map(|budget| {
-                budget(Limits::Mlx5(card), &Settings::default())
+                budget(Limits::Mlx5(card), &Settings::default(), 1)
                     .unwrap()
                     .card
             })
@@ -200,7 +252,7 @@ mod tests {
                     srp,
                     nvme,
                     rping,
-                } = Budget::least(limits, &settings).unwrap();
+                } = Budget::least(limits, &settings, 1).unwrap();
                 assert!(
                     card + network + disk + ssds + srp + nvme + rping <= released,
                     "{limits:?}"

@@ -15,9 +15,10 @@ pub(crate) const NOTHING_TO_SERVE: Failure = Failure {
     problem: Problem::Other("none of the SSDs that the settings name can be used"),
 };
 
+pub(crate) type AnyDisk<'a, 'd, P> = Mixed<&'a Namespace<'d, P>, &'a RamDisk>;
+
 /// What a target is given. An SSD that cannot be served leaves its place empty.
-pub(crate) type DiskList<'a, 'd, P> =
-    Vec<Option<Mixed<&'a Namespace<'d, P>, &'a RamDisk>>, MOST_DISKS>;
+pub(crate) type DiskList<'a, 'd, P> = Vec<Option<AnyDisk<'a, 'd, P>>, MOST_DISKS>;
 
 pub(crate) struct Disks<'d, P: Platform> {
     drives: &'d Drives<'d, P>,

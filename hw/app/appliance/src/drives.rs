@@ -3,9 +3,9 @@
 use core::fmt;
 use core::time::Duration;
 
-use bluebell::block::ssd::{self, Ssd};
+use bluebell::Memory;
+use bluebell::block::ssd::{self, Ssd, SsdError};
 use bluebell::platform::{PciAddress, Platform};
-use bluebell::{Memory, yield_now};
 use heapless::Vec;
 
 use crate::{MOST_SSDS, Settings};
@@ -13,14 +13,22 @@ use crate::{MOST_SSDS, Settings};
 /// Less than the 30 s after which Linux gives a whole controller up, with its other namespaces.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// What the drive with this serial number is asked for: each target has a queue on each namespace.
-pub(crate) fn drive_settings(settings: &Settings, serial: &str) -> ssd::Settings {
-    let namespaces = || settings.ssds.iter().filter(|ssd| ssd.serial == serial);
+/// What the drive with this serial number is asked for, when SRP and NVMe have so many poll `groups`.
+pub(crate) fn drive_settings(settings: &Settings, serial: &str, groups: [u32; 2]) -> ssd::Settings {
     ssd::Settings::new()
-        .namespaces(namespaces().count() as u32)
-        .write_back(namespaces().all(|ssd| ssd.write_back))
-        .queues(settings.ssd_targets().max(1))
+        .namespaces(namespaces(settings, serial).count() as u32)
+        .write_back(namespaces(settings, serial).all(|ssd| ssd.write_back))
+        .queues(settings.ssd_groups(groups).max(1))
         .timeout(COMMAND_TIMEOUT)
+}
+
+/// The I/O queues that this takes: each group that serves the SSDs has one on each namespace.
+pub(crate) fn queues_on(settings: &Settings, serial: &str, groups: [u32; 2]) -> u32 {
+    namespaces(settings, serial).count() as u32 * settings.ssd_groups(groups)
+}
+
+fn namespaces<'a>(settings: &'a Settings, serial: &str) -> impl Iterator<Item = &'a crate::Ssd> {
+    settings.ssds.iter().filter(move |ssd| ssd.serial == serial)
 }
 
 /// A drive that the settings name.
@@ -94,23 +102,35 @@ impl<'s, P: Platform> Drives<'s, P> {
         shut_down(drive).await;
     }
 
-    /// Gives each drive that was found its I/O queues.
-    pub(crate) async fn start(&mut self, settings: &Settings) {
+    /// The serial number of each drive that was found and can be used, and the I/O queues that it offers.
+    pub(crate) async fn count_queues(&mut self) -> Vec<(&'s str, u32), MOST_SSDS> {
+        let mut counts = Vec::new();
         for named in &mut self.0 {
             let serial = named.serial;
             match &mut named.state {
-                State::Open(drive) => {
-                    if let Err(error) = drive.start(drive_settings(settings, serial)).await {
-                        log!(error, "ssd {}: it cannot be started: {}", serial, error);
-                        named.refuse().await;
-                    }
-                }
+                State::Open(drive) => match drive.most_queues().await {
+                    Ok(queues) => counts.extend([(serial, queues)]),
+                    Err(error) => named.fail_to_start(error).await,
+                },
                 State::NotFound => log!(
                     error,
                     "ssd {}: no drive that could be opened has this serial number",
                     serial
                 ),
                 State::Refused => {}
+            }
+        }
+        counts
+    }
+
+    /// Gives each of them its I/O queues, for SRP's and NVMe's poll `groups`.
+    pub(crate) async fn start(&mut self, settings: &Settings, groups: [u32; 2]) {
+        for named in &mut self.0 {
+            let wanted = drive_settings(settings, named.serial, groups);
+            if let State::Open(drive) = &mut named.state
+                && let Err(error) = drive.start(wanted).await
+            {
+                named.fail_to_start(error).await;
             }
         }
     }
@@ -122,12 +142,9 @@ impl<'s, P: Platform> Drives<'s, P> {
         })
     }
 
-    /// Keeps their deadlines and their resets going, whatever the card is doing. It never ends.
-    pub(crate) async fn watch<T>(&self) -> T {
-        loop {
-            self.iter().for_each(Ssd::poll);
-            yield_now().await;
-        }
+    /// Keeps their deadlines and their resets going.
+    pub(crate) fn poll(&self) {
+        self.iter().for_each(Ssd::poll);
     }
 
     /// Returns whether each drive is known to have saved its cache.
@@ -147,6 +164,16 @@ impl<'s, P: Platform> Drives<'s, P> {
 }
 
 impl<P: Platform> Named<'_, P> {
+    async fn fail_to_start(&mut self, error: SsdError) {
+        log!(
+            error,
+            "ssd {}: it cannot be started: {}",
+            self.serial,
+            error
+        );
+        self.refuse().await;
+    }
+
     async fn refuse(&mut self) {
         if let State::Open(drive) = core::mem::replace(&mut self.state, State::Refused) {
             shut_down(drive).await;

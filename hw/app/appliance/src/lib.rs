@@ -15,10 +15,13 @@ pub mod selftest;
 mod announce;
 mod budget;
 mod clock;
+mod control_path;
+mod cores;
 mod disks;
 mod drives;
 mod failure;
 mod link;
+mod machine;
 mod run;
 mod serve;
 mod settings;
@@ -26,7 +29,9 @@ mod targets;
 
 pub use announce::READY;
 pub use budget::{Budget, Service};
+pub use cores::{CoreLimit, MOST_CORES, most_cores};
 pub use failure::{Failure, Problem};
+pub use machine::Machine;
 pub use run::run;
 pub use serve::PASSED;
 pub use settings::{

@@ -1,17 +1,19 @@
 //! The appliance from power-on, through each life of its card.
 
-use core::pin::pin;
 use core::time::Duration;
 
 use bluebell::platform::Platform;
-use bluebell::{Driver, Memory, Nic, race};
+use bluebell::{Block, Driver, Memory, Nic};
 
+use crate::budget::poll_groups;
 use crate::clock::{timer, until};
+use crate::control_path::{ControlPath, wait};
+use crate::cores::start_cores;
 use crate::disks::{Disks, NOTHING_TO_SERVE, set_aside};
 use crate::drives::Drives;
 use crate::failure::During;
 use crate::serve::serve;
-use crate::{Failure, Problem, Settings};
+use crate::{Failure, Machine, Problem, Settings};
 
 /// Each attempt waits this much longer than the last.
 const PAUSE: Duration = Duration::from_secs(5);
@@ -23,76 +25,82 @@ const NOT_SHUT_DOWN: Failure = Failure {
     problem: Problem::Other("writes that were not flushed may be lost"),
 };
 
-/// Opens the card, and those of the board's NVMe `drives` that the settings name, and serves.
-/// Whatever fails after that, it resets the card and serves the same disks again. It fails if it
-/// never came to serve, or if the card does not come back.
+/// Opens the card, and those of the board's NVMe `drives` that the settings name, and serves on the
+/// machine's cores. Whatever fails after that, it resets the card and serves the same disks again. It
+/// fails if it never came to serve, or if the card does not come back.
 ///
-/// Once `should_stop` says so, it disconnects its hosts, closes the card and returns. Either way it
-/// first shuts the drives down.
-pub async fn run<D: Driver>(
+/// Once the machine asks it to stop, it disconnects its hosts, closes the card and returns. Either way
+/// it first shuts the drives down.
+pub fn run<D: Driver>(
     board: D::Platform,
-    drives: impl IntoIterator<Item: Platform>,
+    drives: impl IntoIterator<Item: Platform + Sync>,
     memory: Memory,
     settings: &Settings,
-    should_stop: &impl Fn() -> bool,
+    machine: &impl Machine,
 ) -> Result<(), Failure> {
     let block = set_aside(memory, settings)?;
-    let functions = drives.into_iter().take_while(|_| !should_stop());
+    let functions = drives.into_iter().take_while(|_| !machine.should_stop());
     let mut drives = Drives::named_in(settings);
-    drives.find(functions, memory).await;
-    let outcome = match should_stop() {
+    wait(machine, drives.find(functions, memory));
+    let outcome = match machine.should_stop() {
         true => Ok(()),
-        false => {
-            drives.start(settings).await;
-            if block.is_none() && drives.iter().next().is_none() {
-                return Err(NOTHING_TO_SERVE);
-            }
-            let mut disks = Disks::new(&drives, block);
-            let card = pin!(run_card::<D>(
-                board,
-                memory,
-                settings,
-                &mut disks,
-                should_stop
-            ));
-            race(card, drives.watch()).await
-        }
+        false => start::<D>(board, &mut drives, block, memory, settings, machine),
     };
-    match drives.shut_down().await {
+    match wait(machine, drives.shut_down()) {
         true => outcome,
         false => outcome.and(Err(NOT_SHUT_DOWN)),
     }
 }
 
-async fn run_card<D: Driver>(
-    mut board: D::Platform,
+/// The card is opened before the drives are started, since its limits decide how many cores and poll
+/// groups there are, and so how many queues each drive needs.
+fn start<D: Driver>(
+    board: D::Platform,
+    drives: &mut Drives<'_, impl Platform + Sync>,
+    block: Option<Block>,
     memory: Memory,
     settings: &Settings,
-    disks: &mut Disks<'_, impl Platform>,
-    should_stop: &impl Fn() -> bool,
+    machine: &impl Machine,
 ) -> Result<(), Failure> {
+    let queues = wait(machine, drives.count_queues());
+    if block.is_none() && queues.is_empty() {
+        return Err(NOTHING_TO_SERVE);
+    }
+    let nic = wait(machine, open::<D>(board, memory)).map_err(|(_, failure)| failure)?;
+    let (limits, bytes) = (nic.limits(), memory.total_bytes() as u64);
+    let cores = start_cores(machine, limits, settings, bytes, &queues);
+    let groups = poll_groups(limits, settings, cores);
+    wait(machine, drives.start(settings, groups));
+    let (control, mut disks) = (ControlPath { machine, drives }, Disks::new(drives, block));
+    run_card(&control, nic, settings, cores, &mut disks)
+}
+
+fn run_card<D: Driver, P: Platform + Sync>(
+    control: &ControlPath<'_, impl Machine, P>,
+    nic: Nic<D>,
+    settings: &Settings,
+    cores: u32,
+    disks: &mut Disks<'_, P>,
+) -> Result<(), Failure> {
+    let (memory, machine) = (nic.memory(), control.machine);
+    let mut opened = Ok(nic);
     let mut has_served = false;
     let mut attempts = ATTEMPTS;
     loop {
-        let failure;
-        (board, failure) = match Nic::<D>::open(board, memory).await {
+        let (board, failure) = match opened {
             Ok(nic) => {
-                let served = serve(&nic, settings, disks, &mut has_served, should_stop).await;
+                let served = serve(control, &nic, settings, cores, disks, &mut has_served);
                 if let Err(failure) = served {
                     log!(error, "{}", failure);
                 }
-                let board = nic.close().await.during("reset the card")?;
+                let board = control.wait(nic.close()).during("reset the card")?;
                 let Err(failure) = served else {
                     log!(info, "the card is closed");
                     return Ok(());
                 };
                 (board, failure)
             }
-            Err(refused) => {
-                let step = refused.step.unwrap_or("open the card");
-                let problem = refused.error.into();
-                (refused.value, Failure { step, problem })
-            }
+            Err(refused) => refused,
         };
         if core::mem::take(&mut has_served) {
             attempts = 0;
@@ -107,9 +115,21 @@ async fn run_card<D: Driver>(
             "starting the card again, with the disk kept: attempt {}",
             attempts
         );
-        until(|| has_paused() || should_stop()).await;
-        if should_stop() {
+        control.wait(until(move || has_paused() || machine.should_stop()));
+        if machine.should_stop() {
             return Ok(());
         }
+        opened = control.wait(open(board, memory));
     }
+}
+
+async fn open<D: Driver>(
+    board: D::Platform,
+    memory: Memory,
+) -> Result<Nic<D>, (D::Platform, Failure)> {
+    Nic::open(board, memory).await.map_err(|refused| {
+        let step = refused.step.unwrap_or("open the card");
+        let problem = refused.error.into();
+        (refused.value, Failure { step, problem })
+    })
 }

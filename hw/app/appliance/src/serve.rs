@@ -10,11 +10,13 @@ use bluebell::{Counters, Driver, Event, Nic, cm, net, race, yield_now};
 
 use crate::announce::announce;
 use crate::clock::{timer, until};
+use crate::control_path::ControlPath;
+use crate::cores::IoCore;
 use crate::disks::Disks;
 use crate::failure::During;
 use crate::selftest::{self, Checked};
-use crate::targets::Targets;
-use crate::{Failure, Network, Settings, rping};
+use crate::targets::{Exports, run_nvme, run_srp};
+use crate::{Failure, Machine, Network, Settings, rping};
 
 /// Starts the log line that says what the self-test checked.
 pub const PASSED: &str = "self-test passed: ";
@@ -26,42 +28,51 @@ const ROUND: Duration = Duration::from_secs(2);
 const TIME_TO_PART: Duration = Duration::from_secs(3);
 
 /// It ends when it should stop or cannot go on, and leaves its queues for the reset to free.
-pub(crate) async fn serve<D: Driver>(
+pub(crate) fn serve<D: Driver, M: Machine, P: Platform + Sync>(
+    control: &ControlPath<'_, M, P>,
     nic: &Nic<D>,
     settings: &Settings,
-    disks: &mut Disks<'_, impl Platform>,
+    cores: u32,
+    disks: &mut Disks<'_, P>,
     has_served: &mut bool,
-    should_stop: &impl Fn() -> bool,
 ) -> Result<(), Failure> {
+    let machine = control.machine;
     // First, since a change has the link train again.
     let Network {
         card_port,
         flow_control,
         ..
     } = settings.network;
-    (nic.set_flow_control(card_port, flow_control).await).during("set the port up")?;
+    (control.wait(nic.set_flow_control(card_port, flow_control))).during("set the port up")?;
     // The self-test may wait many seconds for the link.
-    race(pin!(test(nic, &settings.network)), stop(should_stop)).await?;
-    if should_stop() {
+    control.wait(race(pin!(test(nic, &settings.network)), stop(machine)))?;
+    if machine.should_stop() {
         return Ok(());
     }
 
-    let domain = nic.create_domain().await.during("create a domain")?;
+    let domain = (control.wait(nic.create_domain())).during("create a domain")?;
     let interface = net::Interface::open(nic, &domain, settings.network.interface());
-    let interface = interface.await.during("open the interface")?;
+    let interface = control.wait(interface).during("open the interface")?;
     log!(info, "the address is {}", settings.network.subnet());
 
-    let manager = cm::Manager::open(&interface, &domain).await;
+    let manager = control.wait(cm::Manager::open(&interface, &domain));
     let manager = manager.during("open the connection manager")?;
     log_sizing(&manager);
 
-    disks.register(nic, &domain, settings).await?;
-    let targets = Targets::new(&manager, &domain, disks, settings);
+    control.wait(disks.register(nic, &domain, settings))?;
+    let exports = Exports::new(settings, disks);
+    let mut targets = exports.listen(&manager, &domain, cores)?;
+    let mut groups = control.wait(targets.add_groups(nic.memory(), settings, cores))?;
 
-    {
+    let mut groups = groups.iter_mut().filter_map(Option::take);
+    let mut first = IoCore::<M, _, _>::new(0, groups.next().expect("there is a first core"));
+    let others = (1..).zip(groups);
+    let others = others.map(|(core, groups)| move || IoCore::<M, _, _>::new(core, groups).run());
+    // The targets are dropped as this closure ends, which is what stops the other cores.
+    machine.on_cores(others, || {
         // Each is pinned here, since `race` would keep room for a second copy of what it is given.
-        let srp = pin!(targets.serve_srp());
-        let nvme = pin!(targets.serve_nvme());
+        let srp = pin!(run_srp(targets.srp));
+        let nvme = pin!(run_nvme(targets.nvme));
         let server = pin!(answer_pings(&manager, settings));
         let client = pin!(ping(&manager, settings));
         let watch = pin!(watch(&interface, &manager, || {
@@ -71,9 +82,12 @@ pub(crate) async fn serve<D: Driver>(
         }));
         // The services come first, so that they listen by the time that `watch` says so.
         let services = pin!(race(race(race(srp, nvme), server), race(client, watch)));
-        race(services, stop(should_stop)).await?;
-    }
-    see_hosts_off(&manager).await
+        control.wait_beside(pin!(race(services, stop(machine))), || {
+            first.serve();
+        })
+    })?;
+    drop(first);
+    control.wait(see_hosts_off(&manager))
 }
 
 async fn test<D: Driver>(nic: &Nic<D>, network: &Network) -> Result<(), Failure> {
@@ -95,8 +109,8 @@ async fn test<D: Driver>(nic: &Nic<D>, network: &Network) -> Result<(), Failure>
     Ok(())
 }
 
-async fn stop(should_stop: &impl Fn() -> bool) -> Result<(), Failure> {
-    until(should_stop).await;
+async fn stop(machine: &impl Machine) -> Result<(), Failure> {
+    until(|| machine.should_stop()).await;
     Ok(())
 }
 

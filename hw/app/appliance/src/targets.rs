@@ -2,32 +2,52 @@
 
 use core::future::pending;
 
+use bluebell::block::Disk;
+use bluebell::nvmf::GroupPlan;
 use bluebell::platform::Platform;
-use bluebell::{Domain, Driver, cm, nvmf, srp};
+use bluebell::{Array, Domain, Driver, Memory, cm, nvmf, srp};
+use heapless::Vec;
 
 use crate::budget::halvings;
-use crate::disks::Disks;
+use crate::cores::{Group, Groups};
+use crate::disks::{AnyDisk, DiskList, Disks};
 use crate::failure::During;
-use crate::{Failure, Settings};
+use crate::{Failure, MOST_ALLOWED, Nqn, Settings};
 
-pub(crate) struct Targets<'a, 'd, D: Driver, P: Platform> {
-    manager: &'a cm::Manager<'a, D>,
-    domain: &'a Domain,
-    disks: &'a Disks<'d, P>,
+const SERVE_SRP: &str = "serve SRP";
+const SERVE_NVME: &str = "serve NVMe";
+
+/// What the targets borrow for as long as they run.
+pub(crate) struct Exports<'a, 'd, P: Platform> {
     settings: &'a Settings,
-    /// Of each one's send depth.
-    halvings: u32,
+    srp_disks: DiskList<'a, 'd, P>,
+    nvme_disks: DiskList<'a, 'd, P>,
+    nqn: Nqn,
+    hosts: Vec<&'a str, MOST_ALLOWED>,
 }
 
-impl<'a, 'd, D: Driver, P: Platform> Targets<'a, 'd, D, P> {
-    pub(crate) fn new(
-        manager: &'a cm::Manager<'a, D>,
-        domain: &'a Domain,
-        disks: &'a Disks<'d, P>,
-        settings: &'a Settings,
-    ) -> Self {
-        let nic = manager.nic();
-        let halvings = halvings(nic.limits(), settings, nic.memory().free_bytes() as u64);
+impl<'a, 'd, P: Platform> Exports<'a, 'd, P> {
+    pub(crate) fn new(settings: &'a Settings, disks: &'a Disks<'d, P>) -> Self {
+        let nvme = settings.running_nvme();
+        Self {
+            settings,
+            srp_disks: disks.list(settings.srp_reach()),
+            nvme_disks: disks.list(settings.nvme_reach()),
+            nqn: (nvme.map(|nvme| nvme.subsystem(&settings.network))).unwrap_or_default(),
+            hosts: nvme.map(|nvme| nvme.host_names()).unwrap_or_default(),
+        }
+    }
+
+    /// Has each running target listen.
+    pub(crate) fn listen<'t, D: Driver>(
+        &'t self,
+        manager: &'t cm::Manager<'t, D>,
+        domain: &'t Domain,
+        cores: u32,
+    ) -> Result<Targets<'t, D, AnyDisk<'a, 'd, P>>, Failure> {
+        let (nic, settings) = (manager.nic(), self.settings);
+        let free_bytes = nic.memory().free_bytes() as u64;
+        let halvings = halvings(nic.limits(), settings, cores, free_bytes);
         if halvings > 0 {
             log!(
                 info,
@@ -35,34 +55,75 @@ impl<'a, 'd, D: Driver, P: Platform> Targets<'a, 'd, D, P> {
                 halvings
             );
         }
-        Self {
-            manager,
-            domain,
-            disks,
-            settings,
-            halvings,
+        let srp = settings.running_srp().map(|srp| {
+            let target = srp.sized_target(cores, halvings);
+            srp::Target::new(manager, domain, &*self.srp_disks, target)
+        });
+        let srp = srp.transpose().during(SERVE_SRP)?;
+        let nvme = settings.running_nvme().map(|nvme| {
+            let target = nvme.sized_target(&self.hosts, cores, halvings);
+            nvmf::Target::new(manager, domain, &*self.nvme_disks, target.nqn(&self.nqn))
+        });
+        let nvme = nvme.transpose().during(SERVE_NVME)?;
+        Ok(Targets { srp, nvme })
+    }
+}
+
+pub(crate) struct Targets<'t, D: Driver, B> {
+    pub(crate) srp: Option<srp::Target<'t, 't, D, B>>,
+    pub(crate) nvme: Option<nvmf::Target<'t, 't, D, B>>,
+}
+
+impl<'t, D: Driver, B: Disk> Targets<'t, D, B> {
+    /// Makes each core's poll groups.
+    pub(crate) async fn add_groups(
+        &mut self,
+        memory: Memory,
+        settings: &Settings,
+        cores: u32,
+    ) -> Result<Array<Option<Groups<'t, D, B>>>, Failure> {
+        const STEP: &str = "set the cores' poll groups aside";
+        let srp_cores = settings.srp.cores(cores);
+        let nvme_cores = settings.nvme.as_ref().map_or(0, |nvme| nvme.cores(cores));
+        let mut all = memory.array(cores as usize, |_| None).during(STEP)?;
+        for (core, place) in (0..).zip(all.iter_mut()) {
+            let srp = self.srp.as_mut().filter(|_| core < srp_cores);
+            let nvme = self.nvme.as_mut().filter(|_| core < nvme_cores);
+            let count = |plan: Option<GroupPlan>| plan.map_or(0, |plan| plan.groups as usize);
+            let of_srp = count(srp.as_ref().map(|target| target.group_plan()));
+            let of_nvme = count(nvme.as_ref().map(|target| target.group_plan()));
+            let groups = place.insert(memory.array(of_srp + of_nvme, |_| None).during(STEP)?);
+            if let Some(target) = srp {
+                for place in &mut groups[..of_srp] {
+                    let group = target.add_poll_group(target.group_plan().connections);
+                    *place = Some(Group::Srp(group.await.during(SERVE_SRP)?));
+                }
+            }
+            if let Some(target) = nvme {
+                for place in &mut groups[of_srp..] {
+                    let group = target.add_poll_group(target.group_plan().connections);
+                    *place = Some(Group::Nvme(group.await.during(SERVE_NVME)?));
+                }
+            }
         }
+        Ok(all)
     }
+}
 
-    pub(crate) async fn serve_srp(&self) -> Result<(), Failure> {
-        let Some(srp) = self.settings.running_srp() else {
-            return pending().await;
-        };
-        let disks = self.disks.list(self.settings.srp_reach());
-        let target = srp.target().request(srp.request(self.halvings));
-        Err(srp::serve(self.manager, self.domain, &*disks, target).await).during("serve SRP")
+pub(crate) async fn run_srp<'t, D: Driver>(
+    target: Option<srp::Target<'t, 't, D, impl Disk>>,
+) -> Result<(), Failure> {
+    match target {
+        Some(target) => Err(target.run().await).during(SERVE_SRP),
+        None => pending().await,
     }
+}
 
-    pub(crate) async fn serve_nvme(&self) -> Result<(), Failure> {
-        let Some(nvme) = self.settings.running_nvme() else {
-            return pending().await;
-        };
-        let (disks, hosts) = (
-            self.disks.list(self.settings.nvme_reach()),
-            nvme.host_names(),
-        );
-        let nqn = nvme.subsystem(&self.settings.network);
-        let target = (nvme.target(&hosts).nqn(&nqn)).request(nvme.request(self.halvings));
-        Err(nvmf::serve(self.manager, self.domain, &*disks, target).await).during("serve NVMe")
+pub(crate) async fn run_nvme<'t, D: Driver>(
+    target: Option<nvmf::Target<'t, 't, D, impl Disk>>,
+) -> Result<(), Failure> {
+    match target {
+        Some(target) => Err(target.run().await).during(SERVE_NVME),
+        None => pending().await,
     }
 }

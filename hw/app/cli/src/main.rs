@@ -10,6 +10,7 @@ mod profile;
 mod serve;
 mod signals;
 mod ssd;
+mod threads;
 
 use std::process::ExitCode;
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use bluebell::platform::PciAddress;
-use bluebell::{ConnectX, MIB, block_on};
+use bluebell::{ConnectX, MIB};
 use bluebell_linux::{Card, Function, Machine, parse_address};
 use bluebell_plan::config::Config;
 use bluebell_plan::{BadFlags, Verdict};
@@ -12,6 +12,7 @@ use clap::Args;
 use serde_json::json;
 
 use crate::output::{Format, print_json};
+use crate::threads::Threads;
 use crate::{card, signals, ssd};
 
 #[derive(Args)]
@@ -25,8 +26,8 @@ pub(crate) struct Flags {
 }
 
 pub(crate) fn run(flags: &Flags, format: Format) -> Result<Verdict> {
-    let should_stop = signals::stop_requests()?;
-    let config = Config::find(flags.config.as_deref())?;
+    let threads = Threads::new(signals::stop_requests()?)?;
+    let config = Config::find(flags.config.as_deref())?.on_machine_with(threads.count());
     let machine = Machine::default();
     let named = flags
         .address
@@ -56,13 +57,7 @@ pub(crate) fn run(flags: &Flags, format: Format) -> Result<Verdict> {
     let settings = &config.settings;
     let drives = ssd::open_named(&machine, settings)?;
     let memory = card.shared_memory(bytes, drives.len())?;
-    block_on(bluebell_appliance::run::<ConnectX<_>>(
-        card,
-        drives,
-        memory,
-        settings,
-        &should_stop,
-    ))?;
+    bluebell_appliance::run::<ConnectX<_>>(card, drives, memory, settings, &threads)?;
     if format == Format::Json {
         print_json(&json!({"ok": true}))?;
     }

@@ -24,6 +24,17 @@ pub fn uptime() -> Duration {
     Duration::from_nanos(nanos as u64)
 }
 
+/// This core's cycle counter, which costs less to read than [`uptime`].
+#[inline(always)]
+pub fn ticks() -> u64 {
+    cpu::ticks()
+}
+
+/// The rate of [`ticks`].
+pub fn ticks_per_second() -> u64 {
+    crate::machine::get().ticks_per_second
+}
+
 /// Spins until `done`, and says whether that came within `limit`.
 pub(crate) fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
     let deadline = uptime() + limit;

@@ -33,7 +33,7 @@ mod x86_64;
 pub use bluebell::platform::PciAddress;
 pub use bluebell_pci::{BoardError, FunctionInfo};
 pub use card::Card;
-pub use clock::uptime;
+pub use clock::{ticks, ticks_per_second, uptime};
 pub use cores::{CoreError, Scope, core_count, scope, start_cores, this_core};
 pub use finish::{fail, pass};
 pub use function::{PciFunction, pci_functions};

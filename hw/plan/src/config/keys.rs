@@ -1,7 +1,7 @@
 //! Every key of the file, and what it sets.
 
 use bluebell::{FlowControl, RoceVersion, nvmf, srp};
-use bluebell_appliance::{Disk, MOST_ALLOWED, Nvme, Settings};
+use bluebell_appliance::{Disk, MOST_ALLOWED, MOST_CORES, Nvme, Settings};
 use toml::de::DeValue;
 
 use super::value::Value;
@@ -28,6 +28,7 @@ macro_rules! keys {
 /// In the order in which they are applied.
 pub(super) const KEYS: &[(&str, Set)] = keys! {
     "memory" => budget = |v| Some(v.size(1..=MOST_MEMORY)?);
+    "cores" => settings.cores = |v| cores(v)?;
 
     "board.card" => board.card = |v| Some(v.text().parse()?);
     "board.console" => board.console = |v| Some(v.text().parse()?);
@@ -118,7 +119,7 @@ pub(super) fn known(name: &str, value: &DeValue) -> Result<(), String> {
             )
         }
         _ if ssds::KEYS.contains(&word) => format!("{word} belongs in an [[ssd]] section"),
-        _ if ["format", "memory"].contains(&word) => {
+        _ if ["format", "memory", "cores"].contains(&word) => {
             format!("{word} belongs at the top of the file, before any section")
         }
         _ if !within(section).is_empty() => {
@@ -128,13 +129,23 @@ pub(super) fn known(name: &str, value: &DeValue) -> Result<(), String> {
             )
         }
         Some(home) => format!("{word} belongs in a section, such as [{home}]"),
-        None => format!("unknown key `{name}`: only format and memory come before the sections"),
+        None => {
+            format!("unknown key `{name}`: only format, memory and cores come before the sections")
+        }
     })
 }
 
 /// What the library would refuse at boot.
 pub(super) fn check(settings: &Settings) -> Result<(), String> {
     (settings.network.interface().check()).map_err(|error| error.to_string())
+}
+
+fn cores(value: Value) -> Result<Option<u32>, String> {
+    let expected = format_args!("\"all\", or a whole number from 1 to {MOST_CORES}");
+    match value.text().eq_ignore_ascii_case("all") {
+        true => Ok(None),
+        false => (value.number(1..=MOST_CORES).map(Some)).map_err(|_| value.is_not(expected)),
+    }
 }
 
 fn flow_control(value: Value) -> Result<FlowControl, String> {

@@ -14,18 +14,23 @@ pub const SPARE_MEMORY: u64 = 64 * MIB as u64;
 
 impl Config {
     /// What it needs on this card: the least that a file may state, and with every connection at
-    /// its full depth.
+    /// its full depth, on all its [cores](Self::cores).
     pub fn budgets(&self, profile: &Profile) -> anyhow::Result<[Budget; 2]> {
         Ok([
-            self.budget_on(profile, Budget::least)?,
-            self.budget_on(profile, Budget::full)?,
+            self.budget_on(profile, Budget::least, self.least_cores())?,
+            self.budget_on(profile, Budget::full, self.cores(profile)?)?,
         ])
     }
 
-    fn budget_on(
+    fn least_cores(&self) -> u32 {
+        self.settings.cores.unwrap_or(1)
+    }
+
+    pub(crate) fn budget_on(
         &self,
         profile: &Profile,
-        budget: impl Fn(Limits, &Settings) -> Result<Budget, (Service, Refusal)>,
+        budget: impl Fn(Limits, &Settings, u32) -> Result<Budget, (Service, Refusal)>,
+        cores: u32,
     ) -> anyhow::Result<Budget> {
         self.check_roce_version(profile)?;
         let (limits, card) = (limits::of(profile)?, profile.name());
@@ -38,7 +43,7 @@ impl Config {
             };
             self.mistake(keys, format!("a {card} refuses this: {refusal}"))
         };
-        Ok(budget(limits, &self.settings).map_err(refused)?)
+        Ok(budget(limits, &self.settings, cores).map_err(refused)?)
     }
 
     /// What the file is accepted with on this card, though it should be changed.
@@ -68,8 +73,13 @@ impl Config {
     /// The image's static memory, once it is known to be enough on this card.
     pub fn memory(&self, profile: &Profile) -> anyhow::Result<u64> {
         let ([least, full], card) = (self.budgets(profile)?, profile.name());
-        let memory = (self.budget).unwrap_or((full.total() + SPARE_MEMORY).min(MOST_MEMORY));
-        let halved = self.budget_on(profile, Budget::halved)?;
+        // A machine with fewer cores can need more, since each one's CQ is rounded up.
+        let mut enough = full.total();
+        for cores in self.least_cores()..self.cores(profile)? {
+            enough = enough.max(self.budget_on(profile, Budget::full, cores)?.total());
+        }
+        let memory = (self.budget).unwrap_or((enough + SPARE_MEMORY).min(MOST_MEMORY));
+        let halved = self.budget_on(profile, Budget::halved, self.least_cores())?;
         if memory >= least.total() {
             // A stored budget may leave out the card's later pages, and must still start.
             return Ok(memory.max(halved.total()));
@@ -93,14 +103,20 @@ impl Config {
         ];
         let parts = parts.iter().filter(|(_, bytes)| *bytes > 0);
         let parts = parts.map(|(purpose, bytes)| format!("{purpose} {}", ByteSize(*bytes)));
+        let with_cores = match self.least_cores() {
+            1 => String::new(),
+            cores => format!(" with {cores} cores"),
+        };
         let cause = format!(
-            "{} of memory is too little: on a {card} this needs at least {} MiB ({})\
+            "{} of memory is too little: on a {card}{with_cores} this needs at least {} MiB ({})\
              {with_later_pages}, and {} MiB for every connection to get its full depth",
             ByteSize(memory),
             least.total() >> 20,
             Vec::from_iter(parts).join(", "),
             full.total() >> 20,
         );
-        Err(self.mistake(&["memory", "disk.size"], cause).into())
+        Err(self
+            .mistake(&["memory", "disk.size", "cores"], cause)
+            .into())
     }
 }

@@ -1,5 +1,6 @@
 //! `appliance.toml`. Users keep these files, so whatever is accepted here stays accepted.
 
+mod cores;
 mod keys;
 mod lab;
 mod memory;
@@ -43,6 +44,8 @@ pub struct Config {
     /// Which card and console it is to use.
     pub board: BoardSettings,
     budget: Option<u64>,
+    /// Those of the machine that it is to run on, if that is known.
+    machine_cores: Option<u32>,
     has_lowered_sges: bool,
     /// Empty if none was read.
     file: String,

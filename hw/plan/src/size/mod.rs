@@ -1,9 +1,11 @@
 //! `size`: what a request gets on a card, and why. The library does all the arithmetic.
 
+mod appliance;
 pub mod limits;
 mod management;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use bluebell::sizing::{self, Limits, Refusal, Tried};
@@ -29,6 +31,9 @@ pub struct Flags {
     /// Size QP1 and its CQ; with `--set has_qp0=1`, QP0 too
     #[arg(long, conflicts_with_all = ["service", "transport", "ops", "min_depth", "memory"])]
     management: bool,
+    /// Size an appliance's memory for each number of cores, from its settings [default: ./appliance.toml, if it is there]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["service", "management", "RequestFlags"])]
+    appliance: Option<Option<PathBuf>>,
     #[command(flatten)]
     card: CardFlags,
     #[command(flatten)]
@@ -51,10 +56,15 @@ pub fn run(flags: &Flags) -> Result<Verdict> {
     let service = (flags.service)
         .map(|messages| size_service(&mut text, limits, messages, &mut settings))
         .transpose()?;
-    row(&mut text, "Request", describe_request(&settings))?;
-    let mut answer = match flags.management {
-        true => management::size(&mut text, limits, has_qp0, &settings)?,
-        false => size_pair(&mut text, limits, &settings)?,
+    let mut answer = match &flags.appliance {
+        Some(file) => appliance::size(&mut text, &profile, file.as_deref())?,
+        None => {
+            row(&mut text, "Request", describe_request(&settings))?;
+            match flags.management {
+                true => management::size(&mut text, limits, has_qp0, &settings)?,
+                false => size_pair(&mut text, limits, &settings)?,
+            }
+        }
     };
     if let Some(service) = service {
         answer["service"] = service;

@@ -15,13 +15,13 @@ use bluebell::{FlowControl, RoceVersion};
 use self::words::{Reader, Writer};
 use crate::{Disk, MOST_ALLOWED, MOST_SSDS, Network, Nvme, Rping, Settings, Srp, Ssd};
 
-const MAGIC: u64 = u64::from_le_bytes(*b"bbappl02");
+const MAGIC: u64 = u64::from_le_bytes(*b"bbappl03");
 /// Text is its length, and then its bytes.
 const SERIAL_WORDS: usize = 1 + 3;
 const NQN_WORDS: usize = 1 + 28;
 /// Room for every list at its longest.
 const WORDS: usize =
-    40 + 2 * MOST_ALLOWED + MOST_SSDS * (SERIAL_WORDS + 2) + (1 + MOST_ALLOWED) * NQN_WORDS;
+    41 + 2 * MOST_ALLOWED + MOST_SSDS * (SERIAL_WORDS + 2) + (1 + MOST_ALLOWED) * NQN_WORDS;
 /// Marks a word that holds something, where nothing is a choice too.
 const PRESENT: u64 = 1 << 63;
 
@@ -34,6 +34,7 @@ pub const BLANK: Block = [[0; 8]; WORDS];
 /// Writes the block.
 pub fn encode(settings: &Settings) -> Block {
     let Settings {
+        cores,
         network,
         disk,
         ssds,
@@ -102,6 +103,7 @@ pub fn encode(settings: &Settings) -> Block {
         (rping.connect).map_or(0, |peer| address_word(*peer.ip(), peer.port())),
         rping.count.into(),
         rping.size.into(),
+        optional_word(*cores),
     ]);
     block
 }
@@ -181,6 +183,7 @@ fn read(block: &Block) -> Option<Settings> {
             count: words.next()? as u32,
             size: words.next()? as u16,
         },
+        cores: present(words.next()?).map(|cores| cores as u32),
     })
 }
 

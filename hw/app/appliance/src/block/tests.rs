@@ -12,6 +12,7 @@ fn unusual() -> Settings {
     };
     let subnet = |last, prefix| Subnet::new([0, 0, 0, last].into(), prefix);
     Settings {
+        cores: Some(26),
         network: Network {
             address: Ipv4Addr::new(0, 0, 0, 1),
             prefix: 2,

@@ -23,6 +23,8 @@ pub type Serial = String<20>;
 /// Everything that can be set. Users' files rely on the defaults, so these values never change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
+    /// The cores that serve I/O, if not as many as can.
+    pub cores: Option<u32>,
     /// How the appliance is reached.
     pub network: Network,
     /// The RAM disk, if there is one.
@@ -137,6 +139,7 @@ pub struct Rping {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            cores: None,
             network: Network {
                 address: Ipv4Addr::new(192, 0, 2, 1),
                 prefix: 24,
@@ -207,8 +210,19 @@ impl Settings {
 
     /// How many of the two targets serve the SSDs.
     pub fn ssd_targets(&self) -> u32 {
+        self.ssd_groups([1, 1])
+    }
+
+    /// How many of SRP's and NVMe's poll `groups` serve the SSDs.
+    pub(crate) fn ssd_groups(&self, [srp, nvme]: [u32; 2]) -> u32 {
         let serves = |reach| u32::from(reach == Reach::Everything);
-        serves(self.srp_reach()) + serves(self.nvme_reach())
+        serves(self.srp_reach()) * srp + serves(self.nvme_reach()) * nvme
+    }
+
+    /// The most connections of one target that can carry I/O.
+    pub(crate) fn most_io_connections(&self) -> u32 {
+        let srp = self.running_srp().map_or(0, |srp| srp.cores(u32::MAX));
+        srp.max(self.running_nvme().map_or(0, |nvme| nvme.cores(u32::MAX)))
     }
 
     /// The serial number of each drive, once, however many of its namespaces are named.
@@ -265,6 +279,16 @@ impl Srp {
             [] => target,
             subnets => target.allow(subnets),
         }
+    }
+
+    /// The same, in an appliance with so many cores, and with its send depth halved so often.
+    pub(crate) fn sized_target(&self, cores: u32, halvings: u32) -> srp::Settings<'_> {
+        (self.target().cores(self.cores(cores))).request(self.request(halvings))
+    }
+
+    /// How many of the appliance's cores it has connections for.
+    pub(crate) fn cores(&self, all: u32) -> u32 {
+        self.connections.clamp(1, all)
     }
 
     pub(crate) fn request(&self, halvings: u32) -> Request {

@@ -91,6 +91,21 @@ impl Nvme {
         }
     }
 
+    /// The same, in an appliance with so many cores, and with its send depth halved so often.
+    pub(crate) fn sized_target<'a>(
+        &'a self,
+        host_names: &'a [&'a str],
+        cores: u32,
+        halvings: u32,
+    ) -> nvmf::Settings<'a> {
+        (self.target(host_names).cores(self.cores(cores))).request(self.request(halvings))
+    }
+
+    /// How many of the appliance's cores it has I/O queues for, beside an admin queue.
+    pub(crate) fn cores(&self, all: u32) -> u32 {
+        self.connections.saturating_sub(1).clamp(1, all)
+    }
+
     pub(crate) fn request(&self, halvings: u32) -> Request {
         halved(self.send_depth, halvings)
     }

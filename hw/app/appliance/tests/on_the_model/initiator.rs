@@ -20,6 +20,13 @@ pub fn login(settings: &Settings, initiator: u8) -> [u8; 56] {
     request
 }
 
+/// The private data with which an NVMe host asks for a queue. The admin queue's id is 0.
+pub fn nvme_queue(id: u8) -> [u8; 32] {
+    let mut request = [0; 32];
+    (request[2], request[4], request[6]) = (id, 32, 31);
+    request
+}
+
 /// The LUN of the SSD in this place.
 pub fn lun(place: u8) -> [u8; 8] {
     [0, place, 0, 0, 0, 0, 0, 0]

@@ -17,7 +17,9 @@ macro_rules! on_both {
     )*};
 }
 
+mod cores;
 mod initiator;
+mod machine;
 mod recovery;
 mod rig;
 mod services;

@@ -1,9 +1,8 @@
 //! An appliance and a client, with a cable between them.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::pin::pin;
-use std::task::Poll;
 use std::time::Duration;
 
 use bluebell::sizing::Limits;
@@ -12,13 +11,19 @@ use bluebell_appliance::{Budget, Failure, Problem, Rping, Settings, rping};
 use bluebell_sim::ssd::SsdBoard;
 use bluebell_sim::{Board, Profile, Sim};
 
+use crate::machine::{Log, Threads};
+
 pub const APPLIANCE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 pub const RPING: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(APPLIANCE), 7174);
 pub const NVME: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(APPLIANCE), 4420);
 pub const SRP: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(APPLIANCE), 5555);
 
 pub fn open<D: Driver<Platform = Board>>(device: &str, host: u8) -> (Sim, Nic<D>) {
-    let (sim, board) = Sim::new(&Profile::load(device).unwrap()).unwrap();
+    open_card(&Profile::load(device).unwrap(), host)
+}
+
+fn open_card<D: Driver<Platform = Board>>(card: &Profile, host: u8) -> (Sim, Nic<D>) {
+    let (sim, board) = Sim::new(card).unwrap();
     sim.card().set_mac([2, 0, 0, 0, 0, host]);
     let memory = bluebell_sim::memory(96 * MIB).unwrap();
     (sim, block_on(Nic::open(board, memory)).unwrap())
@@ -37,6 +42,7 @@ pub struct Served {
     pub memory: bluebell::Memory,
     pub should_stop: Cell<bool>,
     pub has_stopped: Cell<bool>,
+    pub log: Log,
 }
 
 pub struct Client<'a, D: Driver> {
@@ -80,7 +86,7 @@ pub fn beside<D: Driver<Platform = Board>>(
     settings: &Settings,
     test: impl AsyncFnOnce(Client<'_, D>, &Served),
 ) -> Option<Failure> {
-    let full = |limits| Budget::full(limits, settings).unwrap();
+    let full = |limits| Budget::full(limits, settings, 1).unwrap();
     beside_with(full, device, settings, Vec::new(), test)
 }
 
@@ -91,13 +97,37 @@ pub fn beside_with<D: Driver<Platform = Board>>(
     drives: Vec<SsdBoard>,
     test: impl AsyncFnOnce(Client<'_, D>, &Served),
 ) -> Option<Failure> {
-    let (client_sim, nic) = open::<D>(device, 2);
+    let hardware = Hardware {
+        card: Profile::load(device).unwrap(),
+        cores: 1,
+        drives,
+    };
+    beside_on(hardware, budget, settings, test)
+}
+
+pub struct Hardware {
+    pub card: Profile,
+    pub cores: u32,
+    pub drives: Vec<SsdBoard>,
+}
+
+pub fn beside_on<D: Driver<Platform = Board>>(
+    Hardware {
+        card,
+        cores,
+        drives,
+    }: Hardware,
+    budget: impl Fn(Limits) -> Budget,
+    settings: &Settings,
+    test: impl AsyncFnOnce(Client<'_, D>, &Served),
+) -> Option<Failure> {
+    let (client_sim, nic) = open_card::<D>(&card, 2);
     let domain = block_on(nic.create_domain()).unwrap();
     let address = net::Settings::new(Ipv4Addr::new(192, 0, 2, 2), 24);
     let interface = block_on(net::Interface::open(&nic, &domain, address)).unwrap();
     let manager = block_on(cm::Manager::open(&interface, &domain)).unwrap();
 
-    let (sim, board) = Sim::new(&Profile::load(device).unwrap()).unwrap();
+    let (sim, board) = Sim::new(&card).unwrap();
     sim.card().set_mac([2, 0, 0, 0, 0, 1]);
     let budget = budget(nic.limits()).total();
     let memory = bluebell_sim::memory(budget as usize).unwrap();
@@ -106,18 +136,9 @@ pub fn beside_with<D: Driver<Platform = Board>>(
         memory,
         should_stop: Cell::new(false),
         has_stopped: Cell::new(false),
+        log: Log::of_this_thread(),
     };
-    let should_stop = || served.should_stop.get();
-    let mut appliance = pin!(async {
-        if let Err(failure) =
-            bluebell_appliance::run::<D>(board, drives, memory, settings, &should_stop).await
-        {
-            return failure;
-        }
-        served.has_stopped.set(true);
-        std::future::pending().await
-    });
-    let mut test = pin!(async {
+    let test = pin!(async {
         // Each drive is left to settle after its reset, so a boot with many outlasts one try.
         while interface.resolve(APPLIANCE).await.is_err() {}
         settle().await;
@@ -128,18 +149,29 @@ pub fn beside_with<D: Driver<Platform = Board>>(
         };
         test(client, &served).await;
     });
-    let failure = (0..20_000_000).find_map(|_| {
-        if let Poll::Ready(failure) = poll_once(appliance.as_mut()) {
-            return Some(Some(failure));
-        }
+    let (test, has_ended, steps) = (RefCell::new(test), Cell::new(false), Cell::new(0));
+    let step = || {
+        assert!(
+            steps.replace(steps.get() + 1) < 20_000_000,
+            "the test never ended"
+        );
         served.sim.exchange(&client_sim);
         manager.poll().unwrap();
-        poll_once(test.as_mut()).is_ready().then_some(None)
-    });
+        if !has_ended.get() {
+            has_ended.set(poll_once(test.borrow_mut().as_mut()).is_ready());
+        }
+    };
+    let should_stop = || served.should_stop.get() || has_ended.get();
+    let machine = Threads::new(cores, &should_stop, &step);
+    let outcome = bluebell_appliance::run::<D>(board, drives, memory, settings, &machine);
+    served.has_stopped.set(true);
+    while outcome.is_ok() && !has_ended.get() {
+        step();
+    }
     for sim in [&served.sim, &client_sim] {
         assert_eq!(sim.card().violations(), []);
     }
-    failure.expect("the test never ended")
+    outcome.err()
 }
 
 /// Lets the appliance finish what it is doing.

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use bluebell::{Driver, MIB, Remote, RemoteKey, Work, block_on, cm, race};
+use bluebell::{Driver, MIB, Remote, RemoteKey, Work, cm, race};
 use bluebell_appliance::{Budget, Settings};
 use bluebell_sim::{Board, Fault, Profile, Sim};
 
 use crate::initiator::login;
+use crate::machine::Threads;
 use crate::rig::*;
 
 on_both!(
@@ -97,7 +98,7 @@ fn the_budget_holds_every_connection_and_one_more_is_rejected<D: Driver<Platform
 
 fn the_smallest_image_holds_every_srp_connection<D: Driver<Platform = Board>>(device: &str) {
     let settings = Settings::default();
-    let halved = |limits| Budget::halved(limits, &settings).unwrap();
+    let halved = |limits| Budget::halved(limits, &settings, 1).unwrap();
     let failure = beside_with::<D>(halved, device, &settings, Vec::new(), async |client, _| {
         let mut held = Vec::new();
         for initiator in 0..16 {
@@ -139,14 +140,8 @@ fn a_stop_does_not_wait_for_the_link<D: Driver<Platform = Board>>(device: &str) 
     sim.card().inject(Fault::LinkDown);
     let (memory, settings) = (bluebell_sim::memory(128 * MIB).unwrap(), with_rping());
     let should_stop = || sim.card().now() > Duration::from_secs(3);
-    block_on(bluebell_appliance::run::<D>(
-        board,
-        None::<Board>,
-        memory,
-        &settings,
-        &should_stop,
-    ))
-    .unwrap();
+    let machine = Threads::until(&should_stop);
+    bluebell_appliance::run::<D>(board, None::<Board>, memory, &settings, &machine).unwrap();
     assert!(sim.card().now() < Duration::from_secs(5));
     assert_eq!(sim.card().violations(), []);
 }

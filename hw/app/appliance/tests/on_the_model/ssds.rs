@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use bluebell::net::Subnet;
-use bluebell::{ConnectX, Driver, MIB, block_on};
+use bluebell::{ConnectX, Driver, MIB};
 use bluebell_appliance::{Budget, Failure, Nvme, Settings, Ssd};
 use bluebell_sim::ssd::{self, NamespaceSpec, Spec, SsdSim};
 use bluebell_sim::{Board, Fault, Profile, Sim};
 
-use crate::initiator::{login, lun};
+use crate::initiator::{login, lun, nvme_queue};
+use crate::machine::Threads;
 use crate::rig::*;
 
 type Card = ConnectX<Board>;
@@ -28,7 +29,7 @@ fn the_client() -> Subnet {
 }
 
 /// These namespaces over SRP, with no RAM disk.
-fn naming(ssds: &[(&str, u32)]) -> Settings {
+pub fn naming(ssds: &[(&str, u32)]) -> Settings {
     let ssd = |&(serial, namespace): &(&str, u32)| Ssd {
         serial: serial.parse().unwrap(),
         namespace,
@@ -43,25 +44,18 @@ fn naming(ssds: &[(&str, u32)]) -> Settings {
     settings
 }
 
-fn nvme_for_the_client() -> Option<Nvme> {
+pub fn nvme_for_the_client() -> Option<Nvme> {
     Some(Nvme {
         allow: [the_client()].into(),
         ..Nvme::default()
     })
 }
 
-fn spec(serial: &str) -> Spec {
+pub fn spec(serial: &str) -> Spec {
     Spec::new(serial, MIB as u64)
 }
 
-/// The private data with which an NVMe host asks for an admin queue.
-fn admin_queue() -> [u8; 32] {
-    let mut request = [0; 32];
-    (request[4], request[6]) = (32, 31);
-    request
-}
-
-fn drives<const N: usize>(specs: [Spec; N]) -> ([SsdSim; N], Vec<ssd::SsdBoard>) {
+pub fn drives<const N: usize>(specs: [Spec; N]) -> ([SsdSim; N], Vec<ssd::SsdBoard>) {
     let mut boards = Vec::new();
     let sims = specs.map(|spec| {
         let (sim, board) = SsdSim::new(spec);
@@ -79,7 +73,7 @@ fn beside_drives<D: Driver<Platform = Board>>(
     boards: Vec<ssd::SsdBoard>,
     test: impl AsyncFnOnce(Client<'_, D>, &Served),
 ) -> Option<Failure> {
-    let halved = |limits| Budget::halved(limits, settings).unwrap();
+    let halved = |limits| Budget::halved(limits, settings, 1).unwrap();
     beside_with::<D>(halved, device, settings, boards, test)
 }
 
@@ -92,13 +86,8 @@ fn alone(
     let (sim, board) = Sim::new(&Profile::load("connectx5").unwrap()).unwrap();
     let memory = bluebell_sim::memory(160 * MIB).unwrap();
     let should_stop = || should_stop(&sim);
-    block_on(bluebell_appliance::run::<Card>(
-        board,
-        boards,
-        memory,
-        settings,
-        &should_stop,
-    ))
+    let machine = Threads::until(&should_stop);
+    bluebell_appliance::run::<Card>(board, boards, memory, settings, &machine)
 }
 
 fn has_an_address(sim: &Sim) -> bool {
@@ -202,7 +191,7 @@ fn a_protocol_with_no_allow_list_serves_no_ssd() {
     let boards = || drives([spec("A")]).1;
     let failure = beside_drives::<Card>("connectx5", &settings, boards(), async |client, _| {
         assert_eq!(
-            client.connect(NVME, &admin_queue()).await.err(),
+            client.connect(NVME, &nvme_queue(0)).await.err(),
             Some(NO_LISTENER)
         );
     });
@@ -215,7 +204,7 @@ fn a_protocol_with_no_allow_list_serves_no_ssd() {
             client.connect(SRP, &login(&settings, 1)).await.err(),
             Some(NO_LISTENER)
         );
-        client.connect(NVME, &admin_queue()).await.unwrap();
+        client.connect(NVME, &nvme_queue(0)).await.unwrap();
     });
     assert!(failure.is_none(), "{failure:?}");
 
@@ -252,7 +241,7 @@ fn a_card_reset_leaves_the_drives_alone_and_a_stop_shuts_them_down<D: Driver<Pla
         served.wait().await;
         assert_eq!((served.memory.free_bytes(), resets()), (free, before));
         assert_eq!(client.transfer(&settings, false, [0; 512]).await, [7; 512]);
-        drop(client.connect(NVME, &admin_queue()).await.unwrap());
+        drop(client.connect(NVME, &nvme_queue(0)).await.unwrap());
 
         assert_eq!(sim.drive().read_durable(1, 0, 1), [0; 512]);
         served.should_stop.set(true);
@@ -309,10 +298,10 @@ fn the_smallest_image_holds_every_connection_of_both_protocols<D: Driver<Platfor
             );
         }
         for _ in 0..32 {
-            held.push(client.connect(NVME, &admin_queue()).await.unwrap());
+            held.push(client.connect(NVME, &nvme_queue(0)).await.unwrap());
         }
         assert_eq!(
-            client.connect(NVME, &admin_queue()).await.err(),
+            client.connect(NVME, &nvme_queue(0)).await.err(),
             Some(BY_THE_TARGET)
         );
     });

@@ -1,13 +1,15 @@
 //! The self-test, and the link at the start.
 
+use std::cell::{Cell, RefCell};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use bluebell::{ConnectX, Driver, MIB, RoceVersion, block_on, cm, net, race, yield_now};
+use bluebell::{ConnectX, Driver, MIB, RoceVersion, block_on, cm, net, poll_once, yield_now};
 use bluebell_appliance::selftest::{self, Checked};
 use bluebell_appliance::{Failure, Settings, rping};
 use bluebell_sim::{Board, Fault, Profile, Sim};
 
+use crate::machine::Threads;
 use crate::rig::*;
 
 on_both!(
@@ -85,7 +87,6 @@ fn is_pinged<D: Driver<Platform = Board>>(
     let interface = block_on(net::Interface::open(&nic, &domain, address)).unwrap();
     let manager = block_on(cm::Manager::open(&interface, &domain)).unwrap();
     let memory = bluebell_sim::memory(96 * MIB).unwrap();
-    let appliance = bluebell_appliance::run::<D>(board, None::<Board>, memory, settings, &|| false);
     let client = async {
         first(&sim).await;
         interface.resolve(APPLIANCE).await.unwrap();
@@ -94,16 +95,16 @@ fn is_pinged<D: Driver<Platform = Board>>(
             .await
             .unwrap()
             .unwrap();
-        Ok(())
     };
-    let cable = async {
-        loop {
-            sim.exchange(&client_sim);
-            manager.poll().unwrap();
-            yield_now().await;
-        }
+    let (client, is_done) = (RefCell::new(Box::pin(client)), Cell::new(false));
+    let step = || {
+        sim.exchange(&client_sim);
+        manager.poll().unwrap();
+        is_done.set(is_done.get() || poll_once(client.borrow_mut().as_mut()).is_ready());
     };
-    let outcome = block_on(race(race(Box::pin(appliance), client), cable));
+    let should_stop = || is_done.get();
+    let machine = Threads::new(1, &should_stop, &step);
+    let outcome = bluebell_appliance::run::<D>(board, None::<Board>, memory, settings, &machine);
     assert_eq!(sim.card().violations(), []);
     outcome
 }

@@ -3,17 +3,17 @@
 #![no_std]
 #![no_main]
 
-use core::pin::pin;
+use core::cell::Cell;
 use core::ptr;
-use core::time::Duration;
 
+use bluebell::ConnectX;
 use bluebell::block::ssd;
-use bluebell::{ConnectX, block_on, race, yield_now};
 
+use bluebell_appliance::Machine;
 use bluebell_appliance::block::{self, Block};
 use bluebell_firmware::{
-    Card, FunctionInfo, PciFunction, entry, fail, feed_watchdog, pci_functions, stack_use,
-    start_watchdog, take_memory, uptime,
+    Card, FunctionInfo, PciFunction, entry, fail, feed_watchdog, pci_functions, scope, stack_use,
+    start_cores, start_watchdog, take_memory, ticks, ticks_per_second,
 };
 
 /// The host writes its settings here, in the image.
@@ -39,14 +39,8 @@ fn main() -> ! {
             defmt::info!("found an SSD at {}: the settings name none", drive.address);
         }
     }
-    let appliance = pin!(bluebell_appliance::run::<ConnectX<_>>(
-        card,
-        drives().filter_map(claim),
-        memory,
-        &settings,
-        &|| false
-    ));
-    let outcome = block_on(race(appliance, watch_the_board()));
+    let (drives, board) = (drives().filter_map(claim), Board::default());
+    let outcome = bluebell_appliance::run::<ConnectX<_>>(card, drives, memory, &settings, &board);
     fail(outcome.expect_err("nothing asks it to stop"))
 }
 
@@ -61,21 +55,60 @@ fn claim(FunctionInfo { address, .. }: FunctionInfo) -> Option<PciFunction> {
         .ok()
 }
 
-/// Feeds the watchdog for as long as the appliance gives way, and logs each new high-water mark of
-/// the stack. It starts after the appliance's first poll, which may clear many GiB.
-async fn watch_the_board<T>() -> T {
-    start_watchdog(WATCHDOG_SECONDS);
-    let (mut highest, mut next_look) = (0, Duration::ZERO);
-    loop {
-        if uptime() >= next_look {
-            next_look = uptime() + Duration::from_secs(1);
-            feed_watchdog();
-            let (used, size) = stack_use();
-            if used > highest {
-                highest = used;
-                defmt::info!("stack: {=usize} of {=usize} bytes used", used, size);
+#[derive(Default)]
+struct Board {
+    /// In ticks. There is none before the first.
+    next_look: Cell<Option<u64>>,
+    most_stack: Cell<usize>,
+}
+
+impl Machine for Board {
+    fn start_cores(&self, most: u32) -> u32 {
+        start_cores(most as usize) as u32
+    }
+
+    fn on_cores<T>(
+        &self,
+        others: impl Iterator<Item = impl FnOnce() + Send>,
+        first: impl FnOnce() -> T,
+    ) -> T {
+        scope(|scope| {
+            for (core, work) in (1..).zip(others) {
+                scope.spawn(core, work).unwrap_or_else(|error| fail(error));
             }
+            first()
+        })
+    }
+
+    fn should_stop(&self) -> bool {
+        false
+    }
+
+    /// Feeds the watchdog for as long as the appliance gives way, and logs each new high-water mark of
+    /// the stack. The watchdog starts only now, since the appliance may first clear many GiB.
+    fn tend(&self) {
+        match self.next_look.get() {
+            None => start_watchdog(WATCHDOG_SECONDS),
+            Some(next) if ticks() < next => return,
+            Some(_) => feed_watchdog(),
         }
-        yield_now().await;
+        self.next_look.set(Some(ticks() + ticks_per_second()));
+        let (used, size) = stack_use();
+        if used > self.most_stack.replace(used) {
+            defmt::info!("stack: {=usize} of {=usize} bytes used", used, size);
+        }
+    }
+
+    #[inline(always)]
+    fn ticks() -> u64 {
+        ticks()
+    }
+
+    fn ticks_per_second() -> u64 {
+        ticks_per_second()
+    }
+
+    fn keep_alive() {
+        feed_watchdog();
     }
 }

@@ -9,10 +9,12 @@ use bluebell_model::Profile;
 
 use super::*;
 
+mod cores;
 mod ssds;
 
 const EVERYTHING: &str = r#"format = 1
 memory = "1.5 GiB"
+cores = 3
 [board]
 card = "0001:af:00.1"
 console = "io:0x2f8"
@@ -65,6 +67,7 @@ fn memory(text: &str, device: &str) -> Result<u64, String> {
 fn every_key_sets_its_setting_however_the_file_is_saved() {
     let allow = [subnet([198, 51, 100, 9], 32), subnet([203, 0, 113, 0], 24)];
     let expected = Settings {
+        cores: Some(3),
         network: Network {
             address: [198, 51, 100, 7].into(),
             prefix: 25,
@@ -216,6 +219,9 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
         ("mtu = 1500", 1, "such as [network]"),
         ("colour = 1", 1, "unknown key `colour`"),
         ("[disk]\nmemory = '1G'", 2, "at the top of the file"),
+        ("[disk]\ncores = 2", 2, "at the top of the file"),
+        ("cores = 0", 1, "\"all\", or a whole number from 1 to 128"),
+        ("cores = '0-3'", 1, "not `0-3`"),
         ("[srp]\nport = 1\nPORT = 2", 3, "srp.port is given twice"),
         ("board.card = 'eth0'", 1, "lspci"),
         ("srp.port = 65536", 1, "from 1 to 65535, not `65536`"),

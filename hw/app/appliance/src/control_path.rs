@@ -1,0 +1,51 @@
+//! Running the control path's futures, on the first core.
+
+use core::pin::{Pin, pin};
+use core::task::Poll;
+
+use bluebell::platform::Platform;
+use bluebell::poll_once;
+
+use crate::Machine;
+use crate::drives::Drives;
+
+/// Runs a future to its end, and tends the machine meanwhile.
+pub(crate) fn wait<F: Future>(machine: &impl Machine, future: F) -> F::Output {
+    drive(pin!(future), || machine.tend())
+}
+
+/// What must go on whatever the card is doing, once the drives are started.
+pub(crate) struct ControlPath<'a, M, P: Platform> {
+    pub(crate) machine: &'a M,
+    pub(crate) drives: &'a Drives<'a, P>,
+}
+
+impl<M: Machine, P: Platform> ControlPath<'_, M, P> {
+    /// Runs a future to its end.
+    pub(crate) fn wait<F: Future>(&self, future: F) -> F::Output {
+        self.wait_beside(pin!(future), || ())
+    }
+
+    /// The same, with `other_work` between its turns.
+    pub(crate) fn wait_beside<T>(
+        &self,
+        future: Pin<&mut (dyn Future<Output = T> + '_)>,
+        mut other_work: impl FnMut(),
+    ) -> T {
+        drive(future, || {
+            self.drives.poll();
+            self.machine.tend();
+            other_work();
+        })
+    }
+}
+
+fn drive<T>(mut future: Pin<&mut (dyn Future<Output = T> + '_)>, mut meanwhile: impl FnMut()) -> T {
+    loop {
+        if let Poll::Ready(output) = poll_once(future.as_mut()) {
+            return output;
+        }
+        meanwhile();
+        core::hint::spin_loop();
+    }
+}
