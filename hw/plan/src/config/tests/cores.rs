@@ -32,12 +32,14 @@ fn the_memory_follows_the_cores_that_are_named_or_known_and_else_a_bluefields() 
 
 #[test]
 fn a_stated_memory_gets_more_cores_only_at_the_depth_that_one_would_have() {
-    let with = |bytes: u64| parse(&format!("memory = {bytes}\n{FLASH}"));
-    let full = |cores| bytes(&parse(&format!("cores = {cores}\n{FLASH}"))) - SPARE_MEMORY;
+    // The one CQ of 128 connections is rounded up so far that five cores take less than one.
+    let flash = FLASH.replace("128", "32");
+    let with = |bytes: u64| parse(&format!("memory = {bytes}\n{flash}"));
+    let full = |cores| bytes(&parse(&format!("cores = {cores}\n{flash}"))) - SPARE_MEMORY;
     assert_eq!(cores(&with(full(1))), Ok(1));
     assert_eq!(bytes(&with(full(1))), full(1));
     assert!(cores(&with(full(8))).unwrap() >= 8);
-    assert_eq!(cores(&with(8 << 30)), Ok(64));
+    assert_eq!(cores(&with(8 << 30)), Ok(31));
 }
 
 #[test]
