@@ -11,7 +11,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::AtomicU64;
 
 use super::{Epoch, Memory, MemoryError};
-use crate::sizing::footprint::PAGE;
+use crate::sizing::footprint::{CACHE_LINE, PAGE};
 
 /// Adjacent pages, zeroed at first and freed when dropped.
 #[derive(Debug)]
@@ -54,6 +54,17 @@ impl Pages {
 
     pub(crate) fn len(&self) -> usize {
         self.indices.len() * PAGE
+    }
+
+    /// An offset, in whole cache lines, at which `bytes` still fit. Each run of pages has its own.
+    ///
+    /// Whatever starts a page falls in the same few sets of every cache, where a thousand of a kind
+    /// evict each other. So state that the datapath touches is moved into the room that is spare.
+    pub(crate) fn colour(&self, bytes: usize) -> usize {
+        // Runs of one size come at even steps, which the golden ratio spreads over any range.
+        let fraction = (self.indices.start as u32).wrapping_mul(0x9e37_79b9) as usize;
+        let colours = (self.len() - bytes) / CACHE_LINE + 1;
+        ((fraction * colours) >> u32::BITS) * CACHE_LINE
     }
 
     /// Marks the pages as about to be named to a device of their memory.

@@ -9,9 +9,9 @@ use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, Ordering, fence};
 
 use super::{Memory, MemoryError, Pages};
-use crate::sizing::footprint::{HEADER, PAGE};
+use crate::sizing::footprint::{CACHE_LINE, HEADER, PAGE};
 
-/// A value and its count, at the start of the pages that they own.
+/// A value and its count, in the pages that they own.
 #[repr(C)]
 pub(crate) struct Counted<T: ?Sized> {
     /// Too wide to wrap, however many references are forgotten.
@@ -30,7 +30,7 @@ unsafe impl<T: ?Sized + Send + Sync> Sync for Shared<T> {}
 
 impl<T> Shared<T> {
     pub(crate) fn new(memory: Memory, value: T) -> Result<Self, MemoryError> {
-        Ok(Self::on(Pages::new(memory, PAGE)?, value))
+        Ok(Self::on(Pages::new(memory, PAGE)?, 0, value))
     }
 
     /// A value with `bytes` of zeroed table, which `make` is shown and which lives as long.
@@ -39,16 +39,24 @@ impl<T> Shared<T> {
         bytes: usize,
         make: impl FnOnce(NonNull<u8>) -> T,
     ) -> Result<Self, MemoryError> {
-        const { assert!(size_of::<Counted<T>>() <= HEADER) };
+        const { assert!(size_of::<Counted<T>>() <= HEADER && align_of::<T>() <= CACHE_LINE) };
         let pages = Pages::new(memory, HEADER + bytes)?;
-        let value = make(pages.at(HEADER, bytes));
-        Ok(Self::on(pages, value))
+        let start = pages.colour(HEADER + bytes);
+        let value = make(pages.at(start + HEADER, bytes));
+        Ok(Self::on(pages, start, value))
     }
 
-    fn on(pages: Pages, value: T) -> Self {
+    /// Where the table is, if it was made [with one](Self::with_table).
+    #[inline(always)]
+    pub(crate) fn table(&self) -> NonNull<u8> {
+        // SAFETY: every value has that much room in its pages.
+        unsafe { self.0.cast().add(HEADER) }
+    }
+
+    fn on(pages: Pages, start: usize, value: T) -> Self {
         const { assert!(size_of::<Counted<T>>() <= PAGE && align_of::<T>() <= PAGE) };
-        let counted = pages.start().cast();
-        // SAFETY: the first page is ours, and large and aligned enough.
+        let counted = pages.at(start, size_of::<Counted<T>>()).cast();
+        // SAFETY: those bytes are ours, and aligned enough.
         unsafe {
             counted.write(Counted {
                 references: AtomicU64::new(1),

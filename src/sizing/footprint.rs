@@ -4,6 +4,7 @@ use super::{Family, Grant, Limits, RecvGeometry, SendGeometry, max, min, reserve
 
 /// The card's page, whatever the host's is.
 pub(crate) const PAGE: usize = 4096;
+pub(crate) const CACHE_LINE: usize = 64;
 /// Room for an object's own state, ahead of its tables.
 pub(crate) const HEADER: usize = 512;
 /// Bookkeeping for one ring entry: the caller's id and the buffer's handle.
@@ -11,7 +12,7 @@ pub(crate) const SHADOW_ENTRY: usize = 16;
 /// A receive's entry also has its length.
 pub(crate) const RECV_SHADOW_ENTRY: usize = SHADOW_ENTRY + size_of::<u32>();
 /// A doorbell record has a cache line to itself.
-pub(crate) const RECORD: usize = 64;
+pub(crate) const RECORD: usize = CACHE_LINE;
 /// What a pool keeps beside its items and their addresses.
 pub(crate) const POOL_HEADER: usize = 80;
 /// The allocator's own state, with a record for each device.

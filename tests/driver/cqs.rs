@@ -5,8 +5,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bluebell::{
-    Access, Cq, CqRequest, Data, Error, Grant, MIB, Pair, Rc, Recv, Status, Work, block_on,
-    poll_once,
+    Access, Cq, CqError, CqRequest, Data, Error, Grant, MIB, Pair, Rc, Recv, Status, Work,
+    block_on, poll_once,
 };
 use bluebell_sim::Fault;
 
@@ -105,6 +105,36 @@ fn posting_from_the_callback_cannot_overrun_a_full_cq() {
         };
         assert_eq!(cq.poll(repost), Ok(512));
     }
+}
+
+#[test]
+fn a_cq_that_never_runs_dry_still_lets_a_destroyed_pair_go() {
+    let rig = Rig::new();
+    let mut cq = cq(&rig, CqRequest::new(511));
+    let mut busy = writer(&rig, &cq, 8);
+    let unreserved = cq.unreserved();
+    block_on(rig.nic.destroy_pair(writer(&rig, &cq, 8))).unwrap();
+    assert!(cq.unreserved() < unreserved);
+    write(&mut busy, 0..8);
+    for _ in 0..512 {
+        assert_eq!(cq.poll_at_most(1, |_| write(&mut busy, 0..1)), Ok(1));
+    }
+    assert_eq!(cq.unreserved(), unreserved);
+}
+
+#[test]
+fn entries_from_before_a_failure_come_before_it() {
+    let rig = Rig::new();
+    let mut cq = cq(&rig, CqRequest::new(511));
+    let mut pair = writer(&rig, &cq, 8);
+    write(&mut pair, 0..3);
+    let cqn = Some(cq.number().0);
+    rig.inject(Fault::CqAccessError { cqn });
+    while rig.nic.poll_event().is_some() {}
+    assert_eq!(
+        [cq.poll(drop), cq.poll(drop)],
+        [Ok(3), Err(CqError::Access)]
+    );
 }
 
 #[test]

@@ -74,6 +74,9 @@ impl Report {
 }
 
 /// Entries whose last `WORDS` words are the event, and whose last byte holds the ownership bit.
+///
+/// Every core's empty poll reads this, so it shares no cache line with the lock on the events.
+#[repr(align(64))]
 pub(crate) struct Ring<const WORDS: usize> {
     pub(crate) pages: Lent,
     stride: usize,

@@ -80,6 +80,14 @@ impl RecvRing {
 
 impl backend::RecvRing for RecvRing {
     #[inline(always)]
+    fn specialise<R>(self, post: impl FnOnce(Self) -> R) -> R {
+        match self.units {
+            1 => post(Self { units: 1, ..self }),
+            _ => post(self),
+        }
+    }
+
+    #[inline(always)]
     unsafe fn write(&self, at: Position, segments: &[Segment]) {
         // SAFETY: the caller's promise.
         unsafe { self.scatter(at, 0, segments) };

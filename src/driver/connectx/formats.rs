@@ -44,6 +44,14 @@ impl<A: SendRing, B: SendRing> SendRing for Either<A, B> {
     };
 
     #[inline(always)]
+    fn specialise<R>(self, post: impl FnOnce(Self) -> R) -> R {
+        match self {
+            Self::Mlx4(ring) => post(Self::Mlx4(ring)),
+            Self::Mlx5(ring) => post(Self::Mlx5(ring)),
+        }
+    }
+
+    #[inline(always)]
     fn start_lap(&mut self, lap: RingCounter) {
         with!(self, ring => ring.start_lap(lap))
     }
@@ -167,6 +175,11 @@ impl<A: CqEntry, B: CqEntry> CqEntry for Either<A, B> {
     #[inline(always)]
     fn pair_tag(self) -> PairTag {
         with!(self, entry => entry.pair_tag())
+    }
+
+    #[inline(always)]
+    fn pair_name(self) -> (u32, u32) {
+        with!(self, entry => entry.pair_name())
     }
 
     #[inline(always)]

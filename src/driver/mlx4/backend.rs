@@ -255,7 +255,7 @@ impl<P: Platform> Formats for Mlx4<P> {
     }
 
     fn encoders(&self, spec: &PairSpec, pair: PairNumber, rings: &Lent) -> (SendRing, RecvRing) {
-        let (at, grant, key) = (Offsets::of(&spec.grant), &spec.grant, spec.static_key);
+        let (at, grant, key) = (Offsets::of(rings, spec), &spec.grant, spec.static_key);
         let send = rings.at(at.send, grant.send.ring_bytes as usize);
         let recv = rings.at(at.recv, grant.recv.ring_bytes as usize);
         let record = rings.at(at.record, size_of::<u32>()).cast();

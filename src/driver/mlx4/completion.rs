@@ -71,6 +71,7 @@ impl CqFormat for Format {
         false
     }
 
+    #[inline(always)]
     fn is_written(self, owner: u8, lap: u8) -> bool {
         owner & OWNER == lap * OWNER && owner != BLANK
     }
@@ -92,6 +93,11 @@ impl CqEntry for &Entry {
     #[inline(always)]
     fn pair_tag(self) -> PairTag {
         PairTag(self.vlan_my_qpn)
+    }
+
+    #[inline(always)]
+    fn pair_name(self) -> (u32, u32) {
+        (self.vlan_my_qpn, 0)
     }
 
     #[inline(always)]

@@ -61,14 +61,15 @@ pub(super) struct Offsets {
 }
 
 impl Offsets {
-    pub(super) fn of(Grant { send, recv, .. }: &Grant) -> Self {
+    pub(super) fn of(pages: &Lent, spec: &PairSpec) -> Self {
+        let Grant { send, recv, .. } = &spec.grant;
         let (recv_bytes, send_bytes) = (recv.ring_bytes as usize, send.ring_bytes as usize);
         let (recv, send) = match recv.stride > send.stride {
             true => (0, recv_bytes),
             false => (send_bytes, 0),
         };
         // The card counts at least one receive entry, so the record keeps clear of it.
-        let record = recv_bytes + send_bytes + RECORD / 2;
+        let record = spec.record_offset(pages) + RECORD / 2;
         Self { recv, send, record }
     }
 }
@@ -200,7 +201,7 @@ impl<P: Platform> OnPair<'_, P> {
         // A pair that is new or reset has nothing posted, and the card is not reading it.
         let (mapping, at) = (
             self.driver.attachment.mapping,
-            Offsets::of(&self.spec.grant),
+            Offsets::of(pages, self.spec),
         );
         let words_from = |offset| &pages.words()[offset / size_of::<u64>()..];
         words_from(at.record)[0].store(0, Relaxed);

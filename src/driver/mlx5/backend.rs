@@ -248,7 +248,7 @@ impl<P: Platform> Formats for Mlx5<P> {
     }
 
     fn encoders(&self, spec: &PairSpec, pair: PairNumber, rings: &Lent) -> (SendRing, RecvRing) {
-        let (rings, grant, key) = (Rings::of(rings, &spec.grant), &spec.grant, spec.static_key);
+        let (rings, grant, key) = (Rings::of(rings, spec), &spec.grant, spec.static_key);
         (
             SendRing::new(
                 rings.send,

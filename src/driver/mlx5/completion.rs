@@ -83,6 +83,7 @@ impl CqFormat for Format {
         self.is_received(owner ^ INLINE_SCATTER_32, lap)
     }
 
+    #[inline(always)]
     fn is_written(self, owner: u8, lap: u8) -> bool {
         owner & OWNER == lap && owner >> 4 != INVALID
     }
@@ -103,6 +104,11 @@ impl CqEntry for &Entry {
     #[inline(always)]
     fn pair_tag(self) -> PairTag {
         PairTag(self.user_index ^ self.opcode_qpn)
+    }
+
+    #[inline(always)]
+    fn pair_name(self) -> (u32, u32) {
+        (self.user_index, self.opcode_qpn)
     }
 
     #[inline(always)]

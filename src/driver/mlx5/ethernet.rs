@@ -139,10 +139,7 @@ impl<P: Platform> Mlx5<P> {
                 (wq::log_wq_stride, stride.ilog2()),
                 (wq::log_wq_sz, entries.ilog2()),
             ]);
-            let (mapping, record) = (
-                self.attachment.mapping,
-                Rings::of(pages, &spec.grant).recv_record,
-            );
+            let (mapping, record) = (self.attachment.mapping, Rings::of(pages, spec).recv_record);
             input.set_wide(wq::dbr_addr, 0, mapping.bus(record.cast()).0);
             let mut first = mapping.bus(pages.start());
             first.0 += u64::from(offset);

@@ -39,14 +39,15 @@ pub(super) struct Rings {
 }
 
 impl Rings {
-    pub(super) fn of(pages: &Lent, grant: &Grant) -> Self {
+    pub(super) fn of(pages: &Lent, spec: &PairSpec) -> Self {
+        let grant = &spec.grant;
         let (recv_bytes, send_bytes) = (
             grant.recv.ring_bytes as usize,
             grant.send.ring_bytes as usize,
         );
         let record = |nth| {
             pages.at(
-                recv_bytes + send_bytes + nth * size_of::<u32>(),
+                spec.record_offset(pages) + nth * size_of::<u32>(),
                 size_of::<u32>(),
             )
         };
@@ -109,10 +110,9 @@ impl<P: Platform> OnPair<'_, P> {
     }
 
     fn set_record(&self, input: &mut CommandEntry, pages: &Lent) {
-        let record = Rings::of(pages, &self.spec.grant).recv_record;
+        let record = Rings::of(pages, self.spec).recv_record;
         // A pair that is new or reset has nothing posted, and the card is not reading it.
-        let Grant { send, recv, .. } = self.spec.grant;
-        let records = (recv.ring_bytes + send.ring_bytes) as usize / size_of::<u64>();
+        let records = self.spec.record_offset(pages) / size_of::<u64>();
         pages.words()[records].store(0, Relaxed);
         input.set_wide(
             qpc::dbr_addr,

@@ -110,9 +110,15 @@ impl<R: EventRing> EventQueue<R> {
 }
 
 impl<R: EventRing + ?Sized> EventQueue<R> {
+    /// Whether an event waits in the ring. It writes nothing, so every core may keep asking.
+    #[inline]
+    pub(crate) fn is_pending(&self) -> bool {
+        self.ring.is_pending()
+    }
+
     /// Reads the ring, unless it is empty or another core is reading it. It never waits.
     pub(crate) fn collect(&self) {
-        if self.ring.is_pending()
+        if self.is_pending()
             && let Some(mut backlog) = self.backlog.try_lock()
         {
             self.read_into(&mut backlog, KEPT_EVENTS);

@@ -38,6 +38,13 @@ pub(crate) trait SendRing: Copy + Send + Sync {
     /// The descriptor bytes that every ring has room for.
     const SMALLEST_GRANT: usize;
 
+    /// Calls `post` with this ring. A driver of several families has it compiled once for each, so
+    /// that the family is tested once and not at every step.
+    #[inline(always)]
+    fn specialise<R>(self, post: impl FnOnce(Self) -> R) -> R {
+        post(self)
+    }
+
     /// From now on, positions are those of the trip around the ring that starts at this counter.
     fn start_lap(&mut self, lap: RingCounter);
 
@@ -121,6 +128,9 @@ pub(crate) trait SendRing: Copy + Send + Sync {
 
 /// The encoder of one receive ring.
 pub(crate) trait RecvRing: Copy + Send + Sync {
+    /// Calls `post` with this ring, and has it compiled apart for entries of one segment.
+    fn specialise<R>(self, post: impl FnOnce(Self) -> R) -> R;
+
     /// Writes a receive's descriptor.
     ///
     /// # Safety
@@ -189,7 +199,7 @@ pub(crate) trait CqFormat: Copy + Send + Sync {
     /// # Safety
     ///
     /// That byte showed that the card has written the entry, and a read barrier has followed. The
-    /// entry is not used once it has been given back, and the card leaves it alone until then.
+    /// entry is not used once its request has been reaped, and the card leaves it alone until then.
     unsafe fn entry<'a>(self, owner_at: NonNull<u8>) -> Self::Entry<'a>;
 }
 
@@ -198,6 +208,8 @@ pub(crate) trait CqEntry: Copy {
     /// The pair's index in the CQ's table, unchecked.
     fn pair_index(self) -> usize;
     fn pair_tag(self) -> PairTag;
+    /// The words that those two come from. Entries that have the same are the same pair's.
+    fn pair_name(self) -> (u32, u32);
     /// The low bits of the counter at which the request starts, unchecked.
     fn counter(self) -> u16;
     /// Whether [`Self::counter`] is that of `tail`.

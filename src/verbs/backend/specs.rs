@@ -4,6 +4,7 @@ use core::ptr::NonNull;
 
 use crate::dma::Lent;
 use crate::platform::BusAddress;
+use crate::sizing::footprint::{RECORD, pair_ring_bytes};
 use crate::sizing::{FirmwareVersion, Grant, Limits, Transport};
 use crate::verbs::types::{
     Access, Connection, CqNumber, DomainNumber, Endpoint, LocalKey, QKey, RoceVersion, SrqNumber,
@@ -69,6 +70,12 @@ pub(crate) struct PairSpec {
 }
 
 impl PairSpec {
+    /// Where the doorbell record's cache line is in the pair's pages: some way after both rings.
+    pub(crate) fn record_offset(&self, pages: &Lent) -> usize {
+        let bytes = pair_ring_bytes(&self.grant.send, &self.grant.recv);
+        bytes - RECORD + pages.colour(bytes)
+    }
+
     /// A management pair that receives nothing is not QP1, but sends in its name.
     pub(crate) fn is_qp1(&self) -> bool {
         self.transport == Transport::Management && self.grant.recv.ring_entries > 0

@@ -34,13 +34,19 @@ impl CloseGate {
     /// Whether it is open and `at` is before `end`, in one comparison.
     #[inline(always)]
     pub(super) fn admits(&self, at: Position, end: Position) -> bool {
-        self.position_bias.load(Relaxed) + at.offset() < end.offset()
+        self.admit(at, end).is_some()
+    }
+
+    /// `at`, if the gate [admits](Self::admits) it. Going on with this spares the post a copy.
+    #[inline(always)]
+    pub(super) fn admit(&self, at: Position, end: Position) -> Option<Position> {
+        Some(at.plus_offset(self.position_bias.load(Relaxed))).filter(|&at| at < end)
     }
 
     /// Marks the gate, and then takes a `look` at it. None of the user's code may run before
     /// [`Self::end_ringing`], since a close waits for that.
     #[inline(always)]
-    pub(super) fn begin_ringing(&self, look: impl FnOnce(&Self) -> bool) -> bool {
+    pub(super) fn begin_ringing<R>(&self, look: impl FnOnce(&Self) -> R) -> R {
         self.is_ringing.store(true, Relaxed);
         compiler_fence(SeqCst);
         look(self)

@@ -11,13 +11,17 @@ use crate::verbs::memory::Domain;
 use crate::verbs::types::{Endpoint, PairNumber, PairState, PairType, Rejected};
 
 /// A queue pair of any type, whatever the size of its buffers.
+///
+/// It has its cache lines to itself, wherever the program keeps it. All that a lone send reads
+/// comes first, in two of them.
+#[repr(C, align(64))]
 pub(in crate::verbs) struct UntypedPair<D: Driver> {
+    pub(in crate::verbs) tracker: Shared<PairTracker>,
+    pub(in crate::verbs) doorbells: D::Doorbells,
     pub(in crate::verbs) send: Producer<D::SendRing>,
     pub(in crate::verbs) recv: Producer<D::RecvRing>,
-    pub(in crate::verbs) doorbells: D::Doorbells,
     pub(in crate::verbs) blueflame: Option<BlueFlame<D::Doorbells>>,
     pub(in crate::verbs) epoch: Epoch,
-    pub(in crate::verbs) tracker: Shared<PairTracker>,
     pub(in crate::verbs) spec: PairSpec,
     pub(in crate::verbs) rules: SendRules,
     pub(in crate::verbs) endpoint: Endpoint,

@@ -90,11 +90,18 @@ impl ShadowEntries {
         Self { first, mask }
     }
 
+    /// The same table, by an address that was worked out another way.
+    #[inline(always)]
+    pub(super) fn starting_at(self, first: NonNull<ShadowEntry>) -> Self {
+        debug_assert!(first == self.first || self.first == Self::NONE.first);
+        Self { first, ..self }
+    }
+
     /// # Safety
     ///
     /// The table is alive, and `at` is inside the ring.
     #[inline(always)]
-    unsafe fn at<'a>(self, at: Position) -> &'a ShadowEntry {
+    pub(super) unsafe fn at<'a>(self, at: Position) -> &'a ShadowEntry {
         // SAFETY: the caller's promise.
         unsafe { self.first.byte_add(at.offset()).as_ref() }
     }
@@ -253,17 +260,17 @@ impl ShadowRing {
         self.extra_reaped.store(0, Relaxed);
     }
 
-    /// Frees the `entry` at the tail, whose request takes `length` entries, and returns its id.
+    /// Frees the `entry` at the tail, moves the tail to `next`, and returns the request's id.
     ///
     /// # Safety
     ///
     /// The caller is the consumer, and the request is in flight.
     #[inline(always)]
-    pub(super) unsafe fn consume(&self, entry: &ShadowEntry, length: u32) -> u64 {
+    pub(super) unsafe fn consume(&self, entry: &ShadowEntry, next: RingCounter) -> u64 {
         entry.held.store(Held::VACANT.0, Relaxed);
         // SAFETY: the caller's promise, and the tail has not moved yet.
         let id = unsafe { entry.id() };
-        self.tail.store(self.tail().plus(length), Release);
+        self.tail.store(next, Release);
         id
     }
 
@@ -300,6 +307,6 @@ impl ShadowRing {
             Relaxed,
         );
         // SAFETY: the caller's promise.
-        (unsafe { self.consume(entry, length) }, memory)
+        (unsafe { self.consume(entry, tail.plus(length)) }, memory)
     }
 }

@@ -121,9 +121,11 @@ impl SrqTracker {
         // SAFETY: the caller's promise. The consumer alone fills `ended`.
         unsafe {
             let held = entry.held();
-            self.ended
-                .entries
-                .fill(Position::FIRST, self.posted.consume(entry, 0), held);
+            self.ended.entries.fill(
+                Position::FIRST,
+                self.posted.consume(entry, RingCounter::ZERO),
+                held,
+            );
         }
         self.order(reaped).store(index, Relaxed);
         self.reaped.store(reaped.wrapping_add(1), Release);

@@ -30,16 +30,20 @@ pub(in crate::verbs) enum Phase {
 }
 
 /// The poll's view of a pair. It outlives the [`Pair`](super::Pair), until every request is back.
+///
+/// All that the poll's fast path reads comes first, in one cache line.
+#[repr(C, align(64))]
 pub(in crate::verbs) struct PairTracker {
     pub(in crate::verbs) send: ShadowRing,
     pub(in crate::verbs) recv: ShadowRing,
+    pub(in crate::verbs) context: u64,
+    pub(in crate::verbs) number: PairNumber,
+    /// What the pair's CQ entries carry.
+    pub(in crate::verbs) pair_tag: PairTag,
+    pub(in crate::verbs) gate: CloseGate,
     /// The shared queue that it takes its receives from, or with `is_srq` that it stands for.
     pub(in crate::verbs) srq: Option<Shared<SrqTracker>>,
     pub(in crate::verbs) is_srq: bool,
-    pub(in crate::verbs) number: PairNumber,
-    pub(in crate::verbs) context: u64,
-    /// What the pair's CQ entries carry.
-    pub(in crate::verbs) pair_tag: PairTag,
     /// A raw pair on mlx5 has no tag to check, and a number that an ordinary pair may have too.
     pub(in crate::verbs) is_anonymous: bool,
     /// Its index in its CQ's table.
@@ -53,7 +57,6 @@ pub(in crate::verbs) struct PairTracker {
     pub(in crate::verbs) is_reported: AtomicBool,
     /// The card has said that it holds no more of the shared queue's receives.
     pub(in crate::verbs) has_left_srq: AtomicBool,
-    pub(in crate::verbs) gate: CloseGate,
     /// For the card's registry.
     links: Links<Self>,
     /// Absent for the tracker that stands at every unused index.
@@ -114,6 +117,13 @@ impl PairTracker {
                 Self::with(Some(mapping.epoch), send, recv, grant.reserved.total())
             },
         )
+    }
+
+    /// The send ring's shadow entries, for a tracker from [`Self::new`]. They start its table, so a
+    /// post that has the tracker's address need not load theirs.
+    #[inline(always)]
+    pub(super) fn send_entries(this: &Shared<Self>) -> ShadowEntries {
+        this.send.entries.starting_at(this.table().cast())
     }
 
     /// Gives a shared receive queue an index in its CQ's table, where it is flushed as a pair is.

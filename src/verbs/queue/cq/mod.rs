@@ -5,6 +5,7 @@ mod ring;
 mod slow_path;
 mod state;
 mod table;
+mod window;
 
 use core::fmt;
 
@@ -13,6 +14,7 @@ use ring::DoorbellRecord;
 use slow_path::Sweep;
 pub(in crate::verbs) use state::{CqReservation, CqState, StopCause};
 use table::TableView;
+use window::Contents;
 
 use crate::dma::{Lent, Shared};
 use crate::sizing::CqGeometry;
@@ -22,8 +24,13 @@ use crate::verbs::types::{CqError, CqNumber};
 
 /// A completion queue, whatever the size of its buffers. Whoever has it mutably is "the poll": the
 /// one consumer of its ring, and of its pairs' shadow rings.
+///
+/// It has its cache lines to itself, wherever the program keeps it.
+#[repr(align(64))]
 pub(in crate::verbs) struct UntypedCq<D: Driver> {
     ring: CqRing,
+    /// Those of the ring's window.
+    contents: Contents,
     table: TableView,
     record: DoorbellRecord,
     doorbells: D::Doorbells,
@@ -46,6 +53,7 @@ impl<D: Driver> UntypedCq<D> {
     ) -> Self {
         Self {
             ring,
+            contents: Contents::default(),
             table: state.table.view(),
             record: DoorbellRecord::new(record),
             doorbells,

@@ -8,12 +8,12 @@
     reason = "a request is released once, and only when the card is done with it"
 )]
 
+use core::hint::cold_path;
 use core::ptr::NonNull;
 
 use super::UntypedCq;
-use super::table::TableView;
-use crate::locals::Finally;
-use crate::platform::{Barrier, Registers};
+use super::window::Ahead;
+use crate::locals::{Finally, in_register};
 use crate::verbs::backend::{CqEntry, CqFormat, Driver, RingCounter};
 use crate::verbs::memory::Held;
 use crate::verbs::queue::shadow::ShadowRing;
@@ -51,109 +51,117 @@ impl<D: Driver> UntypedCq<D> {
         // So that its bytes of ring cannot overflow.
         let most = most.min(u32::MAX as usize);
         let mut left = most;
-        loop {
-            let budget = self.ring.allow(left);
-            let stop = budget.stop;
-            loop {
-                let (ownership, lap) = (self.ring.ownership(), self.ring.cursor.lap);
-                if self.format.is_received(ownership, lap) {
-                    self.read_plain(Plain::Receives, ownership, stop, &mut each);
-                } else if self.format.is_sent(ownership, lap) {
-                    self.read_plain(Plain::Sends, ownership, stop, &mut each);
-                } else if self.format.is_scattered(ownership, lap) {
-                    self.read_plain(Plain::ScatteredReceives, ownership, stop, &mut each);
+        while left > 0 {
+            let is_open = !self.ring.window.is_empty()
+                || match self.look_ahead(left == most) {
+                    Ahead::Nothing => break,
+                    Ahead::Window => true,
+                    Ahead::Search => false,
+                };
+            if is_open {
+                let stop = self.ring.allow(left);
+                if self.contents.are_received {
+                    self.read_plain(Plain::Receives, stop, &mut each);
+                } else if self.contents.are_sent {
+                    self.read_plain(Plain::Sends, stop, &mut each);
+                } else if self.contents.are_scattered {
+                    self.read_plain(Plain::ScatteredReceives, stop, &mut each);
                 }
-                if self.ring.has_spent(budget) {
+                if self.ring.has_spent() {
                     return Ok(most);
                 }
-                // Only another kind of entry is worth another try.
-                if self.ring.ownership() == ownership || self.ring.cursor.next == stop {
-                    break;
+                left = self.ring.left();
+                if self.ring.window.is_empty() {
+                    continue;
                 }
             }
-            left = self.ring.left(budget);
             match self.next_run() {
                 Ok(Some(run)) => left -= run.deliver(left, &mut each),
                 Err(error) if left == most => return Err(error),
-                Ok(None) | Err(_) => return Ok(most - left),
+                Ok(None) | Err(_) => break,
             }
         }
+        Ok(most - left)
     }
 
-    /// Takes the entries that have this ownership byte, as the next one has. It ends at `stop`, or at
-    /// a request that holds more than a plain buffer.
+    /// Takes the window's entries, which are of this `kind`. It ends at `stop`, which is past the
+    /// first of them, or at a request that holds more than a plain buffer.
     #[inline(always)]
     fn read_plain<const N: usize>(
         &mut self,
         kind: Plain,
-        ownership: u8,
-        stop: NonNull<u8>,
+        stop: *mut u8,
         each: &mut impl FnMut(Completion<N>),
     ) {
         // What can be an operand in memory is left there, which leaves `each` more registers.
-        let (trackers, low_byte) = (self.table.trackers, self.record.low_byte());
-        let (next, stride) = (&mut self.ring.cursor.next, &self.ring.stride);
+        let (next, stride, format) = (&mut self.ring.window.next, &self.ring.stride, self.format);
         // Counted up to zero, so that the step to the next entry is also the test for the stop.
-        // SAFETY: both are inside the ring.
-        let offset = unsafe { next.offset_from(stop) };
-        if offset == 0 {
-            return;
-        }
-        // SAFETY: the offset stays from the cursor's to the stop's.
-        let owner = |offset| unsafe { stop.offset(offset) };
-        let mut offset = Finally::new(offset, |offset| *next = owner(*offset));
-        loop {
-            self.doorbells.barrier(Barrier::Read);
-            // SAFETY: the card has written the entry, and we are the poll.
-            let (entry, tracker) = unsafe {
-                let entry = self.format.entry(owner(*offset));
-                let table = TableView {
-                    trackers,
-                    ..self.table
+        let offset = next.addr().wrapping_sub(stop.addr());
+        let mut offset = Finally::new(offset, |offset| *next = stop.wrapping_add(*offset));
+        // SAFETY: an offset below zero is that of an entry in the window.
+        let entry_at =
+            |offset| unsafe { format.entry(NonNull::new_unchecked(stop.wrapping_add(offset))) };
+        'window: loop {
+            // Read afresh, so that the loop below compares names in memory and keeps no copy.
+            let first = entry_at(in_register(*offset));
+            // SAFETY: we are the poll.
+            let tracker = unsafe { self.table.get(first.pair_index()) };
+            if !first.pair_tag().matches(tracker.pair_tag) {
+                break;
+            }
+            let shadow = match kind {
+                Plain::Sends => &tracker.send,
+                _ => &tracker.recv,
+            };
+            // While the entries name the same pair, its tracker and its tail stay in registers.
+            let (name, mut tail) = (first.pair_name(), shadow.tail());
+            let entries = shadow.entries;
+            loop {
+                let entry = entry_at(*offset);
+                let outcome = match kind {
+                    Plain::Sends => Outcome::new(Kind::Send, Status::Success),
+                    _ => entry.received(),
                 };
-                (entry, table.get(entry.pair_index()))
-            };
-            let (shadow, outcome) = match kind {
-                Plain::Sends => (&tracker.send, Outcome::new(Kind::Send, Status::Success)),
-                _ => (&tracker.recv, entry.received()),
-            };
-            let tail = shadow.tail();
-            let is_this_pairs = entry.pair_tag().matches(tracker.pair_tag);
-            if !is_this_pairs || outcome.len > N || kind == Plain::Sends && !entry.starts_at(tail) {
-                break;
-            }
-            let recorded = shadow.entry(tail);
-            let held = recorded.held();
-            let is_ready = match entry
-                .scattered()
-                .filter(|_| kind == Plain::ScatteredReceives)
-            {
-                // SAFETY: if a request is there, the card is done with it.
-                Some(message) => unsafe { held.fill(N, message, outcome.len) },
-                None => held.is_plain(),
-            };
-            if !is_ready {
-                break;
-            }
+                if outcome.len > N || kind == Plain::Sends && !entry.starts_at(tail) {
+                    cold_path();
+                    break 'window;
+                }
+                // SAFETY: the tracker keeps them alive, and the mask keeps it among them.
+                let recorded = unsafe { entries.at(tail.position(shadow.entries.mask)) };
+                let held = recorded.held();
+                let is_ready = match entry
+                    .scattered()
+                    .filter(|_| kind == Plain::ScatteredReceives)
+                {
+                    // SAFETY: if a request is there, the card is done with it.
+                    Some(message) => unsafe { held.fill(N, message, outcome.len) },
+                    None => held.is_plain(),
+                };
+                if !is_ready {
+                    cold_path();
+                    break 'window;
+                }
 
-            self.doorbells.barrier(Barrier::Read);
-            // The card learns of the free entry before `each` can post into its room.
-            // SAFETY: the cursor stays before its end, so only the record's lowest byte changes.
-            unsafe { low_byte.write_volatile(low_byte.read_volatile().wrapping_add(1)) };
-            let step = Finally::new(&mut *offset, |offset| **offset += stride.cast_signed());
-            // SAFETY: the request is in flight, and the card is done with it.
-            let (id, memory) = unsafe { (shadow.consume(recorded, 1), held.release_plain()) };
-            each(Completion {
-                id,
-                pair: tracker.number,
-                context: tracker.context,
-                outcome,
-                memory,
-            });
-            step.run();
-            // SAFETY: it is inside the ring.
-            if *offset == 0 || unsafe { owner(*offset).read_volatile() } != ownership {
-                break;
+                tail = tail.plus(1);
+                let step = Finally::new(&mut *offset, |at| **at = at.wrapping_add(*stride));
+                // SAFETY: the request is in flight, and the card is done with it.
+                let (id, memory) =
+                    unsafe { (shadow.consume(recorded, tail), held.release_plain()) };
+                each(Completion {
+                    id,
+                    pair: tracker.number,
+                    context: tracker.context,
+                    outcome,
+                    memory,
+                });
+                step.run();
+                if *offset == 0 {
+                    break 'window;
+                }
+                if entry_at(*offset).pair_name() != name {
+                    cold_path();
+                    break;
+                }
             }
         }
         offset.run();
@@ -207,31 +215,39 @@ impl<'a> Run<'a> {
             outcome,
             memory,
         };
-        for delivered in 0..most {
-            let tail = shadow.tail();
-            if until.since(tail) <= 0 {
-                return delivered;
-            }
-            let recorded = shadow.entry(tail);
-            let held = recorded.held();
-            // SAFETY: the card is done with every request of a run, and the tail passes each as it
-            // is released.
-            unsafe {
-                let untagged = held.without(tags);
-                if untagged.is_plain() {
-                    each(complete((
-                        shadow.consume(recorded, 1),
-                        untagged.release_plain(),
-                    )));
-                } else if held == Held::VACANT || tags != 0 && !held.has(tags) {
-                    return delivered;
-                } else {
-                    each(complete(
-                        shadow.reap(tail, outcome.status == Status::Success),
-                    ));
+        let (mut tail, mut left) = (shadow.tail(), most);
+        while left > 0 && until.since(tail) > 0 {
+            // Plain requests take one entry each, so one comparison counts them and finds the end.
+            let plain = left.min(until.since(tail) as usize);
+            let (start, end) = (tail, tail.plus(plain as u32));
+            while tail != end {
+                let recorded = shadow.entry(tail);
+                let untagged = recorded.held().without(tags);
+                if !untagged.is_plain() {
+                    break;
                 }
+                tail = tail.plus(1);
+                // SAFETY: the card is done with every request of a run, and the tail passes each
+                // as it is released.
+                each(complete(unsafe {
+                    (shadow.consume(recorded, tail), untagged.release_plain())
+                }));
             }
+            left -= tail.since(start) as usize;
+            if tail == end {
+                break;
+            }
+            cold_path();
+            let held = shadow.entry(tail).held();
+            if held == Held::VACANT || tags != 0 && !held.has(tags) {
+                break;
+            }
+            // SAFETY: as above.
+            each(complete(unsafe {
+                shadow.reap(tail, outcome.status == Status::Success)
+            }));
+            (tail, left) = (shadow.tail(), left - 1);
         }
-        most
+        most - left
     }
 }

@@ -1,8 +1,8 @@
-//! A CQ's ring of entries, the poll's place in it, and its doorbell record.
+//! A CQ's ring of entries, the poll's window on it, and its doorbell record.
 //!
-//! Every pointer here is into pages that the same value owns.
+//! Every pointer here is into pages that the same value owns, or just past them.
 
-#![expect(unsafe_code, reason = "the cursor stays inside the ring")]
+#![expect(unsafe_code, reason = "the window stays inside the ring")]
 
 use core::hint::assert_unchecked;
 use core::ptr::NonNull;
@@ -10,39 +10,47 @@ use core::ptr::NonNull;
 use crate::dma::{Lent, Mapping, MemoryError};
 use crate::sizing::CqGeometry;
 
+/// The most entries in a window, so that the first does not wait long for a look at the rest.
+const LONGEST_WINDOW: u32 = 256;
+
 pub(in crate::verbs) struct CqRing {
     pub(in crate::verbs) pages: Lent,
     /// The ownership byte of the first entry, which is that entry's last byte.
     first_owner: NonNull<u8>,
     pub(super) stride: usize,
     pub(super) entries: u32,
-    pub(super) cursor: Cursor,
-}
-
-/// The poll's place in a ring.
-pub(super) struct Cursor {
-    /// The ownership byte of the first entry that is not consumed.
-    pub(super) next: NonNull<u8>,
-    /// That of the entry at which the fast path stops.
-    end: NonNull<u8>,
-    counter_at_end: u32,
-    /// The parity of the trips around the ring.
-    pub(super) lap: u8,
-}
-
-/// How far one poll may go.
-#[derive(Clone, Copy)]
-pub(super) struct PollBudget {
-    /// The address at which it will have taken all that it may.
+    pub(super) window: Window,
+    /// The address at which the poll will have taken all that it may. Here it takes no register.
     spent_at: usize,
-    /// The nearer of that and the cursor's end.
-    pub(super) stop: NonNull<u8>,
+}
+
+/// Entries that the card has written and the poll has not consumed. They have the same ownership
+/// byte, and do not wrap the ring. Each is named by the address of that byte.
+pub(super) struct Window {
+    pub(super) next: *mut u8,
+    end: *mut u8,
+    counter_at_end: u32,
 }
 
 // SAFETY: the pointers are into `pages`, which we own.
 unsafe impl Send for CqRing {}
 // SAFETY: a shared ring is only read.
 unsafe impl Sync for CqRing {}
+
+impl Window {
+    fn empty_at(counter: u32) -> Self {
+        Self {
+            next: core::ptr::null_mut(),
+            end: core::ptr::null_mut(),
+            counter_at_end: counter,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.next == self.end
+    }
+}
 
 impl CqRing {
     /// A ring in which every entry has the ownership byte `blank`.
@@ -53,102 +61,107 @@ impl CqRing {
     ) -> Result<Self, MemoryError> {
         let (stride, entries) = (shape.entry_size.bytes() as usize, shape.ring_entries);
         let pages = mapping.lend(entries as usize * stride)?;
-        let first_owner = pages.at(stride - 1, 1);
-        let cursor = Cursor {
-            next: first_owner,
-            end: first_owner,
-            counter_at_end: 0,
-            lap: 0,
-        };
-        let mut ring = Self {
+        let ring = Self {
+            first_owner: pages.at(stride - 1, 1),
             pages,
-            first_owner,
             stride,
             entries,
-            cursor,
+            window: Window::empty_at(0),
+            spent_at: 0,
         };
         // SAFETY: the card does not know of the ring yet.
         (0..entries).for_each(|counter| unsafe { ring.owner(counter).write(blank) });
-        ring.seek(0);
         Ok(ring)
     }
 
     /// The ownership byte of the entry at `counter`.
-    #[inline]
+    #[inline(always)]
     fn owner(&self, counter: u32) -> NonNull<u8> {
         let index = (counter & (self.entries - 1)) as usize;
         // SAFETY: the mask keeps it inside the ring.
         unsafe { self.first_owner.add(index * self.stride) }
     }
 
-    /// Moves the cursor to `counter`. The fast path stops short of the ring's last entry, and of every
-    /// 256th. So it never wraps the ring, and changes only the record's lowest byte.
-    #[inline]
+    /// Empties the window, and has the next one start at `counter`.
     pub(super) fn seek(&mut self, counter: u32) {
-        let last = counter | (self.entries - 1).min(u8::MAX.into());
-        self.cursor = Cursor {
-            next: self.owner(counter),
-            end: self.owner(last),
-            counter_at_end: last,
-            lap: u8::from(counter & self.entries != 0),
-        };
+        self.window = Window::empty_at(counter);
     }
 
-    /// The ownership byte of the entry at the cursor.
+    /// The ownership byte of the entry after the window, and the parity of the trips around the ring.
     #[inline(always)]
-    pub(super) fn ownership(&self) -> u8 {
-        // SAFETY: the cursor is inside the ring.
-        unsafe { self.cursor.next.read_volatile() }
+    pub(super) fn peek(&self) -> (u8, u8) {
+        let counter = self.window.counter_at_end;
+        // SAFETY: it is inside the ring.
+        let ownership = unsafe { self.owner(counter).read_volatile() };
+        (ownership, u8::from(counter & self.entries != 0))
     }
 
-    /// Whether the fast path has to leave the next entry to the slow one.
+    /// Moves an empty window over the next entry, which has this `ownership`, and over those that
+    /// follow with the same. It returns the counter at the window's end.
     #[inline(always)]
-    pub(super) fn is_at_end(&self) -> bool {
-        self.cursor.next == self.cursor.end
-    }
+    pub(super) fn scan(&mut self, ownership: u8) -> u32 {
+        let (counter, stride) = (self.window.counter_at_end, self.stride);
+        let next = self.owner(counter).as_ptr();
+        let most = (self.entries - (counter & (self.entries - 1))).min(LONGEST_WINDOW);
+        let limit = next.wrapping_add(most as usize * stride);
+        // SAFETY: it is asked only of entries before `limit`, which is at most the ring's end.
+        let is_alike = |owner: *mut u8| unsafe { owner.read_volatile() } == ownership;
 
-    /// Lets the fast path take that many entries, up to its end.
-    #[inline(always)]
-    pub(super) fn allow(&self, entries: usize) -> PollBudget {
-        let Cursor { next, end, .. } = self.cursor;
-        let budget = next.as_ptr().wrapping_add(entries * self.stride);
-        PollBudget {
-            spent_at: budget.addr(),
-            // SAFETY: it is from `next` to `end`.
-            stop: unsafe { NonNull::new_unchecked(budget.min(end.as_ptr())) },
+        let mut end = next.wrapping_add(stride);
+        while end != limit && is_alike(end) {
+            end = end.wrapping_add(stride);
+            // Four at a time take half the instructions.
+            while end.wrapping_add(4 * stride) <= limit
+                && (0..4).all(|nth| is_alike(end.wrapping_add(nth * stride)))
+            {
+                end = end.wrapping_add(4 * stride);
+            }
         }
+        (self.window.next, self.window.end) = (next, end);
+        self.window.counter_at_end = counter.wrapping_add(self.entries_until(end.addr()) as u32);
+        self.window.counter_at_end
+    }
+
+    /// Passes the window's first entry.
+    #[inline(always)]
+    pub(super) fn consume(&mut self) {
+        self.window.next = self.window.next.wrapping_add(self.stride);
+    }
+
+    /// Lets the fast path take that many entries. It returns where they or the window end.
+    #[inline(always)]
+    pub(super) fn allow(&mut self, entries: usize) -> *mut u8 {
+        let spent_at = self.window.next.wrapping_add(entries * self.stride);
+        self.spent_at = spent_at.addr();
+        spent_at.min(self.window.end)
     }
 
     /// What is left of them.
     #[inline(always)]
-    pub(super) fn left(&self, budget: PollBudget) -> usize {
-        self.entries_until(budget.spent_at)
+    pub(super) fn left(&self) -> usize {
+        self.entries_until(self.spent_at)
     }
 
     #[inline(always)]
-    pub(super) fn has_spent(&self, budget: PollBudget) -> bool {
-        self.cursor.next.addr().get() == budget.spent_at
+    pub(super) fn has_spent(&self) -> bool {
+        self.window.next.addr() == self.spent_at
     }
 
     /// The entries consumed so far.
     pub(super) fn consumed(&self) -> u32 {
-        self.cursor.counter_at_end - self.entries_until(self.cursor.end.addr().get()) as u32
-    }
-
-    /// Turns the fast path off.
-    pub(super) fn halt(&mut self) {
-        (self.cursor.counter_at_end, self.cursor.end) = (self.consumed(), self.cursor.next);
+        let unread = self.entries_until(self.window.end.addr()) as u32;
+        self.window.counter_at_end.wrapping_sub(unread)
     }
 
     #[inline(always)]
     fn entries_until(&self, address: usize) -> usize {
         // SAFETY: no entry size is zero.
         unsafe { assert_unchecked(self.stride != 0) };
-        (address - self.cursor.next.addr().get()) >> self.stride.trailing_zeros()
+        (address - self.window.next.addr()) >> self.stride.trailing_zeros()
     }
 }
 
-/// The doorbell record, which tells the card how many entries we have consumed: 24 bits, big-endian.
+/// The doorbell record, which tells the card how many entries we have seen: 24 bits, big-endian.
 pub(super) struct DoorbellRecord {
     pub(super) page: Lent,
     word: NonNull<u32>,
@@ -165,6 +178,7 @@ impl DoorbellRecord {
         Self { page, word }
     }
 
+    #[inline]
     fn encode(consumed: u32) -> u32 {
         (consumed & 0xff_ffff).to_be()
     }
@@ -173,13 +187,6 @@ impl DoorbellRecord {
     pub(super) fn update(&mut self, consumed: u32) {
         // SAFETY: the word is ours.
         unsafe { self.word.write_volatile(Self::encode(consumed)) };
-    }
-
-    /// All that the fast path has to change.
-    #[inline(always)]
-    pub(super) fn low_byte(&self) -> NonNull<u8> {
-        // SAFETY: the word has four bytes.
-        unsafe { self.word.cast::<u8>().add(3) }
     }
 }
 

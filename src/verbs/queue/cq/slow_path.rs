@@ -6,12 +6,12 @@
 )]
 
 use core::mem;
+use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::UntypedCq;
 use super::poll::Run;
 use crate::counters::Incident;
-use crate::platform::{Barrier, Registers};
 use crate::verbs::backend::{CqEntry, CqFormat, Decoded, Driver, RingCounter};
 use crate::verbs::queue::shadow::ShadowRing;
 use crate::verbs::queue::{PairTracker, Phase};
@@ -25,6 +25,8 @@ pub(super) enum Sweep {
     /// Their last entries are all before the counter `until`, or before the ring is found empty.
     Reading {
         until: u32,
+        /// The CQ's own failure, which comes after those entries too.
+        fault: Option<CqError>,
     },
     /// What they still have in flight is being flushed.
     Flushing,
@@ -49,32 +51,27 @@ impl<D: Driver> UntypedCq<D> {
             || (0..table.len()).any(|index| table.is_used(index) && is_live(index))
     }
 
-    /// The entry at the cursor, which its ownership byte has shown to be written.
+    /// The window's first entry.
     ///
     /// # Safety
     ///
-    /// That is so, and the entry is not used once it has been consumed.
+    /// The window is not empty, and the entry is not used once its request has been reaped.
     #[inline(always)]
-    unsafe fn written_entry<'a>(&self) -> <D::CqFormat as CqFormat>::Entry<'a> {
-        self.doorbells.barrier(Barrier::Read);
+    unsafe fn next_entry<'a>(&self) -> <D::CqFormat as CqFormat>::Entry<'a> {
         // SAFETY: the caller's promise.
-        unsafe { self.format.entry(self.ring.cursor.next) }
+        unsafe { (self.format).entry(NonNull::new_unchecked(self.ring.window.next)) }
     }
 
-    /// The sends that the next entry completes besides its own, unless a search is due.
+    /// The sends that the window's first entry completes besides its own.
     #[inline(always)]
     fn unsignalled_sends<'a>(&self) -> Option<Run<'a>> {
-        if self.ring.is_at_end()
-            || !self
-                .format
-                .is_sent(self.ring.ownership(), self.ring.cursor.lap)
-        {
+        if self.ring.window.is_empty() || !self.contents.are_sent {
             return None;
         }
         // SAFETY: the card has written the entry. We are the poll, and a run does not outlive the
         // next search.
         let (entry, tracker) = unsafe {
-            let entry = self.written_entry();
+            let entry = self.next_entry();
             (entry, self.table.get(entry.pair_index()))
         };
         let until = tracker.send.in_flight(entry.counter())?;
@@ -94,10 +91,10 @@ impl<D: Driver> UntypedCq<D> {
                     Some(run) => return Ok(Some(run)),
                     None => self.sweep = Sweep::Idle,
                 },
-                Sweep::Reading { until }
+                Sweep::Reading { until, fault }
                     if until.wrapping_sub(self.ring.consumed()).cast_signed() <= 0 =>
                 {
-                    self.sweep = Sweep::Flushing;
+                    self.end_reading(fault);
                     continue;
                 }
                 Sweep::Reading { .. } | Sweep::Idle => {}
@@ -114,8 +111,8 @@ impl<D: Driver> UntypedCq<D> {
                 }
             }
 
-            if let Sweep::Reading { .. } = self.sweep {
-                self.sweep = Sweep::Flushing;
+            if let Sweep::Reading { fault, .. } = self.sweep {
+                self.end_reading(fault);
             } else if stale {
                 self.sweep_busy_pairs()?;
             } else {
@@ -131,7 +128,14 @@ impl<D: Driver> UntypedCq<D> {
 
     fn fail(&mut self, fault: CqError) {
         self.fault = Some(fault);
-        self.ring.halt();
+        self.ring.seek(self.ring.consumed());
+    }
+
+    fn end_reading(&mut self, fault: Option<CqError>) {
+        self.sweep = Sweep::Flushing;
+        if let Some(fault) = self.fault.or(fault) {
+            self.fail(fault);
+        }
     }
 
     /// Starts a sweep if the control path has asked for one.
@@ -157,10 +161,8 @@ impl<D: Driver> UntypedCq<D> {
         // The ring holds no more than is reserved, and perhaps the mark of a resize.
         self.sweep = Sweep::Reading {
             until: self.ring.consumed().wrapping_add(reserved + 1),
+            fault,
         };
-        if let Some(fault) = fault {
-            self.fail(fault);
-        }
     }
 
     /// Starts to flush a closed card's pairs, and fails if none has anything left.
@@ -207,14 +209,11 @@ impl<D: Driver> UntypedCq<D> {
     /// What the ring's next entry completes, if the card has written it.
     fn read_entry<'a>(&mut self) -> Result<Option<Run<'a>>, CqError> {
         loop {
-            if !self
-                .format
-                .is_written(self.ring.ownership(), self.ring.cursor.lap)
-            {
+            if self.ring.window.is_empty() && !self.open_window() {
                 return Ok(None);
             }
             // SAFETY: just checked, and it is read before it is consumed.
-            let entry = unsafe { self.written_entry() };
+            let entry = unsafe { self.next_entry() };
             match entry.decode() {
                 Decoded::Completion(outcome) => {
                     // SAFETY: as in `flush`.
@@ -253,7 +252,6 @@ impl<D: Driver> UntypedCq<D> {
             (_, Some(srq)) => {
                 let index = entry.counter();
                 self.check_message(srq.find(index).ok_or(CqError::BadEntry)?, entry, outcome)?;
-                // Consumed first: the entry can be posted again as soon as it is taken.
                 self.count_and_consume(outcome);
                 // SAFETY: we are the poll, each run is delivered, and the card has ended the receive.
                 return Ok(Run::of_one(tracker, unsafe { srq.take(index) }, outcome));
@@ -277,7 +275,7 @@ impl<D: Driver> UntypedCq<D> {
         if status == Status::RetriesExceeded {
             tally.count(Incident::LostPeer);
         }
-        self.consume();
+        self.ring.consume();
     }
 
     /// A message must fit the receive at `at`. One that came in the entry is copied there.
@@ -299,15 +297,6 @@ impl<D: Driver> UntypedCq<D> {
         fits.then_some(()).ok_or(CqError::BadEntry)
     }
 
-    /// Returns the entries consumed so far.
-    fn consume(&mut self) -> u32 {
-        let consumed = self.ring.consumed().wrapping_add(1);
-        self.ring.seek(consumed);
-        self.doorbells.barrier(Barrier::Read);
-        self.record.update(consumed);
-        consumed
-    }
-
     /// The counter runs on from the old ring into the new one.
     fn change_ring(&mut self) -> Result<(), CqError> {
         let mut ring = self
@@ -317,7 +306,7 @@ impl<D: Driver> UntypedCq<D> {
             .next_ring
             .take()
             .ok_or(CqError::BadEntry)?;
-        ring.seek(self.consume());
+        ring.seek(self.ring.consumed().wrapping_add(1));
         // SAFETY: the mark is the last thing that the card writes to the old ring.
         drop(unsafe { mem::replace(&mut self.ring, ring).pages.reclaim() });
         Ok(())

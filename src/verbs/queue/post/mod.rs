@@ -18,9 +18,8 @@ use crate::verbs::types::{PostError, Rejected, Segment};
 ///
 /// It posts inside a window: free entries that do not wrap the ring. So a request costs one
 /// comparison, and only at the window's end does it look at the poll's progress and the pair's state.
+#[repr(C)]
 pub(in crate::verbs) struct Producer<R> {
-    ring: R,
-    shadow: ShadowEntries,
     /// Where the next request starts. After a long request it may be past the ring's end.
     next: Position,
     /// The window's end.
@@ -35,6 +34,9 @@ pub(in crate::verbs) struct Producer<R> {
     /// The reservation, plus every entry so far that was not the first of its request. Requests
     /// are what is limited: that many of the largest size always fit the ring.
     allowance: u32,
+    ring: R,
+    /// Last, since a lone send does not read it.
+    shadow: ShadowEntries,
 }
 
 impl<R> Producer<R> {

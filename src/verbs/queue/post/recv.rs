@@ -74,13 +74,22 @@ impl<D: Driver> UntypedPair<D> {
             let Producer { ring, shadow, .. } = self.recv;
             let rules = RecvRules::of(&self.spec);
             let mut next = Cached::new(&mut self.recv.next);
-            for _ in 0..count {
-                let Some(recv) = batch.next() else {
-                    return Ok(());
-                };
-                // SAFETY: the window has an entry for each.
-                unsafe { put(&ring, shadow, *next, rules, recv) }?;
-                *next = next.plus(1);
+            let has_ended = ring.specialise(
+                #[inline(always)]
+                |ring| {
+                    for _ in 0..count {
+                        let Some(recv) = batch.next() else {
+                            return Ok(true);
+                        };
+                        // SAFETY: the window has an entry for each.
+                        unsafe { put(&ring, shadow, *next, rules, recv) }?;
+                        *next = next.plus(1);
+                    }
+                    Ok(false)
+                },
+            )?;
+            if has_ended {
+                return Ok(());
             }
         }
         for recv in batch {

@@ -3,13 +3,14 @@
 #![expect(unsafe_code, reason = "a request is written only inside the window")]
 
 use core::hint::cold_path;
+use core::ptr;
 
-use super::writer::{Descriptor, Writer};
+use super::writer::{Descriptor, Place, Writer};
 use super::{bound, conclude, lone};
 use crate::locals::Finally;
 use crate::verbs::backend::{Driver, SendRing};
 use crate::verbs::queue::close_gate::CloseGate;
-use crate::verbs::queue::{Producer, UntypedPair, Work};
+use crate::verbs::queue::{PairTracker, UntypedPair, Work};
 use crate::verbs::types::{PairState, PairType, PostError, Rejected};
 
 /// A request that is refused comes back, with the reason.
@@ -20,9 +21,19 @@ type Put<'a, T, const N: usize> = Result<(), (PostError, Work<'a, T, N>)>;
 enum Ending {
     /// The pair has no BlueFlame.
     Plain,
-    /// There is one request, which BlueFlame can carry.
+    /// There is one request, which BlueFlame can carry if the pair has it.
     Lone,
     Batch,
+}
+
+/// Keeps a close gate marked.
+struct Mark<'g>(&'g CloseGate);
+
+impl Drop for Mark<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.end_ringing();
+    }
 }
 
 impl<D: Driver> UntypedPair<D> {
@@ -64,18 +75,16 @@ impl<D: Driver> UntypedPair<D> {
         conclude(stopped, was_open, posted, batch)
     }
 
-    /// Marks the close gate until the result is run, and says what `look` then found there.
+    /// Marks the close gate until the mark is dropped, and says what `look` then found there.
+    ///
+    /// # Safety
+    ///
+    /// The mark does not outlive the pair.
     #[inline(always)]
-    fn begin_ringing(
-        &mut self,
-        look: impl FnOnce(&CloseGate, &Producer<D::SendRing>) -> bool,
-    ) -> (Finally<&mut Self, impl FnMut(&mut &mut Self)>, bool) {
-        let found = self
-            .tracker
-            .gate
-            .begin_ringing(|gate| look(gate, &self.send));
-        let end = |pair: &mut &mut Self| pair.tracker.gate.end_ringing();
-        (Finally::new(self, end), found)
+    unsafe fn begin_ringing<'g, R>(&self, look: impl FnOnce(&CloseGate) -> R) -> (Mark<'g>, R) {
+        // SAFETY: the pair keeps its tracker alive, and the gate is no part of the pair itself.
+        let gate = unsafe { &*ptr::from_ref(&self.tracker.gate) };
+        (Mark(gate), gate.begin_ringing(look))
     }
 
     /// None of the caller's code runs during this, so one look at the gate serves both to find room
@@ -86,54 +95,50 @@ impl<D: Driver> UntypedPair<D> {
         work: Work<'a, T, N>,
         signal: bool,
     ) -> Put<'a, T, N> {
-        let (mut pair, is_plain) =
-            self.begin_ringing(|gate, send| gate.admits(send.next, send.plain_end));
-        // SAFETY: the gate is marked, and has just been looked at.
-        let posted = unsafe { pair.put_lone(work, signal, is_plain) };
-        pair.run();
-        posted
-    }
-
-    /// # Safety
-    ///
-    /// The gate is marked, and `is_plain` only if it then admitted a request before `plain_end`.
-    #[inline(always)]
-    unsafe fn put_lone<'a, T: PairType, const N: usize>(
-        &mut self,
-        work: Work<'a, T, N>,
-        signal: bool,
-        is_plain: bool,
-    ) -> Put<'a, T, N> {
-        if !is_plain {
-            cold_path();
-            if let Err(cause) = self.find_send_room() {
-                return Err((cause, work));
-            }
-            if self.blueflame.is_some() {
-                // SAFETY: the window has room.
-                return unsafe { self.put_and_finish(work, signal, Ending::Lone) };
-            }
+        let shadow = PairTracker::send_entries(&self.tracker);
+        // SAFETY: the mark ends here. Until then, a request is put only where the gate has been
+        // found open and the window has room.
+        unsafe {
+            let (mark, admitted) =
+                self.begin_ringing(|gate| gate.admit(self.send.next, self.send.plain_end));
+            let posted = if let Some(next) = admitted {
+                self.put_and_finish(Place { shadow, next }, work, signal, Ending::Plain)
+            } else {
+                cold_path();
+                match self.find_send_room_apart() {
+                    Ok(()) => {
+                        self.put_and_finish(Place::of(&self.send), work, signal, Ending::Lone)
+                    }
+                    Err(cause) => Err((cause, work)),
+                }
+            };
+            drop(mark);
+            posted
         }
-        // SAFETY: the window has room.
-        unsafe { self.put_and_finish(work, signal, Ending::Plain) }
     }
 
     /// # Safety
     ///
-    /// The window has room, and the gate is marked and was found open since.
+    /// The window has room at `place`, and the gate is marked and was found open since.
     #[inline(always)]
     unsafe fn put_and_finish<'a, T: PairType, const N: usize>(
         &mut self,
+        place: Place,
         work: Work<'a, T, N>,
         signal: bool,
         ending: Ending,
     ) -> Put<'a, T, N> {
-        // SAFETY: the caller's promise, and no other descriptor waits.
-        unsafe {
-            let (last, _) = Writer::new(self).put(work, signal)?;
-            self.finish(last, !signal && self.send.is_full(), ending);
-        }
-        Ok(())
+        self.send.ring.specialise(
+            #[inline(always)]
+            |ring| {
+                // SAFETY: the caller's promise, and no other descriptor waits.
+                unsafe {
+                    let (last, _) = Writer::at(self, ring, place).put(work, signal)?;
+                    self.finish(last, !signal && self.send.is_full(), ending);
+                }
+                Ok(())
+            },
+        )
     }
 
     /// Writes a batch, and hands over all of it but the `last` descriptor.
@@ -148,18 +153,27 @@ impl<D: Driver> UntypedPair<D> {
                 || self.open_send_window().is_ok() && self.has_room(&self.send, count))
         {
             // A batch that fits the window needs no more looks at it.
-            let mut writer = Writer::new(self);
-            for _ in 0..count {
-                let Some(work) = batch.next() else {
-                    return Ok(());
-                };
-                // SAFETY: the window has an entry for each, until one takes several.
-                let (descriptor, entries) = unsafe { writer.put_by_kind(work) }?;
-                // SAFETY: `last` was written just before it.
-                unsafe { writer.follow(last, descriptor) };
-                if entries > 1 {
-                    break;
-                }
+            let has_ended = self.send.ring.specialise(
+                #[inline(always)]
+                |ring| {
+                    let mut writer = Writer::at(self, ring, Place::of(&self.send));
+                    for _ in 0..count {
+                        let Some(work) = batch.next() else {
+                            return Ok(true);
+                        };
+                        // SAFETY: the window has an entry for each, until one takes several.
+                        let (descriptor, entries) = unsafe { writer.put_by_kind(work) }?;
+                        // SAFETY: `last` was written just before it.
+                        unsafe { writer.follow(last, descriptor) };
+                        if entries > 1 {
+                            break;
+                        }
+                    }
+                    Ok(false)
+                },
+            )?;
+            if has_ended {
+                return Ok(());
             }
         }
         for work in batch {
@@ -183,13 +197,14 @@ impl<D: Driver> UntypedPair<D> {
     /// `last` is as for [`Self::finish`].
     #[inline(always)]
     unsafe fn finish_batch(&mut self, last: Descriptor<D>, signal: bool) -> bool {
-        let (mut pair, is_open) = self.begin_ringing(|gate, _| gate.is_open());
+        // SAFETY: the mark ends here.
+        let (mark, is_open) = unsafe { self.begin_ringing(CloseGate::is_open) };
         if is_open {
-            let signal = signal || pair.send.is_full();
+            let signal = signal || self.send.is_full();
             // SAFETY: the caller's promise, and the gate is marked.
-            unsafe { pair.finish(last, signal, Ending::Batch) };
+            unsafe { self.finish(last, signal, Ending::Batch) };
         }
-        pair.run();
+        drop(mark);
         is_open
     }
 
@@ -228,6 +243,12 @@ impl<D: Driver> UntypedPair<D> {
             true => Ok(()),
             false => self.open_send_window(),
         }
+    }
+
+    /// A call, so that the code around it keeps nothing in registers for it.
+    #[inline(never)]
+    fn find_send_room_apart(&mut self) -> Result<(), PostError> {
+        self.find_send_room()
     }
 
     #[cold]

@@ -5,7 +5,7 @@
     reason = "a request is checked against the grant before it is written"
 )]
 
-use super::{listed, reject_if};
+use super::{Producer, listed, reject_if};
 use crate::dma::Shared;
 use crate::locals::Cached;
 use crate::sizing::{MOST_READ_SGE, SendGeometry, Transport};
@@ -42,6 +42,23 @@ impl SendRules {
     }
 }
 
+/// Where a pair's next send goes.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub(super) shadow: ShadowEntries,
+    pub(super) next: Position,
+}
+
+impl Place {
+    #[inline(always)]
+    pub(super) fn of<R>(send: &Producer<R>) -> Self {
+        Self {
+            shadow: send.shadow,
+            next: send.next,
+        }
+    }
+}
+
 /// A pair's send window. What every request needs is copied, so that it stays in registers.
 pub(super) struct Writer<'p, D: Driver> {
     ring: D::SendRing,
@@ -61,11 +78,19 @@ pub(super) struct Writer<'p, D: Driver> {
 impl<'p, D: Driver> Writer<'p, D> {
     #[inline(always)]
     pub(super) fn new(pair: &'p mut UntypedPair<D>) -> Self {
+        Self::at(pair, pair.send.ring, Place::of(&pair.send))
+    }
+
+    /// The same, for a caller that already has the pair's `ring` and `place` in registers.
+    #[inline(always)]
+    pub(super) fn at(pair: &'p mut UntypedPair<D>, ring: D::SendRing, place: Place) -> Self {
+        let mut next = Cached::new(&mut pair.send.next);
+        *next = place.next;
         Self {
-            ring: pair.send.ring,
-            shadow: pair.send.shadow,
+            ring,
+            shadow: place.shadow,
             whole_shadow: &pair.send.shadow,
-            next: Cached::new(&mut pair.send.next),
+            next,
             limit: &mut pair.send.limit,
             allowance: &mut pair.send.allowance,
             doorbells: &pair.doorbells,

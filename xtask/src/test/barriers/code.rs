@@ -53,7 +53,7 @@ impl Code {
             let instruction = Instruction::decode(u32::from_le_bytes(word), address);
             let accesses = match instruction {
                 Instruction::Access(Access::Load) => &[Access::Load],
-                Instruction::Access(Access::Store) => &[Access::Store],
+                Instruction::Access(Access::Store) | Instruction::ReleaseStore => &[Access::Store],
                 Instruction::Call(to) | Instruction::Jump(to) => {
                     copiers.get(&to).copied().unwrap_or_default()
                 }

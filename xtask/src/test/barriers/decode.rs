@@ -10,6 +10,8 @@ pub(super) enum Access {
 pub(super) enum Instruction {
     /// Not relative to the stack pointer.
     Access(Access),
+    /// A store that follows every earlier access, for whoever sees it.
+    ReleaseStore,
     /// One that reaches the card: outer shareable, or the whole system.
     Barrier {
         loads: bool,
@@ -47,6 +49,7 @@ impl Instruction {
                     stores: bits(9, 1) == 1,
                 }
             }
+            _ if is(0x3fff_fc00, 0x089f_fc00) => Self::ReleaseStore, // stlr
             // A literal's load has no base register.
             _ if is(0x3b00_0000, 0x1800_0000) => Self::Other,
             _ if is(0x0a00_0000, 0x0800_0000) && bits(5, 5) != 31 => {
@@ -72,7 +75,7 @@ impl Instruction {
 /// The words are LLVM's assembler's.
 #[test]
 fn instructions_are_told_apart() {
-    use Instruction::{Branch, Call, Jump, Other, Return, Trap};
+    use Instruction::{Branch, Call, Jump, Other, ReleaseStore, Return, Trap};
 
     let [load, store] = [Access::Load, Access::Store].map(Instruction::Access);
     let barrier = |loads, stores| Instruction::Barrier { loads, stores };
@@ -92,7 +95,7 @@ fn instructions_are_told_apart() {
         (0xf904_0020, "str x0, [x1, #2048]", store),
         (0xb81f_c020, "stur w0, [x1, #-4]", store),
         (0xa900_0440, "stp x0, x1, [x2]", store),
-        (0x889f_fc20, "stlr w0, [x1]", store),
+        (0x889f_fc20, "stlr w0, [x1]", ReleaseStore),
         (0x3d80_0020, "str q0, [x1]", store),
         (0xf900_07e0, "str x0, [sp, #8]", Other),
         (0x8b02_0020, "add x0, x1, x2", Other),

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 
 use self::code::{Code, Step};
-use self::decode::Access;
+use self::decode::{Access, Instruction};
 use self::rules::{RULES, Role};
 use crate::arch::Arch;
 use crate::cargo::{self, PROBES};
@@ -72,7 +72,16 @@ fn check_order(
     let source = Regex::new(conditional_in.unwrap_or_default())?;
     let is_barrier =
         |step: &Step| step.instruction.orders(earlier.access) && source.is_match(&step.source);
-    let found = paths::follow(code, entry, plays(earlier)?, is_barrier, plays(later)?)?;
+    let is_release =
+        |step: &Step| later.is_for_a_core && step.instruction == Instruction::ReleaseStore;
+    let found = paths::follow(
+        code,
+        entry,
+        plays(earlier)?,
+        is_barrier,
+        plays(later)?,
+        is_release,
+    )?;
     let needed = match earlier.access {
         Access::Load => "dmb oshld",
         Access::Store => "dmb oshst",

@@ -31,6 +31,7 @@ pub(super) fn follow(
     is_earlier: impl Fn(&Step) -> bool,
     is_barrier: impl Fn(&Step) -> bool,
     is_later: impl Fn(&Step) -> bool,
+    is_release: impl Fn(&Step) -> bool,
 ) -> Result<Found> {
     let mut callers: HashMap<Frame, Vec<(u64, Frame)>> = HashMap::new();
     let mut returns: HashMap<Frame, Vec<State>> = HashMap::new();
@@ -45,6 +46,8 @@ pub(super) fn follow(
             .with_context(|| format!("a path leaves the code at {address:#x}"))?;
         match state {
             State::Ordered if is_later(step) => found.ordered.push(address),
+            // It orders only itself.
+            State::Unordered if is_later(step) && is_release(step) => found.ordered.push(address),
             State::Unordered if is_later(step) => found.unordered.push(address),
             State::Unordered if is_barrier(step) => state = State::Ordered,
             _ => {}
@@ -79,7 +82,7 @@ pub(super) fn follow(
 #[cfg(test)]
 mod tests {
     use super::super::decode::Access::Store;
-    use super::Instruction::{Branch, Call, Other, Return};
+    use super::Instruction::{Branch, Call, Other, ReleaseStore, Return};
     use super::*;
 
     const EARLIER: (Instruction, &str) = (Other, "earlier");
@@ -106,7 +109,8 @@ mod tests {
         };
         let is = |name| move |step: &Step| step.source == name;
         let is_barrier = |step: &Step| step.instruction.orders(Store);
-        let found = follow(&code, 0, is("earlier"), is_barrier, is("later")).unwrap();
+        let is_release = |step: &Step| step.instruction == ReleaseStore;
+        let found = follow(&code, 0, is("earlier"), is_barrier, is("later"), is_release).unwrap();
         (!found.ordered.is_empty(), !found.unordered.is_empty())
     }
 
@@ -116,6 +120,14 @@ mod tests {
         assert_eq!(judge(&[OF_STORES, EARLIER, LATER, RETURN]), (false, true));
         assert_eq!(judge(&[EARLIER, OF_LOADS, LATER, RETURN]), (false, true));
         assert_eq!(judge(&[LATER, OF_STORES, EARLIER, RETURN]), (false, false));
+    }
+
+    #[test]
+    fn a_release_store_orders_only_itself() {
+        let itself = [EARLIER, (ReleaseStore, "later"), RETURN];
+        assert_eq!(judge(&itself), (true, false));
+        let another = [EARLIER, (ReleaseStore, ""), LATER, RETURN];
+        assert_eq!(judge(&another), (false, true));
     }
 
     #[test]

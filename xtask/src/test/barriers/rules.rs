@@ -10,6 +10,8 @@ pub(super) struct Role {
     pub(super) name: &'static str,
     pub(super) access: Access,
     pub(super) pattern: &'static str,
+    /// A core reads it and the card does not, so it is enough that it is a release store.
+    pub(super) is_for_a_core: bool,
 }
 
 const fn role(name: &'static str, access: Access, pattern: &'static str) -> Role {
@@ -17,6 +19,7 @@ const fn role(name: &'static str, access: Access, pattern: &'static str) -> Role
         name,
         access,
         pattern,
+        is_for_a_core: false,
     }
 }
 
@@ -82,27 +85,31 @@ const INLINE_HEADER: Role = role("their header", Store, "^volatile .*::put_inlin
 const NOP: Role = role("a NOP", Store, r"^plain .*::stamp_and_pad(::\S+)?$");
 const NOP_OWNER: Role = role("its ownership", Store, "^volatile .*::stamp_and_pad$");
 
-const FAST_OWNER: Role = role(
-    "the fast path's ownership",
+const FIRST_OWNER: Role = role(
+    "a window's first ownership",
     Load,
-    r"^volatile .*::(read_plain|unsignalled_sends \S*::ownership)$",
+    r"^volatile .*::CqRing::peek$",
 );
-const SLOW_OWNER: Role = role(
-    "the slow path's ownership",
+const OWNER: Role = role(
+    "an entry's ownership",
     Load,
-    r"^volatile .*::read_entry \S*::ownership$",
+    r"^volatile .*::CqRing::scan\b",
 );
 const ENTRY: Role = role("the entry's body", Load, "::completion::Entry(_as_|::)");
-const FAST_INDEX: Role = role(
-    "the fast path's index",
+const INDEX: Role = role(
+    "the consumer index",
     Store,
-    r"^volatile .*::read_plain(::\S+)?$",
+    r"^volatile .*DoorbellRecord::update$",
 );
-const SLOW_INDEX: Role = role(
-    "the slow path's index",
-    Store,
-    r"^volatile .*::consume \S*DoorbellRecord::update$",
-);
+// Only a post that has seen this can make the card write over the entry.
+const TAIL: Role = Role {
+    is_for_a_core: true,
+    ..role(
+        "the shadow ring's tail",
+        Store,
+        r"::ShadowRing::consume \S*::AtomicRingCounter::store$",
+    )
+};
 
 const EVENT_OWNER: Role = role(
     "an event's ownership",
@@ -174,8 +181,11 @@ pub(super) const RULES: &[Rule] = &[
         "::put_inline ",
     ),
     always(&["mlx4::post_recv", "mlx5::post_recv"], &[RECV, RECORD]),
-    always(POLLS, &[FAST_OWNER, ENTRY, FAST_INDEX]),
-    always(POLLS, &[SLOW_OWNER, ENTRY, SLOW_INDEX]),
+    always(POLLS, &[OWNER, ENTRY, TAIL]),
+    always(POLLS, &[OWNER, INDEX]),
+    always(POLLS, &[FIRST_OWNER, INDEX]),
+    // An empty ring passes no barrier, and only the empty window keeps the poll from an entry.
+    sometimes(POLLS, &[FIRST_OWNER, ENTRY], "::open_written "),
     always(
         &["mlx4::poll_event", "mlx5::poll_event"],
         &[EVENT_OWNER, EVENT, REGISTER],
