@@ -55,6 +55,7 @@
 //!
 //! The datapath is [`Pair::post`], [`Pair::post_recv`] and [`Cq::poll`]. They never wait for the card,
 //! and take a lock only to clear up after a reset, a resize or a fault. A work request is a [`Work`] or a [`Recv`].
+//! A batch that has to be gathered before it is posted is cheapest in [`Transfers`].
 //!
 //! ## Drivers
 //!

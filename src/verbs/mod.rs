@@ -19,7 +19,7 @@ pub(crate) mod types;
 pub use backend::Driver;
 pub use memory::{Data, Domain, List, Region, Returned};
 pub use nic::Nic;
-pub use queue::{Completion, Cq, Link, Pair, Recv, Srq, Work};
+pub use queue::{Completion, Cq, Link, Pair, Recv, Srq, Transfers, Work};
 pub use types::{
     Access, Address, CommandError, Connected, Connection, CqError, CqNumber, CreateError,
     Destination, Endpoint, Error, Event, FlowControl, Gid, Kind, Mac, Mtu, PairNumber, PairState,

@@ -21,3 +21,4 @@ mod regions;
 mod shared_receives;
 mod sharing;
 mod states;
+mod transfers;

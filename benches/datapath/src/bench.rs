@@ -6,7 +6,7 @@ use core::net::Ipv4Addr;
 
 use bluebell::{
     Access, Address, Array, Connection, Cq, CqRequest, Driver, Error, Memory, Nic, Ops, Rc, Remote,
-    RemoteKey, Request, block_on,
+    RemoteKey, Request, Transfers, block_on,
 };
 
 use crate::Meter;
@@ -34,6 +34,7 @@ fn poster<D: Driver, S: Style, const MANY: bool>(traffic: Traffic) -> Post<D> {
         Traffic::Write => workloads::write::<D, S, MANY, 1>,
         Traffic::WriteBatch => workloads::write::<D, S, MANY, BATCH>,
         Traffic::WriteArray => workloads::write_array::<D, Local>,
+        Traffic::WriteTransfers => workloads::write_transfers::<D>,
         Traffic::WriteShortArray => workloads::write_short_array::<D, Local>,
         Traffic::SendInline => workloads::send_inline::<D, MANY>,
         Traffic::Recv => workloads::recv::<D, S, MANY>,
@@ -99,6 +100,10 @@ impl<F: Firmware, D: Driver<Platform = NullCard<F>>> Bench<F, D> {
             .register(&domain, memory.block(PLACES * BUFFER)?, Access::LOCAL)
             .await?;
         let requests = u64::from(depth) / BATCH * BATCH * u64::from(count);
+        let arrays = match case.traffic {
+            Traffic::WriteTransfers => requests / BATCH,
+            _ => 0,
+        };
         Ok(Self {
             case,
             pairs,
@@ -108,6 +113,7 @@ impl<F: Firmware, D: Driver<Platform = NullCard<F>>> Bench<F, D> {
                 pool: memory.buffers(requests as usize)?,
                 block: memory.block(PLACES * BUFFER)?,
                 region,
+                transfers: memory.array(arrays as usize, |_| Transfers::new())?,
             },
             lap: Lap {
                 first_id: 0,
@@ -131,6 +137,9 @@ impl<F: Firmware, D: Driver<Platform = NullCard<F>>> Bench<F, D> {
             true => meter.measure(work),
             false => work(),
         };
+        run(Phase::Gathering, &mut || {
+            workloads::gather_transfers(&mut self.store, &self.lap)
+        });
         run(Phase::Posting, &mut || {
             post(&mut self.pairs, &mut self.store, &self.lap)
         });
@@ -158,7 +167,9 @@ impl<F: Firmware, D: Driver<Platform = NullCard<F>>> Bench<F, D> {
         let batch = match traffic {
             Traffic::Write | Traffic::SendInline => 1,
             Traffic::WriteShortArray => 4,
-            Traffic::WriteBatch | Traffic::WriteArray | Traffic::Recv => BATCH,
+            Traffic::WriteBatch | Traffic::WriteArray | Traffic::WriteTransfers | Traffic::Recv => {
+                BATCH
+            }
         };
         let mut sum = 0;
         for turn in lap.first_id..lap.end_id {

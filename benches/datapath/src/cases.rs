@@ -15,6 +15,7 @@ pub(crate) enum Traffic {
     Write,
     WriteBatch,
     WriteArray,
+    WriteTransfers,
     WriteShortArray,
     SendInline,
     Recv,
@@ -22,6 +23,7 @@ pub(crate) enum Traffic {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Phase {
+    Gathering,
     Posting,
     Reaping,
 }
@@ -59,13 +61,25 @@ const THE_PEERS: [Workload; 6] = [
 ];
 const REAP32: Workload = ("reap_write32", Traffic::WriteBatch, Phase::Reaping);
 const POLL_DESTROYED: Workload = ("poll_destroyed", Traffic::Recv, Phase::Reaping);
-const OTHER_STYLES: [(Workload, Api); 4] = [
+const OTHER_STYLES: [(Workload, Api); 6] = [
     (
         ("write4_array", Traffic::WriteShortArray, Phase::Posting),
         Api::LocalPool,
     ),
     (
         ("write32_array", Traffic::WriteArray, Phase::Posting),
+        Api::LocalPool,
+    ),
+    (
+        ("write32_transfers", Traffic::WriteTransfers, Phase::Posting),
+        Api::LocalPool,
+    ),
+    (
+        (
+            "gather32_transfers",
+            Traffic::WriteTransfers,
+            Phase::Gathering,
+        ),
         Api::LocalPool,
     ),
     (

@@ -2,9 +2,9 @@
 
 use core::ptr::NonNull;
 
-use bluebell::{Block, Buffer, Completion, Data, LocalPool, Pool, Region};
+use bluebell::{Array, Block, Buffer, Completion, Data, LocalPool, Pool, Region, Transfers};
 
-use crate::workloads::check;
+use crate::workloads::{BATCH, check};
 
 pub(crate) const BUFFER: usize = 64;
 /// The peer's requests name one of this many places.
@@ -16,6 +16,8 @@ pub(crate) struct Store {
     pub(crate) block: Block,
     /// As many again.
     pub(crate) region: Region,
+    /// One for each batch of a lap, if the workload posts from these.
+    pub(crate) transfers: Array<Transfers<BUFFER, { BATCH as usize }>>,
 }
 
 pub(crate) trait Supply<'a> {

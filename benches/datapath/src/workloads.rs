@@ -83,6 +83,25 @@ pub(crate) fn write_array<D: Driver, S: Style>(
     });
 }
 
+/// Gathers each batch of a lap in an array of its own.
+pub(crate) fn gather_transfers(store: &mut Store, lap: &Lap) {
+    let (mut pool, remote) = (store.pool.local(), lap.remote);
+    let firsts = (lap.first_id..).step_by(BATCH as usize);
+    for (batch, first) in store.transfers.iter_mut().zip(firsts) {
+        for id in first..first + BATCH {
+            let pushed = batch.push(id, check(pool.get()), WRITE_BYTES, remote.offset(id * 8));
+            check(pushed.ok());
+        }
+    }
+}
+
+/// Like [`write()`], from the arrays of [`gather_transfers`].
+pub(crate) fn write_transfers<D: Driver>(pairs: &mut [Queue<D>], store: &mut Store, _: &Lap) {
+    for batch in store.transfers.iter_mut() {
+        check(pairs[0].post(batch.writes()).ok());
+    }
+}
+
 /// Like [`write()`], but each batch is an array of four, written out.
 pub(crate) fn write_short_array<D: Driver, S: Style>(
     pairs: &mut [Queue<D>],

@@ -18,12 +18,14 @@ mod shadow;
 mod srq;
 mod srq_tracker;
 mod tracker;
+mod transfers;
 mod work;
 
 pub use completion::Completion;
 pub use cq::Cq;
 pub use pair::{Link, Pair};
 pub use srq::Srq;
+pub use transfers::Transfers;
 pub use work::{Recv, Work};
 
 pub(crate) use cq::CqHandle;
