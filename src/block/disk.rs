@@ -119,8 +119,8 @@ pub trait DiskQueue {
 
     /// Calls `each` with the id and the result of every operation that has ended, in any order.
     ///
-    /// It is called once in each turn of the poll group, so a device's doorbell can be rung here
-    /// for all that was submitted since.
+    /// It is called in each turn of the poll group, and again at the end of a turn that has submitted
+    /// anything. So a device's doorbell can be rung here, for all that was submitted since.
     fn poll(&mut self, each: impl FnMut(u64, Result<(), DiskError>));
 
     /// Ends an operation. Neither the card nor the target will touch its memory again.

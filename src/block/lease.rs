@@ -1,7 +1,7 @@
 //! What a disk lends to one operation.
 
 use crate::Region;
-use crate::verbs::RegionHandle;
+use crate::verbs::{RegionHandle, RegionSpan};
 
 /// A disk's promise to take one operation, and the memory for that operation's data.
 ///
@@ -12,7 +12,7 @@ use crate::verbs::RegionHandle;
 #[must_use = "a disk gets its room back only when the lease is released"]
 pub struct Lease {
     token: u64,
-    region: Option<RegionHandle>,
+    region: RegionHandle,
     offset: usize,
 }
 
@@ -30,7 +30,7 @@ impl Lease {
     pub const fn without_data(token: u64) -> Self {
         Self {
             token,
-            region: None,
+            region: RegionHandle::EMPTY,
             offset: 0,
         }
     }
@@ -39,7 +39,7 @@ impl Lease {
     pub(super) fn within(token: u64, region: RegionHandle, offset: usize) -> Self {
         Self {
             token,
-            region: Some(region),
+            region,
             offset,
         }
     }
@@ -54,8 +54,9 @@ impl Lease {
         self.offset
     }
 
+    /// The first `len` bytes of its memory, if its region has them.
     #[inline]
-    pub(crate) fn region(&self) -> Option<RegionHandle> {
-        self.region
+    pub(crate) fn span(&self, len: u32) -> Option<RegionSpan> {
+        self.region.span(self.offset, len)
     }
 }

@@ -57,11 +57,12 @@ impl<A: Disk, B: Disk> Disk for Mixed<A, B> {
 }
 
 impl<A: DiskQueue, B: DiskQueue> DiskQueue for Mixed<A, B> {
-    #[inline]
+    #[inline(always)]
     fn reserve(&mut self, operation: DiskOperation) -> Option<Lease> {
         forward!(self, queue => queue.reserve(operation))
     }
 
+    #[inline(always)]
     fn take_data(
         &mut self,
         lease: &Lease,
@@ -80,7 +81,7 @@ impl<A: DiskQueue, B: DiskQueue> DiskQueue for Mixed<A, B> {
         forward!(self, queue => queue.compare(lease, expected, range))
     }
 
-    #[inline]
+    #[inline(always)]
     fn submit(
         &mut self,
         id: u64,
@@ -90,12 +91,12 @@ impl<A: DiskQueue, B: DiskQueue> DiskQueue for Mixed<A, B> {
         forward!(self, queue => queue.submit(id, operation, lease))
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, each: impl FnMut(u64, Result<(), DiskError>)) {
         forward!(self, queue => queue.poll(each));
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, lease: Lease) {
         forward!(self, queue => queue.release(lease));
     }

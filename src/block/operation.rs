@@ -84,20 +84,26 @@ impl DiskOperations {
         self.0 & other.0 == other.0
     }
 
-    /// How `operation` ends without reaching the disk, if the set lacks it.
+    /// Whether a disk with this set is given `operation`.
     #[inline]
-    pub(crate) fn result_if_absent(
-        self,
-        operation: DiskOperation,
-    ) -> Option<Result<(), DiskError>> {
-        let (needed, result) = match operation {
-            DiskOperation::Read { .. } => (Self::READ, Err(DiskError::Unsupported)),
-            DiskOperation::Write { .. } => (Self::WRITE, Err(DiskError::WriteProtected)),
-            DiskOperation::Flush => (Self::FLUSH, Ok(())),
-            _ if !self.contains(Self::WRITE) => return Some(Err(DiskError::WriteProtected)),
-            DiskOperation::Deallocate { .. } => (Self::DEALLOCATE, Ok(())),
-            DiskOperation::WriteZeroes { .. } => (Self::WRITE_ZEROES, Err(DiskError::Unsupported)),
-        };
-        (!self.contains(needed)).then_some(result)
+    pub(crate) fn allows(self, operation: DiskOperation) -> bool {
+        self.contains(match operation {
+            DiskOperation::Read { .. } => Self::READ,
+            DiskOperation::Write { .. } => Self::WRITE,
+            DiskOperation::Flush => Self::FLUSH,
+            DiskOperation::Deallocate { .. } => Self::WRITE.and(Self::DEALLOCATE),
+            DiskOperation::WriteZeroes { .. } => Self::WRITE.and(Self::WRITE_ZEROES),
+        })
+    }
+
+    /// How an operation that it does not allow ends, without reaching the disk.
+    pub(crate) fn result_without(self, operation: DiskOperation) -> Result<(), DiskError> {
+        match operation {
+            DiskOperation::Read { .. } => Err(DiskError::Unsupported),
+            DiskOperation::Flush => Ok(()),
+            _ if !self.contains(Self::WRITE) => Err(DiskError::WriteProtected),
+            DiskOperation::Deallocate { .. } => Ok(()),
+            _ => Err(DiskError::Unsupported),
+        }
     }
 }

@@ -7,8 +7,7 @@ use core::task::Poll;
 use super::{
     Disk, DiskError, DiskInfo, DiskOperation, DiskOperations, DiskQueue, Incarnation, Lease,
 };
-use crate::dma::Lock;
-use crate::verbs::RegionHandle;
+use crate::verbs::{RegionHandle, SharedRegion};
 use crate::{Access, Block, Domain, Driver, Error, MIB, Nic, Refused, Region};
 
 /// The CPU clears no more than this at once, so that other requests do not wait long.
@@ -18,8 +17,7 @@ const MOST_CLEARED_BYTES: u32 = MIB as u32;
 ///
 /// To hosts each one is a new disk, whatever bytes it starts with. Deallocated blocks read as zeros.
 pub struct RamDisk {
-    /// Locked while the CPU touches the data, since two cores may be given the same blocks.
-    region: Lock<Region>,
+    region: SharedRegion,
     info: DiskInfo,
     incarnation: Incarnation,
 }
@@ -49,7 +47,7 @@ impl RamDisk {
         info.most_deallocated_blocks = MOST_CLEARED_BYTES / block_size;
         info.most_zeroed_blocks = info.most_deallocated_blocks;
         Ok(Self {
-            region: Lock::new(nic.register(domain, block, Access::LOCAL).await?),
+            region: SharedRegion::new(nic.register(domain, block, Access::LOCAL).await?),
             info,
             incarnation: Incarnation::new(),
         })
@@ -67,7 +65,7 @@ impl RamDisk {
     pub async fn into_block<D: Driver>(self, nic: &Nic<D>) -> Result<Block, Refused<Self>> {
         let revoked = nic.revoke(self.region.into_inner()).await;
         revoked.map_err(|refused| {
-            let region = Lock::new(refused.value);
+            let region = SharedRegion::new(refused.value);
             Refused::new(refused.error, Self { region, ..self })
         })
     }
@@ -87,7 +85,7 @@ impl Disk for RamDisk {
     fn open_queue(&self) -> Result<RamDiskQueue<'_>, Error> {
         Ok(RamDiskQueue {
             disk: self,
-            blocks: self.region.lock().handle(),
+            blocks: self.region.handle(),
             block_size: self.info.block_size as usize,
         })
     }
@@ -104,7 +102,7 @@ impl fmt::Debug for RamDisk {
 #[derive(Debug)]
 pub struct RamDiskQueue<'a> {
     disk: &'a RamDisk,
-    // Copies, so that a read or a write by the card touches no cache line that other cores write.
+    // Copies, which spare each request a pointer's load.
     blocks: RegionHandle,
     block_size: usize,
 }
@@ -114,12 +112,12 @@ impl RamDiskQueue<'_> {
     fn clear(&self, first: u64, count: u32) -> Result<(), DiskError> {
         let start = (first as usize).saturating_mul(self.block_size);
         let range = start..start.saturating_add(count as usize * self.block_size);
-        (self.disk.region.lock().fill(range, 0)).map_err(|_| DiskError::Hardware)
+        (self.disk.region.clear(range)).map_err(|_| DiskError::Hardware)
     }
 }
 
 impl DiskQueue for RamDiskQueue<'_> {
-    #[inline]
+    #[inline(always)]
     fn reserve(&mut self, operation: DiskOperation) -> Option<Lease> {
         Some(match operation {
             DiskOperation::Read { first, .. } | DiskOperation::Write { first, .. } => {
@@ -130,13 +128,14 @@ impl DiskQueue for RamDiskQueue<'_> {
         })
     }
 
+    #[inline]
     fn take_data(
         &mut self,
         lease: &Lease,
         source: &Region,
         range: Range<usize>,
     ) -> Result<(), Error> {
-        (self.disk.region.lock()).copy_from(lease.offset(), source, range)
+        self.disk.region.copy_from(lease.offset(), source, range)
     }
 
     fn compare(
@@ -145,11 +144,11 @@ impl DiskQueue for RamDiskQueue<'_> {
         expected: &Region,
         range: Range<usize>,
     ) -> Result<bool, DiskError> {
-        let matches = (self.disk.region.lock()).matches(lease.offset(), expected, range);
+        let matches = self.disk.region.matches(lease.offset(), expected, range);
         matches.map_err(|_| DiskError::Hardware)
     }
 
-    #[inline]
+    #[inline(always)]
     fn submit(
         &mut self,
         _: u64,

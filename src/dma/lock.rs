@@ -27,10 +27,6 @@ impl<T> Lock<T> {
         self.value.get_mut()
     }
 
-    pub(crate) fn into_inner(self) -> T {
-        self.value.into_inner()
-    }
-
     #[inline(always)]
     pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
         let was_held = self.held.swap(true, Ordering::Acquire);

@@ -2,9 +2,8 @@
 
 use core::ops::Range;
 
-use super::protocol::Answer;
-use crate::Region;
-use crate::verbs::RegionHandle;
+use crate::verbs::{RegionHandle, RegionSpan};
+use crate::{Data, Region};
 
 /// The longest message from a host. Linux asks for 8260 bytes, to send 8 KiB inside a command.
 ///
@@ -12,6 +11,8 @@ use crate::verbs::RegionHandle;
 pub(super) const MESSAGE_BYTES: usize = 8320;
 /// The longest message to a host.
 pub(super) const ANSWER_BYTES: usize = 64;
+
+const INSIDE_THE_MESSAGE: &str = "a protocol names only bytes of the message's buffer";
 
 const BYTES_PER_REQUEST: usize = MESSAGE_BYTES + ANSWER_BYTES;
 
@@ -22,6 +23,8 @@ pub(super) struct RequestIndex(pub(super) u16);
 impl RequestIndex {
     /// For a send that belongs to no request.
     pub(super) const NONE: Self = Self(u16::MAX);
+    /// For a send that is counted off with the one after it.
+    pub(super) const UNREPORTED: Self = Self(u16::MAX - 1);
 
     #[inline]
     pub(super) fn get(self) -> usize {
@@ -34,12 +37,6 @@ impl RequestIndex {
         let start = ANSWER_BYTES + self.get() * BYTES_PER_REQUEST;
         start..start + MESSAGE_BYTES
     }
-
-    /// Where in the region the request's answer is.
-    #[inline]
-    pub(super) fn answer(self) -> usize {
-        self.message().end
-    }
 }
 
 pub(super) struct Buffers {
@@ -48,9 +45,6 @@ pub(super) struct Buffers {
 }
 
 impl Buffers {
-    /// Where the notice of a disconnection is.
-    pub(super) const NOTICE: usize = 0;
-
     /// The size of the region for that many requests.
     pub(super) const fn bytes(requests: u32) -> usize {
         ANSWER_BYTES + requests as usize * BYTES_PER_REQUEST
@@ -63,42 +57,88 @@ impl Buffers {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn message(&mut self, request: RequestIndex) -> MessageBuffer<'_> {
         MessageBuffer {
-            region: &mut self.region,
+            buffers: self,
             start: request.message().start,
         }
     }
 
-    #[inline]
-    pub(super) fn store(&mut self, offset: usize, answer: &Answer) {
-        let stored = self.region.write(offset, &answer.bytes);
-        debug_assert!(stored.is_ok());
+    /// It follows the request's message.
+    #[inline(always)]
+    pub(super) fn answer(&mut self, request: RequestIndex) -> AnswerBuffer<'_> {
+        AnswerBuffer {
+            buffers: self,
+            start: request.message().end,
+        }
+    }
+
+    /// The room for the notice of a disconnection, which comes before the first message.
+    pub(super) fn notice(&mut self) -> AnswerBuffer<'_> {
+        AnswerBuffer {
+            buffers: self,
+            start: 0,
+        }
     }
 }
 
 /// The [`MESSAGE_BYTES`] in which one request's message arrived. The card has finished with them.
 pub(super) struct MessageBuffer<'a> {
-    region: &'a mut Region,
+    buffers: &'a mut Buffers,
     start: usize,
 }
 
 impl MessageBuffer<'_> {
-    #[inline]
+    /// Bytes that no request in flight names.
+    #[inline(always)]
+    pub(super) fn get<const N: usize>(&self, offset: usize) -> &[u8; N] {
+        debug_assert!(offset + N <= MESSAGE_BYTES);
+        let bytes = self.buffers.region.received(self.start + offset).ok();
+        bytes.expect(INSIDE_THE_MESSAGE)
+    }
+
     pub(super) fn read(&self, offset: usize, into: &mut [u8]) {
-        let copied = self.region.read(self.start + offset, into);
+        let copied = self.buffers.region.read(self.start + offset, into);
         debug_assert!(copied.is_ok() && offset + into.len() <= MESSAGE_BYTES);
     }
 
     pub(super) fn clear(&mut self, range: Range<usize>) {
-        let cleared = (self.region).fill(self.start + range.start..self.start + range.end, 0);
+        let region = &mut self.buffers.region;
+        let cleared = region.fill(self.start + range.start..self.start + range.end, 0);
         debug_assert!(cleared.is_ok() && range.end <= MESSAGE_BYTES);
     }
 
     #[inline]
     pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) {
-        let copied = self.region.write(self.start + offset, bytes);
+        let copied = self.buffers.region.write(self.start + offset, bytes);
         debug_assert!(copied.is_ok() && offset + bytes.len() <= MESSAGE_BYTES);
+    }
+
+    /// Some of its bytes, for the card to read or write.
+    #[inline]
+    pub(super) fn span(&self, offset: usize, len: u32) -> RegionSpan {
+        let span = self.buffers.handle.span(self.start + offset, len);
+        span.expect(INSIDE_THE_MESSAGE)
+    }
+}
+
+/// The [`ANSWER_BYTES`] from which one message goes to the host. They hold an earlier one at first.
+pub(super) struct AnswerBuffer<'a> {
+    buffers: &'a mut Buffers,
+    start: usize,
+}
+
+impl AnswerBuffer<'_> {
+    #[inline(always)]
+    pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) {
+        let copied = self.buffers.region.stage(self.start + offset, bytes);
+        debug_assert!(copied.is_ok() && offset + bytes.len() <= ANSWER_BYTES);
+    }
+
+    /// Its first `len` bytes, to be sent.
+    #[inline(always)]
+    pub(super) fn data(&self, len: usize) -> Data<'static, MESSAGE_BYTES> {
+        self.buffers.handle.part(self.start..self.start + len)
     }
 }

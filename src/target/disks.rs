@@ -13,17 +13,22 @@ pub(super) struct DiskIndex(pub(super) u8);
 impl DiskIndex {
     /// For a command that names no disk of the target's.
     pub(super) const NONE: Self = Self(u8::MAX);
+    /// For a command that may use any of them.
+    pub(super) const ANY: Self = Self(u8::MAX - 1);
 
     #[inline]
     pub(super) fn get(self) -> usize {
         self.0.into()
     }
 
-    /// Its bit in a set of disks. [`Self::NONE`] has none.
+    /// Its bit in a set of disks. [`Self::NONE`] has none, and [`Self::ANY`] all.
     #[inline]
     pub(super) fn bit(self) -> u32 {
         const { assert!(MOST_DISKS <= u32::BITS as usize) };
-        1u32.checked_shl(self.0.into()).unwrap_or(0)
+        match self {
+            Self::ANY => u32::MAX,
+            _ => 1u32.checked_shl(self.0.into()).unwrap_or(0),
+        }
     }
 }
 
@@ -58,6 +63,7 @@ impl<'d, B: Disk> DiskList<'d, B> {
                 queue: disk.open_queue()?,
                 operations: disk.info().operations,
                 waiting: ConnectionQueue::new(),
+                has_new_operations: false,
             });
         }
         Ok(OpenDisks(places))
@@ -70,12 +76,14 @@ pub(super) struct OpenDisk<Q> {
     pub(super) operations: DiskOperations,
     /// The connections with a command that it had no room for. They take turns.
     pub(super) waiting: ConnectionQueue,
+    /// Some have been submitted since it was last polled.
+    pub(super) has_new_operations: bool,
 }
 
 pub(super) struct OpenDisks<Q>(Array<Option<OpenDisk<Q>>>);
 
 impl<Q: DiskQueue> OpenDisks<Q> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&mut self, index: DiskIndex) -> &mut OpenDisk<Q> {
         let place = self.0.get_mut(index.get()).and_then(Option::as_mut);
         place.expect("a protocol names only the disks that it was told of")

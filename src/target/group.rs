@@ -1,13 +1,12 @@
 //! A poll group: the connections that one core serves, through one CQ and one queue on each disk.
 
 use super::abort_board::{AbortWatcher, WideAbort};
-use super::batch::Batch;
-use super::buffers::MESSAGE_BYTES;
+use super::buffers::{MESSAGE_BYTES, RequestIndex};
 use super::connection::HostConnection;
-use super::disks::OpenDisks;
+use super::disks::{DiskIndex, OpenDisk, OpenDisks};
 use super::mailbox::{ControlMessage, GroupMailbox, GroupReply};
 use super::protocol::Protocol;
-use super::schedule::{ConnectionIndex, ConnectionQueue};
+use super::schedule::{ConnectionIndex, ConnectionQueue, RequestIds};
 use crate::block::DiskQueue;
 use crate::dma::Shared;
 use crate::{Array, Cq, Driver, Error, Kind, Nic, Status};
@@ -26,8 +25,6 @@ pub enum Turn {
 /// What the connections of a group share.
 pub(super) struct GroupResources<Q> {
     pub(super) disks: OpenDisks<Q>,
-    /// It is empty between one connection's turn and the next's.
-    pub(super) batch: Batch,
     pub(super) aborts: AbortWatcher,
     /// The messages that have been decoded.
     pub(super) commands: u64,
@@ -66,7 +63,6 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
             ready: ConnectionQueue::new(),
             resources: GroupResources {
                 disks,
-                batch: Batch::new(),
                 aborts,
                 commands: 0,
             },
@@ -110,7 +106,7 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
         if is_announced && let Some(abort) = self.resources.aborts.take_announcement() {
             self.apply(abort, None);
         }
-        self.poll_disks();
+        self.poll_disks(|_| true);
         if self.ready.is_empty() {
             return Turn::Idle;
         }
@@ -120,11 +116,13 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
                 self.serve(index);
             }
         }
+        self.poll_disks(|disk| disk.has_new_operations);
         self.mailbox.0.publish_commands(self.resources.commands);
         Turn::Busy
     }
 
     /// Nothing is posted meanwhile, so this always comes to the CQ's end.
+    #[inline(never)]
     fn poll_cq(&mut self) {
         let (connections, ready) = (&mut *self.connections, &mut self.ready);
         let polled = self.cq.poll(
@@ -133,7 +131,13 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
                 let (id, kind, status, bytes) =
                     (done.id(), done.kind(), done.status(), done.bytes());
                 drop(done);
-                let (index, request) = ConnectionIndex::split(id);
+                let (index, request) = RequestIds::split(id);
+                if request == RequestIndex::UNREPORTED {
+                    if status != Status::Success {
+                        Self::on_unreported_failure(connections, index, status);
+                    }
+                    return;
+                }
                 let Some(Some(connection)) = connections.get_mut(index.get()) else {
                     return;
                 };
@@ -154,41 +158,68 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
         }
     }
 
-    fn poll_disks(&mut self) {
-        for (disk_index, disk) in self.resources.disks.iter_mut() {
-            disk.queue.poll(|id, result| {
-                let (index, request) = ConnectionIndex::split(id);
-                if let Some(Some(connection)) = self.connections.get_mut(index.get()) {
-                    connection.on_disk_completion(request, result);
-                    self.ready.push(index);
-                }
-            });
+    /// The send after it fails too, and has its connection served. Only this one knows the cause.
+    #[cold]
+    fn on_unreported_failure(
+        connections: &mut [Option<HostConnection<D, P>>],
+        index: ConnectionIndex,
+        status: Status,
+    ) {
+        if let Some(Some(connection)) = connections.get_mut(index.get()) {
+            connection.on_failure(status);
+        }
+    }
 
-            // Another queue's operation may have made the room, so there is no event to wait for.
-            while let Some(index) = disk.waiting.first() {
-                let connection = self.connections[index.get()].as_mut();
-                let Some(connection) = connection.filter(|it| it.is_waiting_for(disk_index)) else {
-                    disk.waiting.pop();
-                    continue;
-                };
-                if !connection.retry_reservation(disk_index, &mut disk.queue) {
-                    break;
-                }
-                disk.waiting.pop();
-                disk.waiting.push(index);
-                self.ready.push(index);
+    #[inline(always)]
+    fn poll_disks(&mut self, is_due: impl Fn(&OpenDisk<Q>) -> bool) {
+        for (index, disk) in self.resources.disks.iter_mut() {
+            if is_due(disk) {
+                Self::poll_disk((index, disk), &mut self.connections, &mut self.ready);
             }
+        }
+    }
+
+    #[inline(never)]
+    fn poll_disk(
+        (disk_index, disk): (DiskIndex, &mut OpenDisk<Q>),
+        connections: &mut [Option<HostConnection<D, P>>],
+        ready: &mut ConnectionQueue,
+    ) {
+        disk.has_new_operations = false;
+        disk.queue.poll(
+            #[inline(always)]
+            |id, result| {
+                let (index, request) = RequestIds::split(id);
+                if let Some(Some(connection)) = connections.get_mut(index.get()) {
+                    connection.on_disk_completion(request, result);
+                    ready.push(index);
+                }
+            },
+        );
+
+        // Another queue's operation may have made the room, so there is no event to wait for.
+        while let Some(index) = disk.waiting.first() {
+            let connection = connections[index.get()].as_mut();
+            let Some(connection) = connection.filter(|it| it.is_waiting_for(disk_index)) else {
+                disk.waiting.pop();
+                continue;
+            };
+            if !connection.retry_reservation(disk_index, &mut disk.queue) {
+                break;
+            }
+            disk.waiting.pop();
+            disk.waiting.push(index);
+            ready.push(index);
         }
     }
 
     /// One connection's share of the turn.
     fn serve(&mut self, index: ConnectionIndex) {
         while let Some(connection) = &mut self.connections[index.get()] {
-            if let Some(abort) = connection.advance(&mut self.resources) {
+            if let Some(abort) = connection.take_turn(&mut self.resources) {
                 self.apply(abort, Some(index));
                 continue;
             }
-            connection.post(&mut self.resources);
             if connection.has_work() {
                 self.ready.push(index);
             }
@@ -219,7 +250,7 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
             (ControlMessage::Adopt(connection), _) => {
                 let connection = place.insert(connection);
                 self.mailbox.0.report(index, connection.status());
-                connection.post_first_receives(&mut self.resources);
+                connection.post_first_receives();
             }
             (ControlMessage::Probe, Some(connection)) => connection.probe(),
             (ControlMessage::Wake, Some(connection)) => connection.wake_held(),

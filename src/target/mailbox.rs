@@ -8,8 +8,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use super::MOST_CONNECTIONS;
-use super::batch::HostPair;
-use super::connection::HostConnection;
+use super::connection::{HostConnection, HostPair};
 use super::protocol::{Disconnect, Protocol};
 use super::schedule::ConnectionIndex;
 use crate::dma::Lock;

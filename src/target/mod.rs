@@ -13,7 +13,6 @@
 #![forbid(unsafe_code)]
 
 mod abort_board;
-mod batch;
 mod buffers;
 mod connection;
 mod control;

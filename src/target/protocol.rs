@@ -1,6 +1,6 @@
 //! What the engine needs of a storage protocol.
 
-use super::buffers::{ANSWER_BYTES, MessageBuffer};
+use super::buffers::{AnswerBuffer, MessageBuffer};
 use super::disks::DiskIndex;
 use crate::block::{DiskError, DiskOperation};
 use crate::{Remote, RemoteKey};
@@ -24,7 +24,10 @@ pub(super) trait Protocol: Send {
         buffer: &MessageBuffer<'_>,
         len: usize,
         command: &mut Self::Command,
-    ) -> Result<TaskKind, Disconnect>;
+    ) -> Result<CommandHeader, NoCommand>;
+
+    /// Says what [`Self::plan`] would, if that is a plain read or write. Otherwise it changes nothing.
+    fn plan_plain(&mut self, command: &mut Self::Command) -> Option<PlainIo>;
 
     /// Says what a command needs, once its turn has come. A reply's data goes into `buffer`.
     fn plan(&mut self, command: &mut Self::Command, buffer: &mut MessageBuffer<'_>) -> Action;
@@ -46,26 +49,53 @@ pub(super) trait Protocol: Send {
         most: u32,
     ) -> Option<Piece>;
 
-    /// The answer to a command. `credits` receives have been posted again since the last answer.
-    fn encode(&mut self, command: &Self::Command, ending: CommandEnding, credits: u32) -> Answer;
+    /// Where all `len` bytes of a plain read or write are, if they are in one piece.
+    fn only_piece(command: &Self::Command, buffer: &MessageBuffer<'_>, len: u32) -> Option<Piece>;
+
+    /// Writes the answer to a command. `credits` receives have been posted again since the last answer.
+    fn encode(
+        &mut self,
+        command: &Self::Command,
+        ending: CommandEnding,
+        credits: u32,
+        buffer: &mut AnswerBuffer<'_>,
+    ) -> Answer;
 
     /// A disk has been reset, at the request of this connection or another.
     fn note_reset(&mut self, _disk: DiskIndex) {}
 }
 
+/// What the engine knows of a command. A later abort can name it by its `tag` or its `disk`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct CommandHeader {
+    pub(super) tag: u64,
+    pub(super) order: CommandOrder,
+    pub(super) disk: DiskIndex,
+}
+
+/// Any other message.
+pub(super) enum NoCommand {
+    /// See [`TaskKind::Abort`].
+    Abort(Option<AbortScope>),
+    Disconnect(Disconnect),
+}
+
+impl From<Disconnect> for NoCommand {
+    fn from(disconnect: Disconnect) -> Self {
+        Self::Disconnect(disconnect)
+    }
+}
+
 /// What a message asks for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum TaskKind {
-    /// A command, which a later abort can name by its `tag` or its `disk`.
-    Command {
-        tag: u64,
-        order: CommandOrder,
-        disk: DiskIndex,
-    },
+    Command(CommandHeader),
     /// An abort, which is answered once the commands in its scope can do nothing more. With no
     /// scope it aborts nothing, and is answered at once.
     Abort(Option<AbortScope>),
 }
+
+pub(super) const NOTICE_BYTES: usize = 16;
 
 /// The end of a connection.
 #[derive(Clone, Copy)]
@@ -73,7 +103,7 @@ pub(super) struct Disconnect {
     /// For the log.
     pub(super) why: &'static str,
     /// What the host is sent first.
-    pub(super) notice: Option<Answer>,
+    pub(super) notice: Option<[u8; NOTICE_BYTES]>,
 }
 
 impl Disconnect {
@@ -154,6 +184,30 @@ pub(super) enum Action {
     Hold,
 }
 
+/// One read or write of a disk, with all of its data to or from the host, and then the answer.
+/// Nearly every command is one. Unlike an [`Action`], its plain fields stay in registers.
+#[derive(Clone, Copy)]
+pub(super) struct PlainIo {
+    pub(super) disk: DiskIndex,
+    pub(super) is_write: bool,
+    pub(super) first: u64,
+    pub(super) count: u32,
+    pub(super) fua: bool,
+    /// Its bytes, of which there are some.
+    pub(super) len: u32,
+}
+
+impl PlainIo {
+    #[inline(always)]
+    pub(super) fn operation(self) -> DiskOperation {
+        let (first, count, fua) = (self.first, self.count, self.fua);
+        match self.is_write {
+            true => DiskOperation::Write { first, count, fua },
+            false => DiskOperation::Read { first, count, fua },
+        }
+    }
+}
+
 /// What follows an action, whether or not it fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Then {
@@ -212,10 +266,9 @@ pub(super) enum CommandEnding {
     Aborted,
 }
 
-/// A message to the host.
+/// How the message in an [`AnswerBuffer`] goes to the host.
 #[derive(Clone, Copy)]
 pub(super) struct Answer {
-    pub(super) bytes: [u8; ANSWER_BYTES],
     pub(super) len: usize,
     /// A key of the host's that the message invalidates as it arrives.
     pub(super) invalidate: Option<RemoteKey>,

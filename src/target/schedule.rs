@@ -14,17 +14,34 @@ impl ConnectionIndex {
     pub(super) fn get(self) -> usize {
         self.0.into()
     }
+}
 
-    /// The id of one of its requests, for the card and for the disk.
+/// The ids of one connection's requests, for the card and for the disks.
+#[derive(Clone, Copy)]
+pub(super) struct RequestIds(u64);
+
+impl RequestIds {
+    pub(super) fn of(connection: ConnectionIndex) -> Self {
+        Self(connection.0.into())
+    }
+
+    #[inline]
+    pub(super) fn index(self) -> ConnectionIndex {
+        ConnectionIndex(self.0 as u8)
+    }
+
     #[inline]
     pub(super) fn id_of(self, request: RequestIndex) -> u64 {
-        u64::from(self.0) << u16::BITS | u64::from(request.0)
+        self.0 | u64::from(request.0) << u16::BITS
     }
 
     /// The reverse of [`Self::id_of`].
     #[inline]
-    pub(super) fn split(id: u64) -> (Self, RequestIndex) {
-        (Self((id >> u16::BITS) as u8), RequestIndex(id as u16))
+    pub(super) fn split(id: u64) -> (ConnectionIndex, RequestIndex) {
+        (
+            ConnectionIndex(id as u8),
+            RequestIndex((id >> u16::BITS) as u16),
+        )
     }
 }
 

@@ -19,6 +19,7 @@ use crate::log::log;
 use crate::platform::Platform;
 use crate::sizing::footprint::PAGE;
 use crate::task::until;
+use crate::verbs::SharedRegion;
 use crate::{Access, Array, Domain, Driver, Error, KIB, MIB, Memory, Nic, Region};
 
 /// An operation's commands go before any later one's, so these bound what it holds up.
@@ -61,8 +62,8 @@ pub struct Namespace<'d, P: Platform> {
     info: DiskInfo,
     pub(super) geometry: Geometry,
     pub(super) layout: Layout,
-    /// Locked while the CPU touches the data, which no read or write does. Present until the end.
-    region: Option<Lock<Region>>,
+    /// Present until the end.
+    region: Option<SharedRegion>,
     /// Each is present, and is locked for as long as its queue is open.
     tables: QueueTables,
     pub(super) cache: CacheRecord,
@@ -143,7 +144,7 @@ impl<'d, P: Platform> Namespace<'d, P> {
                 zeros: started.zeros_address,
             },
             layout,
-            region: Some(Lock::new(region)),
+            region: Some(SharedRegion::new(region)),
             tables,
             cache,
             errors: AtomicU32::new(0),
@@ -182,7 +183,7 @@ impl<'d, P: Platform> Namespace<'d, P> {
         self.geometry.namespace
     }
 
-    pub(super) fn region(&self) -> &Lock<Region> {
+    pub(super) fn region(&self) -> &SharedRegion {
         self.region.as_ref().expect("it is taken only at the end")
     }
 

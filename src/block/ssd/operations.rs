@@ -75,7 +75,7 @@ pub(super) struct Operation {
 
 impl Operation {
     /// Returns whether the lease suits `wanted`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn prepare(&mut self, wanted: DiskOperation, disk: &Geometry) -> bool {
         let (mut source, mut flags, mut most_blocks) = (self.source, 0, disk.most_blocks);
         let (opcode, first, count, fua) = match wanted {

@@ -47,7 +47,7 @@ impl<'a, P: Platform> SsdQueue<'a, P> {
                 shared: io_ring,
                 user,
             },
-            staging: namespace.region().lock().handle(),
+            staging: namespace.region().handle(),
             chunks: layout.chunks_of(index),
             pages: layout.pages_of(index),
         }
@@ -55,7 +55,7 @@ impl<'a, P: Platform> SsdQueue<'a, P> {
 }
 
 impl<P: Platform> DiskQueue for SsdQueue<'_, P> {
-    #[inline]
+    #[inline(always)]
     fn reserve(&mut self, operation: DiskOperation) -> Option<Lease> {
         let bytes = match operation {
             DiskOperation::Read { count, .. } | DiskOperation::Write { count, .. } => {
@@ -97,7 +97,9 @@ impl<P: Platform> DiskQueue for SsdQueue<'_, P> {
                 Ok(())
             }
             // Anyone can make a lease, so its own offset could name the PRP list.
-            _ => (namespace.region().lock()).copy_from(operation.offset as usize, source, range),
+            _ => namespace
+                .region()
+                .copy_from(operation.offset as usize, source, range),
         }
     }
 
@@ -110,12 +112,12 @@ impl<P: Platform> DiskQueue for SsdQueue<'_, P> {
         let operation = (self.commands.tables.operations.get(lease.token() as usize))
             .filter(|it| it.step == Step::Ended && range.len() <= it.bytes as usize)
             .ok_or(DiskError::Unsupported)?;
-        let staging = self.commands.namespace.region().lock();
+        let staging = self.commands.namespace.region();
         (staging.matches(operation.offset as usize, expected, range))
             .map_err(|_| DiskError::Hardware)
     }
 
-    #[inline]
+    #[inline(always)]
     fn submit(
         &mut self,
         id: u64,
@@ -152,7 +154,7 @@ impl<P: Platform> DiskQueue for SsdQueue<'_, P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, lease: Lease) {
         let (tables, index) = (&mut *self.commands.tables, lease.token() as usize);
         match tables.operations.get_mut(index).map(|it| &mut it.step) {
@@ -168,7 +170,9 @@ impl<P: Platform> DiskQueue for SsdQueue<'_, P> {
 #[cold]
 fn write_range(namespace: &Namespace<'_, impl Platform>, offset: u32, first: u64, count: u32) {
     let range = u128::from(first) << 64 | u128::from(count) << 32;
-    let written = (namespace.region().lock()).write(offset as usize, &range.to_le_bytes());
+    let written = namespace
+        .region()
+        .write(offset as usize, &range.to_le_bytes());
     written.expect("every operation has a page of the staging memory");
 }
 

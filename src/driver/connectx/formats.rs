@@ -97,6 +97,11 @@ impl<A: SendRing, B: SendRing> SendRing for Either<A, B> {
     }
 
     #[inline(always)]
+    fn may_run_before_doorbell(&self) -> bool {
+        with!(self, ring => ring.may_run_before_doorbell())
+    }
+
+    #[inline(always)]
     unsafe fn hand_over(&self, doorbells: &impl Registers, descriptor: Self::Descriptor) {
         // SAFETY: as in `signal`.
         unsafe { with_own!(ring = self, descriptor => ring.hand_over(doorbells, descriptor)) }

@@ -444,6 +444,11 @@ impl backend::SendRing for SendRing {
     }
 
     #[inline(always)]
+    fn may_run_before_doorbell(&self) -> bool {
+        true
+    }
+
+    #[inline(always)]
     unsafe fn hand_over(&self, doorbells: &impl Registers, descriptor: Descriptor) {
         doorbells.barrier(Barrier::Write);
         // SAFETY: the caller's promise.

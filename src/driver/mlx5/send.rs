@@ -288,6 +288,11 @@ impl backend::SendRing for SendRing {
     }
 
     #[inline(always)]
+    fn may_run_before_doorbell(&self) -> bool {
+        false
+    }
+
+    #[inline(always)]
     unsafe fn hand_over(&self, _: &impl Registers, _: Descriptor) {}
 
     #[inline(always)]

@@ -34,7 +34,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     pub(in crate::target) fn abort_for_another(&mut self, abort: WideAbort, aborts: &AbortWatcher) {
         let scope = abort.scope;
         let is_for_one_initiator = matches!(scope, AbortScope::Initiator(_) | AbortScope::Fence);
-        if is_for_one_initiator && abort.initiator != self.initiator {
+        if is_for_one_initiator && abort.initiator != self.context.initiator {
             return;
         }
         self.abort_awaited(scope, aborts, |task, _| match scope {
@@ -52,7 +52,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         self.aborted_disks |= scope.disks();
         for _ in self.aborted_arrivals..self.arrivals.count(&self.requests) {
             self.aborted_arrivals += 1;
-            aborts.add_awaited(self.initiator);
+            aborts.add_awaited(self.context.initiator);
         }
     }
 
@@ -64,9 +64,9 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             Some(task) if task.named_disks() != 0 => {
                 let is_reached = task.named_disks() & self.aborted_disks != 0;
                 (task.aborted, task.is_awaited) = (is_reached.then_some(Aborted::WithAnswer), true);
-                self.awaited += 1;
+                self.context.awaited += 1;
             }
-            _ => aborts.remove_awaited(self.initiator),
+            _ => aborts.remove_awaited(self.context.initiator),
         }
     }
 
@@ -74,7 +74,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     #[cold]
     pub(in crate::target) fn release_arrivals(&mut self, aborts: &AbortWatcher) {
         for _ in 0..core::mem::take(&mut self.aborted_arrivals) {
-            aborts.remove_awaited(self.initiator);
+            aborts.remove_awaited(self.context.initiator);
         }
     }
 
@@ -94,17 +94,17 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         mut abort: impl FnMut(&mut Task, u64) -> bool,
     ) {
         for task in self.requests.iter_mut().flat_map(|it| &mut it.task) {
-            if let TaskKind::Command { tag, .. } = task.kind
-                && abort(task, tag)
+            if let TaskKind::Command(command) = task.kind
+                && abort(task, command.tag)
                 && !task.is_awaited
             {
                 task.is_awaited = true;
-                self.awaited += 1;
-                aborts.add_awaited(self.initiator);
+                self.context.awaited += 1;
+                aborts.add_awaited(self.context.initiator);
             }
         }
         if let AbortScope::Reset(disk) = scope {
-            self.protocol.note_reset(disk);
+            self.context.protocol.note_reset(disk);
         }
         self.wake_all();
     }

@@ -7,26 +7,20 @@ use crate::target::buffers::RequestIndex;
 #[derive(Clone, Copy)]
 pub(super) struct ListLink {
     next: RequestIndex,
-    is_listed: bool,
 }
 
 impl ListLink {
-    pub(super) const UNLISTED: Self = Self {
-        next: RequestIndex::NONE,
-        is_listed: false,
-    };
+    /// No connection has as many requests.
+    pub(super) const UNLISTED: Self = Self::before(RequestIndex(RequestIndex::NONE.0 - 1));
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_listed(self) -> bool {
-        self.is_listed
+        self.next != Self::UNLISTED.next
     }
 
-    #[inline]
+    #[inline(always)]
     const fn before(next: RequestIndex) -> Self {
-        Self {
-            next,
-            is_listed: true,
-        }
+        Self { next }
     }
 }
 
@@ -43,12 +37,12 @@ impl RequestList {
         last: RequestIndex::NONE,
     };
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.first == RequestIndex::NONE
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn first(&self) -> Option<RequestIndex> {
         (!self.is_empty()).then_some(self.first)
     }
@@ -61,9 +55,9 @@ impl RequestList {
         core::iter::successors(self.first(), next).count() as u32
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push<C>(&mut self, requests: &mut [IoRequest<C>], index: RequestIndex) {
-        debug_assert!(!requests[index.get()].link.is_listed);
+        debug_assert!(!requests[index.get()].link.is_listed());
         requests[index.get()].link = ListLink::before(RequestIndex::NONE);
         let lone = Self {
             first: index,
@@ -72,7 +66,7 @@ impl RequestList {
         self.join(requests, lone);
     }
 
-    /// Gives a request that was just popped its place back.
+    /// Puts a request before all that are there.
     pub(super) fn push_front<C>(&mut self, requests: &mut [IoRequest<C>], index: RequestIndex) {
         if self.is_empty() {
             self.last = index;
@@ -81,22 +75,28 @@ impl RequestList {
         self.first = index;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop<C>(&mut self, requests: &mut [IoRequest<C>]) -> Option<RequestIndex> {
         let index = self.first()?;
-        self.first = core::mem::replace(&mut requests[index.get()].link, ListLink::UNLISTED).next;
+        self.remove_first(&mut requests[index.get()].link);
         Some(index)
     }
 
+    /// `link` is the first request's.
+    #[inline(always)]
+    pub(super) fn remove_first(&mut self, link: &mut ListLink) {
+        self.first = core::mem::replace(link, ListLink::UNLISTED).next;
+    }
+
     /// Moves all of `other` to the end.
-    #[inline]
+    #[inline(always)]
     pub(super) fn append<C>(&mut self, requests: &mut [IoRequest<C>], other: &mut Self) {
         if !other.is_empty() {
             self.join(requests, core::mem::replace(other, Self::EMPTY));
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn join<C>(&mut self, requests: &mut [IoRequest<C>], rest: Self) {
         match self.is_empty() {
             true => self.first = rest.first,

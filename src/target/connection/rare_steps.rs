@@ -11,7 +11,6 @@ use crate::{Driver, Region};
 
 impl<D: Driver, P: Protocol> HostConnection<D, P> {
     /// Takes one step, and says what the request then waits for.
-    #[cold]
     #[inline(never)]
     pub(super) fn take_rare_step(
         &mut self,
@@ -30,7 +29,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             Step::Compare => {
                 if task.ending == CommandEnding::Done {
                     let disk = &mut group.disks.get(task.disk).queue;
-                    task.ending = compare(task, index, &self.buffers.region, disk);
+                    task.ending = compare(task, index, &self.context.buffers.region, disk);
                 }
                 (Step::Settle, Wait::Nothing)
             }
@@ -44,17 +43,17 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             }
             Step::Hold => (Step::Resume, Wait::Wake),
             Step::Resume => {
-                let buffer = &mut self.buffers.message(index);
-                let action = self.protocol.resume(command, task.ending, buffer);
+                let buffer = &mut self.context.buffers.message(index);
+                let action = self.context.protocol.resume(command, task.ending, buffer);
                 if !matches!(action, Action::Nothing) {
                     task.ending = CommandEnding::Done;
                 }
-                (task.begin(action, index, &mut group.disks), Wait::Nothing)
+                (task.begin(action, buffer), Wait::Nothing)
             }
             Step::Announce => {
                 let fence = WideAbort {
                     scope: AbortScope::Fence,
-                    initiator: self.initiator,
+                    initiator: self.context.initiator,
                 };
                 match group.aborts.try_announce_to_all(fence) {
                     true => (Step::AwaitAborted, Wait::NextTurn),
@@ -67,9 +66,9 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
                     TaskKind::Abort(Some(AbortScope::Target(_) | AbortScope::Reset(_))) => {
                         group.aborts.is_settled(None)
                     }
-                    _ => group.aborts.is_settled(Some(self.initiator)),
+                    _ => group.aborts.is_settled(Some(self.context.initiator)),
                 };
-                match self.awaited > 0 || !is_settled {
+                match self.context.awaited > 0 || !is_settled {
                     true => (Step::AwaitAborted, Wait::NextTurn),
                     false => (Step::Answer, Wait::Nothing),
                 }
@@ -89,8 +88,7 @@ fn compare(
 ) -> CommandEnding {
     let (offset, len) = task.expected;
     let start = index.message().start + usize::from(offset);
-    let lease = task.lease.as_ref().expect("its read has succeeded");
-    match disk.compare(lease, buffers, start..start + usize::from(len)) {
+    match disk.compare(task.lease(), buffers, start..start + usize::from(len)) {
         Ok(true) => CommandEnding::Done,
         Ok(false) => CommandEnding::Miscompare,
         Err(error) => CommandEnding::DiskFailed(error),

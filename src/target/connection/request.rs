@@ -4,19 +4,26 @@
 //! |---|---|
 //! | Read | Start, Reserve, Submit, Execute, Deliver, Answer, Answered |
 //! | Write | Start, Reserve, Gather, Submit, Execute, Answer, Answered |
-//! | A reply that the protocol makes | Start, Deliver, Drain, Answer, Answered |
+//! | A reply that the protocol makes | Start, Reply, Drain, Answer, Answered |
 //! | Abort | Start, AwaitAborted, Answer, Answered |
 //! | Fence | Start, Announce, AwaitAborted, Answer, Answered |
 //!
 //! A disk that is ready at once skips Execute. An action that is not its command's last ends with
 //! Settle and Resume instead of Answer, and the next action follows.
 
+use core::hint::cold_path;
+
 use super::list::ListLink;
-use super::transfer::Transfer;
-use crate::block::{DiskError, DiskOperation, DiskQueue, Lease};
-use crate::target::buffers::RequestIndex;
-use crate::target::disks::{DiskIndex, OpenDisks};
-use crate::target::protocol::{Action, CommandEnding, CommandOrder, TaskKind, Then};
+use crate::block::{DiskError, DiskOperation, Lease};
+use crate::target::buffers::MessageBuffer;
+use crate::target::disks::DiskIndex;
+use crate::target::protocol::{
+    Action, CommandEnding, CommandHeader, CommandOrder, PlainIo, TaskKind, Then,
+};
+use crate::verbs::RegionSpan;
+
+/// The disk has lent memory that does not hold the data.
+pub(super) const BAD_LEASE: CommandEnding = CommandEnding::DiskFailed(DiskError::Hardware);
 
 /// The fixed place that goes with one receive buffer.
 pub(in crate::target) struct IoRequest<C> {
@@ -45,17 +52,28 @@ pub(super) struct Task {
     pub(super) kind: TaskKind,
     pub(super) step: Step,
     pub(super) has_started: bool,
+    /// It has started, and is a barrier.
+    pub(super) holds_others_back: bool,
+    /// It is a [`PlainIo`], and has posted none of its data or all.
+    pub(super) is_plain: bool,
     /// The step that follows its present action.
     pub(super) after_action: Step,
-    /// These two mean nothing before [`Step::Reserve`].
+    /// These three mean nothing before [`Step::Reserve`].
     pub(super) disk: DiskIndex,
     pub(super) operation: DiskOperation,
+    /// The bytes of that operation's that go to or come from the host.
+    host_bytes: u32,
     /// For [`Step::Compare`]: an offset in its message's buffer, and a length.
     pub(super) expected: (u16, u16),
     /// The disk's memory, which stays lent until the last send that names it has completed.
     pub(super) lease: Option<Lease>,
-    pub(super) transfer: Transfer,
+    /// The data that has yet to be posted. It is in the lease, or else in the message's buffer.
+    pub(super) data: RegionSpan,
     pub(super) sends_in_flight: u32,
+    /// One more is before its answer, and has [`RequestIndex::UNREPORTED`] for its id.
+    ///
+    /// [`RequestIndex::UNREPORTED`]: crate::target::buffers::RequestIndex::UNREPORTED
+    pub(super) has_unreported_send: bool,
     /// What its answer will say.
     pub(super) ending: CommandEnding,
     pub(super) aborted: Option<Aborted>,
@@ -86,6 +104,10 @@ pub(super) enum Step {
     Execute,
     /// Data is on its way to the host.
     Deliver,
+    /// Data in its message's buffer is on its way to the host.
+    Reply,
+    /// Data is on its way from the host to that buffer.
+    Fetch,
     /// What the disk has read is compared with the host's data.
     Compare,
     /// Its sends must complete, and its lease go back, before its next action.
@@ -110,6 +132,8 @@ pub(super) enum Step {
 pub(super) enum Wait {
     /// It can go on in this turn.
     Nothing,
+    /// The same, but with a step that no plain read or write takes.
+    RareStep,
     /// A completion that names it, or its next message.
     Event,
     Order,
@@ -137,12 +161,16 @@ impl Task {
             kind,
             step: Step::Start,
             has_started: false,
+            holds_others_back: false,
+            is_plain: false,
             after_action: Step::Answer,
             disk: DiskIndex::NONE,
             operation: DiskOperation::Flush,
             expected: (0, 0),
             lease: None,
-            transfer: Transfer::new(0, 0),
+            host_bytes: 0,
+            data: RegionSpan::EMPTY,
+            has_unreported_send: false,
             ending: CommandEnding::Done,
             sends_in_flight: 0,
             aborted: None,
@@ -150,15 +178,22 @@ impl Task {
         }
     }
 
+    /// A plain read or write that has started.
+    #[inline(always)]
+    pub(super) fn plain(header: CommandHeader, operation: DiskOperation, io: PlainIo) -> Self {
+        Self {
+            has_started: true,
+            is_plain: true,
+            disk: io.disk,
+            operation,
+            host_bytes: io.len,
+            ..Self::new(TaskKind::Command(header))
+        }
+    }
+
     /// Takes on what the protocol has planned, and returns the first step of that.
     #[inline(always)]
-    pub(super) fn begin(
-        &mut self,
-        action: Action,
-        index: RequestIndex,
-        disks: &mut OpenDisks<impl DiskQueue>,
-    ) -> Step {
-        let in_message = |offset, len| Transfer::new(index.message().start + offset, len);
+    pub(super) fn begin(&mut self, action: Action, message: &MessageBuffer<'_>) -> Step {
         match action {
             Action::Nothing => Step::Answer,
             Action::Disk {
@@ -167,16 +202,17 @@ impl Task {
                 len,
                 then,
             } => {
-                (self.transfer, self.after_action) = (Transfer::new(0, len), then.into());
-                self.begin_operation(disk, operation, disks)
+                (self.host_bytes, self.after_action) = (len, then.into());
+                (self.disk, self.operation) = (disk, operation);
+                Step::Reserve
             }
             Action::Reply { offset, len, then } => {
-                (self.transfer, self.after_action) = (in_message(offset, len), then.into());
-                Step::Deliver
+                (self.data, self.after_action) = (message.span(offset, len), then.into());
+                Step::Reply
             }
             Action::Fetch { offset, len } => {
-                (self.transfer, self.after_action) = (in_message(offset, len), Step::Settle);
-                Step::Gather
+                (self.data, self.after_action) = (message.span(offset, len), Step::Settle);
+                Step::Fetch
             }
             Action::Compare {
                 disk,
@@ -184,9 +220,10 @@ impl Task {
                 offset,
                 len,
             } => {
-                (self.transfer, self.after_action) = (Transfer::new(0, 0), Step::Compare);
+                (self.host_bytes, self.after_action) = (0, Step::Compare);
                 self.expected = (offset, len);
-                self.begin_operation(disk, read, disks)
+                (self.disk, self.operation) = (disk, read);
+                Step::Reserve
             }
             Action::Fence => Step::Announce,
             Action::Hold => Step::Hold,
@@ -194,45 +231,60 @@ impl Task {
     }
 
     #[inline(always)]
-    fn begin_operation(
-        &mut self,
-        disk: DiskIndex,
-        operation: DiskOperation,
-        disks: &mut OpenDisks<impl DiskQueue>,
-    ) -> Step {
-        (self.disk, self.operation) = (disk, operation);
-        match disks.get(disk).operations.result_if_absent(operation) {
-            Some(result) => self.after_executing(result),
-            None => Step::Reserve,
-        }
+    pub(super) fn take_lease(&mut self, lease: Lease) -> Result<RegionSpan, Wait> {
+        let data = lease.span(self.host_bytes);
+        self.lease = Some(lease);
+        let Some(data) = data else {
+            return self.fail(BAD_LEASE);
+        };
+        self.data = data;
+        Ok(data)
     }
 
-    #[inline]
-    pub(super) fn after_reserving(&mut self, lease: Lease) -> Step {
-        self.transfer.offset = lease.offset();
-        self.lease = Some(lease);
+    pub(super) fn after_reserving(&self) -> Step {
         match self.operation.takes_data() {
             true => Step::Gather,
             false => Step::Submit,
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn after_executing(&mut self, result: Result<(), DiskError>) -> Step {
         match result {
-            Ok(()) if self.transfer.len > 0 => Step::Deliver,
+            Ok(()) if self.data.len() > 0 => Step::Deliver,
             Ok(()) => self.after_action,
             Err(error) => {
+                cold_path();
                 self.ending = CommandEnding::DiskFailed(error);
                 self.after_action
             }
         }
     }
 
+    #[inline(always)]
+    pub(super) fn lease(&self) -> &Lease {
+        self.lease.as_ref().expect("it has been reserved")
+    }
+
+    /// Has it go on from `step` when `wait` is over.
+    #[inline(always)]
+    pub(super) fn wait<T>(&mut self, step: Step, wait: Wait) -> Result<T, Wait> {
+        self.step = step;
+        Err(wait)
+    }
+
+    /// Gives its present action up.
+    #[inline(always)]
+    pub(super) fn fail<T>(&mut self, ending: CommandEnding) -> Result<T, Wait> {
+        cold_path();
+        self.ending = ending;
+        self.wait(Step::Drain, Wait::Nothing)
+    }
+
     /// The disk that its command names, as a set.
     pub(super) fn named_disks(&self) -> u32 {
         match self.kind {
-            TaskKind::Command { disk, .. } => disk.bit(),
+            TaskKind::Command(command) => command.disk.bit(),
             TaskKind::Abort(_) => 0,
         }
     }
@@ -241,7 +293,7 @@ impl Task {
     #[inline]
     fn order(&self) -> Option<CommandOrder> {
         match self.kind {
-            TaskKind::Command { order, .. } => Some(order),
+            TaskKind::Command(command) => Some(command.order),
             TaskKind::Abort(_) => None,
         }
     }

@@ -77,8 +77,17 @@ impl NvmeCommand {
     }
 
     /// The status that an action's ending gives it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn status_after(&self, ending: CommandEnding) -> Status {
+        match ending {
+            CommandEnding::Done => self.status,
+            _ => self.status_after_failure(ending),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn status_after_failure(&self, ending: CommandEnding) -> Status {
         match ending {
             CommandEnding::Done => self.status,
             CommandEnding::DiskFailed(error) => {

@@ -3,10 +3,10 @@
 use super::MOST_TRANSFER_BYTES;
 use super::command::{NvmeCommand, Plan, Progress};
 use super::namespace::{ALL_NAMESPACES, Namespace, Namespaces};
-use super::wire::{Status, get};
+use super::wire::{Status, Submission, get};
 use crate::block::DiskOperation;
 use crate::target::buffers::MessageBuffer;
-use crate::target::protocol::{Action, Then};
+use crate::target::protocol::{Action, PlainIo, Then};
 
 pub(super) mod opcode {
     pub(in crate::target::nvmf) const FLUSH: u8 = 0x00;
@@ -23,24 +23,51 @@ const ZEROES_MAY_DEALLOCATE: u32 = 1 << 25;
 const DEALLOCATE: u32 = 1 << 2;
 const RANGE_BYTES: u16 = 16;
 
-#[inline]
+/// A read or a write that the disk takes at once.
+#[inline(always)]
+pub(super) fn plan_plain(entry: &Submission, namespaces: &Namespaces) -> Option<PlainIo> {
+    let is_write = match entry.opcode {
+        opcode::READ => false,
+        opcode::WRITE => true,
+        _ => return None,
+    };
+    let (namespace, first, count) = blocks_of(entry, namespaces).ok()?;
+    (count <= namespace.most_blocks).then_some(PlainIo {
+        disk: namespace.disk,
+        is_write,
+        first,
+        count,
+        fua: entry.dwords[2] & FUA != 0,
+        len: count << namespace.block_shift,
+    })
+}
+
+/// The namespace, the first block and the count that a command reads, writes or zeroes, if it may.
+#[inline(always)]
+fn blocks_of<'a>(
+    entry: &Submission,
+    namespaces: &'a Namespaces,
+) -> Result<(&'a Namespace, u64, u32), Status> {
+    let [low, high, attributes, _] = entry.dwords;
+    let namespace = namespaces.get(entry.namespace)?;
+    let first = u64::from(high) << 32 | u64::from(low);
+    let count = (attributes & 0xffff) + 1;
+    let len = u64::from(count) << namespace.block_shift;
+    match entry.opcode {
+        opcode::WRITE_ZEROES => {}
+        _ if len > MOST_TRANSFER_BYTES.into() => return Err(Status::INVALID_FIELD),
+        opcode::READ => entry.can_give(len as u32)?,
+        _ => entry.can_take(len as u32)?,
+    }
+    namespace.check_range(first, count)?;
+    Ok((namespace, first, count))
+}
+
 pub(super) fn plan(command: &mut NvmeCommand, namespaces: &Namespaces) -> Plan {
     let entry = &command.entry;
-    let [low, high, attributes, _] = entry.dwords;
     match entry.opcode {
         opcode::READ | opcode::WRITE | opcode::WRITE_ZEROES => {
-            let namespace = namespaces.get(entry.namespace)?;
-            let first = u64::from(high) << 32 | u64::from(low);
-            let count = (attributes & 0xffff) + 1;
-            match entry.opcode {
-                opcode::WRITE_ZEROES => {}
-                _ if count > MOST_TRANSFER_BYTES >> namespace.block_shift => {
-                    return Err(Status::INVALID_FIELD);
-                }
-                opcode::READ => entry.can_give(count << namespace.block_shift)?,
-                _ => entry.can_take(count << namespace.block_shift)?,
-            }
-            namespace.check_range(first, count)?;
+            let (namespace, first, count) = blocks_of(entry, namespaces)?;
             Ok(next_blocks(command, namespace, first, count))
         }
         opcode::FLUSH if entry.namespace == ALL_NAMESPACES => {
@@ -50,7 +77,7 @@ pub(super) fn plan(command: &mut NvmeCommand, namespaces: &Namespaces) -> Plan {
         opcode::DATASET_MANAGEMENT => {
             namespaces.get(entry.namespace)?;
             let len = range_count(command) * RANGE_BYTES;
-            match high & DEALLOCATE {
+            match entry.dwords[1] & DEALLOCATE {
                 0 => Ok(Action::Nothing),
                 _ => command.gather(len.into(), |at| Progress::RangesArriving { at }),
             }
@@ -60,7 +87,6 @@ pub(super) fn plan(command: &mut NvmeCommand, namespaces: &Namespaces) -> Plan {
 }
 
 /// Reads, writes or zeroes as many of these blocks as the disk takes at once.
-#[inline]
 pub(super) fn next_blocks(
     command: &mut NvmeCommand,
     namespace: &Namespace,
@@ -126,9 +152,8 @@ fn range_count(command: &NvmeCommand) -> u16 {
 
 /// The first block and the count of the range at an offset.
 fn range_at(buffer: &MessageBuffer<'_>, at: u16) -> (u64, u32) {
-    let mut range = [0; RANGE_BYTES as usize];
-    buffer.read(at.into(), &mut range);
-    (get(&range, 8..16), get(&range, 4..8) as u32)
+    let range: &[u8; RANGE_BYTES as usize] = buffer.get(at.into());
+    (get(range, 8..16), get(range, 4..8) as u32)
 }
 
 /// Starts on the list of ranges at an offset. If any leaves the namespace, none is deallocated.

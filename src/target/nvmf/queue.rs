@@ -13,10 +13,11 @@ use super::wire::{
 };
 use super::{fabrics, io};
 use crate::dma::Shared;
-use crate::target::buffers::MessageBuffer;
+use crate::target::buffers::{AnswerBuffer, MessageBuffer};
 use crate::target::disks::DiskIndex;
 use crate::target::protocol::{
-    Action, Answer, CommandEnding, CommandOrder, Disconnect, Piece, Protocol, TaskKind,
+    Action, Answer, CommandEnding, CommandHeader, CommandOrder, Disconnect, NoCommand, Piece,
+    PlainIo, Protocol,
 };
 
 /// What its Connect has made a queue.
@@ -133,7 +134,6 @@ impl Drop for HostQueue {
     }
 }
 
-#[inline]
 fn action_of(plan: Plan, command: &mut NvmeCommand) -> Action {
     plan.unwrap_or_else(|status| {
         command.status = status;
@@ -147,37 +147,44 @@ impl Protocol for HostQueue {
 
     type Command = NvmeCommand;
 
-    #[inline]
+    #[inline(always)]
     fn decode(
         &mut self,
         buffer: &MessageBuffer<'_>,
         len: usize,
         command: &mut NvmeCommand,
-    ) -> Result<TaskKind, Disconnect> {
+    ) -> Result<CommandHeader, NoCommand> {
         let data_len = len.wrapping_sub(ENTRY_BYTES);
         if data_len > CAPSULE_DATA_BYTES {
-            return Err(self.refuse_capsule());
+            return Err(self.refuse_capsule().into());
         }
-        let mut entry = [0; ENTRY_BYTES];
-        buffer.read(0, &mut entry);
-        *command = NvmeCommand::new(Submission::parse(&entry, data_len));
+        *command = NvmeCommand::new(Submission::parse(buffer.get(0), data_len));
         self.head = if self.head + 1 < self.size {
             self.head + 1
         } else {
             0
         };
-        let disk = match self.subsystem.namespaces.get(command.entry.namespace) {
-            Ok(namespace) if self.kind == QueueKind::Io => namespace.disk,
+        let disk = match self.kind {
+            QueueKind::Io => DiskIndex::ANY,
             _ => DiskIndex::NONE,
         };
-        Ok(TaskKind::Command {
+        Ok(CommandHeader {
             tag: command.entry.id.into(),
             order: CommandOrder::Simple,
             disk,
         })
     }
 
-    #[inline]
+    #[inline(always)]
+    fn plan_plain(&mut self, command: &mut NvmeCommand) -> Option<PlainIo> {
+        match self.kind {
+            QueueKind::Io if !command.entry.is_fused => {
+                io::plan_plain(&command.entry, &self.subsystem.namespaces)
+            }
+            _ => None,
+        }
+    }
+
     fn plan(&mut self, command: &mut NvmeCommand, buffer: &mut MessageBuffer<'_>) -> Action {
         let entry = &command.entry;
         let plan = match self.kind {
@@ -198,7 +205,6 @@ impl Protocol for HostQueue {
         action_of(self.go_on(command, ending, buffer), command)
     }
 
-    #[inline]
     fn next_piece(
         command: &mut NvmeCommand,
         _: &mut MessageBuffer<'_>,
@@ -215,8 +221,24 @@ impl Protocol for HostQueue {
         }
     }
 
+    /// Its plan has checked the length.
     #[inline(always)]
-    fn encode(&mut self, command: &NvmeCommand, ending: CommandEnding, _: u32) -> Answer {
+    fn only_piece(command: &NvmeCommand, _: &MessageBuffer<'_>, _: u32) -> Option<Piece> {
+        match command.entry.data {
+            DataPointer::Keyed(memory) => Some(Piece::Remote(memory)),
+            DataPointer::InCapsule { offset, .. } => Some(Piece::Inline(offset.into())),
+            DataPointer::Invalid(_) => None,
+        }
+    }
+
+    #[inline(always)]
+    fn encode(
+        &mut self,
+        command: &NvmeCommand,
+        ending: CommandEnding,
+        _: u32,
+        buffer: &mut AnswerBuffer<'_>,
+    ) -> Answer {
         if self.kind != QueueKind::Io {
             self.restart_timer();
         }
@@ -226,8 +248,11 @@ impl Protocol for HostQueue {
             queue_id: self.id,
             id: command.entry.id,
             status: command.status_after(ending),
-            invalidate: command.entry.invalidate,
         };
-        completion.emit()
+        buffer.write(0, &completion.emit());
+        Answer {
+            len: Completion::BYTES,
+            invalidate: command.entry.invalidate,
+        }
     }
 }

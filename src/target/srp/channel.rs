@@ -1,7 +1,5 @@
 //! One SRP channel: decoding its commands, and encoding their answers.
 
-use core::hint::cold_path;
-
 use super::scsi::{AccessKind, Attentions, HELD_BYTES, LogicalUnits, Lun, Need, ReplyData, Sense};
 use super::steps::{HELD_OFFSET, Progress, Steps};
 use super::wire::{
@@ -11,10 +9,11 @@ use super::wire::{
 };
 use crate::dma::Shared;
 use crate::log::log;
-use crate::target::buffers::{MESSAGE_BYTES, MessageBuffer};
+use crate::target::buffers::{AnswerBuffer, MESSAGE_BYTES, MessageBuffer};
 use crate::target::disks::DiskIndex;
 use crate::target::protocol::{
-    AbortScope, Action, Answer, CommandEnding, Disconnect, Piece, Protocol, TaskKind, Then,
+    AbortScope, Action, Answer, CommandEnding, CommandHeader, Disconnect, NoCommand, Piece,
+    PlainIo, Protocol, Then,
 };
 
 /// The most descriptors that a command may leave in the initiator's memory.
@@ -35,8 +34,6 @@ pub(super) struct SrpChannel {
     /// Where its commands have their immediate data, if its login asked for any.
     immediate_offset: Option<u16>,
     attentions: Attentions,
-    /// Where the start of each IU is copied to be parsed.
-    head: [u8; Iu::HEAD_BYTES],
 }
 
 /// A command or a task management request, until it is answered.
@@ -83,6 +80,18 @@ impl SrpTask {
         offered.min(len)
     }
 
+    #[cold]
+    #[inline(never)]
+    fn status_after_failure(&self, ending: CommandEnding) -> ResponseStatus {
+        ResponseStatus::CheckCondition(match ending {
+            CommandEnding::Done => return self.status,
+            CommandEnding::Aborted => return ResponseStatus::TaskAborted,
+            CommandEnding::DiskFailed(error) => Sense::of_disk(error, &self.command.cdb),
+            CommandEnding::TooFewPieces => Sense::INVALID_FIELD_IN_IU,
+            CommandEnding::Miscompare => Sense::MISCOMPARE,
+        })
+    }
+
     #[inline]
     fn refuse(&mut self, sense: Sense) -> Action {
         self.status = ResponseStatus::CheckCondition(sense);
@@ -97,12 +106,11 @@ impl SrpChannel {
             units,
             immediate_offset,
             attentions: Attentions::default(),
-            head: [0; _],
         }
     }
 
     #[cold]
-    fn manage(&self, tag: Tag, request: TaskManagement, task: &mut SrpTask) -> TaskKind {
+    fn manage(&self, tag: Tag, request: TaskManagement, task: &mut SrpTask) -> NoCommand {
         let disk = self.units.find(request.lun);
         let scope = match request.function {
             None => Err(ManagementCode::NotSupported),
@@ -117,7 +125,7 @@ impl SrpChannel {
             status: ResponseStatus::Managed(scope.err().unwrap_or(ManagementCode::Complete)),
             ..SrpTask::default()
         };
-        TaskKind::Abort(scope.ok())
+        NoCommand::Abort(scope.ok())
     }
 
     /// The CDB is read again for each step, which spares every request the room to keep more.
@@ -159,20 +167,19 @@ impl Protocol for SrpChannel {
 
     type Command = SrpTask;
 
-    #[inline]
+    #[inline(always)]
     fn decode(
         &mut self,
         buffer: &MessageBuffer<'_>,
         len: usize,
         task: &mut SrpTask,
-    ) -> Result<TaskKind, Disconnect> {
-        let head = &mut self.head[..len.min(Iu::HEAD_BYTES)];
-        buffer.read(0, head);
-        match Iu::parse(head).map_err(log_out)? {
+    ) -> Result<CommandHeader, NoCommand> {
+        let head = buffer.get(0);
+        match Iu::parse(head, len).map_err(log_out)? {
             Iu::Command(tag, lun) => {
                 match SrpCommand::parse(head, len, self.immediate_offset) {
                     Ok(command) => task.command = command,
-                    Err(reason) => return Err(log_out(reason)),
+                    Err(reason) => return Err(log_out(reason).into()),
                 }
                 (task.tag, task.wanted, task.status) = (tag, NO_DATA, ResponseStatus::Good);
                 if lun != self.recent.0 {
@@ -180,14 +187,31 @@ impl Protocol for SrpChannel {
                 }
                 task.disk = self.recent.1;
                 let (Tag(tag), order, disk) = (tag, task.command.order, task.disk);
-                Ok(TaskKind::Command { tag, order, disk })
+                Ok(CommandHeader { tag, order, disk })
             }
-            Iu::Management(tag, request) => Ok(self.manage(tag, request, task)),
-            Iu::Logout => Err(Disconnect::without_notice("the initiator logged out")),
+            Iu::Management(tag, request) => Err(self.manage(tag, request, task)),
+            Iu::Logout => Err(Disconnect::without_notice("the initiator logged out").into()),
         }
     }
 
     #[inline(always)]
+    fn plan_plain(&mut self, task: &mut SrpTask) -> Option<PlainIo> {
+        let command = &task.command;
+        let io = (self
+            .units
+            .access(task.disk, &command.cdb, self.attentions)?)
+        .plain(task.disk)?;
+        let wanted = match io.is_write {
+            true => (DataDirection::Out, io.len),
+            false => (DataDirection::In, io.len),
+        };
+        if command.is_unsupported || wanted != (command.buffer.direction, command.buffer.len) {
+            return None;
+        }
+        task.wanted = wanted;
+        Some(io)
+    }
+
     fn plan(&mut self, task: &mut SrpTask, buffer: &mut MessageBuffer<'_>) -> Action {
         if task.command.is_unsupported {
             return task.refuse(Sense::INVALID_FIELD_IN_IU);
@@ -219,7 +243,7 @@ impl Protocol for SrpChannel {
                     then: Then::Answer,
                 }
             }
-            // Fetching nothing leads straight to `resume`, and keeps all else off this path.
+            // Fetching nothing leads straight to `resume`.
             Ok(Need::Steps) => {
                 task.progress = Progress::default();
                 Action::Fetch { offset: 0, len: 0 }
@@ -241,17 +265,13 @@ impl Protocol for SrpChannel {
         action.unwrap_or_else(|sense| task.refuse(sense))
     }
 
-    #[inline(always)]
     fn next_piece(task: &mut SrpTask, buffer: &mut MessageBuffer<'_>, most: u32) -> Option<Piece> {
         match &mut task.command.buffer.placement {
             Placement::Immediate(at) => Some(Piece::Inline((*at).into())),
             Placement::Listed { at, count, .. } if *count > 0 => {
-                let mut descriptor = [0; DESCRIPTOR_BYTES];
-                buffer.read((*at).into(), &mut descriptor);
-                let piece = parse_descriptor(&descriptor);
+                let piece = parse_descriptor(buffer.get::<DESCRIPTOR_BYTES>((*at).into()));
                 if piece.len > most {
                     // The rest stays described in the same place.
-                    cold_path();
                     let mut rest = piece;
                     rest.take(most);
                     buffer.write((*at).into(), &emit_descriptor(rest));
@@ -277,14 +297,28 @@ impl Protocol for SrpChannel {
     }
 
     #[inline(always)]
-    fn encode(&mut self, task: &SrpTask, ending: CommandEnding, credits: u32) -> Answer {
-        let check = |sense| (ResponseStatus::CheckCondition(sense), NO_DATA);
+    fn only_piece(task: &SrpTask, buffer: &MessageBuffer<'_>, len: u32) -> Option<Piece> {
+        match task.command.buffer.placement {
+            Placement::Immediate(at) => Some(Piece::Inline(at.into())),
+            Placement::Listed { count: 0, .. } => None,
+            Placement::Listed { at, .. } => {
+                let first = parse_descriptor(buffer.get::<DESCRIPTOR_BYTES>(at.into()));
+                (first.len >= len).then_some(Piece::Remote(first))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn encode(
+        &mut self,
+        task: &SrpTask,
+        ending: CommandEnding,
+        credits: u32,
+        buffer: &mut AnswerBuffer<'_>,
+    ) -> Answer {
         let (status, moved) = match ending {
             CommandEnding::Done => (task.status, task.wanted),
-            CommandEnding::DiskFailed(error) => check(Sense::of_disk(error, &task.command.cdb)),
-            CommandEnding::TooFewPieces => check(Sense::INVALID_FIELD_IN_IU),
-            CommandEnding::Miscompare => check(Sense::MISCOMPARE),
-            CommandEnding::Aborted => (ResponseStatus::TaskAborted, NO_DATA),
+            _ => (task.status_after_failure(ending), NO_DATA),
         };
         let response = Response {
             tag: task.tag,
@@ -292,7 +326,13 @@ impl Protocol for SrpChannel {
             status,
             residual: task.residual(moved),
         };
-        response.emit()
+        Answer {
+            len: response.emit(
+                #[inline(always)]
+                |offset, bytes| buffer.write(offset, bytes),
+            ),
+            invalidate: None,
+        }
     }
 
     fn note_reset(&mut self, disk: DiskIndex) {

@@ -91,6 +91,9 @@ pub(crate) trait SendRing: Copy + Send + Sync {
     /// It has not been handed over.
     unsafe fn signal(&self, descriptor: Self::Descriptor);
 
+    /// Whether the card may run a descriptor as soon as it has been handed over.
+    fn may_run_before_doorbell(&self) -> bool;
+
     /// Hands a descriptor to a card that may run it before any doorbell, as mlx4 does.
     ///
     /// # Safety

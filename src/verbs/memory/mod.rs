@@ -2,9 +2,11 @@
 
 mod data;
 mod domain;
+mod handle;
 mod held;
 mod list;
 mod region;
+mod shared_region;
 
 pub use data::{Data, Returned};
 pub use domain::Domain;
@@ -12,6 +14,7 @@ pub use list::List;
 pub use region::Region;
 
 pub(super) use data::MOST_BYTES;
+pub(crate) use handle::{RegionHandle, RegionSpan};
 pub(super) use held::Held;
 pub(super) use region::KeyState;
-pub(crate) use region::RegionHandle;
+pub(crate) use shared_region::SharedRegion;

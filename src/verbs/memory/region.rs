@@ -4,21 +4,17 @@
 
 #![expect(
     unsafe_code,
-    reason = "the bytes are never a slice while a card may have a key to them"
+    reason = "no bytes are a slice while a card may write them"
 )]
 
 use core::fmt;
 use core::ops::Range;
 use core::ptr::NonNull;
 
-use super::{Data, Domain};
+use super::{Data, Domain, RegionHandle};
 use crate::dma::{Attachment, Block, LentBlock, Shared};
 use crate::platform::{Barrier, BusAddress, Platform, PlatformError};
 use crate::verbs::types::{Access, Error, LocalKey, Remote, RemoteKey};
-
-/// Above every region, and in the gap between the two halves of the CPU's own addresses. While a
-/// region has no key, a post names this address, which no key covers.
-const UNCOVERED: u64 = 1 << 63;
 
 /// Each request that names a region holds a reference to this, so the region knows when it is idle.
 /// The alignment leaves room for [`Held`](super::Held)'s tags.
@@ -133,14 +129,13 @@ impl Region {
     /// A way to name it in posts that takes no reference. [`Nic::renew`](crate::Nic::renew) outdates it.
     #[inline]
     pub(crate) fn handle(&self) -> RegionHandle {
-        let (key, address) = match self.key_state {
-            KeyState::Keyed { key, address } => (key, address),
-            KeyState::Keyless | KeyState::InDoubt => (LocalKey(0), UNCOVERED),
-        };
-        RegionHandle {
-            address,
-            len: self.len(),
-            key,
+        let len = self.len();
+        match self.key_state {
+            KeyState::Keyed { key, address } => RegionHandle { address, len, key },
+            KeyState::Keyless | KeyState::InDoubt => RegionHandle {
+                len,
+                ..RegionHandle::EMPTY
+            },
         }
     }
 
@@ -156,9 +151,7 @@ impl Region {
 
     /// Copies bytes in.
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
-        let to = self.at(offset, bytes.len())?;
-        // SAFETY: the range is inside the region, and `&mut self` keeps other cores out.
-        unsafe { to.copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len()) };
+        self.stage(offset, bytes)?;
         Barrier::Write.issue();
         Ok(())
     }
@@ -191,16 +184,45 @@ impl Region {
 
     /// Whether the bytes from `offset` on are those in a range of another region.
     pub fn matches(&self, offset: usize, other: &Self, range: Range<usize>) -> Result<bool, Error> {
+        other.is_read_from(range, |skipped, into| {
+            self.read(offset.saturating_add(skipped), into)
+        })
+    }
+
+    /// Whether a range has the bytes that `read` gives, from so many bytes into that range on.
+    pub(super) fn is_read_from(
+        &self,
+        range: Range<usize>,
+        read: impl Fn(usize, &mut [u8]) -> Result<(), Error>,
+    ) -> Result<bool, Error> {
         let (mut ours, mut theirs) = ([0; 256], [0; 256]);
         for start in range.clone().step_by(ours.len()) {
             let len = ours.len().min(range.end - start);
-            self.read(offset.saturating_add(start - range.start), &mut ours[..len])?;
-            other.read(start, &mut theirs[..len])?;
+            read(start - range.start, &mut theirs[..len])?;
+            self.read(start, &mut ours[..len])?;
             if ours[..len] != theirs[..len] {
                 return Ok(false);
             }
         }
         Ok(true)
+    }
+
+    /// Bytes of a receive that a poll has reported, where they lie. The poll has ordered them. The
+    /// caller names them in no request meanwhile, and issues [`Barrier::Read`] before it does.
+    #[inline(always)]
+    pub(crate) fn received<const N: usize>(&self, offset: usize) -> Result<&[u8; N], Error> {
+        // SAFETY: the range is inside the region, `&self` keeps other cores from writing it, and the
+        // card has finished with it.
+        Ok(unsafe { self.at(offset, N)?.cast().as_ref() })
+    }
+
+    /// Like [`Self::write`], for bytes that the card reads only after a later post, which orders them.
+    #[inline(always)]
+    pub(crate) fn stage(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+        let to = self.at(offset, bytes.len())?;
+        // SAFETY: the range is inside the region, and `&mut self` keeps other cores out.
+        unsafe { to.copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len()) };
+        Ok(())
     }
 
     /// Reads an aligned word in one access, in the order that peers' atomics use. Later reads
@@ -233,30 +255,6 @@ impl Region {
         Some(self.at(offset, size_of::<u64>())?.cast::<u64>())
             .filter(|word| word.is_aligned())
             .ok_or(Error::Invalid("the word is not aligned to 8 bytes"))
-    }
-}
-
-/// A region's key and address, for a service that keeps the region until its requests have ended.
-///
-/// A post through it counts no reference, so it takes the fast path and shares no cache line with
-/// other cores. If the region is revoked first, the card fails the request and touches no memory.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct RegionHandle {
-    address: u64,
-    len: usize,
-    key: LocalKey,
-}
-
-impl RegionHandle {
-    #[inline(always)]
-    pub(crate) fn len(self) -> usize {
-        self.len
-    }
-
-    /// Like [`Region::part`].
-    #[inline(always)]
-    pub(crate) fn part<const N: usize>(self, range: Range<usize>) -> Data<'static, N> {
-        Data::keyed(self.address, self.len, self.key, range)
     }
 }
 

@@ -32,6 +32,7 @@ pub(crate) use cq::CqHandle;
 pub(super) use cq::{CqReservation, CqRing, CqState, StopCause, UntypedCq};
 pub(super) use in_use::InUse;
 pub(super) use pair::{UntypedLink, UntypedPair};
+pub(crate) use post::BatchingPair;
 pub(super) use post::{Producer, SendRules};
 pub(super) use registry::{MOST_ADDRESSES, Registry};
 pub(super) use srq::UntypedSrq;

@@ -1,8 +1,8 @@
 //! Capsules: a submission queue entry with any data after it, and a completion queue entry.
 
 use super::{Status, get};
-use crate::target::buffers::{ANSWER_BYTES, MESSAGE_BYTES};
-use crate::target::protocol::{Answer, HostMemory};
+use crate::target::buffers::MESSAGE_BYTES;
+use crate::target::protocol::HostMemory;
 use crate::{Remote, RemoteKey};
 
 /// A submission queue entry.
@@ -56,7 +56,8 @@ impl Submission {
         let data = match entry[39] {
             _ if !uses_sgl => DataPointer::Invalid(Status::INVALID_FIELD),
             kind @ (descriptor::KEYED | descriptor::KEYED_TO_INVALIDATE) => {
-                let len = get(entry, 32..35) as u32;
+                // The key follows its three bytes.
+                let len = get(entry, 32..36) as u32 & 0xff_ffff;
                 invalidate = (kind == descriptor::KEYED_TO_INVALIDATE && len > 0).then_some(key);
                 let at = Remote { address, key };
                 DataPointer::Keyed(HostMemory { at, len })
@@ -115,25 +116,20 @@ pub(in crate::target::nvmf) struct Completion {
     pub(in crate::target::nvmf) queue_id: u16,
     pub(in crate::target::nvmf) id: u16,
     pub(in crate::target::nvmf) status: Status,
-    pub(in crate::target::nvmf) invalidate: Option<RemoteKey>,
 }
 
 impl Completion {
     pub(in crate::target::nvmf) const BYTES: usize = 16;
 
     #[inline(always)]
-    pub(in crate::target::nvmf) fn emit(&self) -> Answer {
-        let mut bytes = [0; ANSWER_BYTES];
+    pub(in crate::target::nvmf) fn emit(&self) -> [u8; Self::BYTES] {
+        let mut bytes = [0; _];
         bytes[0..8].copy_from_slice(&self.result.to_le_bytes());
         bytes[8..10].copy_from_slice(&self.queue_head.to_le_bytes());
         bytes[10..12].copy_from_slice(&self.queue_id.to_le_bytes());
         bytes[12..14].copy_from_slice(&self.id.to_le_bytes());
         // The lowest bit is the phase, which a fabric has no use for.
         bytes[14..16].copy_from_slice(&(self.status.0 << 1).to_le_bytes());
-        Answer {
-            bytes,
-            len: Self::BYTES,
-            invalidate: self.invalidate,
-        }
+        bytes
     }
 }

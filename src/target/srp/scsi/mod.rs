@@ -19,6 +19,7 @@ use super::bytes::get;
 use super::identity::UnitIdentity;
 use crate::block::{DiskInfo, DiskOperation, DiskOperations};
 use crate::target::disks::DiskIndex;
+use crate::target::protocol::PlainIo;
 
 /// The most data in one command.
 const MOST_TRANSFER_BYTES: u32 = 16 << 20;
@@ -97,7 +98,19 @@ impl DiskAccess {
         bytes: 0,
     };
 
-    #[inline]
+    /// Unless it moves no data.
+    #[inline(always)]
+    pub(super) fn plain(self, disk: DiskIndex) -> Option<PlainIo> {
+        (self.bytes > 0).then_some(PlainIo {
+            disk,
+            is_write: self.kind == AccessKind::Write,
+            first: self.first,
+            count: self.count,
+            fua: self.fua,
+            len: self.bytes,
+        })
+    }
+
     pub(super) fn operation(self) -> DiskOperation {
         let (first, count, fua) = (self.first, self.count, self.fua);
         match self.kind {
@@ -157,7 +170,7 @@ impl LogicalUnit {
     }
 
     /// A command that names a range of blocks.
-    #[inline]
+    #[inline(always)]
     fn access(&self, command: BlockCommand, cdb: &Cdb, cdb_bytes: usize) -> Result<Need, Sense> {
         let (Extent { first, count }, count_byte) = self.extent(cdb, cdb_bytes)?;
         let is_verify = command == BlockCommand::Verify;

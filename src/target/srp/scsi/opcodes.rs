@@ -119,7 +119,7 @@ fn find(opcode: u8, action: Option<u8>) -> Option<usize> {
 }
 
 /// The CDB's command and length, if it sets no bit that the disk does not know.
-#[inline]
+#[inline(always)]
 pub(super) fn identify(cdb: &Cdb) -> Result<(ScsiCommand, usize), Sense> {
     let action = action_of(cdb);
     let unknown = || action.map_or(Sense::INVALID_OPCODE, |_| Sense::invalid_field(1));

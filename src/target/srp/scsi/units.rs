@@ -65,7 +65,6 @@ impl LogicalUnits {
 
     /// What a command needs. Data that the target answers with itself is left in `reply`. The
     /// unit's attention is taken when the command reports it.
-    #[inline]
     pub(in crate::target::srp) fn interpret(
         &self,
         disk: DiskIndex,
@@ -93,6 +92,24 @@ impl LogicalUnits {
         }
     }
 
+    /// What [`Self::interpret`] gives, if the command names blocks and nothing is in its way.
+    #[inline(always)]
+    pub(in crate::target::srp) fn access(
+        &self,
+        disk: DiskIndex,
+        cdb: &Cdb,
+        attentions: Attentions,
+    ) -> Option<DiskAccess> {
+        let unit = self.get(disk).filter(|_| attentions.0 == 0)?;
+        let (ScsiCommand::Blocks(command), cdb_bytes) = opcodes::identify(cdb).ok()? else {
+            return None;
+        };
+        match unit.access(command, cdb, cdb_bytes) {
+            Ok(Need::Disk(access)) => Some(access),
+            _ => None,
+        }
+    }
+
     /// What keeps a unit from carrying a command out.
     #[cold]
     fn take_condition(&self, disk: DiskIndex, attentions: &mut Attentions) -> Option<Sense> {
@@ -102,9 +119,7 @@ impl LogicalUnits {
         }
     }
 
-    /// A command that names no blocks. Returns whether it needs a flush: a whole [`Need`] would come
-    /// back through memory, and take that of every read and write with it.
-    #[cold]
+    /// A command that names no blocks. Returns whether it needs a flush.
     fn interpret_other(
         &self,
         (command, cdb_bytes): (UnitCommand, usize),

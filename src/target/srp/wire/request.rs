@@ -15,6 +15,9 @@ const MOST_ADDITIONAL_CDB_BYTES: usize = 252;
 const INDIRECT_BYTES: usize = DESCRIPTOR_BYTES + 4;
 const LUN: core::ops::Range<usize> = 20..28;
 
+/// The start of an IU. If the IU is shorter, what follows it makes no difference.
+type Head = [u8; Iu::HEAD_BYTES];
+
 mod format {
     pub(super) const NONE: u8 = 0;
     pub(super) const DIRECT: u8 = 1;
@@ -109,28 +112,32 @@ pub(in crate::target::srp) enum ManagementFunction {
 }
 
 impl Iu {
-    /// How much of an IU is parsed. The rest is descriptors or data.
+    /// The most of an IU that is parsed. The rest is descriptors or data.
     pub(in crate::target::srp) const HEAD_BYTES: usize =
         FIXED_BYTES + MOST_ADDITIONAL_CDB_BYTES + INDIRECT_BYTES;
 
-    /// Tells what an IU is from its `head`.
-    #[inline]
-    pub(in crate::target::srp) fn parse(head: &[u8]) -> Result<Self, Logout> {
+    /// Tells what an IU of `len` bytes is.
+    #[inline(always)]
+    pub(in crate::target::srp) fn parse(head: &Head, len: usize) -> Result<Self, Logout> {
         let tag = Tag(get(head, TAG));
-        let fixed = || head.first_chunk().ok_or(Logout::InvalidLength);
-        match head.first() {
-            Some(&opcode::CMD) => Ok(Self::Command(tag, Lun(get(head, LUN)))),
-            Some(&opcode::TSK_MGMT) => Ok(Self::Management(tag, TaskManagement::parse(fixed()?))),
-            Some(&opcode::I_LOGOUT) if head.len() >= LOGOUT_BYTES => Ok(Self::Logout),
-            Some(&opcode::I_LOGOUT) | None => Err(Logout::InvalidLength),
-            Some(&(opcode::CRED_RSP | opcode::AER_RSP)) => Err(Logout::UnexpectedResponse),
-            Some(_) => Err(Logout::InvalidType),
+        match (head[0], len) {
+            (opcode::CMD, FIXED_BYTES..) => Ok(Self::Command(tag, Lun(get(head, LUN)))),
+            (opcode::TSK_MGMT, FIXED_BYTES..) => {
+                Ok(Self::Management(tag, TaskManagement::parse(head)))
+            }
+            (opcode::I_LOGOUT, LOGOUT_BYTES..) => Ok(Self::Logout),
+            (opcode::CMD | opcode::TSK_MGMT | opcode::I_LOGOUT, _) | (_, 0) => {
+                Err(Logout::InvalidLength)
+            }
+            (opcode::CRED_RSP | opcode::AER_RSP, _) => Err(Logout::UnexpectedResponse),
+            _ => Err(Logout::InvalidType),
         }
     }
 }
 
 impl TaskManagement {
-    fn parse(iu: &[u8; FIXED_BYTES]) -> Self {
+    #[inline(always)]
+    fn parse(iu: &Head) -> Self {
         Self {
             lun: Lun(get(iu, LUN)),
             function: match iu[30] {
@@ -157,15 +164,14 @@ impl SrpCommand {
         is_unsupported: true,
     };
 
-    /// Reads an IU of `len` bytes from its `head`. Every offset in the result is inside the IU.
-    #[inline]
+    /// Reads an IU of `len` bytes. Every offset in the result is inside the IU.
+    #[inline(always)]
     pub(in crate::target::srp) fn parse(
-        head: &[u8],
+        head: &Head,
         len: usize,
         immediate_offset: Option<u16>,
     ) -> Result<Self, Logout> {
-        let fixed: &[u8; FIXED_BYTES] = head.first_chunk().ok_or(Logout::InvalidLength)?;
-        let (format_out, format_in) = (fixed[5] >> 4, fixed[5] & 0xf);
+        let (format_out, format_in) = (head[5] >> 4, head[5] & 0xf);
         if format_out > immediate_offset.map_or(format::INDIRECT, |_| format::IMMEDIATE) {
             return Err(Logout::UnsupportedOutFormat);
         }
@@ -173,12 +179,12 @@ impl SrpCommand {
             return Err(Logout::UnsupportedInFormat);
         }
         let (direction, format, count) = match format_out {
-            format::NONE => (DataDirection::In, format_in, fixed[7]),
-            _ => (DataDirection::Out, format_out, fixed[6]),
+            format::NONE => (DataDirection::In, format_in, head[7]),
+            _ => (DataDirection::Out, format_out, head[6]),
         };
 
-        let at = FIXED_BYTES + usize::from(fixed[31] & !0b11);
-        let described = head.get(at..).ok_or(Logout::InvalidLength)?;
+        let at = FIXED_BYTES + usize::from(head[31] & !0b11);
+        let described = &head[at..][..INDIRECT_BYTES];
         let listed = |at: usize, count: u16, rest| {
             let end = at + usize::from(count) * DESCRIPTOR_BYTES;
             let at = at as u16;
@@ -207,7 +213,7 @@ impl SrpCommand {
             return Err(Logout::InvalidLength);
         }
 
-        let attribute = match fixed[29] & 0b111 {
+        let attribute = match head[29] & 0b111 {
             0 => Some(CommandOrder::Simple),
             1 => Some(CommandOrder::HeadOfQueue),
             2 => Some(CommandOrder::Ordered),
@@ -215,7 +221,7 @@ impl SrpCommand {
         };
         Ok(Self {
             order: attribute.unwrap_or(CommandOrder::Simple),
-            cdb: core::array::from_fn(|at| fixed[32 + at]),
+            cdb: core::array::from_fn(|at| head[32 + at]),
             buffer: DataBuffer {
                 direction,
                 len: data_len as u32,

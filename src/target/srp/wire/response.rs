@@ -1,12 +1,15 @@
 //! What the target sends on a channel.
 
+use core::hint::cold_path;
+
 use super::{DataDirection, TAG, Tag, opcode};
-use crate::target::buffers::ANSWER_BYTES;
-use crate::target::protocol::Answer;
+use crate::target::protocol::NOTICE_BYTES;
 use crate::target::srp::bytes::set;
 use crate::target::srp::scsi::Sense;
 
 const FIXED_BYTES: usize = 36;
+/// The byte of flags, with which the outcome starts.
+const FLAGS: usize = 18;
 
 mod flag {
     pub(super) const RSPVALID: u8 = 1 << 0;
@@ -64,46 +67,60 @@ pub(in crate::target::srp) struct Response {
 }
 
 impl Response {
+    /// Gives `write` each part of it, with its offset, and returns its length.
     #[inline(always)]
-    pub(in crate::target::srp) fn emit(&self) -> Answer {
-        let mut iu = [0; ANSWER_BYTES];
+    pub(in crate::target::srp) fn emit(&self, mut write: impl FnMut(usize, &[u8])) -> usize {
+        let mut iu = [0; FIXED_BYTES];
         iu[0] = opcode::RSP;
         set(&mut iu, 4..8, self.credits.into());
         set(&mut iu, TAG, self.tag.0);
+        write(0, &iu);
+        // The rest is zeros when all is well.
+        match self.status == ResponseStatus::Good && self.residual.offered == self.residual.wanted {
+            true => FIXED_BYTES,
+            false => Self::emit_outcome(self.status, self.residual, &mut write),
+        }
+    }
+
+    #[inline(always)]
+    fn emit_outcome(
+        status: ResponseStatus,
+        residual: Residual,
+        write: &mut impl FnMut(usize, &[u8]),
+    ) -> usize {
+        cold_path();
+        let mut iu = [0; FIXED_BYTES + Sense::BYTES];
         for (direction, field, overflow) in [
             (DataDirection::Out, 20..24, flag::DOOVER),
             (DataDirection::In, 24..28, flag::DIOVER),
         ] {
-            let (offered, wanted) = self.residual.towards(direction);
+            let (offered, wanted) = residual.towards(direction);
             if offered != wanted {
                 // Each underflow flag is the bit above its overflow flag.
-                iu[18] |= overflow << u8::from(wanted < offered);
+                iu[FLAGS] |= overflow << u8::from(wanted < offered);
                 set(&mut iu, field, offered.abs_diff(wanted).into());
             }
         }
-        let appended = match self.status {
+        let appended = match status {
             ResponseStatus::Good => 0,
             ResponseStatus::TaskAborted => {
                 iu[19] = status::TASK_ABORTED;
                 0
             }
             ResponseStatus::CheckCondition(sense) => {
-                iu[18] |= flag::SNSVALID;
+                iu[FLAGS] |= flag::SNSVALID;
                 (iu[19], iu[31]) = (status::CHECK_CONDITION, Sense::BYTES as u8);
-                iu[FIXED_BYTES..][..Sense::BYTES].copy_from_slice(&sense.fixed());
+                iu[FIXED_BYTES..].copy_from_slice(&sense.fixed());
                 Sense::BYTES
             }
             ResponseStatus::Managed(code) => {
-                iu[18] |= flag::RSPVALID;
+                iu[FLAGS] |= flag::RSPVALID;
                 (iu[35], iu[FIXED_BYTES + 3]) = (4, code as u8);
                 4
             }
         };
-        Answer {
-            bytes: iu,
-            len: FIXED_BYTES + appended,
-            invalidate: None,
-        }
+        write(FLAGS, &iu[FLAGS..]);
+        FIXED_BYTES + appended
     }
 }
 
@@ -119,13 +136,9 @@ pub(in crate::target::srp) enum Logout {
 }
 
 impl Logout {
-    pub(in crate::target::srp) fn emit(self) -> Answer {
-        let mut iu = [0; ANSWER_BYTES];
+    pub(in crate::target::srp) fn emit(self) -> [u8; NOTICE_BYTES] {
+        let mut iu = [0; _];
         (iu[0], iu[7]) = (opcode::T_LOGOUT, self as u8);
-        Answer {
-            bytes: iu,
-            len: 16,
-            invalidate: None,
-        }
+        iu
     }
 }

@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::target::policy::Denial;
-use crate::target::protocol::{Answer, HostMemory};
+use crate::target::protocol::HostMemory;
 use crate::target::srp::bytes::hex;
 use crate::target::srp::scsi::{Lun, Sense};
 use crate::{Remote, RemoteKey};
@@ -28,11 +28,22 @@ fn command(formats: &str, additional: u8, rest: &str) -> Vec<u8> {
     ))
 }
 
-/// What it is, and the command if it is one.
-fn parse(iu: &[u8], immediate_offset: Option<u16>) -> Result<(Iu, Option<SrpCommand>), Logout> {
-    let head = &iu[..iu.len().min(Iu::HEAD_BYTES)];
-    let kind = Iu::parse(head)?;
-    let command = || SrpCommand::parse(head, iu.len(), immediate_offset);
+/// What it is, and the command if it is one. That never depends on what its buffer held before.
+fn parse(iu: &[u8], immediate_offset: Option<u16>) -> Parsed {
+    let [first, second] = [0, 0xff].map(|stale| {
+        let buffer = [iu, &[stale; Iu::HEAD_BYTES]].concat();
+        parse_in(&buffer, iu.len(), immediate_offset)
+    });
+    assert_eq!(first, second);
+    first
+}
+
+type Parsed = Result<(Iu, Option<SrpCommand>), Logout>;
+
+fn parse_in(buffer: &[u8], len: usize, immediate_offset: Option<u16>) -> Parsed {
+    let head = buffer.first_chunk().unwrap();
+    let kind = Iu::parse(head, len)?;
+    let command = || SrpCommand::parse(head, len, immediate_offset);
     Ok((
         kind,
         matches!(kind, Iu::Command(..)).then(command).transpose()?,
@@ -158,8 +169,10 @@ fn task_management_and_logout() {
     );
     let logout = hex("03 00000000000000 0102030405060708");
     assert_eq!(parse(&logout, None), Ok((Iu::Logout, None)));
-    let Answer { bytes, len, .. } = Logout::NewLogin.emit();
-    assert_eq!(bytes[..len], *hex("80 00 0000 00000004 0000000000000000"));
+    assert_eq!(
+        Logout::NewLogin.emit(),
+        *hex("80 00 0000 00000004 0000000000000000")
+    );
 }
 
 #[test]
@@ -172,7 +185,8 @@ fn responses() {
             status,
             residual: Residual { offered, wanted },
         };
-        let Answer { bytes: iu, len, .. } = response.emit();
+        let mut iu = [0xff; 64];
+        let len = response.emit(|at, bytes| iu[at..][..bytes.len()].copy_from_slice(bytes));
         let expected = std::format!("c1 00 0000 00000002 0102030405060708 0000 {rest}");
         assert_eq!(iu[..len], hex(&expected));
     };

@@ -1,11 +1,13 @@
 //! Posting. All of it is inlined into the caller, where most checks fold away.
 
+mod batching;
 mod recv;
 mod send;
 mod writer;
 
 use core::hint::cold_path;
 
+pub(crate) use batching::BatchingPair;
 pub(in crate::verbs) use writer::SendRules;
 
 use crate::verbs::backend::{Driver, Position, RingCounter};

@@ -99,7 +99,7 @@ impl<D: Driver> UntypedPair<D> {
     }
 
     #[inline(always)]
-    fn put_recv<'a, const N: usize>(&mut self, recv: Recv<'a, N>) -> Put<'a, N> {
+    pub(super) fn put_recv<'a, const N: usize>(&mut self, recv: Recv<'a, N>) -> Put<'a, N> {
         if !self.has_room(&self.recv, 1)
             && let Err(cause) = self.open_recv_window()
         {

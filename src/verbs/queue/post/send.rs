@@ -196,7 +196,7 @@ impl<D: Driver> UntypedPair<D> {
     ///
     /// `last` is as for [`Self::finish`].
     #[inline(always)]
-    unsafe fn finish_batch(&mut self, last: Descriptor<D>, signal: bool) -> bool {
+    pub(super) unsafe fn finish_batch(&mut self, last: Descriptor<D>, signal: bool) -> bool {
         // SAFETY: the mark ends here.
         let (mark, is_open) = unsafe { self.begin_ringing(CloseGate::is_open) };
         if is_open {
@@ -238,7 +238,7 @@ impl<D: Driver> UntypedPair<D> {
     }
 
     #[inline(always)]
-    fn find_send_room(&mut self) -> Result<(), PostError> {
+    pub(super) fn find_send_room(&mut self) -> Result<(), PostError> {
         match self.has_room(&self.send, 1) {
             true => Ok(()),
             false => self.open_send_window(),

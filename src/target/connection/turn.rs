@@ -1,0 +1,244 @@
+//! A connection's turn: the requests that events have woken go on, and then its new messages start.
+
+use core::hint::cold_path;
+
+use super::HostConnection;
+use super::request::{IoRequest, Task, Wait};
+use super::steps::Running;
+use crate::Driver;
+use crate::block::DiskQueue;
+use crate::target::abort_board::WideAbort;
+use crate::target::buffers::RequestIndex;
+use crate::target::group::GroupResources;
+use crate::target::protocol::{AbortScope, CommandOrder, NoCommand, Protocol, TaskKind};
+
+/// Why a connection has stopped taking its messages.
+enum Pause {
+    /// It can take no more in this turn.
+    Done,
+    /// A request has become runnable, and goes first.
+    Runnable,
+    /// The group must apply this to its other connections.
+    WideAbort(WideAbort),
+}
+
+impl<D: Driver, P: Protocol> HostConnection<D, P> {
+    /// Moves on every request that can move, and posts what they need under one doorbell.
+    ///
+    /// It stops early to return an abort that the group must now apply to its other connections.
+    #[inline(always)]
+    pub(in crate::target) fn take_turn(
+        &mut self,
+        group: &mut GroupResources<impl DiskQueue>,
+    ) -> Option<WideAbort> {
+        self.context.pair.begin_turn();
+        (self.runnable).append(&mut self.requests, &mut self.waiting_for_turn);
+        let abort = loop {
+            if self.has_waiting_requests() {
+                self.resume_woken(group);
+            }
+            if self.arrivals.is_empty() {
+                break None;
+            }
+            match self.take_messages(group) {
+                Pause::Done => break None,
+                Pause::Runnable => {}
+                Pause::WideAbort(abort) => break Some(abort),
+            }
+        };
+        self.end_turn();
+        abort
+    }
+
+    #[inline(always)]
+    fn has_waiting_requests(&self) -> bool {
+        !self.runnable.is_empty()
+            || !self.waiting_to_send.is_empty()
+            || !self.waiting_for_order.is_empty()
+    }
+
+    #[inline(never)]
+    fn resume_woken(&mut self, group: &mut GroupResources<impl DiskQueue>) {
+        loop {
+            // One from the front of a list is not sent behind those that are still there.
+            let (index, was_first_in_line) = match self.next_waiting() {
+                Some(index) => (index, true),
+                None => match self.runnable.pop(&mut self.requests) {
+                    Some(index) => (index, false),
+                    None => return,
+                },
+            };
+            let IoRequest { task, command, .. } = &mut self.requests[index.get()];
+            let Some(task) = task else { continue };
+            let outcome = if task.aborted.is_some() {
+                self.end_aborted(index, group)
+            } else {
+                let is_behind = || !was_first_in_line && !self.waiting_for_order.is_empty();
+                let request = &mut Running {
+                    index,
+                    task,
+                    command,
+                };
+                self.context.go_on(request, is_behind, &mut group.disks)
+            };
+            match outcome {
+                Ok(()) | Err(Wait::Event) => {}
+                Err(wait) => self.park(index, wait, was_first_in_line, group),
+            }
+        }
+    }
+
+    /// The oldest request whose wait for the send queue, or for earlier commands, is over.
+    #[inline(always)]
+    fn next_waiting(&mut self) -> Option<RequestIndex> {
+        if !self.waiting_to_send.is_empty() && self.context.pair.has_room() {
+            return self.waiting_to_send.pop(&mut self.requests);
+        }
+        let next = self.requests[self.waiting_for_order.first()?.get()]
+            .task
+            .as_ref()?;
+        match next.may_start(self.context.started, self.context.barriers) {
+            true => self.waiting_for_order.pop(&mut self.requests),
+            false => None,
+        }
+    }
+
+    /// Decodes the messages that have arrived, oldest first, and takes each plain read or write as
+    /// far as it can go.
+    #[inline(never)]
+    fn take_messages(&mut self, group: &mut GroupResources<impl DiskQueue>) -> Pause {
+        // No plain read or write changes these.
+        let is_way_clear = self.context.barriers == 0
+            && self.waiting_for_order.is_empty()
+            && self.aborted_arrivals == 0;
+        while let Some(index) = self.arrivals.first() {
+            let request = &mut self.requests[index.get()];
+            // The host can send a message as soon as it has the last answer from the same buffer, so
+            // it may have to wait for that answer's completion.
+            if request.task.is_some() {
+                break;
+            }
+            let (context, len) = (&mut self.context, request.message_len as usize);
+            let buffer = context.buffers.message(index);
+            let header = match context.protocol.decode(&buffer, len, &mut request.command) {
+                Ok(header) => header,
+                Err(NoCommand::Abort(scope)) => {
+                    return self.take_slowly(index, TaskKind::Abort(scope), group);
+                }
+                Err(NoCommand::Disconnect(how)) => {
+                    self.disconnect(how);
+                    return Pause::Runnable;
+                }
+            };
+            let may_start = is_way_clear && header.order == CommandOrder::Simple;
+            let plain = may_start.then(
+                #[inline(always)]
+                || context.protocol.plan_plain(&mut request.command),
+            );
+            let Some(Some(io)) = plain else {
+                return self.take_slowly(index, TaskKind::Command(header), group);
+            };
+            self.arrivals.remove_first(&mut request.link);
+            group.commands += 1;
+            context.started += 1;
+            let (disk, command) = (group.disks.get(io.disk), &mut request.command);
+            let operation = io.operation();
+            let task = request.task.insert(Task::plain(header, operation, io));
+            let request = &mut Running {
+                index,
+                task,
+                command,
+            };
+            let outcome = match io.is_write {
+                true => context.write(request, operation, disk),
+                false => context.read(request, operation, disk),
+            };
+            match outcome {
+                Ok(()) | Err(Wait::Event) => {}
+                Err(wait) => {
+                    cold_path();
+                    self.park(index, wait, false, group);
+                    return Pause::Runnable;
+                }
+            }
+        }
+        Pause::Done
+    }
+
+    /// Makes a runnable task of the oldest message, which is no plain read or write that can start now.
+    #[cold]
+    #[inline(never)]
+    fn take_slowly(
+        &mut self,
+        index: RequestIndex,
+        kind: TaskKind,
+        group: &mut GroupResources<impl DiskQueue>,
+    ) -> Pause {
+        let mut pause = Pause::Runnable;
+        if let TaskKind::Abort(Some(scope)) = kind {
+            if !matches!(scope, AbortScope::Command(_)) {
+                let initiator = self.context.initiator;
+                let abort = WideAbort { scope, initiator };
+                if !group.aborts.try_announce(abort) {
+                    // It stays the oldest message, and is decoded again in the next turn.
+                    return Pause::Done;
+                }
+                pause = Pause::WideAbort(abort);
+            }
+            self.abort_own(scope, &group.aborts);
+        }
+        self.arrivals.pop(&mut self.requests);
+        group.commands += 1;
+        self.requests[index.get()].task = Some(Task::new(kind));
+        if self.aborted_arrivals > 0 {
+            self.abort_arrival(index, &group.aborts);
+        }
+        match pause {
+            Pause::Runnable => self.runnable.push_front(&mut self.requests, index),
+            _ => self.runnable.push(&mut self.requests, index),
+        }
+        pause
+    }
+
+    /// Puts a request in the list of those that wait for the same thing.
+    #[inline(never)]
+    fn park(
+        &mut self,
+        index: RequestIndex,
+        wait: Wait,
+        was_first_in_line: bool,
+        group: &mut GroupResources<impl DiskQueue>,
+    ) {
+        let list = match wait {
+            Wait::Event => return,
+            Wait::RareStep => {
+                let wait = self.take_rare_step(index, group);
+                return self.park(index, wait, was_first_in_line, group);
+            }
+            Wait::Nothing => &mut self.runnable,
+            Wait::Order => &mut self.waiting_for_order,
+            Wait::NextTurn => &mut self.waiting_for_turn,
+            Wait::Wake => &mut self.waiting_for_wake,
+            Wait::DiskRoom(disk) => {
+                group.disks.get(disk).waiting.push(self.index());
+                &mut self.waiting_for_disk[disk.get()]
+            }
+            Wait::SendRoom if was_first_in_line => {
+                return self.waiting_to_send.push_front(&mut self.requests, index);
+            }
+            Wait::SendRoom => &mut self.waiting_to_send,
+        };
+        list.push(&mut self.requests, index);
+    }
+
+    /// Whether it needs another turn, even if no event comes.
+    #[inline]
+    pub(in crate::target) fn has_work(&self) -> bool {
+        let is_free = |index: RequestIndex| self.requests[index.get()].task.is_none();
+        !self.runnable.is_empty()
+            || !self.waiting_for_turn.is_empty()
+            || self.arrivals.first().is_some_and(is_free)
+            || (!self.waiting_to_send.is_empty() || self.own_send.is_some())
+                && self.context.pair.will_have_room()
+    }
+}
