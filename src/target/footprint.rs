@@ -18,7 +18,7 @@ const GROUP_FIXED_PAGES: u64 = 4;
 /// The list of groups, and the abort board.
 const TARGET_FIXED_PAGES: u64 = 2;
 /// The most that a poll group itself takes.
-pub(super) const GROUP_BYTES: usize = 6144;
+pub(super) const GROUP_BYTES: usize = 2048;
 
 /// A core has room for this many beyond its equal share of the connections. Otherwise an admin queue
 /// and a discovery queue could fill it, and keep a host's I/O queues from spreading.

@@ -44,6 +44,8 @@ pub(super) struct IoGroup<D: Driver, P: Protocol, Q> {
     resources: GroupResources<Q>,
     cq: Cq<D, MESSAGE_BYTES>,
     connections: Array<Option<HostConnection<D, P>>>,
+    /// How many of those places are taken.
+    connection_count: u32,
     /// The connections that have something to do. No other is looked at.
     ready: ConnectionQueue,
     mailbox: MailboxGuard<D, P>,
@@ -60,6 +62,7 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
         Self {
             cq,
             connections,
+            connection_count: 0,
             ready: ConnectionQueue::new(),
             resources: GroupResources {
                 disks,
@@ -102,7 +105,9 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
     fn turn(&mut self) -> Turn {
         // In this order an abort reaches every message that arrived before it was announced.
         let is_announced = self.resources.aborts.has_announcement();
-        self.poll_cq();
+        if self.connection_count > 0 {
+            self.poll_cq();
+        }
         if is_announced && let Some(abort) = self.resources.aborts.take_announcement() {
             self.apply(abort, None);
         }
@@ -179,7 +184,7 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn poll_disk(
         (disk_index, disk): (DiskIndex, &mut OpenDisk<Q>),
         connections: &mut [Option<HostConnection<D, P>>],
@@ -197,7 +202,18 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
             },
         );
 
-        // Another queue's operation may have made the room, so there is no event to wait for.
+        if !disk.waiting.is_empty() {
+            Self::retry_reservations((disk_index, disk), connections, ready);
+        }
+    }
+
+    /// Another queue's operation may have made the room, so there is no event to wait for.
+    #[inline(never)]
+    fn retry_reservations(
+        (disk_index, disk): (DiskIndex, &mut OpenDisk<Q>),
+        connections: &mut [Option<HostConnection<D, P>>],
+        ready: &mut ConnectionQueue,
+    ) {
         while let Some(index) = disk.waiting.first() {
             let connection = connections[index.get()].as_mut();
             let Some(connection) = connection.filter(|it| it.is_waiting_for(disk_index)) else {
@@ -249,6 +265,7 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
         match (message, place.as_mut()) {
             (ControlMessage::Adopt(connection), _) => {
                 let connection = place.insert(connection);
+                self.connection_count += 1;
                 self.mailbox.0.report(index, connection.status());
                 connection.post_first_receives();
             }
@@ -261,6 +278,7 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
             (ControlMessage::PairDestroyed, Some(connection)) => connection.on_pair_destroyed(),
             (ControlMessage::Remove, _) => {
                 let buffers = place.take().map(HostConnection::into_buffers);
+                self.connection_count -= u32::from(buffers.is_some());
                 return buffers.map_or(GroupReply::Done, GroupReply::Buffers);
             }
             (_, None) => {}

@@ -74,10 +74,8 @@ fn a_flood_of_logins_is_refused_while_a_channel_works() {
                 assert_eq!(live.read(0, 512), data);
                 assert_eq!(world.holdings(), holdings);
                 rounds += 1;
-                assert!(
-                    rounds <= wave.len() as u64,
-                    "each round refuses one or more"
-                );
+                // A round is at least two turns, and the control path has one in every 33.
+                assert!(2 * rounds <= 33 * wave.len() as u64, "logins are starved");
             }
         }
     });

@@ -1,5 +1,6 @@
 //! A queue's dealings with the drive: sending commands, taking completions, and noticing a reset.
 
+use core::hint::cold_path;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::time::Duration;
 
@@ -186,6 +187,7 @@ impl<'a, P: Platform> Commands<'a, P> {
         {
             let operation = &mut tables.operations[usize::from(index)];
             if operation.opcode == command::FLUSH {
+                cold_path();
                 operation.position = self.namespace.cache.begin_flush();
             }
             let command = operation.next_command(&self.geometry, ring, id & PLACE_MASK);
@@ -203,7 +205,7 @@ impl<'a, P: Platform> Commands<'a, P> {
     }
 
     /// Returns whether the completion is of a command in flight.
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, completion: Completion) -> bool {
         let place = (completion.id() & PLACE_MASK).wrapping_sub(self.first_place);
         let named =

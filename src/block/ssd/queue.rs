@@ -139,7 +139,7 @@ impl<P: Platform> DiskQueue for SsdQueue<'_, P> {
         Poll::Ready(Err(DiskError::Unsupported))
     }
 
-    #[inline]
+    #[inline(never)]
     fn poll(&mut self, mut each: impl FnMut(u64, Result<(), DiskError>)) {
         self.commands.turn(&mut self.ring);
         let tables = &mut *self.commands.tables;

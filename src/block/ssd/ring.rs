@@ -120,8 +120,7 @@ impl<R: Registers> Ring<R> {
 
     #[inline]
     pub(super) fn push(&mut self, command: &Command, id: u16) {
-        let first = usize::from(self.tail) * SUBMISSION_WORDS;
-        let entry = &self.pages.words()[first..first + SUBMISSION_WORDS];
+        let entry = &self.pages.words().as_chunks::<SUBMISSION_WORDS>().0[usize::from(self.tail)];
         for (word, value) in entry.iter().zip(command.words(id)) {
             word.store(value.to_le(), Relaxed);
         }
@@ -140,8 +139,8 @@ impl<R: Registers> Ring<R> {
     /// The next completion, and the command's result.
     #[inline]
     pub(super) fn pop(&mut self) -> Option<(Completion, u32)> {
-        let first = self.completions + usize::from(self.head) * COMPLETION_WORDS;
-        let entry = &self.pages.words()[first..first + COMPLETION_WORDS];
+        let index = self.completions / COMPLETION_WORDS + usize::from(self.head);
+        let entry = &self.pages.words().as_chunks::<COMPLETION_WORDS>().0[index];
         let read = |word: usize| u64::from_le(entry[word].load(Relaxed));
         if Completion(read(1)).phase() != self.phase {
             return None;

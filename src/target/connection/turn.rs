@@ -61,14 +61,12 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     fn resume_woken(&mut self, group: &mut GroupResources<impl DiskQueue>) {
         loop {
             // One from the front of a list is not sent behind those that are still there.
-            let (index, was_first_in_line) = match self.next_waiting() {
-                Some(index) => (index, true),
-                None => match self.runnable.pop(&mut self.requests) {
-                    Some(index) => (index, false),
-                    None => return,
-                },
+            let first_in_line = self.next_waiting();
+            let (requests, was_first_in_line) = (&mut *self.requests, first_in_line.is_some());
+            let Some(index) = first_in_line.or_else(|| self.runnable.pop(requests)) else {
+                return;
             };
-            let IoRequest { task, command, .. } = &mut self.requests[index.get()];
+            let IoRequest { task, command, .. } = &mut requests[index.get()];
             let Some(task) = task else { continue };
             let outcome = if task.aborted.is_some() {
                 self.end_aborted(index, group)

@@ -31,7 +31,7 @@ pub(super) fn plan_plain(entry: &Submission, namespaces: &Namespaces) -> Option<
         opcode::WRITE => true,
         _ => return None,
     };
-    let (namespace, first, count) = blocks_of(entry, namespaces).ok()?;
+    let (namespace, first, count) = blocks_of(entry, namespaces, Some(is_write)).ok()?;
     (count <= namespace.most_blocks).then_some(PlainIo {
         disk: namespace.disk,
         is_write,
@@ -42,22 +42,24 @@ pub(super) fn plan_plain(entry: &Submission, namespaces: &Namespaces) -> Option<
     })
 }
 
-/// The namespace, the first block and the count that a command reads, writes or zeroes, if it may.
+/// The namespace, the first block and the count that a command names, if it may. One that has data
+/// says whether it `is_write`.
 #[inline(always)]
 fn blocks_of<'a>(
     entry: &Submission,
     namespaces: &'a Namespaces,
+    is_write: Option<bool>,
 ) -> Result<(&'a Namespace, u64, u32), Status> {
     let [low, high, attributes, _] = entry.dwords;
     let namespace = namespaces.get(entry.namespace)?;
     let first = u64::from(high) << 32 | u64::from(low);
     let count = (attributes & 0xffff) + 1;
     let len = u64::from(count) << namespace.block_shift;
-    match entry.opcode {
-        opcode::WRITE_ZEROES => {}
+    match is_write {
+        None => {}
         _ if len > MOST_TRANSFER_BYTES.into() => return Err(Status::INVALID_FIELD),
-        opcode::READ => entry.can_give(len as u32)?,
-        _ => entry.can_take(len as u32)?,
+        Some(false) => entry.can_give(len as u32)?,
+        Some(true) => entry.can_take(len as u32)?,
     }
     namespace.check_range(first, count)?;
     Ok((namespace, first, count))
@@ -67,7 +69,9 @@ pub(super) fn plan(command: &mut NvmeCommand, namespaces: &Namespaces) -> Plan {
     let entry = &command.entry;
     match entry.opcode {
         opcode::READ | opcode::WRITE | opcode::WRITE_ZEROES => {
-            let (namespace, first, count) = blocks_of(entry, namespaces)?;
+            let has_data = entry.opcode != opcode::WRITE_ZEROES;
+            let is_write = has_data.then_some(entry.opcode == opcode::WRITE);
+            let (namespace, first, count) = blocks_of(entry, namespaces, is_write)?;
             Ok(next_blocks(command, namespace, first, count))
         }
         opcode::FLUSH if entry.namespace == ALL_NAMESPACES => {

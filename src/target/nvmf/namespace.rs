@@ -68,6 +68,8 @@ impl Namespace {
     }
 }
 
+/// Every command reads it, so it shares no cache line with what the control core writes.
+#[repr(align(128))]
 pub(super) struct Namespaces(Vec<Namespace, MOST_DISKS>);
 
 impl FromIterator<Namespace> for Namespaces {

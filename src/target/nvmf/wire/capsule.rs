@@ -1,5 +1,7 @@
 //! Capsules: a submission queue entry with any data after it, and a completion queue entry.
 
+use core::hint::cold_path;
+
 use super::{Status, get};
 use crate::target::buffers::MESSAGE_BYTES;
 use crate::target::protocol::HostMemory;
@@ -52,9 +54,13 @@ impl Submission {
     pub(in crate::target::nvmf) fn parse(entry: &[u8; ENTRY_BYTES], data_len: usize) -> Self {
         let (address, key) = (get(entry, 24..32), RemoteKey(get(entry, 35..39) as u32));
         let uses_sgl = matches!(entry[1] >> 6, 1 | 2);
+        let invalid = |status| {
+            cold_path();
+            DataPointer::Invalid(status)
+        };
         let mut invalidate = None;
         let data = match entry[39] {
-            _ if !uses_sgl => DataPointer::Invalid(Status::INVALID_FIELD),
+            _ if !uses_sgl => invalid(Status::INVALID_FIELD),
             kind @ (descriptor::KEYED | descriptor::KEYED_TO_INVALIDATE) => {
                 // The key follows its three bytes.
                 let len = get(entry, 32..36) as u32 & 0xff_ffff;
@@ -63,16 +69,14 @@ impl Submission {
                 DataPointer::Keyed(HostMemory { at, len })
             }
             descriptor::IN_CAPSULE => match (data_len as u64).checked_sub(address) {
-                None => DataPointer::Invalid(Status::SGL_OFFSET_INVALID),
-                Some(room) if room < get(entry, 32..36) => {
-                    DataPointer::Invalid(Status::SGL_LENGTH_INVALID)
-                }
+                None => invalid(Status::SGL_OFFSET_INVALID),
+                Some(room) if room < get(entry, 32..36) => invalid(Status::SGL_LENGTH_INVALID),
                 Some(_) => DataPointer::InCapsule {
                     offset: ENTRY_BYTES as u16 + address as u16,
                     len: get(entry, 32..36) as u16,
                 },
             },
-            _ => DataPointer::Invalid(Status::SGL_TYPE_INVALID),
+            _ => invalid(Status::SGL_TYPE_INVALID),
         };
         Self {
             opcode: entry[0],
