@@ -32,7 +32,9 @@ impl Hardware {
             arch: plan.image.arch,
             disk: plan.image.disk()?,
             layout: Layout {
+                cores: plan.cores,
                 watchdog: plan.watchdog,
+                counts_instructions: plan.counts_instructions,
                 ssds: plan.ssds.to_vec(),
                 ..Layout::around(&plan.image, Vec::new())?
             },

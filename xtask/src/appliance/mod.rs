@@ -13,6 +13,7 @@ use bluebell_handoff::{FIRMWARE_FAILED, LOADER_FAILED};
 use bluebell_model::{Fault, Profile};
 use bluebell_plan::config::Config;
 use defmt_decoder::Table;
+use rustix::process::Pid;
 
 use self::hardware::Hardware;
 use crate::arch::Arch;
@@ -41,6 +42,7 @@ pub(crate) struct Blueprint<'a> {
     image: Image,
     profile: &'a Profile,
     pub(crate) ssds: &'a [Ssd],
+    pub(crate) cores: u16,
     /// Sets it apart from other appliances on the same wire.
     pub(crate) number: u8,
     pub(crate) faults: &'a [Fault],
@@ -49,6 +51,8 @@ pub(crate) struct Blueprint<'a> {
     pub(crate) shows_log: bool,
     /// Off unless asked for, since it would end a QEMU that had been suspended.
     pub(crate) watchdog: bool,
+    /// Whether its clock goes by instructions, and not by time.
+    pub(crate) counts_instructions: bool,
 }
 
 impl<'a> Blueprint<'a> {
@@ -60,11 +64,13 @@ impl<'a> Blueprint<'a> {
             image,
             profile,
             ssds: &[],
+            cores: 1,
             number: 0,
             faults: &[],
             pcap: None,
             shows_log: false,
             watchdog: false,
+            counts_instructions: false,
         })
     }
 }
@@ -128,6 +134,11 @@ impl Appliance {
 
     pub(crate) fn ssds(&self) -> &[Ssd] {
         self.hardware.ssds()
+    }
+
+    /// The process that emulates it.
+    pub(crate) fn emulator(&self) -> Pid {
+        self.machine.process()
     }
 
     pub(crate) fn is_ready(&self) -> bool {

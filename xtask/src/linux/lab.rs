@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use rustix::process::Pid;
 
 use super::machine::{Adapter, Boot, Channel, Machine, Message};
 use super::plan::Driver;
@@ -55,7 +56,8 @@ impl Lab {
     /// Returns once each guest's port is active, and the appliance is ready.
     pub(crate) fn boot(plan: &Plan) -> Result<Self> {
         let mut boot = Boot::new(plan.system()?, plan.copies, plan.programs)?;
-        boot.processors += u8::from(plan.second_processor);
+        boot.processors += plan.extra_processors;
+        boot.counted = plan.counts_instructions.then_some(Side::Guest as usize);
         let appliance = plan.appliance.map(Appliance::start).transpose()?;
         let second_appliance = plan.second_appliance.map(Appliance::start).transpose()?;
         let cables = appliance
@@ -220,6 +222,11 @@ impl Lab {
             guest.machine.power.write_all(answer.as_bytes())?;
         }
         Ok(())
+    }
+
+    /// The process that emulates a guest.
+    pub(crate) fn emulator(&self, side: Side) -> Pid {
+        self.guests[side as usize].machine.process()
     }
 
     /// Where keys typed at the guest's terminal go.

@@ -12,6 +12,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use command_fds::CommandFdExt;
+use rustix::process::Pid;
 use serde_json::json;
 
 use super::archive::Archive;
@@ -66,7 +67,9 @@ pub(super) type Message = (usize, Channel, Vec<u8>);
 pub(super) struct Boot {
     kernel: PathBuf,
     initramfs: File,
-    pub(super) processors: u8,
+    pub(super) processors: u16,
+    /// The index of the guest whose clock goes by instructions while it is not idle.
+    pub(super) counted: Option<usize>,
 }
 
 impl Boot {
@@ -94,13 +97,14 @@ impl Boot {
             kernel,
             initramfs,
             processors: 1,
+            counted: None,
         })
     }
 }
 
 /// Its files and sockets have no names, so there is nothing to clean up, however we end.
 pub(super) struct Machine {
-    _qemu: Running,
+    qemu: Running,
     control: UnixStream,
     pub(super) meet: UnixStream,
     pub(super) power: UnixStream,
@@ -138,6 +142,9 @@ impl Machine {
             .args(["-device", "virtio-serial-pci", "-append", &kernel_flags])
             .args(["-initrd", &path_of(&boot.initramfs), "-kernel"])
             .arg(&boot.kernel);
+        if boot.counted == Some(index) {
+            qemu.args(["-icount", "shift=0,sleep=on"]);
+        }
         attach(&mut qemu, adapter);
         for (option, value) in Ssd::options(ssds) {
             qemu.args([option, &value]);
@@ -168,7 +175,7 @@ impl Machine {
         let log = tempfile::tempfile()?;
         qemu.stdout(log.try_clone()?).stderr(log.try_clone()?);
         Ok(Self {
-            _qemu: qemu.start()?,
+            qemu: qemu.start()?,
             control,
             meet,
             power,
@@ -183,6 +190,10 @@ impl Machine {
         let mut control = self.control.try_clone()?;
         thread::spawn(move || control.write_all(&request));
         Ok(())
+    }
+
+    pub(super) fn process(&self) -> Pid {
+        Pid::from_child(&self.qemu.0)
     }
 
     pub(super) fn log(&self) -> Result<String> {

@@ -19,8 +19,8 @@ use bluebell_model::{Fault, Profile};
 use bluebell_plan::config::{Config, LabSsds, speaks_v2};
 use bluebell_plan::flags::CardFlags;
 use bluebell_plan::{BadFlags, Verdict};
-use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Args, value_parser};
 
 use self::lab::{Event, Lab, Plan, Side};
 use self::script::Script;
@@ -28,6 +28,7 @@ use self::terminal::Terminal;
 use self::violations::Tally;
 use crate::appliance::{Blueprint, guest};
 use crate::arch::Arch;
+use crate::qemu::layout::MOST_CORES;
 use crate::ssd::Ssd;
 
 /// How long the peer's script may outlast the guest's. It may be a server that never ends.
@@ -50,6 +51,9 @@ pub(crate) struct Flags {
     /// The appliance's architecture [default: x86_64]
     #[arg(long, requires = "appliance", ignore_case = true)]
     arch: Option<Arch>,
+    /// The appliance's cores. The guest gets as many processors, and so as many I/O queues [default: 1]
+    #[arg(long, value_name = "N", requires = "appliance", value_parser = value_parser!(u16).range(1..=MOST_CORES))]
+    cores: Option<u16>,
     /// Give the appliance an NVMe SSD that is backed by this file (repeatable)
     #[arg(long = "ssd", value_name = "FILE", requires = "appliance")]
     ssds: Vec<PathBuf>,
@@ -75,6 +79,12 @@ pub(crate) struct Flags {
     faults: Vec<Fault>,
     #[command(flatten)]
     card: CardFlags,
+}
+
+impl Flags {
+    fn cores(&self) -> u16 {
+        self.cores.unwrap_or(1)
+    }
 }
 
 fn script() -> impl TypedValueParser<Value = Script> {
@@ -134,7 +144,8 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
         no_driver: flags.no_driver,
         vfio: flags.vfio,
         no_posted_writes: false,
-        second_processor: false,
+        extra_processors: flags.cores() - 1,
+        counts_instructions: false,
         packages: &Vec::from_iter(flags.packages.iter().map(String::as_str)),
         modules: &Vec::from_iter(flags.modules.iter().map(String::as_str)),
         copies: &flags.copies,
@@ -176,6 +187,7 @@ fn appliance<'a>(flags: &'a Flags, profile: &'a Profile, ssds: &'a [Ssd]) -> Res
     let mut appliance = Blueprint::new(config, profile, flags.arch.unwrap_or_default())?;
     (appliance.faults, appliance.pcap) = (&flags.faults, flags.pcap.as_deref());
     (appliance.ssds, appliance.shows_log) = (ssds, true);
+    appliance.cores = flags.cores();
     Ok(appliance)
 }
 

@@ -87,7 +87,10 @@ pub(crate) struct Plan<'a> {
     pub(crate) vfio: bool,
     /// Has the guest wait for the card at each register write, so that it cannot outrun the model.
     pub(crate) no_posted_writes: bool,
-    pub(crate) second_processor: bool,
+    /// How many processors each guest has beside its first. Linux makes an I/O queue for each.
+    pub(crate) extra_processors: u16,
+    /// Makes each of the guest's instructions last one nanosecond of its clock.
+    pub(crate) counts_instructions: bool,
     pub(crate) packages: &'a [&'a str],
     pub(crate) modules: &'a [&'a str],
     pub(crate) copies: &'a [PathBuf],

@@ -10,7 +10,7 @@ use bluebell_selftest::settings::Settings;
 use clap::{Args, value_parser};
 
 use super::board::Board;
-use super::layout::Layout;
+use super::layout::{Layout, MOST_CORES};
 use crate::arch::Arch;
 use crate::image::Image;
 use crate::ssd::Ssd;
@@ -37,7 +37,7 @@ pub(super) struct HostFlags {
     #[arg(long, value_name = "SIZE", value_parser = bluebell_plan::flags::size)]
     ram: Option<u64>,
     /// How many cores it has
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=64))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=MOST_CORES))]
     cores: u16,
     /// How many cards there are, on buses 1, 2 and so on
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=8))]

@@ -9,6 +9,8 @@ use crate::arch::Arch;
 use crate::image::{File, Image};
 use crate::ssd::Ssd;
 
+/// The most that `--cores` takes.
+pub(crate) const MOST_CORES: i64 = 64;
 const UEFI_MIB: u64 = 200;
 /// A PC with much more than this has only this much below the gap at 4 GiB.
 const LOW_RAM_MIB: u64 = 2048;

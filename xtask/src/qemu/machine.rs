@@ -8,6 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::process::Pid;
 use serde_json::json;
 
 use super::layout::Layout;
@@ -94,6 +95,10 @@ impl Machine {
             nmis: 0,
             _files: [disk, first_disk, script],
         })
+    }
+
+    pub(crate) fn process(&self) -> Pid {
+        Pid::from_child(&self.qemu.0)
     }
 
     /// Raises a non-maskable interrupt, if the layout asks for them.

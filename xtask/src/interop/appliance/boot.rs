@@ -1,6 +1,6 @@
 //! An appliance and a guest, and the rows that share them until one fails.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use bluebell_model::{Fault, Profile};
@@ -25,11 +25,13 @@ pub(crate) struct Boot {
     pub(crate) config: &'static str,
     /// Of a second appliance on the same wire, which gets the last SSD.
     pub(crate) second_config: Option<&'static str>,
+    pub(crate) cores: u16,
     pub(crate) ssds: &'static [Shape],
     pub(crate) faults: &'static [Fault],
     /// The guest's own modelled card. With none it has Soft-RoCE.
     pub(crate) guest_card: Option<&'static str>,
-    pub(crate) second_processor: bool,
+    /// The guest's, each of which gets an I/O queue.
+    pub(crate) processors: u16,
     /// What fails a row when Linux logs it.
     pub(crate) trouble: &'static [&'static str],
     pub(crate) rows: &'static [(&'static str, Scope, Check)],
@@ -63,6 +65,7 @@ impl Boot {
         let blueprint = |number, config, ssds| {
             let mut appliance = Blueprint::new(Config::parse("the row's", config)?, profile, arch)?;
             (appliance.number, appliance.ssds, appliance.faults) = (number, ssds, self.faults);
+            appliance.cores = self.cores;
             // Every row then shows that it is fed.
             appliance.watchdog = Emulator::provide(arch)?.has_watchdog()?;
             anyhow::Ok(appliance)
@@ -75,7 +78,7 @@ impl Boot {
             card: guest_card.as_ref(),
             packages: TOOLS,
             modules: &MODULES,
-            second_processor: self.second_processor,
+            extra_processors: self.processors - 1,
             ..Plan::default()
         };
         Pair::boot(&plan, Some(profile))
@@ -99,7 +102,6 @@ impl Pair<'_> {
 
     /// Waits for the appliance to log `count` lines with `words` after `mark`, and returns them.
     pub(crate) fn logged(&mut self, mark: usize, words: &str, count: usize) -> Result<Vec<String>> {
-        let end = self.deadline.min(Instant::now() + Duration::from_secs(30));
         loop {
             let lines = self.appliance()?.log[mark..].iter();
             let found = Vec::from_iter(lines.filter(|line| line.contains(words)).cloned());
@@ -108,7 +110,7 @@ impl Pair<'_> {
             }
             let seen = found.len();
             ensure!(
-                Instant::now() < end,
+                Instant::now() < self.deadline,
                 "the appliance logged {words:?} {seen} times, not {count}"
             );
             self.lab.next()?;

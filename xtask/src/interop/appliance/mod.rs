@@ -30,10 +30,11 @@ const PLAIN: Boot = Boot {
     title: "the appliance",
     config: "",
     second_config: None,
+    cores: 1,
     ssds: &[],
     faults: &[],
     guest_card: None,
-    second_processor: false,
+    processors: 1,
     trouble: &TROUBLE,
     rows: &[],
 };
@@ -94,7 +95,7 @@ const BOOTS: [Boot; 3] = [
     Boot {
         config: include_str!("unusual.toml"),
         faults: &[Fault::LinkDown],
-        second_processor: true,
+        processors: 2,
         rows: &[
             (
                 "boots with the link down",

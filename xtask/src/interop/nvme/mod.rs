@@ -52,10 +52,11 @@ const SOFT_ROCE: Boot = Boot {
     title: "nvme:",
     config: include_str!("ssds.toml"),
     second_config: None,
+    cores: 1,
     ssds: &SSDS,
     faults: &[],
     guest_card: None,
-    second_processor: true,
+    processors: 2,
     trouble: TROUBLE,
     rows: &[
         ("nvme-cli's commands work", Brief, admin::answers_nvme_cli),
@@ -144,7 +145,7 @@ const BOOTS: [Boot; 3] = [
         config: include_str!("first-mirror.toml"),
         second_config: Some(include_str!("second-mirror.toml")),
         ssds: &[Shape::USUAL; 2],
-        second_processor: false,
+        processors: 1,
         rows: &[(
             "md RAID 1 outlives one of two appliances",
             Full,
