@@ -1,12 +1,21 @@
 //! The pass and fail rows that the testing commands print.
 
 use std::io::{self, Write};
+use std::iter;
+use std::panic::resume_unwind;
+use std::sync::Mutex;
+use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use bluebell_plan::Verdict;
 
 const REPEATED_LINES: usize = 12;
+/// More would starve rows that take a silence of seconds for a hang, on a small machine.
+const AT_ONCE: usize = 2;
+
+/// Some rows, which run in their order.
+pub(crate) type Job<'a> = Box<dyn FnOnce(&mut Rows) -> Result<()> + Send + 'a>;
 
 #[derive(Default)]
 pub(crate) struct Rows {
@@ -72,6 +81,29 @@ impl Rows {
         writeln!(io::stdout(), "{report}")
     }
 
+    /// Runs jobs that do not depend on each other, two at a time. They start in their order.
+    pub(crate) fn side_by_side(&mut self, jobs: Vec<Job>) -> Result<()> {
+        let (jobs, filter) = (Mutex::new(jobs.into_iter()), &self.filter);
+        let next = || jobs.lock().expect("nothing panics with the lock").next();
+        let work = || {
+            let mut rows = Self::new(Some(filter));
+            iter::from_fn(next).try_for_each(|job| job(&mut rows))?;
+            anyhow::Ok(rows)
+        };
+        let shares = thread::scope(|scope| {
+            let workers = [(); AT_ONCE].map(|()| scope.spawn(work));
+            workers.map(|worker| worker.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        });
+        for share in shares {
+            let share = share?;
+            self.passed += share.passed;
+            self.failed += share.failed;
+            self.skipped += share.skipped;
+            self.failures.extend(share.failures);
+        }
+        Ok(())
+    }
+
     /// Repeats the failures, since the end of a long log is all that some readers see.
     pub(crate) fn conclude(self) -> Result<Verdict> {
         let Self {
@@ -94,4 +126,30 @@ impl Rows {
             _ => Verdict::Failed,
         })
     }
+}
+
+#[test]
+fn jobs_overlap_and_every_outcome_is_counted() {
+    let both = &std::sync::Barrier::new(2);
+    let job = |name: &'static str| -> Job {
+        Box::new(move |rows| {
+            both.wait();
+            let outcome = name.ends_with("passes").then_some(());
+            let outcome = outcome.ok_or_else(|| anyhow::anyhow!("as it should"));
+            match rows.wants(name) {
+                true => rows.record(name, Instant::now(), &outcome),
+                false => Ok(()),
+            }
+        })
+    };
+    let mut rows = Rows::new(Some("mock"));
+    let names = [
+        "a mock passes",
+        "a mock fails",
+        "unwanted",
+        "this mock passes",
+    ];
+    rows.side_by_side(names.map(job).into()).unwrap();
+    assert_eq!((rows.passed, rows.failed, rows.skipped), (2, 1, 1));
+    assert_eq!(rows.failures.len(), 1);
 }

@@ -23,7 +23,7 @@ use self::boot::Xtask;
 use crate::arch::Arch;
 use crate::image::Image;
 use crate::interop::Scope;
-use crate::rows::Rows;
+use crate::rows::{Job, Rows};
 use crate::setup::emulator::Emulator;
 use crate::{audit, bench, interop};
 
@@ -59,24 +59,33 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
             Image::self_test(arch)?.disk()?;
         }
     }
-    for (name, scenario) in scenarios {
-        rows.record(name, Instant::now(), &scenario(&xtask))?;
+    // Each of these keeps about one core busy. The longest come first, so that they end together.
+    let xtask = &xtask;
+    let mut jobs: Vec<Job> = vec![
+        Box::new(|rows| outside::rows(rows, xtask)),
+        Box::new(bench::gate::row),
+        Box::new(barriers::row),
+        Box::new(|rows| board::watchdog_rows(rows, xtask)),
+    ];
+    for device in audit::DEVICES {
+        let card = [format!("--device={device}").into()];
+        jobs.push(Box::new(move |rows| interop::capture::row(rows, &card)));
     }
+    for &(name, scenario) in scenarios {
+        jobs.push(Box::new(move |rows| {
+            rows.record(name, Instant::now(), &scenario(xtask))
+        }));
+    }
+    rows.side_by_side(jobs)?;
 
-    board::watchdog_rows(&mut rows, &xtask)?;
-
-    // `interop --all` runs the rest.
+    // These have two machines each, and so run alone. `interop --all` runs the rest of them.
     for (device, scope) in audit::DEVICES.into_iter().zip([Scope::Usual, Scope::Brief]) {
         let profile = Profile::load(device)?;
         let linux = interop::linux_rows(&mut rows, Some(&profile), scope)?;
-        interop::capture::row(&mut rows, &[format!("--device={device}").into()])?;
         audit::row(&mut rows, &profile, linux.as_ref())?;
         interop::appliance::rows(&mut rows, Some(&profile), Arch::X86_64, scope)?;
         interop::nvme::rows(&mut rows, Some(&profile), Arch::X86_64, scope)?;
     }
     interop::vfio::rows(&mut rows, Some(&Profile::load(Profile::DEFAULT)?))?;
-    barriers::row(&mut rows)?;
-    bench::gate::row(&mut rows)?;
-    outside::rows(&mut rows, &xtask)?;
     rows.conclude()
 }

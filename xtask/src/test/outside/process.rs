@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use walkdir::WalkDir;
 
 use super::example::{self, Example};
 use super::{EXAMPLE_PASSED, prints};
@@ -46,16 +47,28 @@ pub(super) fn command_installs(url: &str, xtask: &Xtask) -> Result<()> {
     )
 }
 
-/// A target folder for the commit at `url` alone. `cargo install` would take what it had built of
-/// another commit to be up to date.
+/// A target folder in which nothing of ours is from another commit than that at `url`, which
+/// `cargo install` would take to be up to date. Other people's crates stay built.
 fn builds_of(url: &str) -> Result<PathBuf> {
     let head = command("git").args(["ls-remote", url, "HEAD"]).read()?;
-    let all = example::kept()?.join("install");
-    let own = all.join(format!("{head:.12}"));
-    if all.exists() && !own.exists() {
-        fs::remove_dir_all(all)?;
+    let folder = example::kept()?.join("install");
+    let built = folder.join("commit");
+    if fs::read_to_string(&built).is_ok_and(|built| built == head) {
+        return Ok(folder);
     }
-    Ok(own)
+    fs::create_dir_all(&folder)?;
+    for entry in WalkDir::new(&folder).min_depth(1).contents_first(true) {
+        let entry = entry?;
+        let path = entry.path().strip_prefix(&folder)?;
+        if path.to_string_lossy().contains("bluebell") {
+            match entry.file_type().is_dir() {
+                true => fs::remove_dir(entry.path())?,
+                false => fs::remove_file(entry.path())?,
+            }
+        }
+    }
+    fs::write(built, head)?;
+    Ok(folder)
 }
 
 pub(super) fn example_runs(example: &Example, xtask: &Xtask) -> Result<()> {
