@@ -7,19 +7,20 @@ use bluebell_model::Fault;
 use crate::interop::initiator::{SMALL_SIZES, UNEXPLAINED, fio_command, judge_fio};
 use crate::interop::pair::Pair;
 
-const MIB: u64 = 32;
+/// For each run of fio.
+const MIB: u64 = 16;
 
-/// fio reads every write back at its end, so it checks those from before each fault.
+/// fio reads every write back at the end of a run, so it checks those from before each fault.
 pub(super) fn passes_fio(pair: &mut Pair) -> Result<()> {
     with_reconnects(pair, |pair| {
         let mark = pair.mark()?;
         let fio = fio_command(MIB, SMALL_SIZES);
-        pair.sh(&format!("start {fio}\nwrites_more"))?;
+        pair.sh(&format!("repeat '{fio}'\nwrites_more"))?;
         flap(pair, "nudge")?;
         pair.sh("writes_more")?;
         pair.inject(Fault::Dead)?;
         pair.logged(mark, READY, 1)?;
-        pair.sh("nudge; reconnects 2; writes_more; job_passes")?;
+        pair.sh("nudge; reconnects 2; writes_more; stop_job")?;
         judge_fio(pair, MIB)?;
         pair.logged(mark, "card_failures: 1, card_resets: 1,", 1)
             .map(drop)
@@ -44,9 +45,9 @@ pub(super) fn passes_fio_with_resets(pair: &mut Pair) -> Result<()> {
         pair.sh(&format!(
             "log_in
             echo $disk >/tmp/disk
-            start {fio}
+            repeat '{fio}'
             for reset in 1 2 3; do writes_more; sg_reset --device --no-esc $disk; done
-            job_passes
+            stop_job
             srp-logout"
         ))?;
         judge_fio(pair, MIB)

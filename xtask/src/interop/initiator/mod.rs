@@ -7,8 +7,8 @@ use super::pair::Pair;
 use crate::linux::lab::Side;
 
 /// One list for all the rows, so that one guest is fetched for them.
-pub(super) const TOOLS: &[&str] = &["e2fsprogs", "fio", "mdadm", "nvme-cli", "sg3-utils"];
-pub(super) const MODULES: [&str; 8] = [
+pub(crate) const TOOLS: &[&str] = &["e2fsprogs", "fio", "mdadm", "nvme-cli", "sg3-utils"];
+pub(crate) const MODULES: [&str; 8] = [
     "crc32c_generic",
     "ext4",
     "ib_srp",
@@ -48,7 +48,7 @@ impl Pair<'_> {
     }
 
     /// The same, on the initiator.
-    pub(super) fn sh(&mut self, script: &str) -> Result<String> {
+    pub(crate) fn sh(&mut self, script: &str) -> Result<String> {
         self.sh_on(self.initiator(), script)
     }
 }
@@ -59,6 +59,16 @@ pub(super) fn fio_command(mib: u64, sizes: &str) -> String {
             --ioengine=libaio --direct=1 --iodepth=32 --rw=randrw --randseed=$$ --bssplit={sizes} \
             --verify=crc32c --verify_fatal=1 --verify_state_save=0 \
             --output-format=json --output=/tmp/fio.json"
+    )
+}
+
+/// A job on each processor, and so on each queue, over a part of the disk of its own.
+pub(super) fn on_queues(queues: u16, mib: u64, sizes: &str) -> String {
+    format!(
+        "{} --numjobs={queues} --offset_increment={mib}M \
+            --cpus_allowed=0-{} --cpus_allowed_policy=split",
+        fio_command(mib, sizes),
+        queues - 1
     )
 }
 

@@ -12,15 +12,33 @@ disks() {
     controller=/dev/$(ls /sys/class/nvme-fabrics/ctl | grep '^nvme' | head -n 1)
 }
 
+processors() { seq 0 $(($(nproc) - 1)); }
+
+has_a_queue_for_each_processor() {
+    for queue in $(processors); do
+        cat "/sys/class/nvme/${controller#/dev/}"/nvme*n1/mq/$queue/cpu_list | grep -qx $queue ||
+            fail processor $queue has no queue of its own
+    done
+}
+
 state() { cat "/sys/class/nvme/${controller#/dev/}/state"; }
 is_live() { [ "$(state)" = live ]; }
 has_come_back() { [ "$(dmesg | grep -c 'Successfully reconnected')" -ge "$1" ]; }
-comes_back() { until has_come_back "$1"; do (pause) || has_come_back "$1"; done; }
+comes_back() { until has_come_back "$1"; do pause; done; }
 
 # counter NAME: a figure from the appliance's own log page.
 counter() {
     nvme get-log "$controller" --log-id 0xe0 --log-len 4096 --raw-binary | tr -d '\0' |
         sed -n "s/^$1 //p" | grep . || fail "there is no counter $1" >&2
+}
+
+# every_core_serves: waits until each core has taken 100 more commands. The target has as many
+# cores as we have processors. Our own questions are commands too, so they raise the goal.
+every_core_serves() {
+    for core in $(processors); do
+        goal=$(($(counter poll_group_${core}_commands) + 100))
+        until [ "$(counter poll_group_${core}_commands)" -ge $((goal += 2)) ]; do pause; done
+    done
 }
 
 # field NAME COMMAND...: a value from what nvme-cli prints as JSON.
@@ -74,8 +92,6 @@ saves_more() {
     goal=$(($(wc -l </tmp/synced) + 8))
     until [ "$(wc -l </tmp/synced)" -ge $goal ]; do pause; done
 }
-
-stop_saving() { touch /tmp/stop; job_passes; }
 
 # sums FOLDER: one digest of the numbered files there.
 sums() { (cd "$1" && md5sum [0-9]* | md5sum); }

@@ -20,6 +20,15 @@ start() {
     (code=0; "$@" || code=$?; echo $code >/tmp/job.status) </dev/null >/tmp/job.log 2>&1 &
 }
 
+# repeat COMMAND: starts a job that runs the command again and again, until a run fails or
+# `stop_job` is called. Each run has a shell of its own, and so another $$.
+repeat() {
+    rm -f /tmp/stop
+    start run_until_stopped "$1"
+}
+
+run_until_stopped() { until [ -e /tmp/stop ]; do sh -c "$1" || return; done; }
+
 # fio has a line for each request that failed, which would bury the kernel's log.
 outcome() { echo "with $(cat /tmp/job.status): $(head -n 2 /tmp/job.log)"; }
 
@@ -52,3 +61,6 @@ job_ends_with() {
 }
 
 job_passes() { job_ends_with 0; }
+
+# The job finishes what it has begun, and must pass.
+stop_job() { touch /tmp/stop; job_passes; }

@@ -8,19 +8,11 @@ use sha2::{Digest, Sha256};
 
 use super::{NARROW, PLAIN};
 use crate::interop::appliance::boot::SSD_BYTES;
-use crate::interop::initiator::{fio_command, judge_fio};
+use crate::interop::initiator::{judge_fio, on_queues};
 use crate::interop::pair::{Pair, expect};
 
 /// For each of fio's two jobs.
 const MIB: u64 = 12;
-
-/// A job on each processor, and so on each queue, over a part of the disk of its own.
-pub(super) fn on_two_queues(mib: u64, sizes: &str) -> String {
-    format!(
-        "{} --numjobs=2 --offset_increment={mib}M --cpus_allowed=0,1 --cpus_allowed_policy=split",
-        fio_command(mib, sizes)
-    )
-}
 
 pub(super) fn passes_fio(pair: &mut Pair) -> Result<()> {
     let before = invalidations(pair)?;
@@ -46,12 +38,9 @@ fn fio(pair: &mut Pair, place: usize, device: &str, sizes: &str) -> Result<()> {
     pair.sh(&format!(
         "connect
         echo {device} >/tmp/disk
-        for queue in 0 1; do
-            cat /sys/class/nvme/${{controller#/dev/}}/nvme*n1/mq/$queue/cpu_list | grep -qx $queue ||
-                fail processor $queue has no queue of its own
-        done
+        has_a_queue_for_each_processor
         {}",
-        on_two_queues(MIB, sizes)
+        on_queues(2, MIB, sizes)
     ))?;
     judge_fio(pair, MIB)?;
     // Whole MiBs, which fio draws only now and then.

@@ -7,7 +7,7 @@ saves_more
 appliance-restart
 comes_back 1
 saves_more
-stop_saving
+stop_job
 umount /tmp/mount
 nvme-logout
 

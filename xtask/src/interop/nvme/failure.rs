@@ -4,28 +4,27 @@ use anyhow::{Context, Result, ensure};
 use bluebell_appliance::READY;
 use bluebell_model::Fault;
 
-use super::data::on_two_queues;
 use super::{FAULTY, PLAIN, UNREADABLE, UNWRITABLE};
-use crate::interop::initiator::{MODULES, SMALL_SIZES, TOOLS, judge_fio};
+use crate::interop::initiator::{MODULES, SMALL_SIZES, TOOLS, judge_fio, on_queues};
 use crate::interop::pair::Pair;
 use crate::linux::lab::{Plan, Side};
 use crate::ssd::SECTOR;
 
-/// For each of fio's two jobs, which must still be writing after the second fault.
-const MIB: u64 = 20;
+/// For each of fio's two jobs, in each run.
+const MIB: u64 = 8;
 /// What no reconnect explains: a request that failed, or a disk that Linux no longer knows.
-const UNEXPLAINED: &[&str] = &[
+pub(super) const UNEXPLAINED: &[&str] = &[
     "I/O error",
     "medium error",
     "EXT4-fs error",
     "identifiers changed",
 ];
 
-/// fio reads every write back at its end, so it checks those from before each fault.
+/// fio reads every write back at the end of a run, so it checks those from before each fault.
 pub(super) fn passes_fio(pair: &mut Pair) -> Result<()> {
     pair.expecting_trouble(UNEXPLAINED, |pair| {
-        let (mark, fio) = (pair.mark()?, on_two_queues(MIB, SMALL_SIZES));
-        pair.sh(&format!("connect; dmesg -c; start {fio}\nwrites_more"))?;
+        let (mark, fio) = (pair.mark()?, on_queues(2, MIB, SMALL_SIZES));
+        pair.sh(&format!("connect; dmesg -c; repeat '{fio}'\nwrites_more"))?;
         pair.inject(Fault::LinkDown)?;
         pair.logged(mark, "the link is down", 1)?;
         pair.sh("disks; while is_live; do pause; done")?;
@@ -33,7 +32,7 @@ pub(super) fn passes_fio(pair: &mut Pair) -> Result<()> {
         pair.sh("comes_back 1; writes_more")?;
         pair.inject(Fault::Dead)?;
         pair.logged(mark, READY, 1)?;
-        pair.sh("comes_back 2; writes_more; job_passes")?;
+        pair.sh("comes_back 2; writes_more; stop_job")?;
         judge_fio(pair, MIB)?;
         pair.sh("disks
             is 1 counter link_losses
@@ -114,7 +113,7 @@ pub(super) fn keeps_a_mirror(pair: &mut Pair) -> Result<()> {
         lost.context("there is no second appliance")?.stop()?;
         pair.sh(r#"until grep -q '\[_U\]' /proc/mdstat; do pause; done
             saves_more
-            stop_saving
+            stop_job
             umount /tmp/mount
             echo 3 >/proc/sys/vm/drop_caches
             holds_the_files /dev/md0 "$(sums /tmp/files)""#)

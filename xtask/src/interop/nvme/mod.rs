@@ -1,6 +1,7 @@
 //! Linux's NVMe host and nvme-cli against the appliance, which has QEMU's SSDs.
 
 mod admin;
+mod cores;
 mod data;
 mod failure;
 
@@ -120,8 +121,33 @@ const SOFT_ROCE: Boot = Boot {
     ],
 };
 
-const BOOTS: [Boot; 3] = [
+const BOOTS: [Boot; 4] = [
     SOFT_ROCE,
+    Boot {
+        title: "nvme: on four cores,",
+        config: include_str!("cores.toml"),
+        cores: cores::CORES,
+        processors: cores::CORES,
+        ssds: &[Shape::USUAL],
+        rows: &[
+            (
+                "each serves fio across a card reset",
+                Usual,
+                cores::outlives_the_card,
+            ),
+            (
+                "each serves fio across a controller reset",
+                Full,
+                cores::outlives_the_controller,
+            ),
+            (
+                "fio verifies on four SRP channels",
+                Full,
+                cores::serves_srp_channels,
+            ),
+        ],
+        ..SOFT_ROCE
+    },
     Boot {
         title: "nvme: from Linux's mlx5 driver,",
         guest_card: Some("connectx5"),

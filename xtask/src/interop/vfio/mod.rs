@@ -115,6 +115,8 @@ fn boot(profile: &Profile) -> Result<Pair<'_>> {
         card: Some(profile),
         peer: true,
         vfio: true,
+        // `serve` then has two threads, and the peer two queues.
+        extra_processors: 1,
         ssds: &[Ssd::blank(0, 32 << 20, Shape::USUAL)?],
         packages: TOOLS,
         modules: &MODULES,

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use bluebell_appliance::READY;
 
-use crate::interop::initiator::{SMALL_SIZES, fio_command, judge_fio};
+use crate::interop::initiator::{SMALL_SIZES, judge_fio, on_queues};
 use crate::interop::pair::{Pair, expect};
 use crate::linux::lab::Side;
 use crate::ssd::SHUTDOWN_EVENT;
@@ -14,7 +14,8 @@ address = "192.0.2.2/24"
 serial = "SSD0"
 [nvme]
 allow = ["192.0.2.1"]"#;
-const MIB: u64 = 8;
+/// For each of fio's two jobs, in each run.
+const MIB: u64 = 4;
 
 /// Linux's own driver has the drive before and after, and reads what the peer wrote.
 pub(super) fn serves_and_shuts_down(pair: &mut Pair) -> Result<()> {
@@ -28,7 +29,10 @@ pub(super) fn serves_and_shuts_down(pair: &mut Pair) -> Result<()> {
         ),
     )?;
     pair.tell_the_peer(SETTINGS)?;
-    pair.sh(&format!("connect; {}", fio_command(MIB, SMALL_SIZES)))?;
+    let fio = on_queues(2, MIB, SMALL_SIZES);
+    pair.sh(&format!(
+        "connect; repeat '{fio}'; every_core_serves; stop_job"
+    ))?;
     judge_fio(pair, MIB)?;
     let digest = pair.sh("disks; round_trip 1048576 1; nvme-logout; md5sum </tmp/written")?;
 
