@@ -4,6 +4,7 @@
 mod chart;
 pub(crate) mod gate;
 mod measure;
+mod served;
 mod tables;
 mod threads;
 
@@ -33,7 +34,7 @@ pub(crate) struct Flags {
     /// Print every measurement as a JSON list
     #[arg(long)]
     json: bool,
-    /// Also measure other depths, many pairs, and the firmware of each architecture in QEMU
+    /// Also measure other depths, many pairs, and in QEMU the firmware of each architecture and Linux's target
     #[arg(long)]
     all: bool,
     /// Measure all that, and rewrite the manual's tables, its chart, and the counts that `test` holds us to
@@ -118,6 +119,9 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
         tables.push(("scaling", tables::scaling(&rows)));
         tables.push(("firmware", tables::firmware(&rows)));
         tables.push(("storage firmware", tables::storage_firmware(&rows)));
+        let served = served::count()?;
+        tables.push(("served", served::table(&served, &rows)));
+        rows.extend(served.iter().map(served::Count::row));
     }
 
     let mut out = io::stdout().lock();

@@ -48,8 +48,8 @@ impl<'a> SharedBoot<'a> {
     }
 }
 
-pub(super) struct Pair<'a> {
-    pub(super) lab: Lab,
+pub(crate) struct Pair<'a> {
+    pub(crate) lab: Lab,
     /// The card that is being tested. With none, both guests have Soft-RoCE.
     pub(super) profile: Option<&'a Profile>,
     /// When the row's time is up.
@@ -60,7 +60,7 @@ pub(super) struct Pair<'a> {
 
 impl<'a> Pair<'a> {
     /// Boots the machines, and gives each guest the shell functions that the rows share.
-    pub(super) fn boot(plan: &Plan, profile: Option<&'a Profile>) -> Result<Self> {
+    pub(crate) fn boot(plan: &Plan, profile: Option<&'a Profile>) -> Result<Self> {
         let mut pair = Self {
             lab: Lab::boot(plan)?,
             profile,
@@ -73,6 +73,10 @@ impl<'a> Pair<'a> {
         Ok(pair)
     }
 
+    pub(crate) fn renew_deadline(&mut self) {
+        self.deadline = Instant::now() + DEADLINE;
+    }
+
     pub(super) fn card(&self) -> Result<(&Profile, &Server)> {
         let server = self.lab.card.as_ref().map(|card| &card.server);
         self.profile.zip(server).context("the guest has no card")
@@ -81,7 +85,7 @@ impl<'a> Pair<'a> {
     /// Runs a row, and gives the machines back if it passes in time, with no violation and no
     /// unexpected line of `trouble` in the guest's kernel log.
     fn judge(mut self, check: Check, trouble: &[&str]) -> Result<Self> {
-        self.deadline = Instant::now() + DEADLINE;
+        self.renew_deadline();
         let outcome = check(&mut self).and_then(|()| {
             let log = self.lab.log(Side::Guest)?;
             let trouble = (log.lines())
@@ -125,7 +129,7 @@ impl<'a> Pair<'a> {
     }
 
     /// Runs a script that must succeed, and returns its output.
-    pub(super) fn run(&mut self, side: Side, script: &str) -> Result<String> {
+    pub(crate) fn run(&mut self, side: Side, script: &str) -> Result<String> {
         self.together([(side, script)]).map(|[output]| output)
     }
 

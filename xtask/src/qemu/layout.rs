@@ -11,6 +11,8 @@ use crate::ssd::Ssd;
 
 /// The most that `--cores` takes.
 pub(crate) const MOST_CORES: i64 = 64;
+/// How long an instruction lasts where they are counted: one tick of aarch64's timer.
+pub(crate) const INSTRUCTION_NS: u64 = 16;
 const UEFI_MIB: u64 = 200;
 /// A PC with much more than this has only this much below the gap at 4 GiB.
 const LOW_RAM_MIB: u64 = 2048;
@@ -108,8 +110,8 @@ impl Layout {
             ),
         ];
         if self.counts_instructions {
-            // An instruction lasts 16 ns, which is one tick of aarch64's timer.
-            options.push(("-icount", "shift=4,sleep=off".into()));
+            let shift = INSTRUCTION_NS.ilog2();
+            options.push(("-icount", format!("shift={shift},sleep=off")));
         }
         if self.watchdog && arch == Arch::Aarch64 {
             options.push(("-device", "sbsa-gwdt".into()));
