@@ -56,15 +56,20 @@ pub(crate) struct Blueprint<'a> {
 }
 
 impl<'a> Blueprint<'a> {
-    pub(crate) fn new(config: Config, profile: &'a Profile, arch: Arch) -> Result<Self> {
-        let config = config.in_the_lab();
+    pub(crate) fn new(
+        config: Config,
+        profile: &'a Profile,
+        arch: Arch,
+        cores: u16,
+    ) -> Result<Self> {
+        let config = config.in_the_lab().on_machine_with(cores.into());
         let image = image(&config, profile, arch)?;
         Ok(Self {
             settings: config.settings,
             image,
             profile,
             ssds: &[],
-            cores: 1,
+            cores,
             number: 0,
             faults: &[],
             pcap: None,

@@ -184,10 +184,10 @@ fn appliance<'a>(flags: &'a Flags, profile: &'a Profile, ssds: &'a [Ssd]) -> Res
         return Err(BadFlags(cause.into()).into());
     }
     config.summarise(&mut io::stderr())?;
-    let mut appliance = Blueprint::new(config, profile, flags.arch.unwrap_or_default())?;
+    let arch = flags.arch.unwrap_or_default();
+    let mut appliance = Blueprint::new(config, profile, arch, flags.cores())?;
     (appliance.faults, appliance.pcap) = (&flags.faults, flags.pcap.as_deref());
     (appliance.ssds, appliance.shows_log) = (ssds, true);
-    appliance.cores = flags.cores();
     Ok(appliance)
 }
 

@@ -31,7 +31,7 @@ pub(super) fn count(card: &Profile, arch: Arch) -> Result<Vec<Count>> {
         (WITH_AN_SSD, &[ssd], &[Operation::READ_SSD]),
     ] {
         let config = Config::parse("the benchmark's", settings)?;
-        let mut appliance = Blueprint::new(config, card, arch)?;
+        let mut appliance = Blueprint::new(config, card, arch, 1)?;
         (appliance.ssds, appliance.counts_instructions) = (ssds, true);
         let plan = Plan {
             appliance: Some(&appliance),

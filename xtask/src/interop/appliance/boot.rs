@@ -63,9 +63,9 @@ impl Boot {
         let ssds: Vec<_> = (self.ssds.iter().enumerate().map(blank)).collect::<Result<_>>()?;
         let (own, last) = ssds.split_at(ssds.len() - usize::from(self.second_config.is_some()));
         let blueprint = |number, config, ssds| {
-            let mut appliance = Blueprint::new(Config::parse("the row's", config)?, profile, arch)?;
+            let config = Config::parse("the row's", config)?;
+            let mut appliance = Blueprint::new(config, profile, arch, self.cores)?;
             (appliance.number, appliance.ssds, appliance.faults) = (number, ssds, self.faults);
-            appliance.cores = self.cores;
             // Every row then shows that it is fed.
             appliance.watchdog = Emulator::provide(arch)?.has_watchdog()?;
             anyhow::Ok(appliance)
