@@ -12,10 +12,8 @@ mod abort_board;
 mod mailbox;
 
 const MOST_CONNECTIONS: u32 = 2;
-mod batch {
-    pub(super) struct HostPair<D>(pub(super) Option<D>);
-}
 mod connection {
+    pub(super) struct HostPair<D>(pub(super) Option<D>);
     pub(super) struct HostConnection<D, P>(pub(super) Option<(D, P)>);
 }
 mod protocol {
@@ -40,9 +38,8 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use abort_board::{AbortBoard, AbortWatcher, InitiatorIndex, WideAbort};
-use batch::HostPair;
 use bluebell::{Error, Mlx5};
-use connection::HostConnection;
+use connection::{HostConnection, HostPair};
 use mailbox::{ConnectionStatus, ControlMessage, GroupMailbox, GroupReply};
 use schedule::ConnectionIndex;
 
