@@ -98,18 +98,20 @@ pub(crate) struct Descriptor {
     doorbell: u64,
 }
 
+/// A lone send reads only the first four fields.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(crate) struct SendRing {
     first: NonNull<u8>,
     record: NonNull<u32>,
     key: StaticKey,
-    pair: PairNumber,
     /// The control segment's first word before its swap, with only the pair's number and the
     /// counter of the lap's first entry.
     template: u64,
     /// The flags that every request has, in their place after it.
     flags: u64,
     bytes: usize,
+    pair: PairNumber,
 }
 
 // SAFETY: it points into its pair's rings, and moves with the pair.

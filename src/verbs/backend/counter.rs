@@ -89,11 +89,6 @@ impl Position {
     }
 
     #[inline(always)]
-    pub(crate) const fn plus_offset(self, offset: usize) -> Self {
-        Self(self.0 + offset)
-    }
-
-    #[inline(always)]
     pub(crate) const fn wrapped(self, ring: Mask) -> Self {
         Self(self.0 & ring.0 as usize)
     }

@@ -122,6 +122,7 @@ impl<D: Driver> Nic<D> {
             .await?;
 
         let (send, recv) = self.driver.encoders(&pair.spec, pair.number(), rings);
+        pair.pause();
         pair.send = Producer::new(send, &pair.tracker.send, reserved.send);
         pair.recv = Producer::new(recv, &pair.tracker.recv, reserved.recv);
         (pair.endpoint, pair.state) = (self.new_endpoint(pair.number()), PairState::Init);
@@ -151,8 +152,7 @@ impl<D: Driver> Nic<D> {
         }
         // No sooner, or another try after a failure would skip the above.
         pair.state = PairState::Reset;
-        pair.send.pause();
-        pair.recv.pause();
+        pair.pause();
         self.driver
             .modify_pair(&pair.spec, pair.number(), Transition::Reset)
             .await?;

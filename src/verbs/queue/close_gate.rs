@@ -9,44 +9,46 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 
 use crate::verbs::backend::Position;
 
-/// Further than any ring is long.
-const SHUT: usize = usize::MAX / 2;
+const SHUT: usize = usize::MAX;
 
 pub(in crate::verbs) struct CloseGate {
-    /// Zero, or `SHUT`. A post adds it to its position, so one comparison also tests the gate.
-    position_bias: AtomicUsize,
+    /// `SHUT`, or the offset at which the window of a lone send ends. Taken as signed, `SHUT` is
+    /// before every position, so one comparison tests both the window and the gate.
+    lone_end: AtomicUsize,
     is_ringing: AtomicBool,
 }
 
 impl CloseGate {
     pub(in crate::verbs) const fn new() -> Self {
         Self {
-            position_bias: AtomicUsize::new(0),
+            lone_end: AtomicUsize::new(Position::FIRST.offset()),
             is_ringing: AtomicBool::new(false),
         }
     }
 
     #[inline(always)]
     pub(super) fn is_open(&self) -> bool {
-        self.position_bias.load(Relaxed) == 0
+        self.lone_end.load(Relaxed) != SHUT
     }
 
-    /// Whether it is open and `at` is before `end`, in one comparison.
+    /// Whether it is open, and a lone send may go `at` with an ordinary doorbell.
     #[inline(always)]
-    pub(super) fn admits(&self, at: Position, end: Position) -> bool {
-        self.admit(at, end).is_some()
+    pub(super) fn admits(&self, at: Position) -> bool {
+        at.offset().cast_signed() < self.lone_end.load(Relaxed).cast_signed()
     }
 
-    /// `at`, if the gate [admits](Self::admits) it. Going on with this spares the post a copy.
-    #[inline(always)]
-    pub(super) fn admit(&self, at: Position, end: Position) -> Option<Position> {
-        Some(at.plus_offset(self.position_bias.load(Relaxed))).filter(|&at| at < end)
+    /// Only a close can change the gate meanwhile, and then it stays shut.
+    pub(super) fn admit_until(&self, end: Position) {
+        let old = self.lone_end.load(Relaxed);
+        if old != SHUT && old != end.offset() {
+            let _ = (self.lone_end).compare_exchange(old, end.offset(), Relaxed, Relaxed);
+        }
     }
 
     /// Marks the gate, and then takes a `look` at it. None of the user's code may run before
     /// [`Self::end_ringing`], since a close waits for that.
     #[inline(always)]
-    pub(super) fn begin_ringing<R>(&self, look: impl FnOnce(&Self) -> R) -> R {
+    pub(super) fn begin_ringing(&self, look: impl FnOnce(&Self) -> bool) -> bool {
         self.is_ringing.store(true, Relaxed);
         compiler_fence(SeqCst);
         look(self)
@@ -62,6 +64,6 @@ impl CloseGate {
     }
 
     pub(super) fn shut(&self) {
-        self.position_bias.store(SHUT, SeqCst);
+        self.lone_end.store(SHUT, SeqCst);
     }
 }

@@ -13,7 +13,7 @@ use crate::verbs::types::{Endpoint, PairNumber, PairState, PairType, Rejected};
 /// A queue pair of any type, whatever the size of its buffers.
 ///
 /// It has its cache lines to itself, wherever the program keeps it. All that a lone send reads
-/// comes first, in two of them.
+/// comes first, and on mlx5 in one of them.
 #[repr(C, align(64))]
 pub(in crate::verbs) struct UntypedPair<D: Driver> {
     pub(in crate::verbs) tracker: Shared<PairTracker>,

@@ -10,8 +10,10 @@ use core::ptr::NonNull;
 use crate::dma::{Lent, Mapping, MemoryError};
 use crate::sizing::CqGeometry;
 
-/// The most entries in a window, so that the first does not wait long for a look at the rest.
-const LONGEST_WINDOW: u32 = 256;
+/// A scan looks at this many entries in each turn of its loop, which takes half the instructions.
+const GROUP: usize = 8;
+/// The first entry and whole groups, and few enough that the first does not wait long for the scan.
+const LONGEST_WINDOW: u32 = 1 + 32 * GROUP as u32;
 
 pub(in crate::verbs) struct CqRing {
     pub(in crate::verbs) pages: Lent,
@@ -108,13 +110,15 @@ impl CqRing {
         let is_alike = |owner: *mut u8| unsafe { owner.read_volatile() } == ownership;
 
         let mut end = next.wrapping_add(stride);
-        while end != limit && is_alike(end) {
-            end = end.wrapping_add(stride);
-            // Four at a time take half the instructions.
-            while end.wrapping_add(4 * stride) <= limit
-                && (0..4).all(|nth| is_alike(end.wrapping_add(nth * stride)))
+        if end != limit && is_alike(end) {
+            let last_group = limit.wrapping_sub(GROUP * stride);
+            while end <= last_group
+                && (0..GROUP).all(|nth| is_alike(end.wrapping_add(nth * stride)))
             {
-                end = end.wrapping_add(4 * stride);
+                end = end.wrapping_add(GROUP * stride);
+            }
+            while end != limit && is_alike(end) {
+                end = end.wrapping_add(stride);
             }
         }
         (self.window.next, self.window.end) = (next, end);

@@ -20,24 +20,22 @@ use crate::verbs::types::{PostError, Rejected, Segment};
 ///
 /// It posts inside a window: free entries that do not wrap the ring. So a request costs one
 /// comparison, and only at the window's end does it look at the poll's progress and the pair's state.
+///
+/// What a lone send reads comes first.
 #[repr(C)]
 pub(in crate::verbs) struct Producer<R> {
     /// Where the next request starts. After a long request it may be past the ring's end.
     next: Position,
-    /// The window's end.
-    end: Position,
-    /// The same for a lone send that rings an ordinary doorbell. On a pair with BlueFlame it never
-    /// opens, so the test for room is also the test for BlueFlame.
-    plain_end: Position,
     /// The counter of the ring's first entry.
     lap: RingCounter,
     /// A request may start at any counter before this. It lags behind the poll, as the window does.
     limit: RingCounter,
+    ring: R,
+    /// The window's end. A lone send finds it in the close gate.
+    end: Position,
     /// The reservation, plus every entry so far that was not the first of its request. Requests
     /// are what is limited: that many of the largest size always fit the ring.
     allowance: u32,
-    ring: R,
-    /// Last, since a lone send does not read it.
     shadow: ShadowEntries,
 }
 
@@ -48,16 +46,10 @@ impl<R> Producer<R> {
             shadow: shadow.entries,
             next: Position::FIRST,
             end: Position::FIRST,
-            plain_end: Position::FIRST,
             lap: RingCounter::ZERO,
             limit: RingCounter::ZERO,
             allowance: reserved,
         }
-    }
-
-    /// Sends the next post down the slow path, which looks at the pair's state.
-    pub(in crate::verbs) fn pause(&mut self) {
-        (self.end, self.plain_end) = (Position::FIRST, Position::FIRST);
     }
 
     #[inline(always)]
@@ -92,11 +84,17 @@ impl<R> Producer<R> {
 }
 
 impl<D: Driver> UntypedPair<D> {
+    /// Sends the next post down the slow path, which looks at the pair's state.
+    pub(in crate::verbs) fn pause(&mut self) {
+        (self.send.end, self.recv.end) = (Position::FIRST, Position::FIRST);
+        self.tracker.gate.admit_until(Position::FIRST);
+    }
+
     /// Whether the window of one of our rings has that many entries, at least one.
     #[inline(always)]
     fn has_room<R>(&self, producer: &Producer<R>, entries: u32) -> bool {
         let last = producer.next.plus(entries - 1);
-        self.tracker.gate.admits(last, producer.end)
+        last < producer.end && self.tracker.gate.is_open()
     }
 
     #[inline(always)]

@@ -81,7 +81,7 @@ impl<D: Driver> UntypedPair<D> {
     ///
     /// The mark does not outlive the pair.
     #[inline(always)]
-    unsafe fn begin_ringing<'g, R>(&self, look: impl FnOnce(&CloseGate) -> R) -> (Mark<'g>, R) {
+    unsafe fn begin_ringing<'g>(&self, look: impl FnOnce(&CloseGate) -> bool) -> (Mark<'g>, bool) {
         // SAFETY: the pair keeps its tracker alive, and the gate is no part of the pair itself.
         let gate = unsafe { &*ptr::from_ref(&self.tracker.gate) };
         (Mark(gate), gate.begin_ringing(look))
@@ -95,14 +95,16 @@ impl<D: Driver> UntypedPair<D> {
         work: Work<'a, T, N>,
         signal: bool,
     ) -> Put<'a, T, N> {
-        let shadow = PairTracker::send_entries(&self.tracker);
+        let place = Place {
+            shadow: PairTracker::send_entries(&self.tracker),
+            next: self.send.next,
+        };
         // SAFETY: the mark ends here. Until then, a request is put only where the gate has been
         // found open and the window has room.
         unsafe {
-            let (mark, admitted) =
-                self.begin_ringing(|gate| gate.admit(self.send.next, self.send.plain_end));
-            let posted = if let Some(next) = admitted {
-                self.put_and_finish(Place { shadow, next }, work, signal, Ending::Plain)
+            let (mark, is_plain) = self.begin_ringing(|gate| gate.admits(place.next));
+            let posted = if is_plain {
+                self.put_and_finish(place, work, signal, Ending::Plain)
             } else {
                 cold_path();
                 match self.find_send_room_apart() {
@@ -261,8 +263,9 @@ impl<D: Driver> UntypedPair<D> {
         self.send
             .open_window(&self.tracker.send, self.spec.grant.reserved.send)?;
         self.send.ring.start_lap(self.send.lap);
+        // With BlueFlame the gate admits nothing, so the test for room is also the test for that.
         if self.blueflame.is_none() {
-            self.send.plain_end = self.send.end;
+            self.tracker.gate.admit_until(self.send.end);
         }
         Ok(())
     }
