@@ -10,8 +10,9 @@ use core::ptr::NonNull;
 use crate::dma::{Lent, Mapping, MemoryError};
 use crate::sizing::CqGeometry;
 
-/// A scan looks at this many entries in each turn of its loop, which takes half the instructions.
+/// Entries of the usual size are scanned this many at a time, which takes far fewer instructions.
 const GROUP: usize = 8;
+const USUAL_STRIDE: usize = 64;
 /// The first entry and whole groups, and few enough that the first does not wait long for the scan.
 const LONGEST_WINDOW: u32 = 1 + 32 * GROUP as u32;
 
@@ -110,16 +111,16 @@ impl CqRing {
         let is_alike = |owner: *mut u8| unsafe { owner.read_volatile() } == ownership;
 
         let mut end = next.wrapping_add(stride);
-        if end != limit && is_alike(end) {
-            let last_group = limit.wrapping_sub(GROUP * stride);
+        if stride == USUAL_STRIDE {
+            let last_group = limit.wrapping_sub(GROUP * USUAL_STRIDE);
             while end <= last_group
-                && (0..GROUP).all(|nth| is_alike(end.wrapping_add(nth * stride)))
+                && (0..GROUP).all(|nth| is_alike(end.wrapping_add(nth * USUAL_STRIDE)))
             {
-                end = end.wrapping_add(GROUP * stride);
+                end = end.wrapping_add(GROUP * USUAL_STRIDE);
             }
-            while end != limit && is_alike(end) {
-                end = end.wrapping_add(stride);
-            }
+        }
+        while end != limit && is_alike(end) {
+            end = end.wrapping_add(stride);
         }
         (self.window.next, self.window.end) = (next, end);
         self.window.counter_at_end = counter.wrapping_add(self.entries_until(end.addr()) as u32);
