@@ -128,7 +128,7 @@ fn entries_from_before_a_failure_come_before_it() {
     let mut cq = cq(&rig, CqRequest::new(511));
     let mut pair = writer(&rig, &cq, 8);
     write(&mut pair, 0..3);
-    let cqn = Some(cq.number().0);
+    let cqn = Some(cq.number().get());
     rig.inject(Fault::CqAccessError { cqn });
     while rig.nic.poll_event().is_some() {}
     assert_eq!(
