@@ -22,8 +22,9 @@ SECTIONS
   /* The host finds these sections by name and writes the settings into them. */
   .config : { KEEP(*(.config)) }
   .board : { KEEP(*(.board)) }
-  /* The loader finds this one by name. */
+  /* The loader finds these by name. */
   .cards : { *(.cards) }
+  .cores : { *(.cores) }
   .data.rel.ro : { *(.data.rel.ro .data.rel.ro.*) }
   .got : { *(.got .got.*) }
   .rela.dyn : { *(.rela.*) }

@@ -41,6 +41,16 @@ fn cm() {
 }
 
 #[test]
+fn madt() {
+    let outcomes = [
+        "the processors were found",
+        "there were too many processors",
+        "a processor was lost or made up",
+    ];
+    holds(crate::madt, 500, 128, &outcomes);
+}
+
+#[test]
 fn nvmf() {
     let outcomes = [
         "a connection was rejected",

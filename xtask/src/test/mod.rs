@@ -3,6 +3,7 @@
 mod barriers;
 mod board;
 mod boot;
+mod cores;
 mod host;
 mod linux;
 mod log;
@@ -49,6 +50,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
         .iter()
         .chain(mlx4::SCENARIOS)
         .chain(board::SCENARIOS)
+        .chain(cores::SCENARIOS)
         .chain(linux::SCENARIOS))
     .filter(|(name, _)| rows.wants(name))
     .collect();

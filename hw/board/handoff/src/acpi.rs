@@ -4,7 +4,7 @@ use core::iter;
 
 use crate::{Console, Handoff, Iommu, PciWindow, Reboot, Watchdog};
 
-fn field<const LEN: usize>(bytes: &[u8], at: usize) -> Option<[u8; LEN]> {
+pub(crate) fn field<const LEN: usize>(bytes: &[u8], at: usize) -> Option<[u8; LEN]> {
     bytes.get(at..)?.first_chunk().copied()
 }
 
@@ -42,6 +42,7 @@ impl Handoff {
         match table.first_chunk() {
             Some(b"MCFG") => self.read_windows(table),
             Some(b"DSDT" | b"SSDT") => self.devices.read(table),
+            Some(b"APIC") => self.processors.read(table),
             Some(b"SPCR") => self.console = console(table).unwrap_or(self.console),
             Some(b"FACP") => self.reboot = reboot(table).unwrap_or(self.reboot),
             Some(b"DMAR") => records(table, 48, 2)

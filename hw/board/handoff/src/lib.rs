@@ -9,6 +9,7 @@ mod board;
 mod devices;
 mod machine;
 mod pci;
+mod processors;
 pub mod quirks;
 mod resources;
 mod seed;
@@ -18,6 +19,7 @@ pub use acpi::dsdt_address;
 pub use board::{BOARD_SECTION, BoardBlock, BoardSettings};
 pub use machine::{Console, Iommu, PciWindow, Reboot, Sbdf};
 pub use pci::{CARDS_SECTION, CardIds, Pci, Refusal};
+pub use processors::{AFFINITY, CORES_SECTION, MOST_CORES, Processors, TRAMPOLINE_BYTES};
 pub use seed::{Entropy, SeedSource};
 pub use watchdog::{Action, Step, Watchdog};
 
@@ -72,6 +74,8 @@ pub struct Handoff {
     /// How good the seed is.
     pub seed_source: SeedSource,
     devices: devices::Devices,
+    /// The processors, and the memory for starting them.
+    pub processors: Processors,
 }
 
 impl Handoff {
@@ -95,6 +99,7 @@ impl Handoff {
             watchdog: Watchdog::NONE,
             seed_source: SeedSource::Jitter,
             devices: devices::Devices::NONE,
+            processors: Processors::new(0, 0),
         }
     }
 }

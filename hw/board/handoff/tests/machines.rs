@@ -1,6 +1,6 @@
 //! Tables of kinds that QEMU does not make, laid out by ACPI 6.5, and what users type.
 
-use bluebell_handoff::{Action, Console, Handoff, Iommu, Reboot, Sbdf};
+use bluebell_handoff::{Action, Console, Handoff, Iommu, Processors, Reboot, Sbdf};
 
 fn table(name: &[u8; 4], len: usize, fields: &[(usize, &[u8])]) -> Vec<u8> {
     let mut table = vec![0; len];
@@ -102,6 +102,74 @@ fn an_older_smmu_and_a_root_complex_that_is_not_coherent_are_found() {
         (machine.iommus[0], machine.is_coherent),
         (Iommu::SmmuV2(ADDRESS), false)
     );
+}
+
+fn others(first: u64, thread_bits: u64, entries: &[Vec<u8>]) -> Vec<u64> {
+    let table = [table(b"APIC", 44, &[]), entries.concat()].concat();
+    read(&table);
+    let mut machine = Handoff::new(1, 0);
+    machine.processors = Processors::new(first, thread_bits);
+    machine.read_table(&table);
+    machine.processors.others().to_vec()
+}
+
+fn apic(id: u8, flags: u8) -> Vec<u8> {
+    vec![0, 8, 0, id, flags, 0, 0, 0]
+}
+
+fn x2apic(id: u32, flags: u8) -> Vec<u8> {
+    table(&[9, 16, 0, 0], 16, &[(4, &id.to_le_bytes()), (8, &[flags])])
+}
+
+#[test]
+fn each_enabled_processor_of_a_pc_is_found_once() {
+    let (disabled, enabled, online_capable) = (0, 1, 2);
+    let io_apic = table(&[1, 12, 0, 0], 12, &[(4, &[enabled])]);
+    let entries = [
+        apic(2, enabled),
+        apic(0, enabled),
+        apic(4, disabled),
+        apic(6, online_capable),
+        apic(0xff, enabled),
+        io_apic,
+        x2apic(0, enabled),
+        x2apic(0x100, enabled),
+        x2apic(0x102, online_capable),
+        x2apic(u32::MAX, enabled),
+    ];
+    assert_eq!(others(2, 0, &entries), [0, 0x100]);
+}
+
+#[test]
+fn physical_cores_come_before_second_threads() {
+    let entries = Vec::from_iter((0..6).map(|id| apic(id, 1)));
+    assert_eq!(others(0, 1, &entries), [2, 4, 1, 3, 5]);
+    assert_eq!(others(3, 1, &entries), [1, 5, 0, 2, 4]);
+
+    // With more threads than can be used, no physical core is lost.
+    let entries = Vec::from_iter((0..512).map(|id| x2apic(id, 1)));
+    let cores = Vec::from_iter((2..512).step_by(2));
+    assert_eq!(others(0, 1, &entries), cores);
+}
+
+#[test]
+fn arms_processors_are_found_by_affinity_in_each_length_of_entry() {
+    let gicc = |len: u8, mpidr: u64, flags: u8| {
+        let fields = [(12, &[flags][..]), (68, &mpidr.to_le_bytes())];
+        table(&[0x0b, len, 0, 0], len.into(), &fields)
+    };
+    let entries = [
+        gicc(76, 0, 1),
+        gicc(80, 0x8100_0100, 1),
+        gicc(80, 0x200, 8),
+        gicc(82, 0x1_0000_0001, 1),
+    ];
+    assert_eq!(others(0, 0, &entries), [0x100, 0x1_0000_0001]);
+}
+
+#[test]
+fn an_entry_of_no_length_ends_the_list_of_processors() {
+    assert_eq!(others(0, 0, &[apic(1, 1), vec![0, 0], apic(2, 1)]), [1]);
 }
 
 /// For each step: where it is, how wide, and what it makes of a register of all ones.

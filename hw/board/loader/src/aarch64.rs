@@ -2,11 +2,23 @@
 
 use core::arch::asm;
 
-use bluebell_handoff::{Handoff, Reboot};
+use bluebell_handoff::{AFFINITY, Handoff, Processors, Reboot};
 
 pub(crate) const MACHINE: u16 = elf::abi::EM_AARCH64;
 pub(crate) const RELATIVE_RELOCATION: u32 = elf::abi::R_AARCH64_RELATIVE;
 pub(crate) const HAS_USUAL_CONSOLE: bool = false;
+/// PSCI starts a processor at any address.
+pub(crate) const TRAMPOLINE_LIMIT: Option<u64> = None;
+
+/// The machine's processors, before ACPI lists the others.
+pub(crate) fn this_processor() -> Processors {
+    const LOWEST_LEVEL_IS_THREADS: u64 = 1 << 24;
+    let mpidr: u64;
+    // SAFETY: only reads the register.
+    unsafe { asm!("mrs {}, mpidr_el1", out(reg) mpidr, options(nomem, nostack)) };
+    let has_threads = mpidr & LOWEST_LEVEL_IS_THREADS != 0;
+    Processors::new(mpidr & AFFINITY, if has_threads { 0xff } else { 0 })
+}
 
 /// The generic timer's rate, which the machine's own firmware must have set for UEFI to run.
 pub(crate) fn ticks_per_second() -> u64 {

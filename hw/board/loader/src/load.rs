@@ -3,7 +3,9 @@
 use core::ops::Range;
 use core::slice;
 
-use bluebell_handoff::{BOARD_SECTION, BoardSettings, CARDS_SECTION, CardIds, LOAD_ALIGNMENT};
+use bluebell_handoff::{
+    BOARD_SECTION, BoardSettings, CARDS_SECTION, CORES_SECTION, CardIds, LOAD_ALIGNMENT,
+};
 use elf::ElfBytes;
 use elf::abi::{ET_DYN, PF_X, PT_LOAD, SHT_RELA};
 use elf::endian::LittleEndian;
@@ -21,6 +23,8 @@ pub(crate) struct Firmware<'a> {
     pub(crate) settings: BoardSettings,
     /// None, if it takes no card.
     pub(crate) card_ids: Option<&'a CardIds>,
+    /// What each other core needs. None, if it starts no core.
+    pub(crate) bytes_a_core: Option<usize>,
 }
 
 /// Loads `file` wherever UEFI has room.
@@ -53,6 +57,7 @@ pub(crate) fn load(file: &[u8]) -> Result<Firmware<'_>, Error> {
         bytes: image.len() as u64,
         settings: (words(&elf, BOARD_SECTION).map(BoardSettings::decode)).unwrap_or_default(),
         card_ids: words(&elf, CARDS_SECTION),
+        bytes_a_core: words(&elf, CORES_SECTION).map(|&[bytes]| usize::from_le_bytes(bytes)),
     })
 }
 

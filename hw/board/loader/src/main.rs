@@ -8,6 +8,7 @@
 
 #[cfg(target_arch = "aarch64")]
 mod aarch64;
+mod cores;
 mod entropy;
 mod error;
 mod load;
@@ -46,8 +47,12 @@ fn start_firmware() -> Result<Infallible, Error> {
     let file = payload::firmware_file()?;
     let firmware = load::load(file)?;
     let mut handoff = Handoff::new(arch::ticks_per_second(), firmware.bytes);
+    handoff.processors = arch::this_processor();
     machine::describe(&mut handoff)?;
     let device_id = pci::prepare(&handoff, firmware.card_ids, firmware.settings.card)?;
+    if let Some(bytes_each) = firmware.bytes_a_core {
+        cores::reserve(&mut handoff.processors, bytes_each);
+    }
     handoff.find_console(device_id);
     (handoff.seed, handoff.seed_source) = entropy::Sources::new(handoff.reboot, file).seed();
     let has_console = firmware.settings.console.unwrap_or(handoff.console) != Console::None;

@@ -1,14 +1,26 @@
 //! What is particular to x86_64.
 
-use core::arch::x86_64::_rdtsc;
+use core::arch::x86_64::{__cpuid, __cpuid_count, _rdtsc};
 use core::time::Duration;
 
-use bluebell_handoff::{Handoff, Reboot};
+use bluebell_handoff::{Handoff, Processors, Reboot};
 use uefi::boot;
 
 pub(crate) const MACHINE: u16 = elf::abi::EM_X86_64;
 pub(crate) const RELATIVE_RELOCATION: u32 = elf::abi::R_X86_64_RELATIVE;
 pub(crate) const HAS_USUAL_CONSOLE: bool = true;
+/// A processor starts in real mode, and above this is no memory that it can reach.
+pub(crate) const TRAMPOLINE_LIMIT: Option<u64> = Some(0x9_ffff);
+
+/// The machine's processors, before ACPI lists the others.
+pub(crate) fn this_processor() -> Processors {
+    const TOPOLOGY: u32 = 0xb;
+    let threads = (__cpuid(0).eax >= TOPOLOGY).then(|| __cpuid_count(TOPOLOGY, 0));
+    match threads.filter(|threads| threads.ebx != 0) {
+        Some(threads) => Processors::new(threads.edx.into(), (1 << (threads.eax & 0x1f)) - 1),
+        None => Processors::new((__cpuid(1).ebx >> 24).into(), 0),
+    }
+}
 
 /// The time-stamp counter.
 pub(crate) fn ticks() -> u64 {

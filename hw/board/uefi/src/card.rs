@@ -13,7 +13,7 @@ use bluebell_handoff::{CardIds, Pci};
 use bluebell_pci::{BoardError, FunctionInfo, address_of};
 
 use crate::ecam::Ecam;
-use crate::function::{PciFunction, pci_functions};
+use crate::function::{CONFIGURATION, PciFunction, pci_functions};
 use crate::machine;
 
 /// Every card that the library drives. The loader reads them here, and refuses a machine that has
@@ -46,7 +46,8 @@ impl Card {
         for (card, _) in cards() {
             defmt::info!("found card {=u16:04x} at {}", card.device_id, card.address);
         }
-        let chosen = Ecam.choose(black_box(&CARD_IDS), machine::settings().card)?;
+        let wanted = machine::settings().card;
+        let chosen = CONFIGURATION.with(|| Ecam.choose(black_box(&CARD_IDS), wanted))?;
         Self::claim(address_of(chosen))
     }
 

@@ -19,9 +19,14 @@ pub(crate) fn init(ticks_per_second: u64) {
 
 /// The time since the firmware started.
 pub fn uptime() -> Duration {
+    Duration::from_nanos(nanos())
+}
+
+/// The same on every core: one whose counter differs is not used.
+pub(crate) fn nanos() -> u64 {
     let ticks = cpu::ticks().wrapping_sub(START.load(Relaxed));
     let nanos = (u128::from(ticks) * u128::from(NANOS_PER_TICK.load(Relaxed))) >> FRACTION_BITS;
-    Duration::from_nanos(nanos as u64)
+    nanos as u64
 }
 
 /// This core's cycle counter, which costs less to read than [`uptime`].
@@ -43,7 +48,7 @@ pub(crate) fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) -> boo
             return true;
         }
         // The wait has an end, so it is no hang.
-        crate::feed_watchdog();
+        crate::watchdog::feed();
         core::hint::spin_loop();
     }
     done()

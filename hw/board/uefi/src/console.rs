@@ -50,8 +50,7 @@ pub(crate) fn init() {
     let mapped = match console {
         Console::Bytes(base) | Console::Words(base) | Console::Pl011(base) => {
             // SAFETY: the machine, or whoever configured the image, says that a port is there.
-            unsafe { paging::map_device(base as usize..base as usize + 32, Mapping::Uncached) }
-                .is_ok()
+            unsafe { paging::map(base as usize..base as usize + 32, Mapping::Uncached) }.is_ok()
         }
         Console::Port(_) | Console::None => true,
     };

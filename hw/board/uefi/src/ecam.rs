@@ -75,7 +75,7 @@ pub(crate) fn init() {
         let [start, end] = [routing_ids(window).start, routing_ids(window).end]
             .map(|id| window.base as usize + id * FUNCTION_BYTES);
         // SAFETY: ACPI says that configuration space is there.
-        match unsafe { paging::map_device(start..end, Mapping::ConfigSpace) } {
+        match unsafe { paging::map(start..end, Mapping::ConfigSpace) } {
             Ok(()) => _ = MAPPED.fetch_or(1 << index, Relaxed),
             Err(error) => defmt::warn!("PCI segment {=u16} is left out: {}", window.segment, error),
         }

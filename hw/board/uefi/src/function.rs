@@ -1,5 +1,6 @@
 //! The machine's PCI functions, each of which a driver can own.
 
+use core::iter;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::time::Duration;
@@ -9,19 +10,26 @@ use bluebell::platform::{
 };
 use bluebell_pci::{BoardError, Claim, Claims, FunctionInfo};
 
+use crate::cores::Lock;
 use crate::ecam::Ecam;
 use crate::paging::{self, Mapping};
 use crate::{entropy, iommu, nmi};
 
 static CLAIMS: Claims = Claims::new();
+/// Functions share bridges and IOMMUs, and one that is being reset must not even be read.
+pub(crate) static CONFIGURATION: Lock = Lock::new();
 
 /// Every PCI function of the machine, in address order, whether or not it is claimed.
 pub fn pci_functions() -> impl Iterator<Item = FunctionInfo> {
-    FunctionInfo::all(&Ecam)
+    let mut functions = FunctionInfo::all(&Ecam);
+    iter::from_fn(move || CONFIGURATION.with(|| functions.next()))
 }
 
-/// Keeps every claimed function away from memory.
+/// Keeps every claimed function away from memory, for good.
 pub(crate) fn stop_all_dma() {
+    CLAIMS.stop_all_dma(&Ecam);
+    // Another core may have been about to end a reset, which gives a function its DMA.
+    CONFIGURATION.seize();
     CLAIMS.stop_all_dma(&Ecam);
 }
 
@@ -33,10 +41,12 @@ impl PciFunction {
     /// Claims the function at `address`, which can be done once. Its registers can then be mapped,
     /// but it has no access to memory until it is reset.
     pub fn claim(address: PciAddress) -> Result<Self, BoardError> {
-        let claim = CLAIMS.claim(&Ecam, address)?;
-        iommu::bypass_all()?;
-        entropy::warn_if_poor();
-        Ok(Self(claim))
+        CONFIGURATION.with(|| {
+            let claim = CLAIMS.claim(&Ecam, address)?;
+            iommu::bypass_all()?;
+            entropy::warn_if_poor();
+            Ok(Self(claim))
+        })
     }
 
     /// Where the function is, and what it is.
@@ -86,13 +96,13 @@ unsafe impl Platform for PciFunction {
         };
         // SAFETY: the window lies in the BAR, and nothing is ever unmapped.
         unsafe {
-            paging::map_device(window, mapping)?;
+            paging::map(window, mapping)?;
             Ok(Mmio::new(base))
         }
     }
 
     fn reset(&self, how: Reset<'_>) -> Result<(), PlatformError> {
-        self.0.reset(&Ecam, how)
+        CONFIGURATION.with(|| self.0.reset(&Ecam, how))
     }
 
     unsafe fn map(&self, memory: NonNull<[u8]>) -> Result<BusAddress, PlatformError> {

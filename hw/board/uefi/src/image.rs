@@ -16,9 +16,6 @@ unsafe extern "C" {
     static __stack_end: u8;
 }
 
-/// What the unused stack is filled with.
-const PAINT: u64 = 0xb1be_b1be_b1be_b1be;
-
 /// What the loader added to each address of the ELF file.
 pub(crate) fn load_address() -> usize {
     text().start & !(LOAD_ALIGNMENT - 1)
@@ -38,31 +35,6 @@ pub(crate) fn data() -> Range<usize> {
 
 pub(crate) fn stack() -> Range<usize> {
     &raw const __stack_start as usize..&raw const __stack_end as usize
-}
-
-fn stack_words() -> impl Iterator<Item = *mut u64> {
-    stack()
-        .step_by(size_of::<u64>())
-        .map(ptr::with_exposed_provenance_mut)
-}
-
-/// # Safety
-///
-/// No more than the top 16 KiB of the stack is in use.
-pub(crate) unsafe fn paint_stack() {
-    let unused = stack_words().take((stack().len() - (16 << 10)) / size_of::<u64>());
-    // SAFETY: the caller's promise.
-    unused.for_each(|word| unsafe { word.write_volatile(PAINT) });
-}
-
-/// The most bytes of stack that have been in use so far, and the bytes that there are.
-pub fn stack_use() -> (usize, usize) {
-    // SAFETY: the search ends at the first word that has ever been used.
-    let unused = stack_words().take_while(|word| unsafe { word.read_volatile() } == PAINT);
-    (
-        stack().len() - unused.count() * size_of::<u64>(),
-        stack().len(),
-    )
 }
 
 /// What lies past the stack, if the last segment was lengthened after linking.

@@ -76,7 +76,7 @@ pub(crate) fn bypass_all() -> Result<(), BoardError> {
         };
         let start = base as usize;
         // SAFETY: ACPI says that its registers are there.
-        unsafe { paging::map_device(start..start + 0x100, Mapping::Uncached) }
+        unsafe { paging::map(start..start + 0x100, Mapping::Uncached) }
             .map_err(|_| BoardError::Iommu(base))?;
         let register = |offset| ptr::with_exposed_provenance_mut::<u32>(start + offset);
         for gate in gates {

@@ -3,6 +3,7 @@
 //! It sets the processor up, logs through defmt on the serial console, reports panics and
 //! exceptions, and hands over PCI functions for a driver to own. `Card::take` gives the configured
 //! ConnectX. `pci_functions` lists every function, and `PciFunction::claim` gives any one of them.
+//! `start_cores` starts the other cores, and `scope` runs functions on them.
 //!
 //! A firmware names its main function with `entry!`, and gives the linker the words in
 //! `DEP_BLUEBELL_FIRMWARE_LINK_ARGS`, which cargo shows its build script.
@@ -26,9 +27,12 @@ mod logger;
 mod machine;
 mod nmi;
 mod paging;
+mod stack;
 mod watchdog;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
+
+use core::mem::MaybeUninit;
 
 pub use bluebell::platform::PciAddress;
 pub use bluebell_pci::{BoardError, FunctionInfo};
@@ -37,7 +41,8 @@ pub use clock::{ticks, ticks_per_second, uptime};
 pub use cores::{CoreError, Scope, core_count, scope, start_cores, this_core};
 pub use finish::{fail, pass};
 pub use function::{PciFunction, pci_functions};
-pub use image::{stack_use, take_memory};
+pub use image::take_memory;
+pub use stack::stack_use;
 pub use watchdog::{feed_watchdog, start_watchdog};
 
 #[cfg(target_arch = "aarch64")]
@@ -65,11 +70,14 @@ unsafe extern "C" fn start(handoff: *const bluebell_handoff::Handoff) -> ! {
     unsafe extern "Rust" {
         safe fn bluebell_main() -> !;
     }
+    /// More than has been used of the stack by the time that it is painted.
+    const STACK_IN_USE: usize = 16 << 10;
+    static mut EXCEPTIONS: MaybeUninit<arch::Exceptions> = MaybeUninit::uninit();
     // SAFETY: the caller's promise. Nothing outside the image is used after `machine::init`.
     unsafe {
-        arch::init();
+        arch::init((&raw mut EXCEPTIONS).cast());
         machine::init(handoff);
-        image::paint_stack();
+        stack::paint(image::stack().start..image::stack().end - STACK_IN_USE);
         paging::init();
     }
     clock::init(machine::get().ticks_per_second);

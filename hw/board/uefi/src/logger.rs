@@ -1,62 +1,65 @@
-//! defmt's logger, on the serial console.
-
-use core::cell::UnsafeCell;
-use core::sync::atomic::{AtomicBool, Ordering};
+//! defmt's logger, on the serial console. One core at a time writes a whole frame.
 
 use defmt::Encoder;
 
 use crate::clock::uptime;
-use crate::console;
+use crate::cores::{self, Lock};
+use crate::{console, finish};
 
 defmt::timestamp!("{=u64:us}", uptime().as_micros() as u64);
 
-struct Shared {
-    in_frame: AtomicBool,
-    encoder: UnsafeCell<Encoder>,
-}
-
-// SAFETY: only whoever set `in_frame` touches the encoder.
-unsafe impl Sync for Shared {}
-
-static SHARED: Shared = Shared {
-    in_frame: AtomicBool::new(false),
-    encoder: UnsafeCell::new(Encoder::new()),
-};
+static CONSOLE: Lock = Lock::new();
 
 #[defmt::global_logger]
 struct Logger;
 
-// SAFETY: `acquire` never returns while a frame is open.
+// SAFETY: `acquire` never returns while a frame is open on this core, and each has its own encoder.
 unsafe impl defmt::Logger for Logger {
     fn acquire() {
-        // One processor runs, with interrupts off: nobody else could be about to release it.
-        let nested = SHARED.in_frame.swap(true, Ordering::Acquire);
-        assert!(!nested, "a value logged while it was being logged");
-        // SAFETY: we have just set `in_frame`.
-        unsafe { (*SHARED.encoder.get()).start_frame(console::write) };
+        assert!(
+            !CONSOLE.is_mine(),
+            "a value logged while it was being logged"
+        );
+        CONSOLE.acquire();
+        // SAFETY: no frame was open, so the encoder is not in use.
+        unsafe { (*encoder()).start_frame(send) };
     }
 
     unsafe fn write(bytes: &[u8]) {
         // SAFETY: defmt calls this between `acquire` and `release`.
-        unsafe { (*SHARED.encoder.get()).write(bytes, console::write) };
+        unsafe { (*encoder()).write(bytes, send) };
     }
 
     unsafe fn flush() {}
 
     unsafe fn release() {
         // SAFETY: defmt calls this once after `acquire`.
-        unsafe { (*SHARED.encoder.get()).end_frame(console::write) };
-        SHARED.in_frame.store(false, Ordering::Release);
+        unsafe { (*encoder()).end_frame(send) };
+        CONSOLE.release();
     }
 }
 
-/// Drops any frame that a panic or an exception cut short, so that its cause can be logged.
+fn encoder() -> *mut Encoder {
+    cores::current().encoder.get()
+}
+
+fn send(bytes: &[u8]) {
+    // Only a core that ends the firmware takes the console from its owner.
+    if !CONSOLE.is_mine() {
+        finish::halt_if_ended();
+    }
+    console::write(bytes);
+}
+
+/// Lets another core end its frame, and drops any that a panic, an exception or a hang cut short.
+/// The log is then free for this core, and no other logs again.
 ///
 /// # Safety
 ///
-/// The code that was logging never resumes.
-pub(crate) unsafe fn abandon_frame() {
+/// This core is ending the firmware, and any code of its own that was logging never resumes.
+pub(crate) unsafe fn take_over() {
+    CONSOLE.seize();
     // SAFETY: the caller's. A new encoder starts with a frame separator.
-    unsafe { SHARED.encoder.get().write(Encoder::new()) };
-    SHARED.in_frame.store(false, Ordering::Release);
+    unsafe { encoder().write(Encoder::new()) };
+    CONSOLE.release();
 }

@@ -21,7 +21,7 @@ pub(crate) fn report() {
 
 pub(crate) fn report_now() {
     let raised = RAISED.load(Relaxed);
-    if REPORTED.swap(raised, Relaxed) != raised {
+    if REPORTED.fetch_max(raised, Relaxed) < raised {
         NEXT_REPORT.store(uptime().as_secs() + 1, Relaxed);
         defmt::warn!("non-maskable interrupts so far: {=u64}; going on", raised);
     }

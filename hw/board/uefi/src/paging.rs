@@ -6,7 +6,8 @@ use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use bluebell::platform::PlatformError;
 
-use crate::arch::paging::{LINK, address_bits, flush, leaf, levels, switch_to};
+use crate::arch::paging::{LINK, address_bits, flush, flush_everywhere, leaf, levels, switch_to};
+use crate::cores::Lock;
 use crate::image;
 
 const PAGE_BITS: u32 = 12;
@@ -32,9 +33,10 @@ pub(crate) enum Mapping {
 #[repr(C, align(4096))]
 struct Table([AtomicU64; ENTRIES]);
 
-/// The first is the root. Only the boot processor runs, so relaxed accesses are enough.
+/// The first is the root. Every core walks them, and only the owner of [`CHANGING`] writes.
 static TABLES: [Table; 192] = [const { Table([const { AtomicU64::new(0) }; _]) }; _];
 static TABLES_USED: AtomicUsize = AtomicUsize::new(1);
+static CHANGING: Lock = Lock::new();
 
 /// Leaves UEFI's page tables for our own.
 ///
@@ -59,19 +61,17 @@ pub(crate) unsafe fn init() {
     unsafe { switch_to(TABLES.as_ptr().addr()) };
 }
 
-/// Maps whole pages of a device, or changes how they are mapped.
+/// Maps whole pages for every core, or changes how they are mapped.
 ///
 /// # Safety
 ///
-/// `range` is not memory.
-pub(crate) unsafe fn map_device(
-    range: Range<usize>,
-    mapping: Mapping,
-) -> Result<(), PlatformError> {
+/// `range` is what `mapping` is for, and no core still uses it as anything else.
+pub(crate) unsafe fn map(range: Range<usize>, mapping: Mapping) -> Result<(), PlatformError> {
     if range.end > 1 << address_bits() {
         return Err(PlatformError("the registers lie too high to map"));
     }
-    let result = fill(range, mapping);
+    let result = CHANGING.with(|| fill(range, mapping));
+    // No core has cached an entry that was empty.
     flush();
     result
 }
@@ -87,10 +87,10 @@ fn fill(range: Range<usize>, mapping: Mapping) -> Result<(), PlatformError> {
             entry(address, is_large.into())?,
             address as u64 | leaf(mapping, is_large),
         );
-        // Arm lets a live entry change its type only by way of an invalid one.
+        // A live entry changes by way of an invalid one, so that no two cores disagree on its type.
         if ![0, value].contains(&entry.load(Relaxed)) {
             entry.store(0, Relaxed);
-            flush();
+            flush_everywhere();
         }
         entry.store(value, Relaxed);
         address += if is_large { LARGE_PAGE } else { PAGE };

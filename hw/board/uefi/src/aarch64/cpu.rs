@@ -49,6 +49,13 @@ pub(crate) fn ticks() -> u64 {
     read!("cntvct_el0")
 }
 
+/// The same, but not read before the loads that precede it.
+pub(crate) fn ticks_in_order() -> u64 {
+    // SAFETY: only waits.
+    unsafe { asm!("dsb ld", options(nostack)) };
+    ticks()
+}
+
 /// A word from the processor's random number generator, unless it has none that works.
 pub(crate) fn random() -> Option<u64> {
     const TRIES: usize = 10;
@@ -73,14 +80,35 @@ pub(crate) fn halt() -> ! {
 
 /// Halts if ACPI names no way.
 pub(crate) fn reboot(how: Reboot) -> ! {
-    const PSCI_SYSTEM_RESET: u64 = 0x8400_0009;
+    const SYSTEM_RESET: u64 = 0x8400_0009;
     // SAFETY: the machine is to restart.
-    unsafe {
-        match how {
-            Reboot::SecureMonitor => asm!("smc #0", in("x0") PSCI_SYSTEM_RESET, clobber_abi("C")),
-            Reboot::Hypervisor => asm!("hvc #0", in("x0") PSCI_SYSTEM_RESET, clobber_abi("C")),
-            Reboot::Unknown | Reboot::Port(..) => {}
-        }
-    }
+    unsafe { psci(how, [SYSTEM_RESET, 0, 0, 0]) };
     halt()
+}
+
+/// Calls a function of PSCI, in the way that ACPI names, if it names one.
+///
+/// # Safety
+///
+/// The caller answers for what the function does.
+pub(super) unsafe fn psci(how: Reboot, [function, x1, x2, x3]: [u64; 4]) -> Option<i32> {
+    let status: u64;
+    macro_rules! call {
+        ($instruction:literal) => {
+            // SAFETY: the caller's promise. SMCCC keeps every register that C does.
+            unsafe {
+                asm!(
+                    $instruction,
+                    inout("x0") function => status, in("x1") x1, in("x2") x2, in("x3") x3,
+                    clobber_abi("C"),
+                )
+            }
+        };
+    }
+    match how {
+        Reboot::SecureMonitor => call!("smc #0"),
+        Reboot::Hypervisor => call!("hvc #0"),
+        Reboot::Unknown | Reboot::Port(..) => return None,
+    }
+    Some(status as i32)
 }

@@ -7,11 +7,10 @@ use crate::finish::fail;
 
 const STACK_BYTES: usize = 32 << 10;
 
-/// Handlers have a stack of their own, so that an overflow of the main one is reported too.
-#[repr(align(16))]
-struct Stack(#[expect(dead_code, reason = "only its address is used")] [u8; STACK_BYTES]);
-
-static mut STACK: Stack = Stack([0; _]);
+/// A core's handlers have a stack of their own, so that an overflow of the main one is reported
+/// too. Its top is in TPIDR_EL1, which is ours at either level.
+#[repr(C, align(16))]
+pub(crate) struct Exceptions([u8; STACK_BYTES]);
 
 // Four kinds of exception from each of four origins, 128 bytes apart.
 global_asm!(
@@ -24,13 +23,11 @@ global_asm!(
     ".irp kind, 0, 1, 2, 3",
     ".balign 128",
     "mov x0, \\kind",
-    "adrp x1, {stack} + {bytes}",
-    "add sp, x1, :lo12:{stack} + {bytes}",
+    "mrs x1, tpidr_el1",
+    "mov sp, x1",
     "b {report}",
     ".endr",
     ".endr",
-    stack = sym STACK,
-    bytes = const STACK_BYTES,
     report = sym report,
 );
 
@@ -38,14 +35,15 @@ global_asm!(
 ///
 /// # Safety
 ///
-/// Interrupts are off.
-pub(crate) unsafe fn init() {
+/// Each core calls it once, with interrupts off, and with room that is its own for good.
+pub(crate) unsafe fn init(room: *mut Exceptions) {
     unsafe extern "C" {
         static bluebell_vectors: u8;
     }
     let table = &raw const bluebell_vectors;
     // SAFETY: the table is complete, and part of the image.
     unsafe {
+        asm!("msr tpidr_el1, {}", in(reg) room.add(1));
         match regime() {
             Regime::El2 => asm!("msr vbar_el2, {}", "isb", in(reg) table),
             _ => asm!("msr vbar_el1, {}", "isb", in(reg) table),

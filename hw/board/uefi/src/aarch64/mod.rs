@@ -3,11 +3,12 @@
 pub(crate) mod cpu;
 mod exceptions;
 pub(crate) mod paging;
+pub(crate) mod startup;
 
 use core::arch::naked_asm;
 
 use bluebell_handoff::{Console, Handoff};
-pub(crate) use exceptions::init;
+pub(crate) use exceptions::{Exceptions, init};
 
 /// No address is the same on every machine.
 pub(crate) const USUAL_CONSOLE: Console = Console::None;

@@ -110,19 +110,16 @@ pub(crate) unsafe fn switch_to(root: usize) {
     }
 }
 
-/// Forgets every cached translation, once the tables' own stores have landed.
+/// Makes every core forget its cached translations, once the tables' own stores have landed.
 pub(crate) fn flush() {
     // SAFETY: the tables stay the same.
     unsafe {
         match regime() {
-            Regime::El1 => asm!(
-                "dsb ish",
-                "tlbi vmalle1",
-                "dsb ish",
-                "isb",
-                options(nostack)
-            ),
-            _ => asm!("dsb ish", "tlbi alle2", "dsb ish", "isb", options(nostack)),
+            Regime::El1 => asm!("dsb ish", "tlbi vmalle1is", options(nostack)),
+            _ => asm!("dsb ish", "tlbi alle2is", options(nostack)),
         }
+        asm!("dsb ish", "isb", options(nostack));
     }
 }
+
+pub(crate) use flush as flush_everywhere;

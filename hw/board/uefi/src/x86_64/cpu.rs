@@ -18,6 +18,13 @@ pub(crate) fn ticks() -> u64 {
     unsafe { _rdtsc() }
 }
 
+/// The same, but not read before the loads that precede it.
+pub(crate) fn ticks_in_order() -> u64 {
+    // SAFETY: only waits.
+    unsafe { asm!("lfence", options(nostack)) };
+    ticks()
+}
+
 /// A word from the processor's random number generator, unless it has none that works.
 pub(crate) fn random() -> Option<u64> {
     const CPUID_RDRAND: u32 = 1 << 30;
@@ -75,11 +82,32 @@ pub(super) fn enable_sse() {
     }
 }
 
-/// A model-specific register that every x86_64 processor has.
+/// CR0, CR3 and CR4.
+pub(super) fn control_registers() -> [u64; 3] {
+    let (cr0, cr3, cr4);
+    // SAFETY: only reads them.
+    unsafe {
+        asm!(
+            "mov {}, cr0", "mov {}, cr3", "mov {}, cr4",
+            out(reg) cr0, out(reg) cr3, out(reg) cr4,
+            options(nomem, nostack),
+        );
+    }
+    [cr0, cr3, cr4]
+}
+
+/// A model-specific register. Every x86_64 processor has those of which no more is said.
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub(super) enum Msr {
+    ApicBase = 0x1b,
+    /// Only if CPUID says so.
+    TscAdjust = 0x3b,
     Pat = 0x277,
+    /// The local APIC's registers, which are here only in x2APIC mode.
+    EndOfInterrupt = 0x80b,
+    SpuriousVector = 0x80f,
+    InterruptCommand = 0x830,
     Efer = 0xc000_0080,
 }
 
@@ -93,7 +121,7 @@ impl Msr {
 
     /// # Safety
     ///
-    /// Memory in use must stay mapped, and keep its type.
+    /// The register exists. Memory in use must stay mapped, and keep its type.
     pub(super) unsafe fn write(self, value: u64) {
         let (low, high) = (value as u32, (value >> 32) as u32);
         // SAFETY: the caller's.

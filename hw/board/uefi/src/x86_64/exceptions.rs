@@ -1,23 +1,28 @@
 //! Descriptor tables that turn every exception into a report, and
 //! count each non-maskable interrupt.
 //!
-//! The firmware polls, so interrupts stay off and only the processor's own 32 vectors have gates.
+//! The firmware polls, so interrupts are on only while a core sleeps, and all that they do is wake it.
 
 use core::arch::{asm, naked_asm};
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::finish::fail;
+use crate::nmi;
 
+/// The processor's own.
 const VECTORS: usize = 32;
+/// With those of the local APIC.
+const GATES: usize = super::apic::SPURIOUS_VECTOR as usize + 1;
 const STUB_BYTES: usize = 16;
 /// The vectors for which the processor pushes an error code, as a bit mask.
 const HAS_ERROR_CODE: u32 = 1 << 8 | 0b11111 << 10 | 1 << 17 | 1 << 21 | 1 << 29 | 1 << 30;
 const NMI: usize = 2;
 const PAGE_FAULT: u64 = 14;
 
-const CODE_SELECTOR: u16 = 8;
+pub(super) const CODE_SELECTOR: u16 = 8;
 const DATA_SELECTOR: u16 = 16;
 const TSS_SELECTOR: u16 = 24;
-const CODE_SEGMENT: u64 = 0x00af_9b00_0000_ffff;
+pub(super) const CODE_SEGMENT: u64 = 0x00af_9b00_0000_ffff;
 const DATA_SEGMENT: u64 = 0x00cf_9300_0000_ffff;
 const AVAILABLE_TSS: u64 = 0x89 << 40;
 const INTERRUPT_GATE: u64 = 0x8e << 40;
@@ -25,21 +30,15 @@ const ON_IST1: u64 = 1 << 32;
 const TSS_WORDS: usize = 26;
 const TSS_IST1_WORD: usize = 9;
 
+/// What one core needs to handle its exceptions.
 #[repr(C, align(16))]
-struct Tables {
+pub(crate) struct Exceptions {
     /// Handlers have a stack of their own, so that an overflow of the main one is reported too.
     stack: [u8; 32 << 10],
-    idt: [[u64; 2]; VECTORS],
+    idt: [[u64; 2]; GATES],
     gdt: [u64; 5],
     tss: [u32; TSS_WORDS],
 }
-
-static mut TABLES: Tables = Tables {
-    stack: [0; _],
-    idt: [[0; 2]; _],
-    gdt: [0; _],
-    tss: [0; _],
-};
 
 #[repr(C, packed)]
 struct TablePointer {
@@ -60,11 +59,13 @@ impl TablePointer {
 ///
 /// # Safety
 ///
-/// Call it once, with interrupts off.
-pub(super) unsafe fn init() {
-    let tables = &raw mut TABLES;
-    // SAFETY: this function runs once, and is the static's only user.
-    let tables = unsafe { &mut *tables };
+/// As for [`super::init`].
+pub(super) unsafe fn init(room: *mut Exceptions) {
+    // SAFETY: the caller's promise, and zeros are valid for each field.
+    let tables = unsafe {
+        room.write_bytes(0, 1);
+        &mut *room
+    };
 
     let stack = tables.stack.as_mut_ptr_range().end as u64;
     tables.tss[TSS_IST1_WORD] = stack as u32;
@@ -78,7 +79,8 @@ pub(super) unsafe fn init() {
     for (vector, gate) in tables.idt.iter_mut().enumerate() {
         let (stub, stack) = match vector {
             // It may interrupt a handler, whose stack it must not start afresh.
-            NMI => (count_nmi as *const () as u64, 0),
+            NMI => (enter_nmi as *const () as u64, 0),
+            VECTORS.. => (resume as *const () as u64, 0),
             _ => ((first_stub + vector * STUB_BYTES) as u64, ON_IST1),
         };
         let target = stub & 0xffff | u64::from(CODE_SELECTOR) << 16 | (stub >> 16) << 48;
@@ -130,10 +132,34 @@ unsafe extern "sysv64" fn stubs() {
     )
 }
 
-/// Changes no register: the return restores the flags. This target's stack has no red zone.
 #[unsafe(naked)]
-unsafe extern "sysv64" fn count_nmi() {
-    naked_asm!("lock inc qword ptr [rip + {}]", "iretq", sym crate::nmi::RAISED)
+unsafe extern "sysv64" fn resume() {
+    naked_asm!("iretq")
+}
+
+/// Changes no register: the return restores the flags, and compiled code for this target uses
+/// neither the vector registers nor a red zone. With the processor's own five words, the pushes
+/// leave the stack aligned.
+#[unsafe(naked)]
+unsafe extern "sysv64" fn enter_nmi() {
+    naked_asm!(
+        ".irp register, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11",
+        "push \\register",
+        ".endr",
+        "cld",
+        "call {handle}",
+        ".irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax",
+        "pop \\register",
+        ".endr",
+        "iretq",
+        handle = sym handle_nmi,
+    )
+}
+
+extern "sysv64" fn handle_nmi() {
+    if !super::paging::flush_if_asked() {
+        nmi::RAISED.fetch_add(1, Relaxed);
+    }
 }
 
 #[repr(C)]

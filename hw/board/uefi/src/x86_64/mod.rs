@@ -1,13 +1,17 @@
 //! What is particular to x86_64 machines.
 
+mod apic;
 pub(crate) mod cpu;
 mod exceptions;
 pub(crate) mod paging;
 mod port;
+pub(crate) mod startup;
+mod trampoline;
 
 use core::arch::naked_asm;
 
 use bluebell_handoff::{Console, Handoff};
+pub(crate) use exceptions::Exceptions;
 pub(crate) use port::Port;
 
 /// The first serial port.
@@ -28,9 +32,9 @@ unsafe extern "sysv64" fn _start(handoff: &Handoff) -> ! {
 
 /// # Safety
 ///
-/// Call it once, with interrupts off.
-pub(crate) unsafe fn init() {
+/// Each core calls it once, with interrupts off, and with room that is its own for good.
+pub(crate) unsafe fn init(room: *mut Exceptions) {
     cpu::enable_sse();
     // SAFETY: the caller's promise.
-    unsafe { exceptions::init() };
+    unsafe { exceptions::init(room) };
 }

@@ -3,12 +3,13 @@
 #![no_std]
 #![no_main]
 
+mod cores;
 mod sabotage;
 
 use core::fmt::Display;
 
 use bluebell::{ConnectX, Dma, Grant, block_on};
-use bluebell_firmware::{Card, entry, fail, pass};
+use bluebell_firmware::{Card, entry, fail, pass, start_cores};
 use bluebell_selftest::settings::{ConfigBlock, STATIC_MEMORY, Sabotage, Settings, TEST_MEMORY};
 use bluebell_selftest::{Observer, report};
 
@@ -26,6 +27,10 @@ fn main() -> ! {
     let settings = Settings::decode(&block).unwrap_or_else(|error| fail(error));
     let memory = MEMORY.take().unwrap_or_else(|error| fail(error));
     let card = Card::take().unwrap_or_else(|error| fail(error));
+    if start_cores(usize::MAX) > 1 {
+        cores::check(&card);
+        sabotage::on_the_last_core(settings.sabotage);
+    }
     sabotage::before_opening(settings.sabotage, &card);
 
     let family = card.family();
