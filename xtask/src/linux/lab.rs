@@ -20,6 +20,8 @@ use crate::hub::Hub;
 const TICK: Duration = Duration::from_millis(100);
 /// Ten seconds are usual. Linux waits a minute for a command, and its complaint is worth having.
 const BOOT_TIME: Duration = Duration::from_secs(180);
+/// A machine that counts its instructions takes many seconds over each one that it spins for.
+const COUNTED_BOOT_TIME: Duration = Duration::from_secs(900);
 /// Enough for a panic and what led to it.
 const LOG_LINES: usize = 200;
 
@@ -117,16 +119,22 @@ impl Lab {
             });
             lab.start(side, plan.first_script(side, driver)?.as_bytes())?;
         }
-        match lab.await_ports() {
+        let is_counted =
+            plan.counts_instructions || plan.appliance.is_some_and(|it| it.counts_instructions);
+        match lab.await_ports(if is_counted {
+            COUNTED_BOOT_TIME
+        } else {
+            BOOT_TIME
+        }) {
             Ok(()) => Ok(lab),
             Err(error) => Err(anyhow!("{error:#}{}", lab.violations())),
         }
     }
 
-    fn await_ports(&mut self) -> Result<()> {
+    fn await_ports(&mut self, limit: Duration) -> Result<()> {
         let (start, mut said) = (Instant::now(), Vec::new());
         for side in self.sides() {
-            while self.status(side).is_none() && start.elapsed() < BOOT_TIME {
+            while self.status(side).is_none() && start.elapsed() < limit {
                 if let Some(Event::Stdout(_, bytes) | Event::Stderr(_, bytes)) = self.next()? {
                     said.extend(bytes);
                 }
@@ -141,7 +149,7 @@ impl Lab {
             );
         }
         while (self.appliances()).try_fold(false, |late, it| {
-            has_booted(it, start).map(|booted| late || !booted)
+            has_booted(it, start, limit).map(|booted| late || !booted)
         })? {
             self.next()?;
         }
@@ -214,7 +222,9 @@ impl Lab {
     fn answer_restarts(&mut self) -> Result<()> {
         for guest in &mut self.guests {
             let answer = match (guest.restart_began, &self.appliance) {
-                (Some(start), Some(appliance)) if has_booted(appliance, start)? => "ready\n",
+                (Some(start), Some(appliance)) if has_booted(appliance, start, BOOT_TIME)? => {
+                    "ready\n"
+                }
                 (Some(_), None) => "absent\n",
                 _ => continue,
             };
@@ -271,11 +281,11 @@ impl Lab {
 }
 
 /// Fails if an appliance that was powered on at `start` should have been ready by now.
-fn has_booted(appliance: &Appliance, start: Instant) -> Result<bool> {
+fn has_booted(appliance: &Appliance, start: Instant, limit: Duration) -> Result<bool> {
     ensure!(
-        appliance.is_ready() || start.elapsed() < BOOT_TIME,
+        appliance.is_ready() || start.elapsed() < limit,
         "the appliance was not ready after {} s\n{}",
-        BOOT_TIME.as_secs(),
+        limit.as_secs(),
         appliance.log_end(LOG_LINES)
     );
     Ok(appliance.is_ready())
