@@ -121,3 +121,29 @@ impl ConnectionQueue {
         self.len.into()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_holds_every_connection_once_and_in_order_wherever_it_starts() {
+        let (mut queue, all) = (ConnectionQueue::new(), (0..=u8::MAX).rev());
+        for _ in 0..3 {
+            queue.push(ConnectionIndex(7));
+            queue.pop();
+            (all.clone().chain(all.clone())).for_each(|index| queue.push(ConnectionIndex(index)));
+            assert_eq!(queue.len(), INDICES);
+            assert!(core::iter::from_fn(|| queue.pop()).eq(all.clone().map(ConnectionIndex)));
+        }
+    }
+
+    #[test]
+    fn the_last_index_can_be_given_out_and_then_there_is_none() {
+        assert_eq!(
+            IndexSet::from_iter(0..u8::MAX).first_absent(),
+            Some(u8::MAX)
+        );
+        assert_eq!(IndexSet::from_iter(0..=u8::MAX).first_absent(), None);
+    }
+}

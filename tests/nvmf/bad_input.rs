@@ -113,6 +113,22 @@ fn a_key_that_the_host_refuses_ends_that_connection_and_stores_nothing() {
 }
 
 #[test]
+fn a_read_to_a_key_that_the_host_refuses_is_not_answered_and_gives_its_lease_back() {
+    on_any_cores(STAGED, SETTINGS, |world| {
+        let holdings = world.holdings();
+        let (controller, mut io) = world.start(ALICE);
+        let mut at = io.connection.at(0);
+        at.key.0 ^= 1;
+        world.submit(&mut io, Command::read(1, 0, 1).keyed(at, 512));
+        world.until_disconnected(&io);
+        assert!(io.try_answer().is_none());
+        drop((controller, io));
+        world.until_it_holds(holdings);
+        assert_eq!(world.medium(1).reserved(), 0);
+    });
+}
+
+#[test]
 fn two_connects_at_once_on_one_queue_make_one_controller() {
     on_any_cores(STAGED, SETTINGS, |world| {
         let holdings = world.holdings();

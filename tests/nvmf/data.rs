@@ -1,5 +1,7 @@
 //! Reads and writes, in each way that their data can travel.
 
+use bluebell::Request;
+
 use crate::capsule::status::*;
 use crate::capsule::{ALL_NAMESPACES, Command};
 use crate::program::Place::{Ram, Staged};
@@ -167,4 +169,32 @@ fn several_hosts_fill_several_queues_on_several_namespaces_at_once() {
             assert!(queue.connection.get(0, SLOTS * 1024) == expected);
         }
     });
+}
+
+/// A read's data and its answer are counted off together only if the send queue has room for both.
+#[test]
+fn a_full_queue_of_commands_gets_through_the_shallowest_send_queues() {
+    const SLOTS: usize = IO_ENTRIES as usize - 1;
+    for (places, depth) in [(RAM, 1), (RAM, 3), (STAGED, 2), (STAGED, 5)] {
+        let settings = SETTINGS.request(Request::new().depth(depth).min_depth(1));
+        on_both(places, settings, |world| {
+            let (mut controller, mut io) = world.start(ALICE);
+            let (id, data) = (
+                world.last_namespace(&mut controller),
+                pattern(1, SLOTS * 512),
+            );
+            for (command, before) in [Command::write, Command::read]
+                .into_iter()
+                .zip([&data, &vec![0; data.len()]])
+            {
+                io.connection.put(0, before);
+                for slot in 0..SLOTS {
+                    let at = io.connection.at(slot * 512);
+                    world.submit(&mut io, command(id, slot as u64, 1).keyed(at, 512));
+                }
+                (0..SLOTS).for_each(|_| assert_eq!(world.answer(&mut io).status, SUCCESS));
+            }
+            assert!(io.connection.get(0, data.len()) == data, "depth {depth}");
+        });
+    }
 }

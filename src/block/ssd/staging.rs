@@ -117,7 +117,7 @@ impl Chunks {
     }
 
     /// Room for from 1 byte to a chunk.
-    #[inline]
+    #[inline(never)]
     pub(super) fn take(&mut self, bytes: usize) -> Option<Run> {
         let units = bytes.div_ceil(UNIT) as u32;
         let held = (self.hold.filter(|hold| units < hold.units)).map(|hold| hold.chunk);

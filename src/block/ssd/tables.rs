@@ -116,7 +116,7 @@ impl Tables {
     }
 
     /// A free operation, with a run of the chunks if `bytes` is more than its own page holds.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_operation(&mut self, bytes: usize) -> Option<(u16, &mut Operation)> {
         let index = self.free_operation;
         let operation = self.operations.get_mut(usize::from(index))?;
@@ -129,7 +129,7 @@ impl Tables {
         Some((index, operation))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn free_operation(&mut self, index: u16) {
         let operation = &mut self.operations[usize::from(index)];
         self.chunks.give_back(operation.run);

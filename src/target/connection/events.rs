@@ -75,8 +75,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         match task.step {
             _ if task.sends_in_flight > 0 => {}
             Step::Answered => self.context.end(&mut request.task, group),
-            _ if request.link.is_listed() => {}
-            _ => self.runnable.push(requests, index),
+            _ => self.runnable.push_unless_listed(requests, index),
         }
     }
 
@@ -86,12 +85,13 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         index: RequestIndex,
         result: Result<(), DiskError>,
     ) {
-        let request = self.requests.get_mut(index.get());
+        let requests = &mut *self.requests;
+        let request = requests.get_mut(index.get());
         if let Some(task) = request.and_then(|request| request.task.as_mut())
             && task.step == Step::Execute
         {
             task.step = task.after_executing(result);
-            self.wake(index);
+            self.runnable.push_unless_listed(requests, index);
         }
     }
 
@@ -119,17 +119,8 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             }
         }
         waiting.pop(&mut self.requests);
-        self.wake(index);
+        self.runnable.push(&mut self.requests, index);
         true
-    }
-
-    /// Has the next turn look at a request, unless it is in a list already.
-    #[inline(always)]
-    pub(super) fn wake(&mut self, index: RequestIndex) {
-        let requests = &mut *self.requests;
-        if !requests[index.get()].link.is_listed() {
-            self.runnable.push(requests, index);
-        }
     }
 }
 

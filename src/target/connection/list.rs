@@ -14,7 +14,7 @@ impl ListLink {
     pub(super) const UNLISTED: Self = Self::before(RequestIndex(RequestIndex::NONE.0 - 1));
 
     #[inline(always)]
-    pub(super) fn is_listed(self) -> bool {
+    fn is_listed(self) -> bool {
         self.next != Self::UNLISTED.next
     }
 
@@ -64,6 +64,18 @@ impl RequestList {
             last: index,
         };
         self.join(requests, lone);
+    }
+
+    /// A request that is in a list already is looked at when its turn there comes.
+    #[inline(always)]
+    pub(super) fn push_unless_listed<C>(
+        &mut self,
+        requests: &mut [IoRequest<C>],
+        index: RequestIndex,
+    ) {
+        if !requests[index.get()].link.is_listed() {
+            self.push(requests, index);
+        }
     }
 
     /// Puts a request before all that are there.
