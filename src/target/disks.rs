@@ -13,22 +13,17 @@ pub(super) struct DiskIndex(pub(super) u8);
 impl DiskIndex {
     /// For a command that names no disk of the target's.
     pub(super) const NONE: Self = Self(u8::MAX);
-    /// For a command that may use any of them.
-    pub(super) const ANY: Self = Self(u8::MAX - 1);
 
     #[inline]
     pub(super) fn get(self) -> usize {
         self.0.into()
     }
 
-    /// Its bit in a set of disks. [`Self::NONE`] has none, and [`Self::ANY`] all.
+    /// Its bit in a set of disks. [`Self::NONE`] has none.
     #[inline]
     pub(super) fn bit(self) -> u32 {
         const { assert!(MOST_DISKS <= u32::BITS as usize) };
-        match self {
-            Self::ANY => u32::MAX,
-            _ => 1u32.checked_shl(self.0.into()).unwrap_or(0),
-        }
+        1u32.checked_shl(self.0.into()).unwrap_or(0)
     }
 }
 

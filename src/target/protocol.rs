@@ -24,10 +24,16 @@ pub(super) trait Protocol: Send {
         buffer: &MessageBuffer<'_>,
         len: usize,
         command: &mut Self::Command,
-    ) -> Result<CommandHeader, NoCommand>;
+    ) -> Result<TaskKind, Disconnect>;
 
-    /// Says what [`Self::plan`] would, if that is a plain read or write. Otherwise it changes nothing.
-    fn plan_plain(&mut self, command: &mut Self::Command) -> Option<PlainIo>;
+    /// Does what [`Self::decode`] and then [`Self::plan`] would, if the message is a plain read or
+    /// write. Otherwise nothing comes of it.
+    fn decode_plain(
+        &mut self,
+        buffer: &MessageBuffer<'_>,
+        len: usize,
+        command: &mut Self::Command,
+    ) -> Option<PlainIo>;
 
     /// Says what a command needs, once its turn has come. A reply's data goes into `buffer`.
     fn plan(&mut self, command: &mut Self::Command, buffer: &mut MessageBuffer<'_>) -> Action;
@@ -65,31 +71,15 @@ pub(super) trait Protocol: Send {
     fn note_reset(&mut self, _disk: DiskIndex) {}
 }
 
-/// What the engine knows of a command. A later abort can name it by its `tag` or its `disk`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct CommandHeader {
-    pub(super) tag: u64,
-    pub(super) order: CommandOrder,
-    pub(super) disk: DiskIndex,
-}
-
-/// Any other message.
-pub(super) enum NoCommand {
-    /// See [`TaskKind::Abort`].
-    Abort(Option<AbortScope>),
-    Disconnect(Disconnect),
-}
-
-impl From<Disconnect> for NoCommand {
-    fn from(disconnect: Disconnect) -> Self {
-        Self::Disconnect(disconnect)
-    }
-}
-
 /// What a message asks for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum TaskKind {
-    Command(CommandHeader),
+    /// A command, which a later abort can name by its `tag` or its `disk`.
+    Command {
+        tag: u64,
+        order: CommandOrder,
+        disk: DiskIndex,
+    },
     /// An abort, which is answered once the commands in its scope can do nothing more. With no
     /// scope it aborts nothing, and is answered at once.
     Abort(Option<AbortScope>),
@@ -185,9 +175,11 @@ pub(super) enum Action {
 }
 
 /// One read or write of a disk, with all of its data to or from the host, and then the answer.
-/// Nearly every command is one. Unlike an [`Action`], its plain fields stay in registers.
+/// Its order is [`CommandOrder::Simple`]. Nearly every command is one. Unlike an [`Action`],
+/// its fields stay in registers.
 #[derive(Clone, Copy)]
 pub(super) struct PlainIo {
+    pub(super) tag: u64,
     pub(super) disk: DiskIndex,
     pub(super) is_write: bool,
     pub(super) first: u64,

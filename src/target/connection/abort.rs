@@ -94,8 +94,8 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         mut abort: impl FnMut(&mut Task, u64) -> bool,
     ) {
         for task in self.requests.iter_mut().flat_map(|it| &mut it.task) {
-            if let TaskKind::Command(command) = task.kind
-                && abort(task, command.tag)
+            if let TaskKind::Command { tag, .. } = task.kind
+                && abort(task, tag)
                 && !task.is_awaited
             {
                 task.is_awaited = true;

@@ -78,7 +78,7 @@ impl RequestList {
         }
     }
 
-    /// Puts a request before all that are there.
+    /// Gives a request that was just popped its place back.
     pub(super) fn push_front<C>(&mut self, requests: &mut [IoRequest<C>], index: RequestIndex) {
         if self.is_empty() {
             self.last = index;

@@ -17,9 +17,7 @@ use super::list::ListLink;
 use crate::block::{DiskError, DiskOperation, Lease};
 use crate::target::buffers::MessageBuffer;
 use crate::target::disks::DiskIndex;
-use crate::target::protocol::{
-    Action, CommandEnding, CommandHeader, CommandOrder, PlainIo, TaskKind, Then,
-};
+use crate::target::protocol::{Action, CommandEnding, CommandOrder, PlainIo, TaskKind, Then};
 use crate::verbs::RegionSpan;
 
 /// The disk has lent memory that does not hold the data.
@@ -180,14 +178,18 @@ impl Task {
 
     /// A plain read or write that has started.
     #[inline(always)]
-    pub(super) fn plain(header: CommandHeader, operation: DiskOperation, io: PlainIo) -> Self {
+    pub(super) fn plain(io: PlainIo) -> Self {
         Self {
             has_started: true,
             is_plain: true,
             disk: io.disk,
-            operation,
+            operation: io.operation(),
             host_bytes: io.len,
-            ..Self::new(TaskKind::Command(header))
+            ..Self::new(TaskKind::Command {
+                tag: io.tag,
+                order: CommandOrder::Simple,
+                disk: io.disk,
+            })
         }
     }
 
@@ -284,7 +286,7 @@ impl Task {
     /// The disk that its command names, as a set.
     pub(super) fn named_disks(&self) -> u32 {
         match self.kind {
-            TaskKind::Command(command) => command.disk.bit(),
+            TaskKind::Command { disk, .. } => disk.bit(),
             TaskKind::Abort(_) => 0,
         }
     }
@@ -293,7 +295,7 @@ impl Task {
     #[inline]
     fn order(&self) -> Option<CommandOrder> {
         match self.kind {
-            TaskKind::Command(command) => Some(command.order),
+            TaskKind::Command { order, .. } => Some(order),
             TaskKind::Abort(_) => None,
         }
     }

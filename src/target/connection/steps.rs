@@ -106,7 +106,7 @@ impl<D: Driver, P: Protocol> RequestContext<D, P> {
         Ok(match task.kind {
             TaskKind::Abort(None) => Step::Answer,
             TaskKind::Abort(Some(_)) => Step::AwaitAborted,
-            TaskKind::Command(_) => {
+            TaskKind::Command { .. } => {
                 let mut buffer = self.buffers.message(*index);
                 task.begin(self.protocol.plan(command, &mut buffer), &buffer)
             }

@@ -10,15 +10,15 @@ use crate::block::DiskQueue;
 use crate::target::abort_board::WideAbort;
 use crate::target::buffers::RequestIndex;
 use crate::target::group::GroupResources;
-use crate::target::protocol::{AbortScope, CommandOrder, NoCommand, Protocol, TaskKind};
+use crate::target::protocol::{AbortScope, Protocol, TaskKind};
 
-/// Why a connection has stopped taking its messages.
-enum Pause {
-    /// It can take no more in this turn.
-    Done,
-    /// A request has become runnable, and goes first.
+/// What came of decoding the oldest message.
+enum Decoded {
+    /// There is none that can be taken in this turn.
+    Nothing,
+    /// It has made some request runnable.
     Runnable,
-    /// The group must apply this to its other connections.
+    /// The same, and the group must apply this to its other connections.
     WideAbort(WideAbort),
 }
 
@@ -37,13 +37,15 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             if self.has_waiting_requests() {
                 self.resume_woken(group);
             }
-            if self.arrivals.is_empty() {
+            if self.arrivals.is_empty() || self.start_plain_io(group) {
                 break None;
             }
-            match self.take_messages(group) {
-                Pause::Done => break None,
-                Pause::Runnable => {}
-                Pause::WideAbort(abort) => break Some(abort),
+            if self.runnable.is_empty() {
+                match self.decode_oldest(group) {
+                    Decoded::Nothing => break None,
+                    Decoded::Runnable => {}
+                    Decoded::WideAbort(abort) => break Some(abort),
+                }
             }
         };
         self.end_turn();
@@ -101,87 +103,86 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         }
     }
 
-    /// Decodes the messages that have arrived, oldest first, and takes each plain read or write as
-    /// far as it can go.
+    /// The oldest message, if it can be decoded now. The host can send it as soon as it has the last
+    /// answer from the same buffer, so it may have to wait for that answer's completion.
+    #[inline(always)]
+    fn next_message(&self) -> Option<RequestIndex> {
+        let is_free = |index: &RequestIndex| self.requests[index.get()].task.is_none();
+        self.arrivals.first().filter(is_free)
+    }
+
+    /// Takes the oldest messages for as long as they are plain reads and writes that nothing holds
+    /// up, each as far as it can go. Returns whether none is left that could be decoded.
     #[inline(never)]
-    fn take_messages(&mut self, group: &mut GroupResources<impl DiskQueue>) -> Pause {
-        // No plain read or write changes these.
-        let is_way_clear = self.context.barriers == 0
-            && self.waiting_for_order.is_empty()
-            && self.aborted_arrivals == 0;
-        while let Some(index) = self.arrivals.first() {
-            let request = &mut self.requests[index.get()];
-            // The host can send a message as soon as it has the last answer from the same buffer, so
-            // it may have to wait for that answer's completion.
-            if request.task.is_some() {
-                break;
-            }
-            let (context, len) = (&mut self.context, request.message_len as usize);
-            let buffer = context.buffers.message(index);
-            let header = match context.protocol.decode(&buffer, len, &mut request.command) {
-                Ok(header) => header,
-                Err(NoCommand::Abort(scope)) => {
-                    return self.take_slowly(index, TaskKind::Abort(scope), group);
-                }
-                Err(NoCommand::Disconnect(how)) => {
-                    self.disconnect(how);
-                    return Pause::Runnable;
-                }
-            };
-            let may_start = is_way_clear && header.order == CommandOrder::Simple;
-            let plain = may_start.then(
-                #[inline(always)]
-                || context.protocol.plan_plain(&mut request.command),
-            );
-            let Some(Some(io)) = plain else {
-                return self.take_slowly(index, TaskKind::Command(header), group);
+    fn start_plain_io(&mut self, group: &mut GroupResources<impl DiskQueue>) -> bool {
+        if self.context.barriers > 0
+            || !self.waiting_for_order.is_empty()
+            || self.aborted_arrivals > 0
+        {
+            return false;
+        }
+        while let Some(index) = self.next_message() {
+            let (request, context) = (&mut self.requests[index.get()], &mut self.context);
+            let (buffer, len) = (context.buffers.message(index), request.message_len as usize);
+            let command = &mut request.command;
+            let Some(io) = context.protocol.decode_plain(&buffer, len, command) else {
+                return false;
             };
             self.arrivals.remove_first(&mut request.link);
             group.commands += 1;
             context.started += 1;
-            let (disk, command) = (group.disks.get(io.disk), &mut request.command);
-            let operation = io.operation();
-            let task = request.task.insert(Task::plain(header, operation, io));
+            let (disk, task) = (
+                group.disks.get(io.disk),
+                request.task.insert(Task::plain(io)),
+            );
             let request = &mut Running {
                 index,
                 task,
                 command,
             };
             let outcome = match io.is_write {
-                true => context.write(request, operation, disk),
-                false => context.read(request, operation, disk),
+                true => context.write(request, io.operation(), disk),
+                false => context.read(request, io.operation(), disk),
             };
             match outcome {
                 Ok(()) | Err(Wait::Event) => {}
                 Err(wait) => {
                     cold_path();
                     self.park(index, wait, false, group);
-                    return Pause::Runnable;
+                    if !self.runnable.is_empty() {
+                        return false;
+                    }
                 }
             }
         }
-        Pause::Done
+        true
     }
 
-    /// Makes a runnable task of the oldest message, which is no plain read or write that can start now.
-    #[cold]
+    /// Makes a runnable task of the oldest message, whatever it is.
     #[inline(never)]
-    fn take_slowly(
-        &mut self,
-        index: RequestIndex,
-        kind: TaskKind,
-        group: &mut GroupResources<impl DiskQueue>,
-    ) -> Pause {
-        let mut pause = Pause::Runnable;
+    fn decode_oldest(&mut self, group: &mut GroupResources<impl DiskQueue>) -> Decoded {
+        let Some(index) = self.next_message() else {
+            return Decoded::Nothing;
+        };
+        let (request, context) = (&mut self.requests[index.get()], &mut self.context);
+        let (buffer, len) = (context.buffers.message(index), request.message_len as usize);
+        let kind = match context.protocol.decode(&buffer, len, &mut request.command) {
+            Ok(kind) => kind,
+            Err(disconnect) => {
+                self.disconnect(disconnect);
+                return Decoded::Runnable;
+            }
+        };
+        let mut decoded = Decoded::Runnable;
         if let TaskKind::Abort(Some(scope)) = kind {
             if !matches!(scope, AbortScope::Command(_)) {
                 let initiator = self.context.initiator;
                 let abort = WideAbort { scope, initiator };
                 if !group.aborts.try_announce(abort) {
                     // It stays the oldest message, and is decoded again in the next turn.
-                    return Pause::Done;
+                    return Decoded::Nothing;
                 }
-                pause = Pause::WideAbort(abort);
+                decoded = Decoded::WideAbort(abort);
             }
             self.abort_own(scope, &group.aborts);
         }
@@ -191,11 +192,8 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         if self.aborted_arrivals > 0 {
             self.abort_arrival(index, &group.aborts);
         }
-        match pause {
-            Pause::Runnable => self.runnable.push_front(&mut self.requests, index),
-            _ => self.runnable.push(&mut self.requests, index),
-        }
-        pause
+        self.runnable.push(&mut self.requests, index);
+        decoded
     }
 
     /// Puts a request in the list of those that wait for the same thing.
@@ -232,10 +230,9 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     /// Whether it needs another turn, even if no event comes.
     #[inline]
     pub(in crate::target) fn has_work(&self) -> bool {
-        let is_free = |index: RequestIndex| self.requests[index.get()].task.is_none();
         !self.runnable.is_empty()
             || !self.waiting_for_turn.is_empty()
-            || self.arrivals.first().is_some_and(is_free)
+            || self.next_message().is_some()
             || (!self.waiting_to_send.is_empty() || self.own_send.is_some())
                 && self.context.pair.will_have_room()
     }

@@ -33,6 +33,7 @@ pub(super) fn plan_plain(entry: &Submission, namespaces: &Namespaces) -> Option<
     };
     let (namespace, first, count) = blocks_of(entry, namespaces, Some(is_write)).ok()?;
     (count <= namespace.most_blocks).then_some(PlainIo {
+        tag: entry.id.into(),
         disk: namespace.disk,
         is_write,
         first,

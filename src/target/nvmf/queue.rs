@@ -16,8 +16,7 @@ use crate::dma::Shared;
 use crate::target::buffers::{AnswerBuffer, MessageBuffer};
 use crate::target::disks::DiskIndex;
 use crate::target::protocol::{
-    Action, Answer, CommandEnding, CommandHeader, CommandOrder, Disconnect, NoCommand, Piece,
-    PlainIo, Protocol,
+    Action, Answer, CommandEnding, CommandOrder, Disconnect, Piece, PlainIo, Protocol, TaskKind,
 };
 
 /// What its Connect has made a queue.
@@ -61,6 +60,17 @@ impl HostQueue {
             head: 0,
             events: Events::default(),
         }
+    }
+
+    /// Takes an entry off the submission queue.
+    #[inline(always)]
+    fn take_entry(&mut self, entry: Submission, command: &mut NvmeCommand) {
+        *command = NvmeCommand::new(entry);
+        self.head = if self.head + 1 < self.size {
+            self.head + 1
+        } else {
+            0
+        };
     }
 
     /// A command that is not of the NVM command set, or has come too soon.
@@ -134,6 +144,16 @@ impl Drop for HostQueue {
     }
 }
 
+/// The entry of a capsule of `len` bytes, unless no capsule may be that long.
+#[inline(always)]
+fn parse_capsule(buffer: &MessageBuffer<'_>, len: usize) -> Option<Submission> {
+    let data_len = len.wrapping_sub(ENTRY_BYTES);
+    if data_len > CAPSULE_DATA_BYTES {
+        return None;
+    }
+    Some(Submission::parse(buffer.get(0), data_len))
+}
+
 fn action_of(plan: Plan, command: &mut NvmeCommand) -> Action {
     plan.unwrap_or_else(|status| {
         command.status = status;
@@ -147,42 +167,39 @@ impl Protocol for HostQueue {
 
     type Command = NvmeCommand;
 
-    #[inline(always)]
     fn decode(
         &mut self,
         buffer: &MessageBuffer<'_>,
         len: usize,
         command: &mut NvmeCommand,
-    ) -> Result<CommandHeader, NoCommand> {
-        let data_len = len.wrapping_sub(ENTRY_BYTES);
-        if data_len > CAPSULE_DATA_BYTES {
-            return Err(self.refuse_capsule().into());
-        }
-        *command = NvmeCommand::new(Submission::parse(buffer.get(0), data_len));
-        self.head = if self.head + 1 < self.size {
-            self.head + 1
-        } else {
-            0
-        };
-        let disk = match self.kind {
-            QueueKind::Io => DiskIndex::ANY,
+    ) -> Result<TaskKind, Disconnect> {
+        let entry = parse_capsule(buffer, len).ok_or_else(|| self.refuse_capsule())?;
+        self.take_entry(entry, command);
+        let disk = match self.subsystem.namespaces.get(entry.namespace) {
+            Ok(namespace) if self.kind == QueueKind::Io => namespace.disk,
             _ => DiskIndex::NONE,
         };
-        Ok(CommandHeader {
-            tag: command.entry.id.into(),
+        Ok(TaskKind::Command {
+            tag: entry.id.into(),
             order: CommandOrder::Simple,
             disk,
         })
     }
 
     #[inline(always)]
-    fn plan_plain(&mut self, command: &mut NvmeCommand) -> Option<PlainIo> {
-        match self.kind {
-            QueueKind::Io if !command.entry.is_fused => {
-                io::plan_plain(&command.entry, &self.subsystem.namespaces)
-            }
-            _ => None,
+    fn decode_plain(
+        &mut self,
+        buffer: &MessageBuffer<'_>,
+        len: usize,
+        command: &mut NvmeCommand,
+    ) -> Option<PlainIo> {
+        let entry = parse_capsule(buffer, len)?;
+        if self.kind != QueueKind::Io || entry.is_fused {
+            return None;
         }
+        let io = io::plan_plain(&entry, &self.subsystem.namespaces)?;
+        self.take_entry(entry, command);
+        Some(io)
     }
 
     fn plan(&mut self, command: &mut NvmeCommand, buffer: &mut MessageBuffer<'_>) -> Action {

@@ -1,5 +1,7 @@
 //! One SRP channel: decoding its commands, and encoding their answers.
 
+use core::hint::cold_path;
+
 use super::scsi::{AccessKind, Attentions, HELD_BYTES, LogicalUnits, Lun, Need, ReplyData, Sense};
 use super::steps::{HELD_OFFSET, Progress, Steps};
 use super::wire::{
@@ -12,8 +14,8 @@ use crate::log::log;
 use crate::target::buffers::{AnswerBuffer, MESSAGE_BYTES, MessageBuffer};
 use crate::target::disks::DiskIndex;
 use crate::target::protocol::{
-    AbortScope, Action, Answer, CommandEnding, CommandHeader, Disconnect, NoCommand, Piece,
-    PlainIo, Protocol, Then,
+    AbortScope, Action, Answer, CommandEnding, CommandOrder, Disconnect, Piece, PlainIo, Protocol,
+    TaskKind, Then,
 };
 
 /// The most descriptors that a command may leave in the initiator's memory.
@@ -66,6 +68,18 @@ impl Default for SrpTask {
 }
 
 impl SrpTask {
+    #[inline(always)]
+    fn set(
+        &mut self,
+        tag: Tag,
+        disk: DiskIndex,
+        command: SrpCommand,
+        wanted: (DataDirection, u32),
+    ) {
+        (self.tag, self.disk, self.command) = (tag, disk, command);
+        (self.wanted, self.status) = (wanted, ResponseStatus::Good);
+    }
+
     #[inline]
     fn residual(&self, wanted: (DataDirection, u32)) -> Residual {
         let offered = (self.command.buffer.direction, self.command.buffer.len);
@@ -109,8 +123,17 @@ impl SrpChannel {
         }
     }
 
+    #[inline(always)]
+    fn disk_at(&mut self, lun: Lun) -> DiskIndex {
+        if lun != self.recent.0 {
+            cold_path();
+            self.recent = (lun, self.units.find(lun));
+        }
+        self.recent.1
+    }
+
     #[cold]
-    fn manage(&self, tag: Tag, request: TaskManagement, task: &mut SrpTask) -> NoCommand {
+    fn manage(&self, tag: Tag, request: TaskManagement, task: &mut SrpTask) -> TaskKind {
         let disk = self.units.find(request.lun);
         let scope = match request.function {
             None => Err(ManagementCode::NotSupported),
@@ -125,7 +148,7 @@ impl SrpChannel {
             status: ResponseStatus::Managed(scope.err().unwrap_or(ManagementCode::Complete)),
             ..SrpTask::default()
         };
-        NoCommand::Abort(scope.ok())
+        TaskKind::Abort(scope.ok())
     }
 
     /// The CDB is read again for each step, which spares every request the room to keep more.
@@ -167,48 +190,51 @@ impl Protocol for SrpChannel {
 
     type Command = SrpTask;
 
-    #[inline(always)]
     fn decode(
         &mut self,
         buffer: &MessageBuffer<'_>,
         len: usize,
         task: &mut SrpTask,
-    ) -> Result<CommandHeader, NoCommand> {
+    ) -> Result<TaskKind, Disconnect> {
         let head = buffer.get(0);
         match Iu::parse(head, len).map_err(log_out)? {
             Iu::Command(tag, lun) => {
-                match SrpCommand::parse(head, len, self.immediate_offset) {
-                    Ok(command) => task.command = command,
-                    Err(reason) => return Err(log_out(reason).into()),
-                }
-                (task.tag, task.wanted, task.status) = (tag, NO_DATA, ResponseStatus::Good);
-                if lun != self.recent.0 {
-                    self.recent = (lun, self.units.find(lun));
-                }
-                task.disk = self.recent.1;
-                let (Tag(tag), order, disk) = (tag, task.command.order, task.disk);
-                Ok(CommandHeader { tag, order, disk })
+                let command =
+                    SrpCommand::parse(head, len, self.immediate_offset).map_err(log_out)?;
+                task.set(tag, self.disk_at(lun), command, NO_DATA);
+                let (Tag(tag), order, disk) = (tag, command.order, task.disk);
+                Ok(TaskKind::Command { tag, order, disk })
             }
-            Iu::Management(tag, request) => Err(self.manage(tag, request, task)),
-            Iu::Logout => Err(Disconnect::without_notice("the initiator logged out").into()),
+            Iu::Management(tag, request) => Ok(self.manage(tag, request, task)),
+            Iu::Logout => Err(Disconnect::without_notice("the initiator logged out")),
         }
     }
 
     #[inline(always)]
-    fn plan_plain(&mut self, task: &mut SrpTask) -> Option<PlainIo> {
-        let command = &task.command;
-        let io = (self
-            .units
-            .access(task.disk, &command.cdb, self.attentions)?)
-        .plain(task.disk)?;
+    fn decode_plain(
+        &mut self,
+        buffer: &MessageBuffer<'_>,
+        len: usize,
+        task: &mut SrpTask,
+    ) -> Option<PlainIo> {
+        let head = buffer.get(0);
+        let Ok(Iu::Command(tag, lun)) = Iu::parse(head, len) else {
+            return None;
+        };
+        let disk = self.disk_at(lun);
+        let command = SrpCommand::parse(head, len, self.immediate_offset).ok()?;
+        if command.is_unsupported || command.order != CommandOrder::Simple {
+            return None;
+        }
+        let io = (self.units.access(disk, &command.cdb, self.attentions)?).plain(tag.0, disk)?;
         let wanted = match io.is_write {
             true => (DataDirection::Out, io.len),
             false => (DataDirection::In, io.len),
         };
-        if command.is_unsupported || wanted != (command.buffer.direction, command.buffer.len) {
+        if wanted != (command.buffer.direction, command.buffer.len) {
             return None;
         }
-        task.wanted = wanted;
+        task.set(tag, disk, command, wanted);
         Some(io)
     }
 

@@ -50,7 +50,7 @@ pub(in crate::target::nvmf) struct Submission {
 
 impl Submission {
     /// Reads the entry of a capsule that has `data_len` bytes after it.
-    #[inline]
+    #[inline(always)]
     pub(in crate::target::nvmf) fn parse(entry: &[u8; ENTRY_BYTES], data_len: usize) -> Self {
         let (address, key) = (get(entry, 24..32), RemoteKey(get(entry, 35..39) as u32));
         let uses_sgl = matches!(entry[1] >> 6, 1 | 2);

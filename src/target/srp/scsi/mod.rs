@@ -100,8 +100,9 @@ impl DiskAccess {
 
     /// Unless it moves no data.
     #[inline(always)]
-    pub(super) fn plain(self, disk: DiskIndex) -> Option<PlainIo> {
+    pub(super) fn plain(self, tag: u64, disk: DiskIndex) -> Option<PlainIo> {
         (self.bytes > 0).then_some(PlainIo {
+            tag,
             disk,
             is_write: self.kind == AccessKind::Write,
             first: self.first,
