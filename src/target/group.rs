@@ -163,7 +163,7 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
         }
     }
 
-    /// The send after it fails too, and has its connection served. Only this one knows the cause.
+    /// Its answer fails too, and has its connection served. Only this one knows the cause.
     #[cold]
     fn on_unreported_failure(
         connections: &mut [Option<HostConnection<D, P>>],

@@ -27,7 +27,7 @@ pub(super) trait Protocol: Send {
     ) -> Result<TaskKind, Disconnect>;
 
     /// Does what [`Self::decode`] and then [`Self::plan`] would, if the message is a plain read or
-    /// write. Otherwise nothing comes of it.
+    /// write. Otherwise it may change only `command`.
     fn decode_plain(
         &mut self,
         buffer: &MessageBuffer<'_>,

@@ -37,6 +37,10 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         else {
             return Err(Wait::Event);
         };
+        // Its answer could not be posted, so nothing but the pair's end shows that its data has gone.
+        if task.has_unreported_send && self.stage != ConnectionStage::PairDestroyed {
+            return Err(Wait::NextTurn);
+        }
         if task.aborted == Some(Aborted::WithAnswer) {
             task.ending = CommandEnding::Aborted;
             let command = &mut request.command;

@@ -12,6 +12,16 @@ use crate::target::buffers::RequestIndex;
 use crate::target::group::GroupResources;
 use crate::target::protocol::{AbortScope, Protocol, TaskKind};
 
+/// Why a run of plain reads and writes has ended.
+enum PlainRun {
+    /// No message is left that could be decoded now.
+    Done,
+    /// The last has met an obstacle, and is in a list.
+    HeldUp,
+    /// The oldest message is something else, or may have to wait for others.
+    Interrupted,
+}
+
 /// What came of decoding the oldest message.
 enum Decoded {
     /// There is none that can be taken in this turn.
@@ -37,15 +47,18 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             if self.has_waiting_requests() {
                 self.resume_woken(group);
             }
-            if self.arrivals.is_empty() || self.start_plain_io(group) {
+            if self.arrivals.is_empty() {
                 break None;
             }
-            if self.runnable.is_empty() {
-                match self.decode_oldest(group) {
-                    Decoded::Nothing => break None,
-                    Decoded::Runnable => {}
-                    Decoded::WideAbort(abort) => break Some(abort),
-                }
+            match self.start_plain_io(group) {
+                PlainRun::Done => break None,
+                PlainRun::HeldUp => continue,
+                PlainRun::Interrupted => {}
+            }
+            match self.decode_oldest(group) {
+                Decoded::Nothing => break None,
+                Decoded::Runnable => {}
+                Decoded::WideAbort(abort) => break Some(abort),
             }
         };
         self.end_turn();
@@ -112,21 +125,24 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     }
 
     /// Takes the oldest messages for as long as they are plain reads and writes that nothing holds
-    /// up, each as far as it can go. Returns whether none is left that could be decoded.
+    /// up, each as far as it can go.
     #[inline(never)]
-    fn start_plain_io(&mut self, group: &mut GroupResources<impl DiskQueue>) -> bool {
+    fn start_plain_io(&mut self, group: &mut GroupResources<impl DiskQueue>) -> PlainRun {
         if self.context.barriers > 0
             || !self.waiting_for_order.is_empty()
             || self.aborted_arrivals > 0
         {
-            return false;
+            return PlainRun::Interrupted;
         }
-        while let Some(index) = self.next_message() {
+        while let Some(index) = self.arrivals.first() {
             let (request, context) = (&mut self.requests[index.get()], &mut self.context);
+            if request.task.is_some() {
+                break;
+            }
             let (buffer, len) = (context.buffers.message(index), request.message_len as usize);
             let command = &mut request.command;
             let Some(io) = context.protocol.decode_plain(&buffer, len, command) else {
-                return false;
+                return PlainRun::Interrupted;
             };
             self.arrivals.remove_first(&mut request.link);
             group.commands += 1;
@@ -149,13 +165,11 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
                 Err(wait) => {
                     cold_path();
                     self.park(index, wait, false, group);
-                    if !self.runnable.is_empty() {
-                        return false;
-                    }
+                    return PlainRun::HeldUp;
                 }
             }
         }
-        true
+        PlainRun::Done
     }
 
     /// Makes a runnable task of the oldest message, whatever it is.

@@ -64,8 +64,7 @@ impl HostQueue {
 
     /// Takes an entry off the submission queue.
     #[inline(always)]
-    fn take_entry(&mut self, entry: Submission, command: &mut NvmeCommand) {
-        *command = NvmeCommand::new(entry);
+    fn advance_head(&mut self) {
         self.head = if self.head + 1 < self.size {
             self.head + 1
         } else {
@@ -174,7 +173,8 @@ impl Protocol for HostQueue {
         command: &mut NvmeCommand,
     ) -> Result<TaskKind, Disconnect> {
         let entry = parse_capsule(buffer, len).ok_or_else(|| self.refuse_capsule())?;
-        self.take_entry(entry, command);
+        *command = NvmeCommand::new(entry);
+        self.advance_head();
         let disk = match self.subsystem.namespaces.get(entry.namespace) {
             Ok(namespace) if self.kind == QueueKind::Io => namespace.disk,
             _ => DiskIndex::NONE,
@@ -193,12 +193,12 @@ impl Protocol for HostQueue {
         len: usize,
         command: &mut NvmeCommand,
     ) -> Option<PlainIo> {
-        let entry = parse_capsule(buffer, len)?;
-        if self.kind != QueueKind::Io || entry.is_fused {
+        *command = NvmeCommand::new(parse_capsule(buffer, len)?);
+        if self.kind != QueueKind::Io || command.entry.is_fused {
             return None;
         }
-        let io = io::plan_plain(&entry, &self.subsystem.namespaces)?;
-        self.take_entry(entry, command);
+        let io = io::plan_plain(&command.entry, &self.subsystem.namespaces)?;
+        self.advance_head();
         Some(io)
     }
 

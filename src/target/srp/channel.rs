@@ -69,15 +69,9 @@ impl Default for SrpTask {
 
 impl SrpTask {
     #[inline(always)]
-    fn set(
-        &mut self,
-        tag: Tag,
-        disk: DiskIndex,
-        command: SrpCommand,
-        wanted: (DataDirection, u32),
-    ) {
+    fn set(&mut self, tag: Tag, disk: DiskIndex, command: SrpCommand) {
         (self.tag, self.disk, self.command) = (tag, disk, command);
-        (self.wanted, self.status) = (wanted, ResponseStatus::Good);
+        (self.wanted, self.status) = (NO_DATA, ResponseStatus::Good);
     }
 
     #[inline]
@@ -201,7 +195,7 @@ impl Protocol for SrpChannel {
             Iu::Command(tag, lun) => {
                 let command =
                     SrpCommand::parse(head, len, self.immediate_offset).map_err(log_out)?;
-                task.set(tag, self.disk_at(lun), command, NO_DATA);
+                task.set(tag, self.disk_at(lun), command);
                 let (Tag(tag), order, disk) = (tag, command.order, task.disk);
                 Ok(TaskKind::Command { tag, order, disk })
             }
@@ -222,7 +216,12 @@ impl Protocol for SrpChannel {
             return None;
         };
         let disk = self.disk_at(lun);
-        let command = SrpCommand::parse(head, len, self.immediate_offset).ok()?;
+        task.set(
+            tag,
+            disk,
+            SrpCommand::parse(head, len, self.immediate_offset).ok()?,
+        );
+        let command = &task.command;
         if command.is_unsupported || command.order != CommandOrder::Simple {
             return None;
         }
@@ -234,7 +233,7 @@ impl Protocol for SrpChannel {
         if wanted != (command.buffer.direction, command.buffer.len) {
             return None;
         }
-        task.set(tag, disk, command, wanted);
+        task.wanted = wanted;
         Some(io)
     }
 

@@ -37,8 +37,10 @@ impl RegionHandle {
     /// The `len` bytes at `offset`, if it has them.
     #[inline(always)]
     pub(crate) fn span(self, offset: usize, len: u32) -> Option<RegionSpan> {
-        let has_them = self.len.checked_sub(offset)? >= len as usize;
-        has_them.then_some(RegionSpan {
+        if self.len.checked_sub(offset)? < len as usize {
+            return None;
+        }
+        Some(RegionSpan {
             address: self.address.wrapping_add(offset as u64),
             len,
             key: self.key,
