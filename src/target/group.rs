@@ -137,7 +137,7 @@ impl<D: Driver, P: Protocol, Q: DiskQueue> IoGroup<D, P, Q> {
                     (done.id(), done.kind(), done.status(), done.bytes());
                 drop(done);
                 let (index, request) = RequestIds::split(id);
-                if request == RequestIndex::UNREPORTED {
+                if kind == Kind::Send && request == RequestIndex::UNREPORTED {
                     if status != Status::Success {
                         Self::on_unreported_failure(connections, index, status);
                     }

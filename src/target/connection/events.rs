@@ -42,13 +42,17 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             return Err(Wait::NextTurn);
         }
         if task.aborted == Some(Aborted::WithAnswer) {
-            task.ending = CommandEnding::Aborted;
+            (task.ending, task.step) = (CommandEnding::Aborted, Step::Answer);
             let command = &mut request.command;
-            return self.context.answer(&mut Running {
-                index,
-                task,
-                command,
-            });
+            return (self.context).take_steps(
+                Running {
+                    index,
+                    task,
+                    command,
+                },
+                false,
+                &mut group.disks,
+            );
         }
         if self.stage == ConnectionStage::Open {
             if !(self.context.pair).receive(index, self.context.buffers.handle) {

@@ -22,8 +22,6 @@ pub(super) struct HostQueuePair<D: Driver> {
     in_flight: u32,
     /// What that may rise to in this turn.
     limit: u32,
-    /// Why a post of this turn failed.
-    failure: Option<PostError>,
 }
 
 impl<D: Driver> HostQueuePair<D> {
@@ -34,7 +32,6 @@ impl<D: Driver> HostQueuePair<D> {
             ids: RequestIds::of(connection),
             in_flight: 0,
             limit: 0,
-            failure: None,
         }
     }
 
@@ -69,36 +66,31 @@ impl<D: Driver> HostQueuePair<D> {
     #[inline(always)]
     pub(super) fn send(&mut self, request: RequestIndex, work: HostWork) -> bool {
         let work = work.id(self.ids.id_of(request));
-        match self.pair.as_mut().map(
-            #[inline(always)]
-            |pair| pair.add_send(work),
-        ) {
-            Some(Ok(())) => {
-                self.in_flight += 1;
-                true
-            }
-            refused => self.fail(refused.and_then(Result::err)),
+        let Some(pair) = &mut self.pair else {
+            return self.give_up();
+        };
+        if !pair.add_send(work) {
+            return self.give_up();
         }
+        self.in_flight += 1;
+        true
     }
 
     /// Posts the receive of a request's message, in `buffers`. Returns whether it was posted.
     #[inline(always)]
     pub(super) fn receive(&mut self, request: RequestIndex, buffers: RegionHandle) -> bool {
         let recv = Recv::new(buffers.part(request.message())).id(self.ids.id_of(request));
-        match self.pair.as_mut().map(
-            #[inline(always)]
-            |pair| pair.add_recv(recv),
-        ) {
-            Some(Ok(())) => true,
-            refused => self.fail(refused.and_then(Result::err)),
-        }
+        let Some(pair) = &mut self.pair else {
+            return self.give_up();
+        };
+        pair.add_recv(recv) || self.give_up()
     }
 
     /// There is no more room until the turn's end, when the failure closes the connection.
     #[inline(always)]
-    fn fail(&mut self, cause: Option<PostError>) -> bool {
+    fn give_up(&mut self) -> bool {
         cold_path();
-        (self.failure, self.limit) = (cause, 0);
+        self.limit = 0;
         false
     }
 
@@ -110,14 +102,7 @@ impl<D: Driver> HostQueuePair<D> {
     /// Rings the doorbell. Only the turn's last send asks for a CQ entry.
     #[inline]
     pub(super) fn end_turn(&mut self) -> Result<(), PostError> {
-        self.pair.as_mut().map_or(Ok(()), BatchingPair::ring)?;
-        match self.failure {
-            None => Ok(()),
-            Some(cause) => {
-                self.failure = None;
-                Err(cause)
-            }
-        }
+        self.pair.as_mut().map_or(Ok(()), BatchingPair::ring)
     }
 
     pub(super) fn take(&mut self) -> Option<HostPair<D>> {

@@ -60,29 +60,27 @@ impl<D: Driver, P: Protocol> RequestContext<D, P> {
         }
     }
 
-    /// Takes on any request that has been woken. It `is_behind` if earlier commands wait to start.
+    /// Finishes a request that has been woken. Any but a plain read or write that the disk or its
+    /// data has woken is left as it is, waiting for [`Wait::Nothing`].
     #[inline(always)]
-    pub(super) fn go_on(
+    pub(super) fn finish_plain(
         &mut self,
         request: &mut Running<'_, P>,
-        is_behind: impl FnOnce() -> bool,
         disks: &mut OpenDisks<impl DiskQueue>,
     ) -> Result<(), Wait> {
-        let (step, is_plain, data) = (request.task.step, request.task.is_plain, request.task.data);
+        if !request.task.is_plain || request.task.aborted.is_some() {
+            return Err(Wait::Nothing);
+        }
+        let (step, data) = (request.task.step, request.task.data);
         match step {
             // A write's data has arrived.
-            Step::Submit if is_plain && data.len() == 0 => {
+            Step::Submit if data.len() == 0 => {
                 let disk = disks.get(request.task.disk);
                 self.submit(request, request.task.operation, disk)?;
             }
-            // The disk has read or written.
-            Step::Deliver if is_plain && self.deliver_whole(request, data) => {}
+            Step::Deliver if self.deliver_whole(request, data) => {}
             Step::Answer => {}
-            _ => {
-                // It may post a part of its data, and then the rest is no longer the whole.
-                request.task.is_plain = false;
-                self.take_steps(request.reborrow(), is_behind(), disks)?;
-            }
+            _ => return Err(Wait::Nothing),
         }
         self.answer(request)
     }

@@ -38,20 +38,9 @@ pub(super) struct Running<'a, P: Protocol> {
     pub(super) command: &'a mut P::Command,
 }
 
-impl<P: Protocol> Running<'_, P> {
-    #[inline(always)]
-    pub(super) fn reborrow(&mut self) -> Running<'_, P> {
-        Running {
-            index: self.index,
-            task: self.task,
-            command: self.command,
-        }
-    }
-}
-
 impl<D: Driver, P: Protocol> RequestContext<D, P> {
-    /// Takes any request from the step that it has come to. It succeeds if the request is now to be
-    /// answered. It `is_behind` if earlier commands are waiting to start.
+    /// Takes any request on from the step that it has come to, as far as it can go.
+    /// It `is_behind` if earlier commands are waiting to start.
     #[inline(never)]
     pub(super) fn take_steps(
         &mut self,
@@ -76,7 +65,7 @@ impl<D: Driver, P: Protocol> RequestContext<D, P> {
                     self.transfer(&mut request, disks)?
                 }
                 Step::Drain if task.sends_in_flight == 0 => task.after_action,
-                Step::Answer => return Ok(()),
+                Step::Answer => return self.answer(&mut request),
                 Step::Execute | Step::Drain | Step::Answered => return Err(Wait::Event),
                 Step::Compare
                 | Step::Settle

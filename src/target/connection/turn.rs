@@ -72,32 +72,67 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             || !self.waiting_for_order.is_empty()
     }
 
+    /// Takes on the requests whose wait is over, until there is none.
     #[inline(never)]
     fn resume_woken(&mut self, group: &mut GroupResources<impl DiskQueue>) {
         loop {
-            // One from the front of a list is not sent behind those that are still there.
-            let first_in_line = self.next_waiting();
-            let (requests, was_first_in_line) = (&mut *self.requests, first_in_line.is_some());
-            let Some(index) = first_in_line.or_else(|| self.runnable.pop(requests)) else {
+            while let Some(index) = self.next_waiting() {
+                self.resume(index, true, group);
+            }
+            if self.runnable.is_empty() {
                 return;
-            };
-            let IoRequest { task, command, .. } = &mut requests[index.get()];
-            let Some(task) = task else { continue };
-            let outcome = if task.aborted.is_some() {
-                self.end_aborted(index, group)
-            } else {
-                let is_behind = || !was_first_in_line && !self.waiting_for_order.is_empty();
+            }
+            while let Some(index) = self.runnable.first() {
+                let IoRequest {
+                    link,
+                    task,
+                    command,
+                    ..
+                } = &mut self.requests[index.get()];
+                self.runnable.remove_first(link);
+                let Some(task) = task else { continue };
                 let request = &mut Running {
                     index,
                     task,
                     command,
                 };
-                self.context.go_on(request, is_behind, &mut group.disks)
-            };
-            match outcome {
-                Ok(()) | Err(Wait::Event) => {}
-                Err(wait) => self.park(index, wait, was_first_in_line, group),
+                match self.context.finish_plain(request, &mut group.disks) {
+                    Ok(()) | Err(Wait::Event) => {}
+                    Err(Wait::Nothing) => self.resume(index, false, group),
+                    Err(wait) => self.park(index, wait, false, group),
+                }
             }
+        }
+    }
+
+    /// Takes any request on, a step at a time. One that `was_first_in_line`, at the front of a list of
+    /// waiting requests, is not sent behind those that are still there.
+    #[inline(never)]
+    fn resume(
+        &mut self,
+        index: RequestIndex,
+        was_first_in_line: bool,
+        group: &mut GroupResources<impl DiskQueue>,
+    ) {
+        let IoRequest { task, command, .. } = &mut self.requests[index.get()];
+        let Some(task) = task else { return };
+        task.is_plain = false;
+        let outcome = if task.aborted.is_some() {
+            self.end_aborted(index, group)
+        } else {
+            let is_behind = !was_first_in_line && !self.waiting_for_order.is_empty();
+            self.context.take_steps(
+                Running {
+                    index,
+                    task,
+                    command,
+                },
+                is_behind,
+                &mut group.disks,
+            )
+        };
+        if let Err(wait) = outcome {
+            self.park(index, wait, was_first_in_line, group);
         }
     }
 

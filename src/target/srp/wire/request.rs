@@ -1,5 +1,7 @@
 //! What an initiator sends on a channel.
 
+use core::hint::cold_path;
+
 use super::{Logout, TAG, Tag, opcode};
 use crate::target::protocol::{CommandOrder, HostMemory};
 use crate::target::srp::bytes::{get, set};
@@ -215,13 +217,19 @@ impl SrpCommand {
 
         let attribute = match head[29] & 0b111 {
             0 => Some(CommandOrder::Simple),
-            1 => Some(CommandOrder::HeadOfQueue),
-            2 => Some(CommandOrder::Ordered),
-            _ => None,
+            other => {
+                cold_path();
+                match other {
+                    1 => Some(CommandOrder::HeadOfQueue),
+                    2 => Some(CommandOrder::Ordered),
+                    _ => None,
+                }
+            }
         };
         Ok(Self {
             order: attribute.unwrap_or(CommandOrder::Simple),
-            cdb: core::array::from_fn(|at| head[32 + at]),
+            // Bytes 32 to 48.
+            cdb: head.as_chunks().0[2],
             buffer: DataBuffer {
                 direction,
                 len: data_len as u32,

@@ -71,8 +71,11 @@ impl Response {
     #[inline(always)]
     pub(in crate::target::srp) fn emit(&self, mut write: impl FnMut(usize, &[u8])) -> usize {
         let mut iu = [0; FIXED_BYTES];
-        iu[0] = opcode::RSP;
-        set(&mut iu, 4..8, self.credits.into());
+        set(
+            &mut iu,
+            0..8,
+            u64::from(opcode::RSP) << 56 | u64::from(self.credits),
+        );
         set(&mut iu, TAG, self.tag.0);
         write(0, &iu);
         // The rest is zeros when all is well.

@@ -10,13 +10,15 @@ use crate::verbs::backend::{Driver, RecvRing, SendRing};
 use crate::verbs::queue::{Pair, Recv, Work};
 use crate::verbs::types::{PairType, PostError};
 
-/// A pair whose requests wait for [`Self::ring`]. A request that is refused is dropped.
+/// A pair whose requests wait for [`Self::ring`]. A request that is refused is dropped, and
+/// `ring` says why.
 #[doc(alias("ibv_wr_start", "ibv_wr_complete"))]
 pub(crate) struct BatchingPair<D: Driver, T: PairType, const N: usize> {
     pair: Pair<D, T, N>,
     /// The latest send, which alone has not been handed over.
     last: Option<Descriptor<D>>,
     has_unannounced_receives: bool,
+    refusal: Option<PostError>,
 }
 
 // SAFETY: the descriptor points into the pair's own ring.
@@ -31,40 +33,53 @@ impl<D: Driver, T: PairType, const N: usize> BatchingPair<D, T, N> {
             pair,
             last: None,
             has_unannounced_receives: false,
+            refusal: None,
         }
     }
 
+    /// Returns whether the send was taken.
     #[inline(always)]
-    pub(crate) fn add_send(&mut self, work: Work<'_, T, N>) -> Result<(), PostError> {
+    pub(crate) fn add_send(&mut self, work: Work<'_, T, N>) -> bool {
         let pair = &mut self.pair.untyped;
-        pair.find_send_room()?;
+        if let Err(cause) = pair.find_send_room() {
+            refuse(&mut self.refusal, cause);
+            return false;
+        }
         pair.send.ring.specialise(
             #[inline(always)]
             |ring| {
                 let mut writer = Writer::at(pair, ring, Place::of(&pair.send));
-                // SAFETY: the window has room, and `last` was written just before.
-                unsafe {
-                    let (descriptor, _) = writer.put(work, false).map_err(|(cause, _)| cause)?;
-                    if ring.may_run_before_doorbell() {
-                        writer.follow(&mut self.last, descriptor);
-                    } else {
-                        self.last = Some(descriptor);
+                // SAFETY: the window has room.
+                let descriptor = match unsafe { writer.put(work, false) } {
+                    Ok((descriptor, _)) => descriptor,
+                    Err((cause, _)) => {
+                        refuse(&mut self.refusal, cause);
+                        return false;
                     }
+                };
+                match ring.may_run_before_doorbell() {
+                    // SAFETY: `last` was written just before.
+                    true => unsafe { writer.follow(&mut self.last, descriptor) },
+                    false => self.last = Some(descriptor),
                 }
-                Ok(())
+                true
             },
         )
     }
 
-    /// The card learns of the receive before it runs any later send, which may invite a message.
+    /// Returns whether the receive was taken. The card learns of it before it runs any later send,
+    /// which may invite a message.
     #[inline(always)]
-    pub(crate) fn add_recv(&mut self, recv: Recv<'_, N>) -> Result<(), PostError> {
-        (self.pair.untyped.put_recv(recv)).map_err(|(cause, _)| cause)?;
+    pub(crate) fn add_recv(&mut self, recv: Recv<'_, N>) -> bool {
+        if let Err((cause, _)) = self.pair.untyped.put_recv(recv) {
+            refuse(&mut self.refusal, cause);
+            return false;
+        }
         match self.pair.untyped.send.ring.may_run_before_doorbell() {
             true => self.announce_receives(),
             false => self.has_unannounced_receives = true,
         }
-        Ok(())
+        true
     }
 
     #[inline(always)]
@@ -85,7 +100,10 @@ impl<D: Driver, T: PairType, const N: usize> BatchingPair<D, T, N> {
         // SAFETY: it is the latest descriptor, and the only one that has not been handed over.
         let was_open = (self.last.take())
             .is_none_or(|last| unsafe { self.pair.untyped.finish_batch(last, true) });
-        was_open.then_some(()).ok_or(PostError::Stale)
+        match self.refusal {
+            None if was_open => Ok(()),
+            _ => Err(self.refusal.take().unwrap_or(PostError::Stale)),
+        }
     }
 
     pub(crate) fn into_pair(mut self) -> Pair<D, T, N> {
@@ -93,4 +111,10 @@ impl<D: Driver, T: PairType, const N: usize> BatchingPair<D, T, N> {
         let _ = self.ring();
         self.pair
     }
+}
+
+#[cold]
+#[inline(never)]
+fn refuse(refusal: &mut Option<PostError>, cause: PostError) {
+    *refusal = Some(cause);
 }
