@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use crate::verbs::{RegionHandle, RegionSpan};
+use crate::verbs::{MessageRegion, RegionHandle, RegionSpan};
 use crate::{Data, Region};
 
 /// The longest message from a host. Linux asks for 8260 bytes, to send 8 KiB inside a command.
@@ -40,7 +40,7 @@ impl RequestIndex {
 }
 
 pub(super) struct Buffers {
-    pub(super) region: Region,
+    pub(super) region: MessageRegion,
     pub(super) handle: RegionHandle,
 }
 
@@ -53,7 +53,7 @@ impl Buffers {
     pub(super) fn new(region: Region) -> Self {
         Self {
             handle: region.handle(),
-            region,
+            region: MessageRegion::new(region),
         }
     }
 
@@ -104,14 +104,13 @@ impl MessageBuffer<'_> {
     }
 
     pub(super) fn clear(&mut self, range: Range<usize>) {
-        let region = &mut self.buffers.region;
-        let cleared = region.fill(self.start + range.start..self.start + range.end, 0);
+        let cleared = (self.buffers.region).clear(self.start + range.start..self.start + range.end);
         debug_assert!(cleared.is_ok() && range.end <= MESSAGE_BYTES);
     }
 
     #[inline]
     pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) {
-        let copied = self.buffers.region.write(self.start + offset, bytes);
+        let copied = self.buffers.region.stage(self.start + offset, bytes);
         debug_assert!(copied.is_ok() && offset + bytes.len() <= MESSAGE_BYTES);
     }
 

@@ -27,6 +27,6 @@ pub use types::{
     RoceVersion, Route, Source, SrqNumber, Status, Uc, Ud,
 };
 
-pub(crate) use memory::{RegionHandle, RegionSpan, SharedRegion};
+pub(crate) use memory::{MessageRegion, RegionHandle, RegionSpan, SharedRegion};
 pub(crate) use queue::BatchingPair;
 pub(crate) use queue::CqHandle;

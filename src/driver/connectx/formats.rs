@@ -1,42 +1,18 @@
 //! The ring formats of whichever family the card is. Each method branches on the family.
 
-#![expect(
-    unsafe_code,
-    reason = "a descriptor goes back only to the ring that wrote it"
-)]
+#![expect(unsafe_code, reason = "each method passes its caller's promise on")]
 
-use core::hint::unreachable_unchecked;
 use core::ptr::NonNull;
 
 use super::either::{Either, map, with};
 use crate::platform::Registers;
 use crate::verbs::backend::{
-    BlueFlame, CqEntry, CqFormat, Decoded, PairSpec, PairTag, Position, RingCounter, SendRing,
+    BlueFlame, CqEntry, CqFormat, Decoded, Descriptor, PairSpec, PairTag, Position, RingCounter,
+    SendRing,
 };
 use crate::verbs::types::{Outcome, PairNumber, Payload, SCATTERED_BYTES, Segment, WorkHeader};
 
-/// Evaluates an expression on a ring and one of its own descriptors.
-macro_rules! with_own {
-    ($ring:ident = $rings:expr, $descriptor:ident => $result:expr) => {
-        match ($rings, $descriptor) {
-            (Either::Mlx4($ring), Either::Mlx4($descriptor)) => $result,
-            (Either::Mlx5($ring), Either::Mlx5($descriptor)) => $result,
-            _ => unreachable_unchecked(),
-        }
-    };
-}
-
-#[inline(always)]
-fn written<A, B>(either: Either<(A, u32), (B, u32)>) -> (Either<A, B>, u32) {
-    match either {
-        Either::Mlx4((descriptor, entries)) => (Either::Mlx4(descriptor), entries),
-        Either::Mlx5((descriptor, entries)) => (Either::Mlx5(descriptor), entries),
-    }
-}
-
 impl<A: SendRing, B: SendRing> SendRing for Either<A, B> {
-    type Descriptor = Either<A::Descriptor, B::Descriptor>;
-
     const SMALLEST_GRANT: usize = if A::SMALLEST_GRANT < B::SMALLEST_GRANT {
         A::SMALLEST_GRANT
     } else {
@@ -68,9 +44,9 @@ impl<A: SendRing, B: SendRing> SendRing for Either<A, B> {
         at: Position,
         work: &WorkHeader<'_>,
         payload: Payload<'_>,
-    ) -> (Self::Descriptor, u32) {
+    ) -> (Descriptor, u32) {
         // SAFETY: the caller's promise.
-        written(unsafe { map!(self, ring => ring.write(doorbells, at, work, payload)) })
+        unsafe { with!(self, ring => ring.write(doorbells, at, work, payload)) }
     }
 
     unsafe fn write_special(
@@ -79,21 +55,21 @@ impl<A: SendRing, B: SendRing> SendRing for Either<A, B> {
         at: Position,
         work: &WorkHeader<'_>,
         segment: &Segment,
-    ) -> (Self::Descriptor, u32) {
+    ) -> (Descriptor, u32) {
         // SAFETY: the caller's promise.
-        written(unsafe { map!(self, ring => ring.write_special(doorbells, at, work, segment)) })
+        unsafe { with!(self, ring => ring.write_special(doorbells, at, work, segment)) }
     }
 
     #[inline(always)]
-    unsafe fn position(&self, descriptor: Self::Descriptor) -> Position {
-        // SAFETY: as in `signal`.
-        unsafe { with_own!(ring = self, descriptor => ring.position(descriptor)) }
+    unsafe fn position(&self, descriptor: Descriptor) -> Position {
+        // SAFETY: the caller's promise.
+        unsafe { with!(self, ring => ring.position(descriptor)) }
     }
 
     #[inline(always)]
-    unsafe fn signal(&self, descriptor: Self::Descriptor) {
-        // SAFETY: the caller's promise, so this ring wrote the descriptor.
-        unsafe { with_own!(ring = self, descriptor => ring.signal(descriptor)) }
+    unsafe fn signal(&self, descriptor: Descriptor) {
+        // SAFETY: the caller's promise.
+        unsafe { with!(self, ring => ring.signal(descriptor)) }
     }
 
     #[inline(always)]
@@ -102,9 +78,9 @@ impl<A: SendRing, B: SendRing> SendRing for Either<A, B> {
     }
 
     #[inline(always)]
-    unsafe fn hand_over(&self, doorbells: &impl Registers, descriptor: Self::Descriptor) {
-        // SAFETY: as in `signal`.
-        unsafe { with_own!(ring = self, descriptor => ring.hand_over(doorbells, descriptor)) }
+    unsafe fn hand_over(&self, doorbells: &impl Registers, descriptor: Descriptor) {
+        // SAFETY: the caller's promise.
+        unsafe { with!(self, ring => ring.hand_over(doorbells, descriptor)) }
     }
 
     #[inline(always)]
@@ -112,10 +88,10 @@ impl<A: SendRing, B: SendRing> SendRing for Either<A, B> {
         &self,
         doorbells: &impl Registers,
         head: RingCounter,
-        last: Self::Descriptor,
+        last: Descriptor,
     ) {
-        // SAFETY: as in `signal`.
-        unsafe { with_own!(ring = self, last => ring.ring_doorbell(doorbells, head, last)) }
+        // SAFETY: the caller's promise.
+        unsafe { with!(self, ring => ring.ring_doorbell(doorbells, head, last)) }
     }
 
     unsafe fn ring_blueflame<R: Registers>(
@@ -123,12 +99,12 @@ impl<A: SendRing, B: SendRing> SendRing for Either<A, B> {
         doorbells: &R,
         blueflame: &mut BlueFlame<R>,
         head: RingCounter,
-        last: Self::Descriptor,
+        last: Descriptor,
         is_lone: bool,
     ) {
-        // SAFETY: as in `signal`.
+        // SAFETY: the caller's promise.
         unsafe {
-            with_own!(ring = self, last => ring.ring_blueflame(doorbells, blueflame, head, last, is_lone))
+            with!(self, ring => ring.ring_blueflame(doorbells, blueflame, head, last, is_lone))
         }
     }
 }

@@ -24,7 +24,7 @@ use crate::driver::common::descriptor::{
 };
 use crate::platform::{Barrier, Registers};
 use crate::sizing::SendGeometry;
-use crate::verbs::backend::{self, BlueFlame, Mask, Position, RingCounter};
+use crate::verbs::backend::{self, BlueFlame, Descriptor, Mask, Position, RingCounter};
 use crate::verbs::types::{
     Destination, DomainNumber, Flags, LocalKey, PairNumber, Payload, Route, Segment, WorkHeader,
 };
@@ -94,14 +94,6 @@ pub(super) fn invalidate(ring: &[AtomicU64]) {
         // The second half says that no old descriptor is there.
         first_of_chunk.store(words(STAMP, 0), Relaxed);
     }
-}
-
-/// A descriptor, and the first word that will hand it to the card.
-#[derive(Clone, Copy)]
-pub(crate) struct Descriptor {
-    pub(super) start: NonNull<u8>,
-    /// Big-endian.
-    owner_opcode: u32,
 }
 
 /// What a request must do to the ring besides writing itself.
@@ -330,7 +322,7 @@ impl SendRing {
         (
             Descriptor {
                 start,
-                owner_opcode,
+                trigger: owner_opcode.into(),
             },
             entries,
         )
@@ -386,8 +378,6 @@ unsafe fn put_inline(
 }
 
 impl backend::SendRing for SendRing {
-    type Descriptor = Descriptor;
-
     const SMALLEST_GRANT: usize = CHUNK;
 
     #[inline(always)]
@@ -456,7 +446,7 @@ impl backend::SendRing for SendRing {
             descriptor
                 .start
                 .cast()
-                .write_volatile(descriptor.owner_opcode)
+                .write_volatile(descriptor.trigger as u32)
         };
     }
 

@@ -8,10 +8,10 @@
 use core::ptr::NonNull;
 
 use super::headers;
-use super::send::{Descriptor, SendRing, descriptor_units, put};
+use super::send::{SendRing, descriptor_units, put};
 use crate::driver::common::descriptor::{FLAGS_BYTE, INLINE, frame_header, words};
 use crate::platform::Registers;
-use crate::verbs::backend::Position;
+use crate::verbs::backend::{Descriptor, Position};
 use crate::verbs::types::{Destination, Flags, Mac, Payload, Psn, Segment, WorkHeader};
 
 const FORCE_LOOPBACK: u8 = 0x01;

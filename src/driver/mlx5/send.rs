@@ -13,7 +13,7 @@ use crate::driver::common::descriptor::{
 };
 use crate::platform::{Barrier, Registers};
 use crate::sizing::SendGeometry;
-use crate::verbs::backend::{self, BlueFlame, Position, RingCounter};
+use crate::verbs::backend::{self, BlueFlame, Descriptor, Position, RingCounter};
 use crate::verbs::types::{
     Destination, Flags, LocalKey, PairNumber, Payload, Route, Segment, WorkHeader,
 };
@@ -89,13 +89,6 @@ fn with_index(fields: u64, at: Position, is_lone: bool) -> u64 {
         true => (fields.rotate_right(SHIFT) + offset).rotate_left(SHIFT),
         false => fields + (offset << SHIFT),
     }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Descriptor {
-    start: NonNull<u8>,
-    /// Its first eight bytes.
-    doorbell: u64,
 }
 
 /// A lone send reads only the first four fields.
@@ -205,13 +198,14 @@ impl SendRing {
         }
         // SAFETY: the position is inside the ring.
         let start = unsafe { self.first.add(start) };
-        Descriptor { start, doorbell }
+        Descriptor {
+            start,
+            trigger: doorbell,
+        }
     }
 }
 
 impl backend::SendRing for SendRing {
-    type Descriptor = Descriptor;
-
     const SMALLEST_GRANT: usize = BLOCK;
 
     #[inline(always)]
@@ -309,7 +303,7 @@ impl backend::SendRing for SendRing {
             doorbells.barrier(Barrier::Write);
             record(self.record, head);
             doorbells.barrier(Barrier::Doorbell);
-            doorbells.write64(DOORBELL, last.doorbell);
+            doorbells.write64(DOORBELL, last.trigger);
         }
     }
 
@@ -322,7 +316,7 @@ impl backend::SendRing for SendRing {
         last: Descriptor,
         is_lone: bool,
     ) {
-        let units = usize::from(last.doorbell.to_ne_bytes()[SIZE_BYTE]);
+        let units = usize::from(last.trigger.to_ne_bytes()[SIZE_BYTE]);
         // The first word alone is an ordinary doorbell.
         let words = blueflame
             .words_for(units * UNIT)

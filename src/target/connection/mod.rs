@@ -233,6 +233,6 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     }
 
     pub(super) fn into_buffers(self) -> Region {
-        self.context.buffers.region
+        self.context.buffers.region.into_inner()
     }
 }

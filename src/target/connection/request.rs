@@ -234,7 +234,9 @@ impl Task {
 
     #[inline(always)]
     pub(super) fn take_lease(&mut self, lease: Lease) -> Result<RegionSpan, Wait> {
-        let Some(data) = self.lease.insert(lease).span(self.host_bytes) else {
+        let data = lease.span(self.host_bytes);
+        self.lease = Some(lease);
+        let Some(data) = data else {
             return self.fail(BAD_LEASE);
         };
         self.data = data;

@@ -30,11 +30,17 @@ pub(crate) trait Formats {
     ) -> (Self::SendRing, Self::RecvRing);
 }
 
+/// A send descriptor that is written, and that the card cannot run yet.
+#[derive(Clone, Copy)]
+pub(crate) struct Descriptor {
+    pub(crate) start: NonNull<u8>,
+    /// What starts it, in the card's byte order: on mlx5 the doorbell's eight bytes, and on mlx4 the
+    /// four that give the card the descriptor.
+    pub(crate) trigger: u64,
+}
+
 /// The encoder of one send ring. It is a few words, copied into registers for a batch.
 pub(crate) trait SendRing: Copy + Send + Sync {
-    /// A descriptor that is written, and that the card cannot run yet.
-    type Descriptor: Copy;
-
     /// The descriptor bytes that every ring has room for.
     const SMALLEST_GRANT: usize;
 
@@ -62,7 +68,7 @@ pub(crate) trait SendRing: Copy + Send + Sync {
         at: Position,
         work: &WorkHeader<'_>,
         payload: Payload<'_>,
-    ) -> (Self::Descriptor, u32);
+    ) -> (Descriptor, u32);
 
     /// Like [`Self::write`], on QP1 or, with no destination, a raw pair.
     ///
@@ -75,21 +81,21 @@ pub(crate) trait SendRing: Copy + Send + Sync {
         at: Position,
         work: &WorkHeader<'_>,
         segment: &Segment,
-    ) -> (Self::Descriptor, u32);
+    ) -> (Descriptor, u32);
 
     /// Where a descriptor was written.
     ///
     /// # Safety
     ///
     /// It is this ring's.
-    unsafe fn position(&self, descriptor: Self::Descriptor) -> Position;
+    unsafe fn position(&self, descriptor: Descriptor) -> Position;
 
     /// Makes a descriptor ask for a CQ entry.
     ///
     /// # Safety
     ///
     /// It has not been handed over.
-    unsafe fn signal(&self, descriptor: Self::Descriptor);
+    unsafe fn signal(&self, descriptor: Descriptor);
 
     /// Whether the card may run a descriptor as soon as it has been handed over.
     fn may_run_before_doorbell(&self) -> bool;
@@ -99,19 +105,14 @@ pub(crate) trait SendRing: Copy + Send + Sync {
     /// # Safety
     ///
     /// The shadow ring records it, and those before it have been handed over.
-    unsafe fn hand_over(&self, doorbells: &impl Registers, descriptor: Self::Descriptor);
+    unsafe fn hand_over(&self, doorbells: &impl Registers, descriptor: Descriptor);
 
     /// Tells the card of every descriptor before the counter `head`.
     ///
     /// # Safety
     ///
     /// They have been handed over, `last` is the last of them, and `doorbells` is the pair's page.
-    unsafe fn ring_doorbell(
-        &self,
-        doorbells: &impl Registers,
-        head: RingCounter,
-        last: Self::Descriptor,
-    );
+    unsafe fn ring_doorbell(&self, doorbells: &impl Registers, head: RingCounter, last: Descriptor);
 
     /// Like [`Self::ring_doorbell`], on a pair with BlueFlame. A descriptor that `is_lone` in its
     /// batch is copied to the register, if it fits.
@@ -124,7 +125,7 @@ pub(crate) trait SendRing: Copy + Send + Sync {
         doorbells: &R,
         blueflame: &mut BlueFlame<R>,
         head: RingCounter,
-        last: Self::Descriptor,
+        last: Descriptor,
         is_lone: bool,
     );
 }

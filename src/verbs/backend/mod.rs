@@ -14,7 +14,9 @@ pub(crate) use commands::{
 };
 pub(crate) use counter::{AtomicRingCounter, Mask, Position, RingCounter};
 pub(crate) use events::{DeviceEvent, EventListener, EventQueue, EventRing, SharedEvents};
-pub(crate) use formats::{CqEntry, CqFormat, Decoded, Formats, PairTag, RecvRing, SendRing};
+pub(crate) use formats::{
+    CqEntry, CqFormat, Decoded, Descriptor, Formats, PairTag, RecvRing, SendRing,
+};
 pub(crate) use lifecycle::{Lifecycle, Monitor};
 pub(crate) use specs::{
     Atomics, DeviceAttributes, DoorbellPage, KeySpec, PairSpec, SrqSpec, TableIndex, Transition,

@@ -5,6 +5,7 @@ mod domain;
 mod handle;
 mod held;
 mod list;
+mod message_region;
 mod region;
 mod shared_region;
 
@@ -16,5 +17,6 @@ pub use region::Region;
 pub(super) use data::MOST_BYTES;
 pub(crate) use handle::{RegionHandle, RegionSpan};
 pub(super) use held::Held;
+pub(crate) use message_region::MessageRegion;
 pub(super) use region::KeyState;
 pub(crate) use shared_region::SharedRegion;

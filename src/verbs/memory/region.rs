@@ -4,7 +4,7 @@
 
 #![expect(
     unsafe_code,
-    reason = "no bytes are a slice while a card may write them"
+    reason = "the bytes are never a slice while a card may have a key to them"
 )]
 
 use core::fmt;
@@ -151,7 +151,9 @@ impl Region {
 
     /// Copies bytes in.
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
-        self.stage(offset, bytes)?;
+        let to = self.at(offset, bytes.len())?;
+        // SAFETY: the range is inside the region, and `&mut self` keeps other cores out.
+        unsafe { to.copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len()) };
         Barrier::Write.issue();
         Ok(())
     }
@@ -207,24 +209,6 @@ impl Region {
         Ok(true)
     }
 
-    /// Bytes of a receive that a poll has reported, where they lie. The poll has ordered them. The
-    /// caller names them in no request meanwhile, and issues [`Barrier::Read`] before it does.
-    #[inline(always)]
-    pub(crate) fn received<const N: usize>(&self, offset: usize) -> Result<&[u8; N], Error> {
-        // SAFETY: the range is inside the region, `&self` keeps other cores from writing it, and the
-        // card has finished with it.
-        Ok(unsafe { self.at(offset, N)?.cast().as_ref() })
-    }
-
-    /// Like [`Self::write`], for bytes that the card reads only after a later post, which orders them.
-    #[inline(always)]
-    pub(crate) fn stage(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
-        let to = self.at(offset, bytes.len())?;
-        // SAFETY: the range is inside the region, and `&mut self` keeps other cores out.
-        unsafe { to.copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len()) };
-        Ok(())
-    }
-
     /// Reads an aligned word in one access, in the order that peers' atomics use. Later reads
     /// come after it.
     pub fn load(&self, offset: usize) -> Result<u64, Error> {
@@ -242,13 +226,18 @@ impl Region {
         Ok(())
     }
 
+    #[inline]
+    pub(super) fn start(&self) -> NonNull<u8> {
+        self.block.bytes().cast()
+    }
+
     /// The address of `len` bytes at `offset`.
     #[inline]
     pub(crate) fn at(&self, offset: usize, len: usize) -> Result<NonNull<u8>, Error> {
         let end = offset.saturating_add(len) as u64;
         Error::check_range("the end of the range", end, 0, self.len() as u64)?;
         // SAFETY: just checked.
-        Ok(unsafe { self.block.bytes().cast::<u8>().add(offset) })
+        Ok(unsafe { self.start().add(offset) })
     }
 
     fn word(&self, offset: usize) -> Result<NonNull<u64>, Error> {

@@ -4,19 +4,19 @@
 
 #![expect(unsafe_code, reason = "a request is written only inside the window")]
 
-use super::writer::{Descriptor, Place, Writer};
+use super::writer::{Place, Writer};
 use crate::platform::{Barrier, Registers};
-use crate::verbs::backend::{Driver, RecvRing, SendRing};
+use crate::verbs::backend::{Descriptor, Driver, RecvRing, SendRing};
 use crate::verbs::queue::{Pair, Recv, Work};
 use crate::verbs::types::{PairType, PostError};
 
 /// A pair whose requests wait for [`Self::ring`]. A request that is refused is dropped, and
-/// `ring` says why.
+/// `ring` says why. Within a window only `ring` looks at the close gate, since only it touches the card.
 #[doc(alias("ibv_wr_start", "ibv_wr_complete"))]
 pub(crate) struct BatchingPair<D: Driver, T: PairType, const N: usize> {
     pair: Pair<D, T, N>,
     /// The latest send, which alone has not been handed over.
-    last: Option<Descriptor<D>>,
+    last: Option<Descriptor>,
     has_unannounced_receives: bool,
     refusal: Option<PostError>,
 }
@@ -41,7 +41,9 @@ impl<D: Driver, T: PairType, const N: usize> BatchingPair<D, T, N> {
     #[inline(always)]
     pub(crate) fn add_send(&mut self, work: Work<'_, T, N>) -> bool {
         let pair = &mut self.pair.untyped;
-        if let Err(cause) = pair.find_send_room() {
+        if pair.send.next >= pair.send.end
+            && let Err(cause) = pair.open_send_window()
+        {
             refuse(&mut self.refusal, cause);
             return false;
         }
@@ -71,7 +73,15 @@ impl<D: Driver, T: PairType, const N: usize> BatchingPair<D, T, N> {
     /// which may invite a message.
     #[inline(always)]
     pub(crate) fn add_recv(&mut self, recv: Recv<'_, N>) -> bool {
-        if let Err((cause, _)) = self.pair.untyped.put_recv(recv) {
+        let pair = &mut self.pair.untyped;
+        if pair.recv.next >= pair.recv.end
+            && let Err(cause) = pair.open_recv_window()
+        {
+            refuse(&mut self.refusal, cause);
+            return false;
+        }
+        // SAFETY: the window has room.
+        if let Err((cause, _)) = unsafe { pair.put_recv_in_window(recv) } {
             refuse(&mut self.refusal, cause);
             return false;
         }

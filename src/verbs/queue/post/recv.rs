@@ -99,16 +99,28 @@ impl<D: Driver> UntypedPair<D> {
     }
 
     #[inline(always)]
-    pub(super) fn put_recv<'a, const N: usize>(&mut self, recv: Recv<'a, N>) -> Put<'a, N> {
+    fn put_recv<'a, const N: usize>(&mut self, recv: Recv<'a, N>) -> Put<'a, N> {
         if !self.has_room(&self.recv, 1)
             && let Err(cause) = self.open_recv_window()
         {
             return Err((cause, recv));
         }
+        // SAFETY: it has room now.
+        unsafe { self.put_recv_in_window(recv) }
+    }
+
+    /// # Safety
+    ///
+    /// The window has room.
+    #[inline(always)]
+    pub(super) unsafe fn put_recv_in_window<'a, const N: usize>(
+        &mut self,
+        recv: Recv<'a, N>,
+    ) -> Put<'a, N> {
         let Producer {
             ring, shadow, next, ..
         } = self.recv;
-        // SAFETY: `next` is inside the window.
+        // SAFETY: the caller's promise.
         unsafe { put(&ring, shadow, next, RecvRules::of(&self.spec), recv) }?;
         self.recv.next = next.plus(1);
         Ok(())
@@ -116,7 +128,7 @@ impl<D: Driver> UntypedPair<D> {
 
     #[cold]
     #[inline(never)]
-    fn open_recv_window(&mut self) -> Result<(), PostError> {
+    pub(super) fn open_recv_window(&mut self) -> Result<(), PostError> {
         self.check_open(self.state != PairState::Reset)?;
         reject_if(self.spec.srq.is_some(), PostError::SharedReceives)?;
         reject_if(

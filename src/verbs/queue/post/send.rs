@@ -5,10 +5,10 @@
 use core::hint::cold_path;
 use core::ptr;
 
-use super::writer::{Descriptor, Place, Writer};
+use super::writer::{Place, Writer};
 use super::{bound, conclude, lone};
 use crate::locals::Finally;
-use crate::verbs::backend::{Driver, SendRing};
+use crate::verbs::backend::{Descriptor, Driver, SendRing};
 use crate::verbs::queue::close_gate::CloseGate;
 use crate::verbs::queue::{PairTracker, UntypedPair, Work};
 use crate::verbs::types::{PairState, PairType, PostError, Rejected};
@@ -148,7 +148,7 @@ impl<D: Driver> UntypedPair<D> {
     fn put_sends<'a, T: PairType, const N: usize>(
         &mut self,
         batch: &mut impl Iterator<Item = Work<'a, T, N>>,
-        last: &mut Option<Descriptor<D>>,
+        last: &mut Option<Descriptor>,
     ) -> Put<'a, T, N> {
         if let Some(count) = bound(batch)
             && (self.has_room(&self.send, count)
@@ -198,7 +198,7 @@ impl<D: Driver> UntypedPair<D> {
     ///
     /// `last` is as for [`Self::finish`].
     #[inline(always)]
-    pub(super) unsafe fn finish_batch(&mut self, last: Descriptor<D>, signal: bool) -> bool {
+    pub(super) unsafe fn finish_batch(&mut self, last: Descriptor, signal: bool) -> bool {
         // SAFETY: the mark ends here.
         let (mark, is_open) = unsafe { self.begin_ringing(CloseGate::is_open) };
         if is_open {
@@ -217,7 +217,7 @@ impl<D: Driver> UntypedPair<D> {
     /// `last` is the last of them, and the only one that has not been handed over. The gate is
     /// marked, and was found open since.
     #[inline(always)]
-    unsafe fn finish(&mut self, last: Descriptor<D>, signal: bool, ending: Ending) {
+    unsafe fn finish(&mut self, last: Descriptor, signal: bool, ending: Ending) {
         let (ring, head) = (&self.send.ring, self.send.head());
         // SAFETY: the caller's promise.
         unsafe {
@@ -240,7 +240,7 @@ impl<D: Driver> UntypedPair<D> {
     }
 
     #[inline(always)]
-    pub(super) fn find_send_room(&mut self) -> Result<(), PostError> {
+    fn find_send_room(&mut self) -> Result<(), PostError> {
         match self.has_room(&self.send, 1) {
             true => Ok(()),
             false => self.open_send_window(),
@@ -255,7 +255,7 @@ impl<D: Driver> UntypedPair<D> {
 
     #[cold]
     #[inline(never)]
-    fn open_send_window(&mut self) -> Result<(), PostError> {
+    pub(super) fn open_send_window(&mut self) -> Result<(), PostError> {
         self.check_open(matches!(
             self.state,
             PairState::ReadyToSend | PairState::Error

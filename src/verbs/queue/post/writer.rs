@@ -10,16 +10,15 @@ use crate::dma::Shared;
 use crate::locals::Cached;
 use crate::sizing::{MOST_READ_SGE, SendGeometry, Transport};
 use crate::verbs::backend::{
-    Atomics, DeviceAttributes, Driver, Formats, Position, RingCounter, SendRing,
+    Atomics, Descriptor, DeviceAttributes, Driver, Position, RingCounter, SendRing,
 };
 use crate::verbs::memory::{Data, Held, MOST_BYTES};
 use crate::verbs::queue::shadow::ShadowEntries;
 use crate::verbs::queue::{CqState, UntypedPair, Work};
 use crate::verbs::types::{Flags, Mtu, Operation, PairType, Payload, PostError, WorkHeader};
 
-pub(super) type Descriptor<D> = <<D as Formats>::SendRing as SendRing>::Descriptor;
 /// A request's descriptor and the entries that it takes, or the request and why it has none.
-type Put<'a, D, T, const N: usize> = Result<(Descriptor<D>, u32), (PostError, Work<'a, T, N>)>;
+type Put<'a, T, const N: usize> = Result<(Descriptor, u32), (PostError, Work<'a, T, N>)>;
 
 /// Every card takes a message of one packet, so a constant length of no more needs no check.
 const SMALLEST_MESSAGE_LIMIT: usize = Mtu::Bytes4096.bytes() as usize;
@@ -111,7 +110,7 @@ impl<'p, D: Driver> Writer<'p, D> {
         &mut self,
         work: Work<'a, T, N>,
         signal: bool,
-    ) -> Put<'a, D, T, N> {
+    ) -> Put<'a, T, N> {
         let is_datagram = matches!(T::TRANSPORT, Transport::Ud | Transport::Management);
         let header = WorkHeader {
             flags: work.header.flags.with(if signal {
@@ -160,7 +159,7 @@ impl<'p, D: Driver> Writer<'p, D> {
     pub(super) unsafe fn put_by_kind<'a, T: PairType, const N: usize>(
         &mut self,
         work: Work<'a, T, N>,
-    ) -> Put<'a, D, T, N> {
+    ) -> Put<'a, T, N> {
         use Operation::{Read, Send, Write};
         // SAFETY: the caller's promise.
         unsafe {
@@ -180,11 +179,7 @@ impl<'p, D: Driver> Writer<'p, D> {
     ///
     /// `last` was written just before `descriptor`, and those before it have been handed over.
     #[inline(always)]
-    pub(super) unsafe fn follow(
-        &self,
-        last: &mut Option<Descriptor<D>>,
-        descriptor: Descriptor<D>,
-    ) {
+    pub(super) unsafe fn follow(&self, last: &mut Option<Descriptor>, descriptor: Descriptor) {
         if let Some(before) = last.replace(descriptor) {
             // SAFETY: the caller's promise.
             unsafe { self.ring.hand_over(self.doorbells, before) };
@@ -226,7 +221,7 @@ impl<'p, D: Driver> Writer<'p, D> {
         transport: Transport,
         header: &WorkHeader<'_>,
         data: &Data<'_, N>,
-    ) -> Result<(Descriptor<D>, u32), PostError> {
+    ) -> Result<(Descriptor, u32), PostError> {
         if let Some(to) = header.destination {
             reject_if(
                 !self.cq.registry.has_source(&to.route),
@@ -276,7 +271,7 @@ impl<'p, D: Driver> Writer<'p, D> {
         &self,
         header: &WorkHeader<'_>,
         payload: Payload<'_>,
-    ) -> Result<(Descriptor<D>, u32), PostError> {
+    ) -> Result<(Descriptor, u32), PostError> {
         let (bytes, most) = (
             self.ring.descriptor_bytes(header, payload),
             self.shape.request_bytes,
