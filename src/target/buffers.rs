@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use super::protocol::NOTICE_BYTES;
 use crate::verbs::{MessageRegion, RegionHandle, RegionSpan};
 use crate::{Data, Region};
 
@@ -41,7 +42,7 @@ impl RequestIndex {
 
 pub(super) struct Buffers {
     pub(super) region: MessageRegion,
-    pub(super) handle: RegionHandle,
+    handle: RegionHandle,
 }
 
 impl Buffers {
@@ -65,6 +66,14 @@ impl Buffers {
         }
     }
 
+    /// A request's message and its answer, as the card names them.
+    #[inline(always)]
+    pub(super) fn spans(&self, request: RequestIndex) -> (RegionSpan, RegionSpan) {
+        let both = (self.handle).span(request.message().start, BYTES_PER_REQUEST as u32);
+        let mut answer = both.expect("every request has its buffers");
+        (answer.take(MESSAGE_BYTES as u32), answer)
+    }
+
     /// It follows the request's message.
     #[inline(always)]
     pub(super) fn answer(&mut self, request: RequestIndex) -> AnswerBuffer<'_> {
@@ -74,12 +83,14 @@ impl Buffers {
         }
     }
 
-    /// The room for the notice of a disconnection, which comes before the first message.
-    pub(super) fn notice(&mut self) -> AnswerBuffer<'_> {
-        AnswerBuffer {
-            buffers: self,
-            start: 0,
-        }
+    /// Keeps the notice of a disconnection, before the first message.
+    pub(super) fn store_notice(&mut self, notice: &[u8; NOTICE_BYTES]) {
+        let stored = self.region.stage(0, notice);
+        debug_assert!(stored.is_ok());
+    }
+
+    pub(super) fn notice(&self) -> Data<'static, MESSAGE_BYTES> {
+        self.handle.part(0..NOTICE_BYTES)
     }
 }
 
@@ -133,11 +144,5 @@ impl AnswerBuffer<'_> {
     pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) {
         let copied = self.buffers.region.stage(self.start + offset, bytes);
         debug_assert!(copied.is_ok() && offset + bytes.len() <= ANSWER_BYTES);
-    }
-
-    /// Its first `len` bytes, to be sent.
-    #[inline(always)]
-    pub(super) fn data(&self, len: usize) -> Data<'static, MESSAGE_BYTES> {
-        self.buffers.handle.part(self.start..self.start + len)
     }
 }

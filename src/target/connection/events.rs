@@ -55,7 +55,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
             );
         }
         if self.stage == ConnectionStage::Open {
-            if !(self.context.pair).receive(index, self.context.buffers.handle) {
+            if !(self.context.pair).receive(index, self.context.buffers.spans(index).0) {
                 return Err(Wait::SendRoom);
             }
             self.context.credits_owed += 1;

@@ -27,7 +27,7 @@ use self::steps::RequestContext;
 use super::abort_board::InitiatorIndex;
 use super::buffers::{Buffers, RequestIndex};
 use super::mailbox::ConnectionStatus;
-use super::protocol::{Disconnect, HostMemory, NOTICE_BYTES, Protocol};
+use super::protocol::{Disconnect, HostMemory, Protocol};
 use super::schedule::ConnectionIndex;
 use crate::block::MOST_DISKS;
 use crate::log::log;
@@ -130,7 +130,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         let RequestContext { pair, buffers, .. } = &mut self.context;
         let mut requests = (0..self.requests.len() as u16).map(RequestIndex);
         // That turn closes it if one is refused.
-        requests.all(|index| pair.receive(index, buffers.handle));
+        requests.all(|index| pair.receive(index, buffers.spans(index).0));
     }
 
     /// Rings the doorbell for all that the turn has posted.
@@ -149,7 +149,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
     fn post_own_send(&mut self) {
         let work = match self.own_send.take() {
             Some(OwnSend::Probe) => Work::write(Data::none(), HostMemory::EMPTY.at),
-            Some(OwnSend::Notice) => Work::send(self.context.buffers.notice().data(NOTICE_BYTES)),
+            Some(OwnSend::Notice) => Work::send(self.context.buffers.notice()),
             None => return,
         };
         // The turn's end reports a failure.
@@ -203,7 +203,7 @@ impl<D: Driver, P: Protocol> HostConnection<D, P> {
         let notice = notice.filter(|_| self.is_open());
         self.close(why);
         if let Some(notice) = notice {
-            self.context.buffers.notice().write(0, &notice);
+            self.context.buffers.store_notice(&notice);
             (self.stage, self.own_send) = (ConnectionStage::Notifying, Some(OwnSend::Notice));
         }
     }

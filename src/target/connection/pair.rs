@@ -4,7 +4,7 @@ use core::hint::cold_path;
 
 use crate::target::buffers::{MESSAGE_BYTES, RequestIndex};
 use crate::target::schedule::{ConnectionIndex, RequestIds};
-use crate::verbs::{BatchingPair, RegionHandle};
+use crate::verbs::{BatchingPair, RegionSpan};
 use crate::{Driver, Pair, PostError, Rc, Recv, Work};
 
 pub(in crate::target) type HostPair<D> = Pair<D, Rc, MESSAGE_BYTES>;
@@ -18,10 +18,10 @@ pub(super) struct HostQueuePair<D: Driver> {
     pair: Option<BatchingPair<D, Rc, MESSAGE_BYTES>>,
     pub(super) ids: RequestIds,
     depth: u32,
-    /// The sends that have been posted and have not completed.
+    /// The sends that have not completed. During a turn, those of its `room` count too.
     in_flight: u32,
-    /// What that may rise to in this turn.
-    limit: u32,
+    /// The sends that it may yet post in this turn.
+    room: u32,
 }
 
 impl<D: Driver> HostQueuePair<D> {
@@ -31,24 +31,25 @@ impl<D: Driver> HostQueuePair<D> {
             pair: Some(BatchingPair::new(pair)),
             ids: RequestIds::of(connection),
             in_flight: 0,
-            limit: 0,
+            room: 0,
         }
     }
 
     #[inline]
     pub(super) fn begin_turn(&mut self) {
-        self.limit = self.depth.min(self.in_flight + MOST_SENDS);
+        self.room = MOST_SENDS.min(self.depth - self.in_flight);
+        self.in_flight += self.room;
     }
 
     /// Whether it takes another send in this turn.
     #[inline]
     pub(super) fn has_room(&self) -> bool {
-        self.in_flight < self.limit
+        self.room > 0
     }
 
     #[inline]
     pub(super) fn has_room_for_two(&self) -> bool {
-        self.in_flight + 1 < self.limit
+        self.room >= 2
     }
 
     /// Whether it will take one in the next turn, even if none completes.
@@ -72,14 +73,14 @@ impl<D: Driver> HostQueuePair<D> {
         if !pair.add_send(work) {
             return self.give_up();
         }
-        self.in_flight += 1;
+        self.room -= 1;
         true
     }
 
-    /// Posts the receive of a request's message, in `buffers`. Returns whether it was posted.
+    /// Posts the receive of a request's `message`. Returns whether it was posted.
     #[inline(always)]
-    pub(super) fn receive(&mut self, request: RequestIndex, buffers: RegionHandle) -> bool {
-        let recv = Recv::new(buffers.part(request.message())).id(self.ids.id_of(request));
+    pub(super) fn receive(&mut self, request: RequestIndex, message: RegionSpan) -> bool {
+        let recv = Recv::new(message.data()).id(self.ids.id_of(request));
         let Some(pair) = &mut self.pair else {
             return self.give_up();
         };
@@ -90,8 +91,13 @@ impl<D: Driver> HostQueuePair<D> {
     #[inline(always)]
     fn give_up(&mut self) -> bool {
         cold_path();
-        self.limit = 0;
+        self.give_room_back();
         false
+    }
+
+    #[inline(always)]
+    fn give_room_back(&mut self) {
+        self.in_flight -= core::mem::take(&mut self.room);
     }
 
     #[inline]
@@ -102,6 +108,7 @@ impl<D: Driver> HostQueuePair<D> {
     /// Rings the doorbell. Only the turn's last send asks for a CQ entry.
     #[inline]
     pub(super) fn end_turn(&mut self) -> Result<(), PostError> {
+        self.give_room_back();
         self.pair.as_mut().map_or(Ok(()), BatchingPair::ring)
     }
 

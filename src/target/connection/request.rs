@@ -234,12 +234,11 @@ impl Task {
 
     #[inline(always)]
     pub(super) fn take_lease(&mut self, lease: Lease) -> Result<RegionSpan, Wait> {
-        let data = lease.span(self.host_bytes);
-        self.lease = Some(lease);
-        let Some(data) = data else {
+        let Some(data) = lease.span(self.host_bytes) else {
+            self.lease = Some(lease);
             return self.fail(BAD_LEASE);
         };
-        self.data = data;
+        (self.lease, self.data) = (Some(lease), data);
         Ok(data)
     }
 

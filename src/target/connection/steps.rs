@@ -136,14 +136,15 @@ impl<D: Driver, P: Protocol> RequestContext<D, P> {
             command,
         }: &mut Running<'_, P>,
     ) -> Result<(), Wait> {
-        if !self.pair.has_room() || !self.pair.receive(*index, self.buffers.handle) {
+        let (message, mut room) = self.buffers.spans(*index);
+        if !self.pair.has_room() || !self.pair.receive(*index, message) {
             cold_path();
             return task.wait(Step::Answer, Wait::SendRoom);
         }
         let credits = core::mem::take(&mut self.credits_owed) + 1;
         let mut buffer = self.buffers.answer(*index);
         let answer = (self.protocol).encode(command, task.ending, credits, &mut buffer);
-        let data = buffer.data(answer.len);
+        let data = room.take(answer.len as u32).data();
         let is_posted = match answer.invalidate {
             Some(key) => self.pair.send(*index, Work::send(data).invalidate(key)),
             None => self.pair.send(*index, Work::send(data)),

@@ -53,7 +53,8 @@ impl Submission {
     #[inline(always)]
     pub(in crate::target::nvmf) fn parse(entry: &[u8; ENTRY_BYTES], data_len: usize) -> Self {
         let (address, key) = (get(entry, 24..32), RemoteKey(get(entry, 35..39) as u32));
-        let uses_sgl = matches!(entry[1] >> 6, 1 | 2);
+        // PSDT, in the two highest bits, is 1 or 2.
+        let uses_sgl = matches!(entry[1], 0x40..0xc0);
         let invalid = |status| {
             cold_path();
             DataPointer::Invalid(status)
