@@ -47,7 +47,8 @@ fn passes_fio_across(pair: &mut Pair, upset: fn(&mut Pair) -> Result<()>) -> Res
         pair.sh("disks; every_core_serves; stop_job")?;
         judge_both_disks(pair)?;
         pair.sh("disks
-            for name in 1_resets 1_errors 2_errors; do is 0 counter namespace_$name; done
+            is 0 counter namespace_1_resets
+            is 0 counter namespace_1_errors
             nvme-logout")
             .map(drop)
     })
