@@ -37,12 +37,22 @@ fn allowed_cpus() -> nix::Result<Vec<usize>> {
     ))
 }
 
-/// A CPU may have been taken away since the start. The thread still serves, wherever Linux puts it.
-fn pin(core: usize, cpu: usize) {
+fn confine_to(cpus: &[usize]) -> nix::Result<()> {
     let mut mask = CpuSet::new();
-    match (mask.set(cpu)).and_then(|()| sched_setaffinity(THIS_THREAD, &mask)) {
-        Ok(()) => log::info!("core {core} is pinned to CPU {cpu}"),
-        Err(error) => log::warn!("core {core} cannot be pinned to CPU {cpu}: {error}"),
+    cpus.iter().try_for_each(|&cpu| mask.set(cpu))?;
+    sched_setaffinity(THIS_THREAD, &mask)
+}
+
+/// A CPU may have been taken away since the start. The thread then serves on any of the others.
+fn pin(core: usize, cpus: &[usize]) {
+    let cpu = cpus[core];
+    let Err(error) = confine_to(&[cpu]) else {
+        return log::info!("core {core} is pinned to CPU {cpu}");
+    };
+    log::warn!("core {core} cannot be pinned to CPU {cpu}: {error}");
+    // After a recovery it has inherited the first core's one CPU.
+    if let Err(error) = confine_to(cpus) {
+        log::warn!("core {core} stays on the CPUs that it has: {error}");
     }
 }
 
@@ -58,17 +68,17 @@ impl<S: Fn() -> bool> Machine for Threads<S> {
     ) -> T {
         thread::scope(|scope| {
             for (core, work) in (1..).zip(others) {
-                let cpu = self.cpus[core];
+                let cpus = &self.cpus;
                 let thread = thread::Builder::new().name(format!("core {core}"));
                 let spawned = thread.spawn_scoped(scope, move || {
-                    pin(core, cpu);
+                    pin(core, cpus);
                     work();
                 });
                 if let Err(error) = spawned {
                     log::error!("cannot start a thread for core {core}: {error}");
                 }
             }
-            pin(0, self.cpus[0]);
+            pin(0, &self.cpus);
             first()
         })
     }
@@ -104,5 +114,14 @@ mod tests {
         }
         // This thread's mask is now one CPU.
         assert_eq!(Threads::new(|| false).unwrap().start_cores(4), 1);
+    }
+
+    #[test]
+    fn a_thread_whose_cpu_has_gone_gets_the_others() {
+        let (mask, gone) = (allowed_cpus().unwrap(), CpuSet::count() - 1);
+        let cpus = [&mask[..], &[gone]].concat();
+        pin(0, &cpus);
+        pin(mask.len(), &cpus);
+        assert_eq!(allowed_cpus().unwrap(), mask);
     }
 }
