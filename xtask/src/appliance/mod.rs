@@ -30,7 +30,7 @@ pub(crate) fn image(config: &Config, profile: &Profile, arch: Arch) -> Result<Im
         eprintln!("warning: {warning}");
     }
     let mut image = Image::appliance(arch)?;
-    image.configure(block::encode(&config.settings).as_flattened())?;
+    image.configure(block::encode(&config.image_settings()).as_flattened())?;
     image.configure_board(config.board)?;
     image.add_memory(memory)?;
     Ok(image)

@@ -1,6 +1,6 @@
 //! How many cores the memory is reckoned for, and what they cost.
 
-use bluebell_appliance::{Budget, MOST_CORES, most_cores};
+use bluebell_appliance::{Budget, MOST_CORES, Settings, most_cores};
 use bluebell_model::Profile;
 use bytesize::ByteSize;
 
@@ -18,6 +18,17 @@ impl Config {
     pub fn on_machine_with(mut self, cores: u32) -> Self {
         self.machine_cores = Some(cores);
         self
+    }
+
+    /// The settings to build into an image. On a machine with more cores than its memory was reckoned
+    /// for, they keep the others from taking the [spare memory](super::SPARE_MEMORY).
+    pub fn image_settings(&self) -> Settings {
+        let is_guessed =
+            self.budget.is_none() && self.settings.cores.is_none() && self.machine_cores.is_none();
+        Settings {
+            budgeted_cores: is_guessed.then_some(USUAL_CORES),
+            ..self.settings.clone()
+        }
     }
 
     /// The cores that `cores` names, or else as many as the settings and the memory allow.

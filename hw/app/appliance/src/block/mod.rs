@@ -21,7 +21,7 @@ const SERIAL_WORDS: usize = 1 + 3;
 const NQN_WORDS: usize = 1 + 28;
 /// Room for every list at its longest.
 const WORDS: usize =
-    41 + 2 * MOST_ALLOWED + MOST_SSDS * (SERIAL_WORDS + 2) + (1 + MOST_ALLOWED) * NQN_WORDS;
+    42 + 2 * MOST_ALLOWED + MOST_SSDS * (SERIAL_WORDS + 2) + (1 + MOST_ALLOWED) * NQN_WORDS;
 /// Marks a word that holds something, where nothing is a choice too.
 const PRESENT: u64 = 1 << 63;
 
@@ -35,6 +35,7 @@ pub const BLANK: Block = [[0; 8]; WORDS];
 pub fn encode(settings: &Settings) -> Block {
     let Settings {
         cores,
+        budgeted_cores,
         network,
         disk,
         ssds,
@@ -104,6 +105,7 @@ pub fn encode(settings: &Settings) -> Block {
         rping.count.into(),
         rping.size.into(),
         optional_word(*cores),
+        optional_word(*budgeted_cores),
     ]);
     block
 }
@@ -184,6 +186,7 @@ fn read(block: &Block) -> Option<Settings> {
             size: words.next()? as u16,
         },
         cores: present(words.next()?).map(|cores| cores as u32),
+        budgeted_cores: present(words.next()?).map(|cores| cores as u32),
     })
 }
 

@@ -13,6 +13,7 @@ fn unusual() -> Settings {
     let subnet = |last, prefix| Subnet::new([0, 0, 0, last].into(), prefix);
     Settings {
         cores: Some(26),
+        budgeted_cores: Some(27),
         network: Network {
             address: Ipv4Addr::new(0, 0, 0, 1),
             prefix: 2,

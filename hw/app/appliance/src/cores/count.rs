@@ -100,6 +100,9 @@ impl<'s> Room<'_, 's> {
         if let Some(&(serial, queues)) = self.drives.iter().find(is_short) {
             return Some(CoreLimit::Drive { serial, queues });
         }
+        if settings.budgeted_cores.is_some_and(|most| cores > most) {
+            return Some(CoreLimit::Memory);
+        }
         match Budget::after(halvings, limits, settings, cores) {
             Ok(budget) if budget.total() <= self.memory_bytes => None,
             _ => Some(CoreLimit::Memory),

@@ -25,6 +25,8 @@ pub type Serial = String<20>;
 pub struct Settings {
     /// The cores that serve I/O, if not as many as can.
     pub cores: Option<u32>,
+    /// The most cores that the memory was set aside for, if the rest of it is a reserve for the card.
+    pub budgeted_cores: Option<u32>,
     /// How the appliance is reached.
     pub network: Network,
     /// The RAM disk, if there is one.
@@ -140,6 +142,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             cores: None,
+            budgeted_cores: None,
             network: Network {
                 address: Ipv4Addr::new(192, 0, 2, 1),
                 prefix: 24,

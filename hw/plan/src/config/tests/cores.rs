@@ -71,3 +71,16 @@ fn a_number_that_cannot_be_met_is_refused_with_the_cause() {
         "{message}"
     );
 }
+
+#[test]
+fn on_a_large_machine_an_image_leaves_its_spare_memory_to_the_card() {
+    let limits = crate::size::limits::of(&Profile::load("connectx5").unwrap()).unwrap();
+    let at_boot = |text: &str| {
+        let config = parse(&format!("{text}\nsrp.connections = 128"));
+        bluebell_appliance::most_cores(limits, &config.image_settings(), bytes(&config), 128).0
+    };
+    assert_eq!(
+        ["", "cores = 128", "memory = '4G'"].map(at_boot),
+        [16, 128, 128]
+    );
+}

@@ -68,6 +68,7 @@ fn every_key_sets_its_setting_however_the_file_is_saved() {
     let allow = [subnet([198, 51, 100, 9], 32), subnet([203, 0, 113, 0], 24)];
     let expected = Settings {
         cores: Some(3),
+        budgeted_cores: None,
         network: Network {
             address: [198, 51, 100, 7].into(),
             prefix: 25,
