@@ -55,7 +55,6 @@ fn passes_fio_across(pair: &mut Pair, upset: fn(&mut Pair) -> Result<()>) -> Res
 }
 
 pub(super) fn serves_srp_channels(pair: &mut Pair) -> Result<()> {
-    // Linux warns of each SRP target that it logs out of, and of nothing else here.
     pair.expecting_trouble(&["I/O error", "SRP abort", "reconnect"], |pair| {
         pair.sh(&format!(
             "srp-login ch_count={CORES} >/tmp/disks
