@@ -2,6 +2,7 @@
 
 mod poll;
 mod ring;
+mod run;
 mod slow_path;
 mod state;
 mod table;

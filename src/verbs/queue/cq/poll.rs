@@ -1,4 +1,4 @@
-//! The poll's fast path, and the delivery of what its slow path finds.
+//! The poll and its fast path.
 //!
 //! A request's memory is released here, and only once a CQ entry or a stopped pair has shown that
 //! the card is done with it.
@@ -12,12 +12,11 @@ use core::hint::cold_path;
 use core::ptr::NonNull;
 
 use super::UntypedCq;
+use super::run::Run;
 use super::window::Ahead;
 use crate::locals::{Finally, in_register};
-use crate::verbs::backend::{CqEntry, CqFormat, Driver, RingCounter};
-use crate::verbs::memory::Held;
-use crate::verbs::queue::shadow::ShadowRing;
-use crate::verbs::queue::{Completion, PairTracker};
+use crate::verbs::backend::{CqEntry, CqFormat, Driver};
+use crate::verbs::queue::Completion;
 use crate::verbs::types::{CqError, Kind, Outcome, Status};
 
 /// The CQ entries that the fast path takes. Each kind has a loop of its own, so that the caller's
@@ -28,16 +27,6 @@ enum Plain {
     Receives,
     /// Receives whose message is in the CQ entry.
     ScatteredReceives,
-}
-
-/// Requests of one ring that end the same way, up to the counter `until` or else the newest.
-pub(super) struct Run<'a> {
-    pub(super) tracker: &'a PairTracker,
-    pub(super) shadow: &'a ShadowRing,
-    pub(super) until: RingCounter,
-    pub(super) outcome: Outcome,
-    /// The tags that each must have. The run ends at one without them.
-    pub(super) tags: usize,
 }
 
 impl<D: Driver> UntypedCq<D> {
@@ -59,13 +48,16 @@ impl<D: Driver> UntypedCq<D> {
                     Ahead::Search => false,
                 };
             if is_open {
-                let stop = self.ring.allow(left);
                 if self.contents.are_received {
+                    let stop = self.ring.allow(left);
                     self.read_plain(Plain::Receives, stop, &mut each);
                 } else if self.contents.are_sent {
-                    self.read_plain(Plain::Sends, stop, &mut each);
-                } else if self.contents.are_scattered {
-                    self.read_plain(Plain::ScatteredReceives, stop, &mut each);
+                    self.read_sends(left, &mut each);
+                } else {
+                    let stop = self.ring.allow(left);
+                    if self.contents.are_scattered {
+                        self.read_plain(Plain::ScatteredReceives, stop, &mut each);
+                    }
                 }
                 if self.ring.has_spent() {
                     return Ok(most);
@@ -75,13 +67,51 @@ impl<D: Driver> UntypedCq<D> {
                     continue;
                 }
             }
-            match self.next_run() {
+            match self.search() {
                 Ok(Some(run)) => left -= run.deliver(left, &mut each),
                 Err(error) if left == most => return Err(error),
                 Ok(None) | Err(_) => break,
             }
         }
         Ok(most - left)
+    }
+
+    /// Takes a window of sends, each entry after the unsignalled sends that it completes too.
+    #[inline(always)]
+    fn read_sends<const N: usize>(
+        &mut self,
+        mut left: usize,
+        each: &mut impl FnMut(Completion<N>),
+    ) {
+        loop {
+            if let Some(run) = self.unsignalled_sends() {
+                left -= run.deliver_plain(left, each);
+            }
+            let stop = self.ring.allow(left);
+            if left == 0 {
+                return;
+            }
+            self.read_plain(Plain::Sends, stop, each);
+            if self.ring.window.is_empty() || self.ring.has_spent() || self.ring.left() == left {
+                return;
+            }
+            left = self.ring.left();
+        }
+    }
+
+    /// The sends that the first entry of a window of sends completes besides its own.
+    #[inline(always)]
+    fn unsignalled_sends<'a>(&self) -> Option<Run<'a>> {
+        // SAFETY: the window is not empty. We are the poll, and the run is delivered at once.
+        let (entry, tracker) = unsafe {
+            let entry = self.next_entry();
+            (entry, self.table.get(entry.pair_index()))
+        };
+        if entry.starts_at(tracker.send.tail()) || !entry.pair_tag().matches(tracker.pair_tag) {
+            return None;
+        }
+        let until = tracker.send.in_flight(entry.counter())?;
+        (!tracker.send.is_unsignalled(until)).then(|| Run::unsignalled(tracker, until))
     }
 
     /// Takes the window's entries, which are of this `kind`. It ends at `stop`, which is past the
@@ -165,89 +195,5 @@ impl<D: Driver> UntypedCq<D> {
             }
         }
         offset.run();
-    }
-}
-
-impl<'a> Run<'a> {
-    /// The oldest request of `shadow`.
-    #[inline]
-    pub(super) fn of_one(
-        tracker: &'a PairTracker,
-        shadow: &'a ShadowRing,
-        outcome: Outcome,
-    ) -> Self {
-        Self {
-            tracker,
-            shadow,
-            until: shadow.tail().plus(1),
-            outcome,
-            tags: 0,
-        }
-    }
-
-    /// The unsignalled sends before the one at `until`, which has ended. They have succeeded: the card
-    /// writes an entry for a send that fails, whether or not it asked for one.
-    #[inline(always)]
-    pub(super) fn before(tracker: &'a PairTracker, until: RingCounter) -> Option<Self> {
-        let tail = tracker.send.tail();
-        (until != tail && tracker.send.is_unsignalled(tail)).then_some(Self {
-            tracker,
-            shadow: &tracker.send,
-            until,
-            outcome: Outcome::new(Kind::Send, Status::Success),
-            tags: Held::UNSIGNALLED,
-        })
-    }
-
-    #[inline(always)]
-    fn deliver<const N: usize>(self, most: usize, each: &mut impl FnMut(Completion<N>)) -> usize {
-        let Self {
-            tracker,
-            shadow,
-            until,
-            outcome,
-            tags,
-        } = self;
-        let complete = |(id, memory)| Completion {
-            id,
-            pair: tracker.number,
-            context: tracker.context,
-            outcome,
-            memory,
-        };
-        let (mut tail, mut left) = (shadow.tail(), most);
-        while left > 0 && until.since(tail) > 0 {
-            // Plain requests take one entry each, so one comparison counts them and finds the end.
-            let plain = left.min(until.since(tail) as usize);
-            let (start, end) = (tail, tail.plus(plain as u32));
-            while tail != end {
-                let recorded = shadow.entry(tail);
-                let untagged = recorded.held().without(tags);
-                if !untagged.is_plain() {
-                    break;
-                }
-                tail = tail.plus(1);
-                // SAFETY: the card is done with every request of a run, and the tail passes each
-                // as it is released.
-                each(complete(unsafe {
-                    (shadow.consume(recorded, tail), untagged.release_plain())
-                }));
-            }
-            left -= tail.since(start) as usize;
-            if tail == end {
-                break;
-            }
-            cold_path();
-            let held = shadow.entry(tail).held();
-            if held == Held::VACANT || tags != 0 && !held.has(tags) {
-                break;
-            }
-            // SAFETY: as above.
-            each(complete(unsafe {
-                shadow.reap(tail, outcome.status == Status::Success)
-            }));
-            (tail, left) = (shadow.tail(), left - 1);
-        }
-        most - left
     }
 }

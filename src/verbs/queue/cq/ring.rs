@@ -105,12 +105,21 @@ impl CqRing {
     pub(super) fn scan(&mut self, ownership: u8) -> u32 {
         let (counter, stride) = (self.window.counter_at_end, self.stride);
         let next = self.owner(counter).as_ptr();
-        let most = (self.entries - (counter & (self.entries - 1))).min(LONGEST_WINDOW);
-        let limit = next.wrapping_add(most as usize * stride);
-        // SAFETY: it is asked only of entries before `limit`, which is at most the ring's end.
+        let until_wrap = self.entries - (counter & (self.entries - 1));
+        // SAFETY: it is asked only of entries before the ring's end.
         let is_alike = |owner: *mut u8| unsafe { owner.read_volatile() } == ownership;
 
         let mut end = next.wrapping_add(stride);
+        if until_wrap == 1 || !is_alike(end) {
+            let counter_at_end = counter.wrapping_add(1);
+            self.window = Window {
+                next,
+                end,
+                counter_at_end,
+            };
+            return counter_at_end;
+        }
+        let limit = next.wrapping_add(until_wrap.min(LONGEST_WINDOW) as usize * stride);
         if stride == USUAL_STRIDE {
             let last_group = limit.wrapping_sub(GROUP * USUAL_STRIDE);
             while end <= last_group

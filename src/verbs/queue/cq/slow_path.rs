@@ -10,7 +10,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::UntypedCq;
-use super::poll::Run;
+use super::run::Run;
 use crate::counters::Incident;
 use crate::verbs::backend::{CqEntry, CqFormat, Decoded, Driver, RingCounter};
 use crate::verbs::queue::shadow::ShadowRing;
@@ -33,15 +33,6 @@ pub(super) enum Sweep {
 }
 
 impl<D: Driver> UntypedCq<D> {
-    /// Finds the next requests that have ended, whatever the reason.
-    #[inline(never)]
-    pub(super) fn next_run(&mut self) -> Result<Option<Run<'_>>, CqError> {
-        match self.unsignalled_sends() {
-            Some(run) => Ok(Some(run)),
-            None => self.search(),
-        }
-    }
-
     /// Whether a pair or a control operation still relies on the CQ.
     pub(in crate::verbs) fn is_in_use(&mut self) -> bool {
         let table = &self.state.table;
@@ -57,32 +48,14 @@ impl<D: Driver> UntypedCq<D> {
     ///
     /// The window is not empty, and the entry is not used once its request has been reaped.
     #[inline(always)]
-    unsafe fn next_entry<'a>(&self) -> <D::CqFormat as CqFormat>::Entry<'a> {
+    pub(super) unsafe fn next_entry<'a>(&self) -> <D::CqFormat as CqFormat>::Entry<'a> {
         // SAFETY: the caller's promise.
         unsafe { (self.format).entry(NonNull::new_unchecked(self.ring.window.next)) }
     }
 
-    /// The sends that the window's first entry completes besides its own.
-    #[inline(always)]
-    fn unsignalled_sends<'a>(&self) -> Option<Run<'a>> {
-        if self.ring.window.is_empty() || !self.contents.are_sent {
-            return None;
-        }
-        // SAFETY: the card has written the entry. We are the poll, and a run does not outlive the
-        // next search.
-        let (entry, tracker) = unsafe {
-            let entry = self.next_entry();
-            (entry, self.table.get(entry.pair_index()))
-        };
-        let until = tracker.send.in_flight(entry.counter())?;
-        let is_sound =
-            entry.pair_tag().matches(tracker.pair_tag) && !tracker.send.is_unsignalled(until);
-        Run::before(tracker, until).filter(|_| is_sound)
-    }
-
     /// Looks everywhere: at the pairs that have stopped, the next entry, and the card's events.
     #[inline(never)]
-    fn search(&mut self) -> Result<Option<Run<'_>>, CqError> {
+    pub(super) fn search(&mut self) -> Result<Option<Run<'_>>, CqError> {
         // Read first: a ring found empty after this is empty for good.
         let stale = self.state.epoch.is_over();
         loop {

@@ -62,11 +62,14 @@ impl<D: Driver> UntypedCq<D> {
     /// It is a function of its own so that an empty poll saves no registers.
     #[inline(never)]
     fn open_written(&mut self, ownership: u8, lap: u8) {
-        self.contents = Contents {
-            are_received: self.format.is_received(ownership, lap),
-            are_sent: self.format.is_sent(ownership, lap),
-            are_scattered: self.format.is_scattered(ownership, lap),
-        };
+        self.contents = Contents::default();
+        if self.format.is_received(ownership, lap) {
+            self.contents.are_received = true;
+        } else if self.format.is_sent(ownership, lap) {
+            self.contents.are_sent = true;
+        } else {
+            self.contents.are_scattered = self.format.is_scattered(ownership, lap);
+        }
         let seen = self.ring.scan(ownership);
         self.doorbells.barrier(Barrier::Read);
         self.record.update(seen);
