@@ -145,9 +145,10 @@ impl CqRing {
     /// Lets the fast path take that many entries. It returns where they or the window end.
     #[inline(always)]
     pub(super) fn allow(&mut self, entries: usize) -> *mut u8 {
-        let spent_at = self.window.next.wrapping_add(entries * self.stride);
-        self.spent_at = spent_at.addr();
-        spent_at.min(self.window.end)
+        let (next, bytes) = (self.window.next, entries * self.stride);
+        // Near the top of the address space this wraps, so it is distances that are compared.
+        self.spent_at = next.addr().wrapping_add(bytes);
+        next.wrapping_add(bytes.min(self.window.end.addr() - next.addr()))
     }
 
     /// What is left of them.
@@ -171,7 +172,7 @@ impl CqRing {
     fn entries_until(&self, address: usize) -> usize {
         // SAFETY: no entry size is zero.
         unsafe { assert_unchecked(self.stride != 0) };
-        (address - self.window.next.addr()) >> self.stride.trailing_zeros()
+        address.wrapping_sub(self.window.next.addr()) >> self.stride.trailing_zeros()
     }
 }
 
