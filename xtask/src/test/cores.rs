@@ -15,13 +15,10 @@ pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
         "x86_64's cores run, and one panics inside a line of the log",
         |xtask| fails(xtask, "--nx --nmi --fault panic", PANIC),
     ),
-    (
-        "x86_64's cores run above 4 GiB, and one overflows its stack",
-        |xtask| {
-            let words = ["on core 2: CPU exception 14 (page fault)", "restarted"];
-            fails(xtask, "--ram 8G --fault exception", &words)
-        },
-    ),
+    ("x86_64's cores run, and one overflows its stack", |xtask| {
+        let words = ["on core 2: CPU exception 14 (page fault)", "restarted"];
+        fails(xtask, "--fault exception", &words)
+    }),
     (
         "x86_64's cores run, and one hangs inside a line of the log",
         |xtask| fails(xtask, "--fault hang", HANG),

@@ -64,7 +64,7 @@ impl Processors {
         let ids = || entries(table).filter_map(enabled_id);
         let is_first_thread = |id: &u64| (id ^ first) & thread_bits == 0;
         for id in ids().filter(is_first_thread).chain(ids()) {
-            // Besides, some tables list a processor in both of the APIC's forms.
+            // The second pass repeats the first, and some tables list a processor in two forms.
             let is_new = id != first && !self.others().contains(&id);
             if is_new && let Some(place) = self.others.get_mut(self.count) {
                 *place = id;
