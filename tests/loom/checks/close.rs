@@ -25,12 +25,17 @@ const SHADOW_ENTRY: &[Site] = &[
 pub(crate) const CHECKS: &[Check] = &[
     Check {
         name: "a lone post rings no doorbell after a close",
-        run: doorbell::<1>,
+        run: || doorbell::<1>(false),
+        guards: GATE,
+    },
+    Check {
+        name: "a lone post in an open window rings no doorbell after a close",
+        run: || doorbell::<1>(true),
         guards: GATE,
     },
     Check {
         name: "a batch rings no doorbell after a close",
-        run: doorbell::<{ DEPTH as usize }>,
+        run: || doorbell::<{ DEPTH as usize }>(false),
         guards: GATE,
     },
     Check {
@@ -45,7 +50,8 @@ pub(crate) const CHECKS: &[Check] = &[
     },
 ];
 
-fn doorbell<const BATCH: usize>() {
+/// A pair's first post opens its window, which writes to the gate as the close does.
+fn doorbell<const BATCH: usize>(has_posted: bool) {
     let Rig {
         card: _card,
         mut pair,
@@ -53,17 +59,22 @@ fn doorbell<const BATCH: usize>() {
         cq: _cq,
         ..
     } = Rig::new();
+    let mut post = || {
+        let batch = [(); BATCH].map(|()| Work::send_inline(&[]));
+        pair.post(batch).map_err(|rejected| rejected.cause())
+    };
+    if has_posted {
+        post().unwrap();
+    }
     let (before, mut at_close, mut posted) = (doorbells_so_far(), 0, Ok(()));
     on_two_cores(
-        || {
-            let batch = [(); BATCH].map(|()| Work::send_inline(&[]));
-            posted = pair.post(batch).map_err(|rejected| rejected.cause());
-        },
+        || posted = post(),
         || {
             block_on(nic.close()).unwrap();
             at_close = doorbells_so_far();
         },
     );
+    assert_eq!(post(), Err(PostError::Stale));
     assert_eq!(doorbells_so_far(), at_close);
     let expected = [Err(PostError::Stale), Ok(())][(at_close - before) as usize];
     assert_eq!(posted, expected);
