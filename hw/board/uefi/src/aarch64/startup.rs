@@ -5,7 +5,7 @@ use core::mem::{MaybeUninit, offset_of};
 
 use bluebell::platform::PlatformError;
 
-use super::cpu::{Regime, psci, read, regime};
+use super::cpu::{Regime, psci, read, regime, ticks};
 use crate::machine;
 
 /// The first core's system registers, at its exception level, for each other core to copy.
@@ -76,21 +76,23 @@ impl Starter {
         Ok(Self(()))
     }
 
-    /// Sends a processor on its way to [`crate::cores::arrive`].
+    /// Sends a processor on its way to [`crate::cores::arrive`], and returns the tick at which it
+    /// was let go.
     ///
     /// # Safety
     ///
     /// It runs nothing of ours, and `stack` is the top of its area's.
-    pub(crate) unsafe fn start(&self, id: u64, stack: usize) -> Result<(), PlatformError> {
+    pub(crate) unsafe fn start(&self, id: u64, stack: usize) -> Result<u64, PlatformError> {
         const CPU_ON: u64 = 0xc400_0003;
         let call = [CPU_ON, id, enter as *const () as u64, stack as u64];
+        let let_go = ticks();
         // SAFETY: the caller's promise. The barrier completes the cleaning, and every store.
         let status = unsafe {
             asm!("dsb sy", options(nostack));
             psci(machine::get().reboot, call)
         };
         Err(PlatformError(match status {
-            Some(0) => return Ok(()),
+            Some(0) => return Ok(let_go),
             None => "ACPI says that the machine has no PSCI",
             Some(-1) => "PSCI cannot start processors",
             Some(-2) => "PSCI does not know it",

@@ -15,6 +15,7 @@ use crate::{clock, machine};
 
 /// A core takes microseconds. A hypervisor may be slow to run it.
 const TIME_TO_START: Duration = Duration::from_secs(5);
+const SILENT: PlatformError = PlatformError("it did not answer");
 
 /// What a core's cycle counter read as it arrived, or zero until it has.
 pub(super) struct Arrival(AtomicU64);
@@ -47,6 +48,7 @@ pub fn start_cores(most: usize) -> usize {
 fn start_some(most: usize, others: usize) -> Result<(), PlatformError> {
     // SAFETY: this runs once, and so while there is only the first core.
     let starter = unsafe { Starter::new() }?;
+    let mut was_silent = false;
     for _ in 0..others {
         let number = core_count();
         if number == most {
@@ -55,32 +57,39 @@ fn start_some(most: usize, others: usize) -> Result<(), PlatformError> {
         // SAFETY: as above.
         let area = unsafe { Area::prepare_next() }?;
         let id = area.processor();
-        match start(&starter, area) {
+        let outcome = start(&starter, area);
+        let is_silent = outcome == Err(SILENT);
+        match outcome {
             Ok(()) => area.core().number.store(number, Release),
             Err(PlatformError(cause)) => {
                 defmt::warn!("processor {=u64:#x} is left out: {=str}", id, cause);
             }
         }
+        // Waiting for each of a large machine's would take many minutes.
+        if was_silent && is_silent {
+            return Err(PlatformError("two processors in a row did not answer"));
+        }
+        was_silent = is_silent;
     }
     Ok(())
 }
 
 fn start(starter: &Starter, area: Area) -> Result<(), PlatformError> {
-    let (id, before) = (area.processor(), cpu::ticks());
+    let id = area.processor();
     let arrival = || area.core().arrival.0.load(Acquire);
     // SAFETY: the processor has not been started, and the stack is its own for good.
-    unsafe { starter.start(id, area.stack().end) }?;
+    let before = unsafe { starter.start(id, area.stack().end) }?;
     let cause = if !clock::wait_until(TIME_TO_START, || arrival() != 0) {
-        "it did not answer"
+        SILENT
     } else if !(before..=cpu::ticks_in_order()).contains(&arrival()) {
         // Time would go back for whatever moved between cores.
-        "its clock is out of step with the first core's"
+        PlatformError("its clock is out of step with the first core's")
     } else {
         return Ok(());
     };
     // SAFETY: it has no number, so it can be given no function.
     unsafe { starter.give_up(id) };
-    Err(PlatformError(cause))
+    Err(cause)
 }
 
 /// Where each architecture leads a core that has started. One that comes too late gets no number,

@@ -101,8 +101,6 @@ pub(super) fn control_registers() -> [u64; 3] {
 #[repr(u32)]
 pub(super) enum Msr {
     ApicBase = 0x1b,
-    /// Only if CPUID says so.
-    TscAdjust = 0x3b,
     Pat = 0x277,
     /// The local APIC's registers, which are here only in x2APIC mode.
     EndOfInterrupt = 0x80b,

@@ -1,7 +1,6 @@
 //! Starting another core with INIT and two start-up messages, and waking one that sleeps.
 
 use core::arch::asm;
-use core::arch::x86_64::{__cpuid, __cpuid_count};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
@@ -9,7 +8,7 @@ use core::time::Duration;
 use bluebell::platform::PlatformError;
 
 use super::apic::{self, Message};
-use super::cpu::Msr;
+use super::cpu::ticks;
 use super::trampoline;
 use crate::clock;
 
@@ -17,9 +16,8 @@ use crate::clock;
 const TIME_IN_RESET: Duration = Duration::from_millis(10);
 const TIME_AFTER_STARTUP: Duration = Duration::from_micros(200);
 
-// What each core copies from the first, once the trampoline is behind it.
+/// The first core's, which each other core copies.
 static APIC_BASE: AtomicU64 = AtomicU64::new(0);
-static TSC_ADJUST: AtomicU64 = AtomicU64::new(0);
 
 /// What starts cores.
 pub(crate) struct Starter {
@@ -32,33 +30,34 @@ impl Starter {
     /// It is called once, before any other core runs.
     pub(crate) unsafe fn new() -> Result<Self, PlatformError> {
         APIC_BASE.store(apic::prepare()?, Relaxed);
-        if has_tsc_adjust() {
-            TSC_ADJUST.store(Msr::TscAdjust.read(), Relaxed);
-        }
         // SAFETY: the caller's promise.
         let trampoline_page = unsafe { trampoline::install(enter) }?;
         Ok(Self { trampoline_page })
     }
 
-    /// Sends a processor on its way to [`crate::cores::arrive`].
+    /// Sends a processor on its way to [`crate::cores::arrive`], and returns the tick at which it
+    /// was let go.
     ///
     /// # Safety
     ///
     /// It runs nothing of ours, and `stack` is the top of its area's. The one before it has arrived,
     /// or was given up on.
-    pub(crate) unsafe fn start(&self, id: u64, stack: usize) -> Result<(), PlatformError> {
+    pub(crate) unsafe fn start(&self, id: u64, stack: usize) -> Result<u64, PlatformError> {
         if !apic::reaches(id) {
             return Err(PlatformError("it needs x2APIC, which UEFI left off"));
         }
         trampoline::STACK.store(stack, Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { apic::send(id, Message::Init) };
+        clock::sleep(TIME_IN_RESET);
+        let let_go = ticks();
         // A processor that has started ignores the second.
-        let startup = (Message::Startup(self.trampoline_page), TIME_AFTER_STARTUP);
-        for (message, time) in [(Message::Init, TIME_IN_RESET), startup, startup] {
-            // SAFETY: the caller's promise.
-            unsafe { apic::send(id, message) };
-            clock::sleep(time);
+        for _ in 0..2 {
+            // SAFETY: as above.
+            unsafe { apic::send(id, Message::Startup(self.trampoline_page)) };
+            clock::sleep(TIME_AFTER_STARTUP);
         }
-        Ok(())
+        Ok(let_go)
     }
 
     /// Resets a processor that [`Self::start`] sent off, which could otherwise take the next one's
@@ -74,21 +73,12 @@ impl Starter {
     }
 }
 
-fn has_tsc_adjust() -> bool {
-    const FEATURES: u32 = 7;
-    __cpuid(0).eax >= FEATURES && __cpuid_count(FEATURES, 0).ebx & 1 << 1 != 0
-}
-
 /// # Safety
 ///
 /// Only the trampoline calls it.
 unsafe extern "sysv64" fn enter() -> ! {
-    // SAFETY: the values are the first core's, and the trampoline has done the rest.
+    // SAFETY: the base is the first core's, and the trampoline has done the rest.
     unsafe {
-        // Some UEFIs set one core's counter and not the others', which this undoes.
-        if has_tsc_adjust() {
-            Msr::TscAdjust.write(TSC_ADJUST.load(Relaxed));
-        }
         apic::enable(APIC_BASE.load(Relaxed));
         crate::cores::arrive()
     }
