@@ -35,9 +35,13 @@ counter() {
 # every_core_serves: waits until each core has taken 100 more commands. The target has as many
 # cores as we have processors. Our own questions are commands too, so they raise the goal.
 every_core_serves() {
+    until counts=$(counter 'poll_group_[0-9]*_commands'); do pause; done
+    set -- $counts
+    [ $# = "$(nproc)" ] || fail "the target has $# poll groups"
+    more=100
     for core in $(processors); do
-        goal=$(($(counter poll_group_${core}_commands) + 100))
-        until [ "$(counter poll_group_${core}_commands)" -ge $((goal += 2)) ]; do pause; done
+        until [ "$(counter poll_group_${core}_commands)" -ge $(($1 + (more += 1))) ]; do pause; done
+        shift
     done
 }
 

@@ -19,7 +19,8 @@ pub(super) fn outlives_the_card(pair: &mut Pair) -> Result<()> {
         let mark = pair.mark()?;
         pair.inject(Fault::Dead)?;
         pair.logged(mark, READY, 1)?;
-        pair.sh("disks; comes_back 1; is 1 counter card_resets")
+        // Only a connection that was made after the reset can give this answer.
+        pair.sh(r#"disks; until [ "$(counter card_resets)" = 1 ]; do pause; done"#)
             .map(drop)
     })
 }
@@ -37,7 +38,6 @@ fn passes_fio_across(pair: &mut Pair, upset: fn(&mut Pair) -> Result<()>) -> Res
         pair.sh(&format!(
             "connect
             has_a_queue_for_each_processor
-            dmesg -c
             {BOTH_DISKS}
             repeat '{}'
             every_core_serves",
