@@ -134,12 +134,16 @@ fn jobs_overlap_and_every_outcome_is_counted() {
     let job = |name: &'static str| -> Job {
         Box::new(move |rows| {
             both.wait();
-            let outcome = name.ends_with("passes").then_some(());
-            let outcome = outcome.ok_or_else(|| anyhow::anyhow!("as it should"));
-            match rows.wants(name) {
-                true => rows.record(name, Instant::now(), &outcome),
-                false => Ok(()),
+            // Recording a row would print it among the real ones.
+            match (rows.wants(name), name.ends_with("passes")) {
+                (true, true) => rows.passed += 1,
+                (true, false) => {
+                    rows.failed += 1;
+                    rows.failures.push(name.into());
+                }
+                (false, _) => {}
             }
+            Ok(())
         })
     };
     let mut rows = Rows::new(Some("mock"));
