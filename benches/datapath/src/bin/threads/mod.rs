@@ -6,7 +6,7 @@
 use std::error::Error;
 use std::sync::Barrier;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bluebell::Memory;
 use bluebell_bench::{StorageCase, Worker, with_two_groups};
@@ -14,9 +14,10 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::harness::Stopwatch;
 
-const ROUNDS: usize = 15;
-/// For each thread, in a round.
-const REQUESTS: u64 = 1 << 18;
+const ROUNDS: usize = 60;
+const ROUND_TIME: Duration = Duration::from_millis(20);
+/// Between a thread's looks at the clock.
+const REQUESTS: u64 = 1 << 10;
 
 struct Round {
     requests_per_second: f64,
@@ -33,17 +34,17 @@ pub fn main(memory: Memory) -> Result<(), Box<dyn Error>> {
     for case in StorageCase::threaded() {
         let mut rounds = [Vec::new(), Vec::new()];
         with_two_groups(case, memory, |workers| {
-            // Rounds are interleaved, so a busy spell hits both alike.
-            for _ in 0..ROUNDS {
-                for (threads, rounds) in (1..).zip(&mut rounds) {
-                    rounds.push(round(&mut workers[..threads], &cpus));
-                }
+            // Rounds are interleaved, so a busy spell hits both alike. A virtual machine's CPUs
+            // differ in speed, so the lone thread has each in turn.
+            for lone in (0..2).cycle().take(ROUNDS) {
+                rounds[0].push(round(&mut workers[lone..=lone], &cpus[lone..]));
+                rounds[1].push(round(workers, &cpus));
             }
         })?;
-        for (threads, mut rounds) in (1..).zip(rounds) {
-            rounds.sort_by(|a, b| a.requests_per_second.total_cmp(&b.requests_per_second));
-            let median = &rounds[ROUNDS / 2];
-            let (rate, nanoseconds) = (median.requests_per_second, median.nanoseconds);
+        for (threads, rounds) in (1..).zip(rounds) {
+            let mean = |of: fn(&Round) -> f64| rounds.iter().map(of).sum::<f64>() / ROUNDS as f64;
+            let (rate, nanoseconds) =
+                (mean(|it| it.requests_per_second), mean(|it| it.nanoseconds));
             println!("{case}\t{threads}\t{rate:.0}\t{nanoseconds:.2}");
         }
     }
@@ -60,7 +61,10 @@ fn round(workers: &mut [&mut dyn Worker], cpus: &[usize]) -> Round {
         ready.wait();
         pinned.expect("the process may run on that CPU");
         let (mut watch, start) = (Stopwatch::default(), Instant::now());
-        let requests = worker.serve(REQUESTS, &mut watch);
+        let mut requests = 0;
+        while start.elapsed() < ROUND_TIME {
+            requests += worker.serve(REQUESTS, &mut watch);
+        }
         (start..Instant::now(), requests as f64, watch)
     };
     let shares: Vec<_> = thread::scope(|scope| {
