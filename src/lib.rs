@@ -121,7 +121,7 @@ mod target;
 mod task;
 mod verbs;
 
-pub use counters::Counters;
+pub use counters::*;
 pub use dma::{Array, Block, Buffer, Dma, KIB, LocalPool, MIB, Memory, MemoryError, Pool, Pooled};
 pub use driver::*;
 #[doc(hidden)]
@@ -132,5 +132,5 @@ pub use sizing::{CqRequest, EntrySize, Family, Grant, Ops, Request};
 pub use target::nvmf;
 #[cfg(feature = "srp")]
 pub use target::srp;
-pub use task::{block_on, poll_once, race, yield_now};
+pub use task::*;
 pub use verbs::*;
