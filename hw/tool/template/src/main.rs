@@ -1,0 +1,41 @@
+//! The firmware: it opens the machine's card, gives it an address, and runs the service.
+
+#![no_std]
+#![no_main]
+
+use core::convert::Infallible;
+use core::net::Ipv4Addr;
+use core::time::Duration;
+
+use bluebell::cm::Manager;
+use bluebell::net::{Interface, Settings};
+use bluebell::{ConnectX, Dma, Error, MIB, block_on};
+use bluebell_firmware::{Card, entry, fail, stack_use};
+
+/// Where `cargo bluebell linux` looks for the firmware.
+const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+
+/// There is no heap. Every queue and buffer comes from here, and so do the card's own pages.
+static MEMORY: Dma<{ 96 * MIB }> = Dma::new();
+
+entry!(main);
+
+fn main() -> ! {
+    let card = Card::take().unwrap_or_else(|error| fail(error));
+    let Err(error) = block_on(run(card));
+    fail(error)
+}
+
+async fn run(card: Card) -> Result<Infallible, Error> {
+    let nic = ConnectX::open(card, MEMORY.take()?).await?;
+    let domain = nic.create_domain().await?;
+    let interface = Interface::open(&nic, &domain, Settings::new(ADDRESS, 24)).await?;
+    // A real link trains for seconds.
+    interface.wait_for_link(Duration::from_secs(30)).await?;
+    let manager = Manager::open(&interface, &domain).await?;
+
+    let (used, size) = stack_use();
+    defmt::info!("stack: {} of {} bytes used", used, size);
+    defmt::info!("serving on {}:{}", ADDRESS, my_service::PORT);
+    my_service::serve(&manager, &domain).await
+}
