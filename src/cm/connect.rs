@@ -4,8 +4,8 @@ use core::net::{SocketAddr, SocketAddrV4};
 
 use super::offer::Negotiated;
 use super::table::CmState;
-use super::wire::{ConnectRequest, MessageBody, REPLY_DATA, TimeoutExponent, reason};
-use super::{Failure, MOST_CONNECTIONS, Manager, Offer, Session};
+use super::wire::{ConnectRequest, MessageBody, REPLY_DATA, TimeoutExponent};
+use super::{Failure, MOST_CONNECTIONS, Manager, Offer, Reason, Session};
 use crate::net::ipv4;
 use crate::platform::Platform;
 use crate::{Driver, Error, Pair, PairState, Rc};
@@ -16,7 +16,8 @@ const REPEATS: u8 = 15;
 /// The pause before a request that was rejected as stale is made again. It doubles from 17 ms to
 /// the response time, for 10 s in all.
 const FIRST_STALE_PAUSE: TimeoutExponent = TimeoutExponent(12);
-/// About half a second, which is what Linux asks for on Ethernet.
+/// About half a second, which is what Linux asks for on Ethernet. With 7 retries a connection then
+/// outlasts 4 s of silence, as from a link that flaps or a switch that pauses.
 const ACK_TIMEOUT: TimeoutExponent = TimeoutExponent(17);
 const FIRST_DYNAMIC_PORT: u16 = 0xc000;
 
@@ -48,7 +49,7 @@ impl<D: Driver> Manager<'_, D> {
             is_reliable: true,
             mtu: None,
             retries: offer.retries,
-            ack_timeout: ACK_TIMEOUT,
+            ack_timeout: (offer.ack_timeout).map_or(ACK_TIMEOUT, TimeoutExponent::covering),
             response_timeouts: [RESPONSE_TIME; 2],
             max_cm_retries: REPEATS,
             priority: route.local.priority,
@@ -79,7 +80,7 @@ impl<D: Driver> Manager<'_, D> {
                     mtu = wanted;
                     continue;
                 }
-                _ if rejection.reason() == reason::STALE_CONNECTION && stale_tries < REPEATS => {
+                _ if rejection.cause() == Reason::StaleConnection && stale_tries < REPEATS => {
                     TimeoutExponent(FIRST_STALE_PAUSE.0 + stale_tries).min(RESPONSE_TIME)
                 }
                 _ => return Err(Failure::Rejected(rejection)),
@@ -97,7 +98,7 @@ impl<D: Driver> Manager<'_, D> {
             theirs,
             mtu,
             retries: offer.retries,
-            ack_timeout: ACK_TIMEOUT,
+            ack_timeout: request.ack_timeout,
         };
         self.nic()
             .connect(pair, offer.connection(own, &agreed))

@@ -2,7 +2,8 @@
 
 use core::fmt;
 
-use super::wire::{REJECT_DATA, Reject, reason};
+use super::Reason;
+use super::wire::{REJECT_DATA, Reject};
 use crate::Error;
 use crate::verbs::types::error;
 
@@ -12,10 +13,15 @@ use crate::verbs::types::error;
 pub struct Rejection(pub(super) Reject);
 
 impl Rejection {
-    /// The InfiniBand specification's number for it: 8 if nobody listens on the port, and 28 if the
-    /// listener itself refused.
-    pub fn reason(&self) -> u16 {
+    /// Why: [`Reason::InvalidServiceId`] if nobody listens on the port, and
+    /// [`Reason::ConsumerReject`] if the listener itself refused.
+    pub fn cause(&self) -> Reason {
         self.0.reason
+    }
+
+    /// The InfiniBand specification's number for the [cause](Self::cause).
+    pub fn reason(&self) -> u16 {
+        self.cause().code()
     }
 
     /// What the listener said, padded with zeros.
@@ -51,26 +57,15 @@ impl<E: Into<Error>> From<E> for Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rejection = match self {
-            Self::Rejected(rejection) => rejection.reason(),
-            Self::TimedOut => return f.write_str("the connection timed out"),
-            Self::Disconnected => return f.write_str("the peer disconnected"),
-            Self::Moved => return f.write_str("the way to the peer moved to another MAC address"),
-            Self::Local(error) => return error.fmt(f),
-        };
-        let meaning = match rejection {
-            reason::NO_RESOURCES => "it has no room",
-            reason::TIMEOUT => "it gave up waiting",
-            reason::INVALID_SERVICE_ID => "nobody listens on that port",
-            reason::STALE_CONNECTION => "it has an older connection to this queue pair",
-            reason::INVALID_MTU => "its link has a smaller MTU",
-            reason::CONSUMER => "its listener refused",
-            _ => "it found fault with the message",
-        };
-        write!(
-            f,
-            "the peer rejected the connection: {meaning} (reason {rejection})"
-        )
+        match self {
+            Self::Rejected(rejection) => {
+                write!(f, "the peer rejected the connection: {}", rejection.cause())
+            }
+            Self::TimedOut => f.write_str("the connection timed out"),
+            Self::Disconnected => f.write_str("the peer disconnected"),
+            Self::Moved => f.write_str("the way to the peer moved to another MAC address"),
+            Self::Local(error) => error.fmt(f),
+        }
     }
 }
 

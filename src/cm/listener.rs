@@ -7,9 +7,8 @@ use super::offer::{Negotiated, padded};
 use super::table::{CmState, MOST_LISTENERS};
 use super::wire::{
     AnsweredMessage, ConnectRequest, MessageBody, QpParameters, REPLY_DATA, REQUEST_DATA, Reject,
-    reason,
 };
-use super::{Failure, Manager, Offer, Session};
+use super::{Failure, Manager, Offer, Reason, Session};
 use crate::{Driver, Error, Mtu, Pair, Rc};
 
 /// A request has four bits for it, and a VLAN tag three.
@@ -108,7 +107,7 @@ impl<'a, D: Driver> Incoming<'a, D> {
         if table[key].state == CmState::RequestReceived {
             let reject = Reject {
                 private_data,
-                ..Reject::new(AnsweredMessage::Request, reason::CONSUMER)
+                ..Reject::new(AnsweredMessage::Request, Reason::ConsumerReject)
             };
             table.reject(key, reject, manager.interface.now());
         }
@@ -117,8 +116,9 @@ impl<'a, D: Driver> Incoming<'a, D> {
 
     /// Connects a new or reset pair to the peer's, and replies. Post its receives first.
     ///
-    /// The MTU, the retry count and the timeout are the peer's, and neither end has more READs
-    /// outstanding than the other answers. After a failure the pair needs a reset.
+    /// The MTU and the retry count are the peer's, and so is the ACK timeout unless the offer
+    /// [has one](Offer::ack_timeout). Neither end has more READs outstanding than the other answers.
+    /// After a failure the pair needs a reset. Dropping the future rejects the request.
     #[doc(alias = "rdma_accept")]
     pub async fn accept<const N: usize>(
         self,

@@ -30,6 +30,7 @@ mod failure;
 mod listener;
 mod manager;
 mod offer;
+mod reason;
 mod receive;
 mod session;
 mod table;
@@ -39,6 +40,7 @@ pub use failure::{Failure, Rejection};
 pub use listener::{Incoming, Listener};
 pub use manager::{Manager, static_memory};
 pub use offer::Offer;
+pub use reason::Reason;
 pub use session::{Session, State};
 
 /// The connections that a manager holds at once, in any state.

@@ -1,5 +1,7 @@
 //! What one end brings to a connection.
 
+use core::time::Duration;
+
 use super::wire::{QpParameters, TimeoutExponent};
 use crate::{Access, Connection, Endpoint, Error, Mtu, Route};
 
@@ -13,6 +15,8 @@ pub struct Offer<'a> {
     rnr_retries: u8,
     /// The most that we retry, whatever the peer asks for.
     own_rnr_retries: u8,
+    pub(super) ack_timeout: Option<Duration>,
+    rnr_delay: Option<Duration>,
     access: Access,
 }
 
@@ -34,6 +38,8 @@ impl<'a> Offer<'a> {
             retries: Connection::MOST_RETRIES,
             rnr_retries: Connection::MOST_RETRIES,
             own_rnr_retries: Connection::MOST_RETRIES,
+            ack_timeout: None,
+            rnr_delay: None,
             access: Access::ALL,
         }
     }
@@ -42,6 +48,26 @@ impl<'a> Offer<'a> {
     #[doc(alias = "retry_count")]
     pub const fn retries(self, retries: u8) -> Self {
         Self { retries, ..self }
+    }
+
+    /// How long a pair waits for an acknowledgement before it sends again, rounded up as by
+    /// [`Connection::ack_timeout`]. A pair fails once its peer has been silent for this time
+    /// and for each of the [retries](Self::retries).
+    ///
+    /// The end that connects sets it for both, to 537 ms by default. The end that accepts can set
+    /// another for its own pair alone.
+    #[doc(alias("RDMA_OPTION_ID_ACK_TIMEOUT", "rdma_set_ack_timeout"))]
+    pub const fn ack_timeout(mut self, ack_timeout: Duration) -> Self {
+        self.ack_timeout = Some(ack_timeout);
+        self
+    }
+
+    /// As [`Connection::rnr_delay`]: how long the peer waits when we have no receive posted. Each
+    /// end sets its own.
+    #[doc(alias("min_rnr_timer", "rdma_set_min_rnr_timer"))]
+    pub const fn rnr_delay(mut self, rnr_delay: Duration) -> Self {
+        self.rnr_delay = Some(rnr_delay);
+        self
     }
 
     /// As [`Connection::rnr_retries`], for the peer when we have no receive posted.
@@ -94,8 +120,12 @@ impl<'a> Offer<'a> {
             .retries(agreed.retries)
             .rnr_retries(agreed.theirs.rnr_retries.min(self.own_rnr_retries));
         // Zero asks for no timeout at all, and one lost packet would then stall the pair for good.
-        if agreed.ack_timeout.0 > 0 {
-            connection = connection.ack_timeout(agreed.ack_timeout.duration());
+        let callers = (agreed.ack_timeout.0 > 0).then(|| agreed.ack_timeout.duration());
+        if let Some(timeout) = self.ack_timeout.or(callers) {
+            connection = connection.ack_timeout(timeout);
+        }
+        if let Some(delay) = self.rnr_delay {
+            connection = connection.rnr_delay(delay);
         }
         connection.local = Some(local);
         connection

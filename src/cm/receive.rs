@@ -3,12 +3,12 @@
 use core::net::Ipv4Addr;
 use core::time::Duration;
 
-use super::MOST_CONNECTIONS;
 use super::table::{CloseCause, CmState, ConnectionEntry, ConnectionKey, ConnectionTable};
 use super::wire::{
     AnsweredMessage, CommId, ConnectRequest, Message, MessageBody, QpParameters, Reject,
-    TimeoutExponent, reason,
+    TimeoutExponent,
 };
+use super::{MOST_CONNECTIONS, Reason};
 use crate::{Gid, Mac};
 
 /// How long a request may wait for its listener, and the most that we wait for a slow peer's.
@@ -44,7 +44,7 @@ impl ConnectionTable {
             (MessageBody::Request(request), None) => {
                 self.admit(arrival, &request).err().map(|reason| {
                     MessageBody::Reject(match reason {
-                        reason::INVALID_MTU => Reject::wanting(self.own.mtu),
+                        Reason::InvalidMtu => Reject::wanting(self.own.mtu),
                         _ => Reject::new(AnsweredMessage::Request, reason),
                     })
                 })
@@ -52,7 +52,7 @@ impl ConnectionTable {
             (_, Some(key)) => self.advance(key, arrival),
             (MessageBody::Reply(..), None) => Some(MessageBody::Reject(Reject::new(
                 AnsweredMessage::Reply,
-                reason::INVALID_COMM_ID,
+                Reason::InvalidCommunicationId,
             ))),
             // Our answer was lost, and we have since forgotten the connection.
             (MessageBody::Disconnect(_), None) => Some(MessageBody::Disconnected),
@@ -108,7 +108,7 @@ impl ConnectionTable {
     }
 
     /// Fails with the reason for a rejection.
-    fn admit(&mut self, arrival: &Arrival, request: &ConnectRequest) -> Result<(), u16> {
+    fn admit(&mut self, arrival: &Arrival, request: &ConnectRequest) -> Result<(), Reason> {
         let (source, parameters) = (arrival.source, request.parameters);
 
         let is_served = |[_, own]: &[core::net::SocketAddrV4; 2]| {
@@ -117,16 +117,16 @@ impl ConnectionTable {
         let [mut peer, own] = request
             .sockets
             .filter(is_served)
-            .ok_or(reason::INVALID_SERVICE_ID)?;
+            .ok_or(Reason::InvalidServiceId)?;
         peer.set_ip(source);
         if !request.is_reliable {
-            return Err(reason::INVALID_TRANSPORT_TYPE);
+            return Err(Reason::InvalidTransportType);
         }
         if request.gids != [source, self.own.ip].map(Gid::from) {
-            return Err(reason::INVALID_GID);
+            return Err(Reason::InvalidGid);
         }
         if request.mtu.is_none_or(|mtu| mtu > self.own.mtu) {
-            return Err(reason::INVALID_MTU);
+            return Err(Reason::InvalidMtu);
         }
 
         let had_stale = self.end_stale(arrival, &parameters);
@@ -134,8 +134,8 @@ impl ConnectionTable {
         let key = self.claim(peer, port, arrival.entropy);
         let key = key.ok_or(match had_stale {
             // That one's place will soon be free, and this reason invites another try.
-            true => reason::STALE_CONNECTION,
-            false => reason::NO_RESOURCES,
+            true => Reason::StaleConnection,
+            false => Reason::NoResources,
         })?;
         let entry = &mut self[key];
         (entry.peer_id, entry.transaction) = (arrival.message.from, arrival.message.transaction);
@@ -152,7 +152,7 @@ impl ConnectionTable {
             CmState::RequestReceived,
             Some(arrival.now + DECISION_TIME.duration()),
         );
-        self.backlog.push(key).map_err(|_| reason::NO_RESOURCES)
+        self.backlog.push(key).map_err(|_| Reason::NoResources)
     }
 
     /// A peer that uses an id or a pair again has lost the connection that had it, as after a reset.
@@ -204,7 +204,7 @@ impl ConnectionTable {
             (MessageBody::Request(_), CmState::DisconnectSent | CmState::TimeWait(_)) => {
                 return Some(MessageBody::Reject(Reject::new(
                     AnsweredMessage::Request,
-                    reason::STALE_CONNECTION,
+                    Reason::StaleConnection,
                 )));
             }
 
@@ -256,7 +256,7 @@ impl ConnectionTable {
             // Linux now ends its older connection to our pair's number, and waits on for a reply.
             (MessageBody::Reject(reject), CmState::ReplySent)
                 if (reject.answers, reject.reason)
-                    == (AnsweredMessage::Reply, reason::STALE_CONNECTION) =>
+                    == (AnsweredMessage::Reply, Reason::StaleConnection) =>
             {
                 self.retry_sooner(key, *now + STALE_PAUSE.duration())
             }

@@ -8,10 +8,10 @@ use core::time::Duration;
 
 use heapless::Vec;
 
-use super::MOST_CONNECTIONS;
 use super::wire::{
-    AnsweredMessage, CommId, MAD_BYTES, Mad, Message, MessageBody, Reject, TimeoutExponent, reason,
+    AnsweredMessage, CommId, MAD_BYTES, Mad, Message, MessageBody, Reject, TimeoutExponent,
 };
+use super::{MOST_CONNECTIONS, Reason};
 use crate::{Block, Mac, Mtu, PairNumber, Psn};
 
 pub(super) const MOST_LISTENERS: usize = 16;
@@ -294,7 +294,7 @@ impl ConnectionTable {
         let detail = self.own.guid.to_be_bytes();
         MessageBody::Reject(Reject {
             detail,
-            ..Reject::new(AnsweredMessage::Other, reason::TIMEOUT)
+            ..Reject::new(AnsweredMessage::Other, Reason::Timeout)
         })
     }
 
@@ -307,12 +307,12 @@ impl ConnectionTable {
             }
             CmState::RequestReceived => self.reject(
                 key,
-                Reject::new(AnsweredMessage::Request, reason::NO_RESOURCES),
+                Reject::new(AnsweredMessage::Request, Reason::NoResources),
                 now,
             ),
             CmState::ReplyReceived => self.reject(
                 key,
-                Reject::new(AnsweredMessage::Reply, reason::NO_RESOURCES),
+                Reject::new(AnsweredMessage::Reply, Reason::NoResources),
                 now,
             ),
             CmState::ReplySent | CmState::Established => {

@@ -2,7 +2,9 @@
 //! chapter 12, and count from the end of the management datagram's own header.
 
 use core::net::{Ipv4Addr, SocketAddrV4};
+use core::time::Duration;
 
+use super::Reason;
 use crate::{Endpoint, Gid, Mtu, PairNumber, Psn};
 
 pub(super) const MAD_BYTES: usize = 256;
@@ -31,19 +33,6 @@ const IP_HEADER: [u8; 2] = [0, 4 << 4];
 const ALL_ONES: [u8; 2] = [0xff; 2];
 const NO_FAILOVER: u8 = 1 << 1;
 
-/// Why a message was rejected.
-pub(super) mod reason {
-    pub(in crate::cm) const NO_RESOURCES: u16 = 3;
-    pub(in crate::cm) const TIMEOUT: u16 = 4;
-    pub(in crate::cm) const INVALID_COMM_ID: u16 = 6;
-    pub(in crate::cm) const INVALID_SERVICE_ID: u16 = 8;
-    pub(in crate::cm) const INVALID_TRANSPORT_TYPE: u16 = 9;
-    pub(in crate::cm) const STALE_CONNECTION: u16 = 10;
-    pub(in crate::cm) const INVALID_GID: u16 = 12;
-    pub(in crate::cm) const INVALID_MTU: u16 = 26;
-    pub(in crate::cm) const CONSUMER: u16 = 28;
-}
-
 /// One end's name for a connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct CommId(pub(super) u32);
@@ -53,8 +42,14 @@ pub(super) struct CommId(pub(super) u32);
 pub(super) struct TimeoutExponent(pub(super) u8);
 
 impl TimeoutExponent {
-    pub(super) const fn duration(self) -> core::time::Duration {
-        core::time::Duration::from_nanos(4096 << self.0)
+    pub(super) const fn duration(self) -> Duration {
+        Duration::from_nanos(4096 << self.0)
+    }
+
+    /// The shortest that lasts as long as `time`, or else the longest. Zero would mean for ever.
+    pub(super) fn covering(time: Duration) -> Self {
+        let mut all = (1..31).map(Self);
+        all.find(|it| it.duration() >= time).unwrap_or(Self(31))
     }
 }
 
@@ -117,7 +112,7 @@ pub(super) enum AnsweredMessage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Reject {
     pub(super) answers: AnsweredMessage,
-    pub(super) reason: u16,
+    pub(super) reason: Reason,
     /// The start of the additional information: for a timeout the sender's GUID, and for an MTU the
     /// one that it would take.
     pub(super) detail: [u8; 8],
@@ -125,7 +120,7 @@ pub(super) struct Reject {
 }
 
 impl Reject {
-    pub(super) const fn new(answers: AnsweredMessage, reason: u16) -> Self {
+    pub(super) const fn new(answers: AnsweredMessage, reason: Reason) -> Self {
         Self {
             answers,
             reason,
@@ -138,12 +133,12 @@ impl Reject {
         let detail = [(mtu as u8) << 4, 0, 0, 0, 0, 0, 0, 0];
         Self {
             detail,
-            ..Self::new(AnsweredMessage::Request, reason::INVALID_MTU)
+            ..Self::new(AnsweredMessage::Request, Reason::InvalidMtu)
         }
     }
 
     pub(super) fn wanted_mtu(&self) -> Option<Mtu> {
-        mtu(self.detail[0] >> 4).filter(|_| self.reason == reason::INVALID_MTU)
+        mtu(self.detail[0] >> 4).filter(|_| self.reason == Reason::InvalidMtu)
     }
 }
 
@@ -203,7 +198,7 @@ impl MadReader<'_> {
             MRA => MessageBody::ReceiptAck(self.answers(), TimeoutExponent(self.byte(9) >> 3)),
             REJ => MessageBody::Reject(Reject {
                 answers: self.answers(),
-                reason: u16::from_be_bytes(self.bytes(10)),
+                reason: u16::from_be_bytes(self.bytes(10)).into(),
                 detail: self.bytes(12),
                 private_data: self.bytes(84),
             }),
@@ -303,12 +298,12 @@ impl Message {
             }
             MessageBody::Reject(reject) => {
                 let detail_bytes = match reject.reason {
-                    reason::TIMEOUT => 8,
-                    reason::INVALID_MTU => 1,
+                    Reason::Timeout => 8,
+                    Reason::InvalidMtu => 1,
                     _ => 0,
                 };
                 put(8, &[(reject.answers as u8) << 6, detail_bytes << 1]);
-                put(10, &reject.reason.to_be_bytes());
+                put(10, &reject.reason.code().to_be_bytes());
                 put(12, &reject.detail);
                 put(84, &reject.private_data);
                 REJ

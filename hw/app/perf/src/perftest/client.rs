@@ -12,8 +12,6 @@ use crate::host::Host;
 use crate::pairs::{Pairs, Shape};
 use crate::{Failure, Measurement, Operation, Path, Test, requester};
 
-/// The connection manager's reason for a port that nobody listens on.
-const NO_LISTENER: u16 = 8;
 const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(50);
 
 pub(super) async fn run<'a, D: Driver>(
@@ -119,7 +117,7 @@ async fn connect<'a, D: Driver, const N: usize>(
         loop {
             match manager.connect(pair, server, offer).await {
                 Ok((session, private_data)) => return Ok(Some((session, private_data.into()))),
-                Err(cm::Failure::Rejected(why)) if why.reason() == NO_LISTENER => {
+                Err(cm::Failure::Rejected(why)) if why.cause() == cm::Reason::InvalidServiceId => {
                     has_answered = true;
                 }
                 Err(cm::Failure::TimedOut | cm::Failure::Local(Error::Timeout { .. })) => {}
