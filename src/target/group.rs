@@ -7,20 +7,10 @@ use super::disks::{DiskIndex, OpenDisk, OpenDisks};
 use super::mailbox::{ControlMessage, GroupMailbox, GroupReply};
 use super::protocol::Protocol;
 use super::schedule::{ConnectionIndex, ConnectionQueue, RequestIds};
+use super::turn::Turn;
 use crate::block::DiskQueue;
 use crate::dma::Shared;
 use crate::{Array, Cq, Driver, Error, Kind, Nic, Status};
-
-/// What one poll of a poll group came to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
-pub enum Turn {
-    /// It had no I/O to serve.
-    Idle,
-    /// It served at least one connection.
-    Busy,
-    /// The target has stopped, so the group need not be polled again.
-    Stopped,
-}
 
 /// What the connections of a group share.
 pub(super) struct GroupResources<Q> {

@@ -28,6 +28,7 @@ mod protocol;
 mod schedule;
 #[cfg(feature = "srp")]
 pub mod srp;
+mod turn;
 
 /// The most connections that one target holds, which is all that its manager does.
 const MOST_CONNECTIONS: u32 = crate::cm::MOST_CONNECTIONS as u32;

@@ -7,13 +7,9 @@ use core::task::Poll;
 use super::{Control, Service};
 use crate::block::Disk;
 use crate::target::disks::DiskList;
-use crate::target::group::Turn;
 use crate::target::protocol::Protocol;
+use crate::target::turn::{BusyStreak, Turn};
 use crate::{Driver, Error};
-
-/// The control path's poll costs more than a request, so it runs when there is no I/O to serve, or
-/// else after this many turns.
-const MOST_BUSY_TURNS: u32 = 32;
 
 impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
     /// Like [`Self::run`], but it makes the poll groups, polls them and destroys them.
@@ -37,19 +33,17 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
             Err(error) => return error,
         };
         let error = {
-            let (mut control, mut busy_turns) = (pin!(self.run(service)), 0);
+            let (mut control, mut streak) = (pin!(self.run(service)), BusyStreak::default());
             poll_fn(|context| {
                 let mut is_busy = false;
                 for group in groups.iter_mut().flatten() {
                     is_busy |= group.poll() == Turn::Busy;
                 }
-                if is_busy && busy_turns < MOST_BUSY_TURNS {
-                    busy_turns += 1;
-                    context.waker().wake_by_ref();
-                    return Poll::Pending;
+                if streak.is_control_due(if is_busy { Turn::Busy } else { Turn::Idle }) {
+                    return control.as_mut().poll(context);
                 }
-                busy_turns = 0;
-                control.as_mut().poll(context)
+                context.waker().wake_by_ref();
+                Poll::Pending
             })
             .await
         };

@@ -35,7 +35,7 @@ pub use target::{PollGroup, Target, serve};
 
 pub use super::footprint::ConnectionMemory as QueueMemory;
 pub use super::footprint::GroupPlan;
-pub use super::group::Turn;
+pub use super::turn::{BusyStreak, Turn};
 
 /// The highest that [`Settings::connections`] may be.
 pub const MOST_CONNECTIONS: u32 = super::MOST_CONNECTIONS;

@@ -14,8 +14,9 @@ use crate::log::log;
 use crate::platform::Platform;
 use crate::target::control::Control;
 use crate::target::disks::DiskList;
-use crate::target::group::{IoGroup, Turn};
+use crate::target::group::IoGroup;
 use crate::target::identity::SerialNumber;
+use crate::target::turn::Turn;
 use crate::{Domain, Driver, Error, Nic, cm};
 
 /// Serves `disks` on this core to the hosts that connect, until the card or the manager fails.

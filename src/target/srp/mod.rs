@@ -26,7 +26,7 @@ pub use target::{PollGroup, Target, serve};
 
 pub use super::footprint::ConnectionMemory as ChannelMemory;
 pub use super::footprint::GroupPlan;
-pub use super::group::Turn;
+pub use super::turn::{BusyStreak, Turn};
 pub use crate::block::RamDisk;
 pub use crate::net::Subnet;
 

@@ -13,9 +13,10 @@ use crate::log::log;
 use crate::target::connection::HostIdentity;
 use crate::target::control::{AdmissionError, Applicant, Control, Service};
 use crate::target::disks::DiskList;
-use crate::target::group::{IoGroup, Turn};
+use crate::target::group::IoGroup;
 use crate::target::identity::SerialNumber;
 use crate::target::protocol::Disconnect;
+use crate::target::turn::Turn;
 use crate::{Domain, Driver, Error, Nic, cm};
 
 /// Serves `disks`, one LUN each, on this core to the initiators that log in, until the card or the
