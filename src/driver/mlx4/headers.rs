@@ -47,30 +47,23 @@ pub(super) fn of(to: &Destination, psn: Psn, payload: u16) -> Vec<u8, LONGEST> {
 
     let udp = if local.is_v1() { 0 } else { UDP_BYTES };
     let length = udp + TRANSPORT_BYTES + payload;
+    let marks = (local.traffic_class, local.hop_limit);
     match (local.gid.ip(), peer.ip()) {
         (IpAddr::V4(source), IpAddr::V4(target)) if !local.is_v1() => {
-            let header = ip::header(
-                [source, target],
-                (local.traffic_class, local.hop_limit),
-                UDP,
-                length,
-            );
+            let header = ip::header([source, target], marks, UDP, length);
             put(&[&IPV4.to_be_bytes(), &header]);
         }
-        // RoCE v1's global route header has the layout of IPv6's.
         _ => {
             let (kind, next) = if local.is_v1() {
                 (ROCE_V1, INFINIBAND_TRANSPORT)
             } else {
                 (IPV6, UDP)
             };
-            let first = 6 << 28 | u32::from(local.traffic_class) << 20;
+            let ends = [local.gid.0.into(), peer.0.into()];
             put(&[
                 &kind.to_be_bytes(),
-                &first.to_be_bytes(),
-                &length.to_be_bytes(),
+                &ip::header_v6(ends, marks, next, length),
             ]);
-            put(&[&[next, local.hop_limit], &local.gid.0, &peer.0]);
         }
     }
     if !local.is_v1() {

@@ -65,6 +65,8 @@ commands! {
     CONFIG_DEV = 0x03a / 0, Input;
     QUERY_PORT = 0x043 / 0, Output;
     SET_VLAN_FLTR = 0x047 / 0, Input;
+    // The modifier turns the filter off.
+    SET_MCAST_FLTR = 0x048 / 1, Unused;
     QUERY_FUNC = 0x056 / 0, Output;
     RUN_FW = 0xff6 / 0, Unused;
     UNMAP_ICM = 0xff9 / 0, Unused;

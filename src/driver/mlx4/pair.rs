@@ -108,8 +108,8 @@ impl<P: Platform> OnPair<'_, P> {
                 .await?;
         }
         match (to, transport) {
-            (Transition::Activate { port, .. }, Transport::Ethernet) => {
-                driver.attach(port, self.number).await
+            (Transition::Activate { port, groups, .. }, Transport::Ethernet) => {
+                driver.attach(port, self.number, groups).await
             }
             _ => Ok(()),
         }

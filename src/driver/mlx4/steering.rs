@@ -4,26 +4,36 @@ use super::Mlx4;
 use super::context_memory::LOG_STEERING_ENTRIES;
 use super::hcr::Hcr;
 use super::layout::mgm;
-use super::opcodes::{MGID_HASH, WRITE_MCG};
+use super::opcodes::{MGID_HASH, SET_MCAST_FLTR, WRITE_MCG};
 use crate::driver::common::require;
 use crate::platform::{Platform, Registers};
-use crate::verbs::types::{Error, MOST_PORTS, Mac, PairNumber};
+use crate::verbs::types::{Error, MOST_GROUPS, MOST_PORTS, Mac, PairNumber};
 
 const ETHERNET: u32 = 1;
 const UNICAST: u8 = 1 << 1;
 /// The table's second half takes the entries whose hash is taken.
 const FIRST_SPARE: u32 = 1 << (LOG_STEERING_ENTRIES - 1);
+const RULES_OF_A_PORT: usize = 1 + MOST_GROUPS;
+const RULES: usize = RULES_OF_A_PORT * MOST_PORTS;
 
 #[derive(Clone, Copy)]
 struct Rule {
-    key: [u8; 16],
+    port: u8,
+    mac: Mac,
     hash: u32,
     pair: PairNumber,
 }
 
-/// Our copy of the table: for each port, its own address and then the broadcast one.
+fn key(port: u8, mac: Mac) -> [u8; 16] {
+    let mut key = [0; 16];
+    (key[5], key[7]) = (port, if mac.is_group() { 0 } else { UNICAST });
+    key[10..].copy_from_slice(&mac.0);
+    key
+}
+
+/// Our copy of the table: for each port, its own address and then its groups.
 #[derive(Default)]
-pub(super) struct Rules([Option<Rule>; 2 * MOST_PORTS]);
+pub(super) struct Rules([Option<Rule>; RULES]);
 
 impl Rules {
     /// The rules with one hash, each with the spare entry that is its own.
@@ -43,7 +53,7 @@ impl Rules {
             input.in_modifier = spare;
         }
         let next = self.chain(hash).nth(position + 1);
-        input.set_bytes(mgm::gid, &rule.key);
+        input.set_bytes(mgm::gid, &key(rule.port, rule.mac));
         input.set(&[
             (mgm::next_gid_index, next.map_or(0, |(spare, _)| spare)),
             (mgm::protocol, ETHERNET),
@@ -54,20 +64,24 @@ impl Rules {
 }
 
 impl<P: Platform> Mlx4<P> {
-    pub(super) async fn attach(&self, port: u8, pair: PairNumber) -> Result<(), Error> {
+    pub(super) async fn attach(
+        &self,
+        port: u8,
+        pair: PairNumber,
+        groups: &[Mac],
+    ) -> Result<(), Error> {
         let (card, rules) = (&self.card.capabilities, &self.card.objects.rules);
         require(
             card.steers_by_address,
             "the card's firmware is too old to steer by address",
         )?;
-        let addresses = [(card.port(port)?.mac, UNICAST), (Mac::BROADCAST, 0)];
-        for (place, (mac, kind)) in (2 * usize::from(port - 1)..).zip(addresses) {
-            let mut key = [0; 16];
-            (key[5], key[7]) = (port, kind);
-            key[10..].copy_from_slice(&mac.0);
-
+        // The table lets only these groups in, so the port's own filter has nothing to add.
+        self.commands().order(SET_MCAST_FLTR, port.into()).await?;
+        let own = card.port(port)?.mac;
+        let places = RULES_OF_A_PORT * usize::from(port - 1)..;
+        for (place, &mac) in places.zip([&own].into_iter().chain(groups)) {
             let hashed = self.commands().run(MGID_HASH, 0, |input| {
-                input.bytes_mut()[..key.len()].copy_from_slice(&key)
+                input.bytes_mut()[..16].copy_from_slice(&key(port, mac))
             });
             let hash = u32::from(hashed.read(|output| output.immediate() as u16).await?);
             if hash >= FIRST_SPARE {
@@ -78,7 +92,12 @@ impl<P: Platform> Mlx4<P> {
                 if rule.is_some() {
                     return Err(Error::Busy("the port has an interface already"));
                 }
-                *rule = Some(Rule { key, hash, pair });
+                *rule = Some(Rule {
+                    port,
+                    mac,
+                    hash,
+                    pair,
+                });
             }
             self.write_chain(hash).await?;
         }
@@ -88,7 +107,7 @@ impl<P: Platform> Mlx4<P> {
     /// It can be called again after a failure.
     pub(super) async fn detach(&self, pair: PairNumber) -> Result<(), Error> {
         let rules = &self.card.objects.rules;
-        for place in 0..2 * MOST_PORTS {
+        for place in 0..RULES {
             let Some(rule) = rules.lock().0[place].take_if(|rule| rule.pair == pair) else {
                 continue;
             };

@@ -217,13 +217,18 @@ impl<P: Platform> PairCommands for Mlx5<P> {
         }
     }
 
-    fn modify_pair<'a>(
+    async fn modify_pair<'a>(
         &'a self,
         spec: &'a PairSpec,
         pair: PairNumber,
         to: Transition<'a>,
-    ) -> impl Fallible {
-        self.pair(spec).modify(pair, to)
+    ) -> Result<(), Error> {
+        match (spec.transport, to) {
+            (Transport::Ethernet, Transition::Activate { groups, .. }) => self.steer(groups).await,
+            // A raw pair's queues run from its creation to its destruction.
+            (Transport::Ethernet, _) => Ok(()),
+            (_, to) => self.pair(spec).modify(pair, to).await,
+        }
     }
 
     fn query_pair<'a>(&'a self, _: &'a PairSpec, pair: PairNumber) -> impl Fallible<PairStatus> {

@@ -1,5 +1,5 @@
-//! The raw Ethernet pair. On this family it is nine objects: two queues, their interfaces to the
-//! port, and a flow table that leads the port's frames to one of them.
+//! The raw Ethernet pair. On this family it is two queues, their interfaces to the port, and a
+//! flow table that leads the port's frames to one of them.
 
 use heapless::Vec;
 
@@ -14,7 +14,7 @@ use crate::driver::common::field::Field;
 use crate::platform::Platform;
 use crate::sizing::footprint::PAGE;
 use crate::verbs::backend::{Fallible, PairSpec};
-use crate::verbs::types::{Error, Mac, PairNumber};
+use crate::verbs::types::{Error, MOST_GROUPS, Mac, PairNumber};
 
 const READY: u32 = 1;
 const CYCLIC: u32 = 1;
@@ -23,16 +23,24 @@ const INLINE_L2: u32 = 1;
 const OUTER_HEADERS: u32 = 1;
 const FORWARD: u32 = 4;
 const TO_TIR: u32 = 2;
-/// One for the port's own address, and one for broadcasts.
-const LOG_FLOWS: u32 = 1;
+/// One for the port's own address, and one for each group.
+const FLOWS: usize = 1 + MOST_GROUPS;
+const LOG_FLOWS: u32 = FLOWS.next_power_of_two().ilog2();
+/// All that is not a flow.
+const OBJECTS: usize = 7;
 
 /// A command that destroys something, and its fields.
 #[derive(Clone, Copy)]
 struct Undo(&'static Command, [(Field, u32); 2]);
 
-/// What exists of the pair, in the order that it was made.
+/// What exists of the pair.
 #[derive(Default)]
-pub(super) struct Parts(Vec<Undo, 9>);
+pub(super) struct Parts {
+    /// In the order that they were made.
+    made: Vec<Undo, { OBJECTS + FLOWS }>,
+    /// Where its flows lead.
+    tir: u32,
+}
 
 impl<P: Platform> Mlx5<P> {
     pub(super) async fn create_ethernet(
@@ -58,7 +66,7 @@ impl<P: Platform> Mlx5<P> {
 
     fn remember(&self, undo: &'static Command, fields: [(Field, u32); 2]) {
         let mut parts = self.card.ethernet.lock();
-        let added = parts.get_or_insert_default().0.push(Undo(undo, fields));
+        let added = parts.get_or_insert_default().made.push(Undo(undo, fields));
         assert!(added.is_ok(), "there is room for each part of the one pair");
     }
 
@@ -113,7 +121,8 @@ impl<P: Platform> Mlx5<P> {
         let tir = self.part((CREATE_TIR, &DESTROY_TIR), |input| {
             input.set(&[(tirc::inline_rqn, rq), (tirc::transport_domain, domain)])
         });
-        self.steer_to(tir.await?).await?;
+        let tir = tir.await?;
+        self.card.ethernet.lock().get_or_insert_default().tir = tir;
         Ok(sq)
     }
 
@@ -152,8 +161,11 @@ impl<P: Platform> Mlx5<P> {
         Ok(number)
     }
 
-    async fn steer_to(&self, tir: u32) -> Result<(), Error> {
+    /// Leads the frames for the port's own address, and for `groups`, to the pair.
+    pub(super) async fn steer(&self, groups: &[Mac]) -> Result<(), Error> {
         let commands = self.commands();
+        let tir = self.card.ethernet.lock().get_or_insert_default().tir;
+        commands.ask_for_groups(groups).await?;
         let table = commands.order(CREATE_FLOW_TABLE, &[(flow::log_size, LOG_FLOWS)]);
         let table = (flow::table_id, table.get(header::object).await?);
         self.remember(&DESTROY_FLOW_TABLE, [table; 2]);
@@ -169,7 +181,7 @@ impl<P: Platform> Mlx5<P> {
             [table, (flow::destroyed_group_id, group)],
         );
 
-        for (index, mac) in [(0, self.card.mac), (1, Mac::BROADCAST)] {
+        for (index, mac) in (0..).zip([&self.card.mac].into_iter().chain(groups)) {
             commands
                 .run(SET_FLOW_TABLE_ENTRY, |input| {
                     input.set(&[
@@ -191,10 +203,10 @@ impl<P: Platform> Mlx5<P> {
 
     /// It can be called again after a failure.
     pub(super) async fn destroy_ethernet(&self) -> Result<(), Error> {
-        let last = || self.card.ethernet.lock().as_ref()?.0.last().copied();
+        let last = || self.card.ethernet.lock().as_ref()?.made.last().copied();
         while let Some(Undo(command, fields)) = last() {
             self.commands().order(*command, &fields).await?;
-            self.card.ethernet.lock().get_or_insert_default().0.pop();
+            self.card.ethernet.lock().get_or_insert_default().made.pop();
         }
         *self.card.ethernet.lock() = None;
         Ok(())

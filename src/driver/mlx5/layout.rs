@@ -224,7 +224,7 @@ layouts! {
         mtu: 0x130 / 16,
         allowed_list_type: 0x785 / 3,
         allowed_list_size: 0x794 / 12,
-        current_uc_mac_address: 0x810 / 48,
+        current_uc_mac_address: 0x800 / 64,
     }
 
     set_roce_address @ 0 {

@@ -169,12 +169,9 @@ impl<P: Platform> OnPair<'_, P> {
             Transition::Error => &[QP_2ERR],
             Transition::Reset => &[QP_2RST],
         };
-        // A raw pair runs from its creation to its destruction, and is asked for nothing else.
-        if self.spec.transport != Transport::Ethernet {
-            for &command in commands {
-                let describe = |input: &mut _| self.describe(input, command, pair, &to);
-                self.commands.run(command, describe).await?;
-            }
+        for &command in commands {
+            let describe = |input: &mut _| self.describe(input, command, pair, &to);
+            self.commands.run(command, describe).await?;
         }
         Ok(())
     }

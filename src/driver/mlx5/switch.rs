@@ -31,9 +31,8 @@ pub(super) struct Switch {
 impl<P: Platform> Commands<'_, P> {
     /// Returns whether we now have an entry in the L2 table.
     pub(super) async fn join_switch(self, switch: Switch, mac: Mac) -> Result<bool, Error> {
-        for (list, mac) in [(UNICAST_LIST, mac), (MULTICAST_LIST, Mac::BROADCAST)] {
-            was_accepted(self.ask_for(list, mac).await)?;
-        }
+        was_accepted(self.ask_for(UNICAST_LIST, &[mac]).await)?;
+        self.ask_for_groups(&[Mac::BROADCAST]).await?;
         let entry = self.run(SET_L2_TABLE_ENTRY, |input| {
             input.set_bytes(l2_table::mac_address, &mac.0)
         });
@@ -45,15 +44,24 @@ impl<P: Platform> Commands<'_, P> {
         Ok(has_l2_entry)
     }
 
-    /// Tells whoever manages the switch that frames to this address are ours.
-    fn ask_for(self, list: u32, mac: Mac) -> impl Fallible {
-        self.run(MODIFY_NIC_VPORT_CONTEXT.listing(1), move |input| {
+    /// They take the place of those that were asked for before. An untrusted virtual function is
+    /// given no multicast but by this list.
+    pub(super) async fn ask_for_groups(self, groups: &[Mac]) -> Result<(), Error> {
+        was_accepted(self.ask_for(MULTICAST_LIST, groups).await).map(drop)
+    }
+
+    /// Tells whoever manages the switch that frames to these addresses are ours.
+    fn ask_for(self, list: u32, macs: &[Mac]) -> impl Fallible {
+        self.run(MODIFY_NIC_VPORT_CONTEXT.listing(macs.len()), move |input| {
             input.set(&[
                 (nic_vport_select::addresses_list, 1),
                 (modify_nic_vport::allowed_list_type, list),
-                (modify_nic_vport::allowed_list_size, 1),
+                (modify_nic_vport::allowed_list_size, macs.len() as u32),
             ]);
-            input.set_bytes(modify_nic_vport::current_uc_mac_address, &mac.0);
+            for (index, &Mac([a, b, c, d, e, f])) in macs.iter().enumerate() {
+                let entry = u64::from_be_bytes([0, 0, a, b, c, d, e, f]);
+                input.set_wide(modify_nic_vport::current_uc_mac_address, index, entry);
+            }
         })
     }
 }

@@ -7,7 +7,8 @@ use crate::platform::BusAddress;
 use crate::sizing::footprint::{RECORD, pair_ring_bytes};
 use crate::sizing::{FirmwareVersion, Grant, Limits, Transport};
 use crate::verbs::types::{
-    Access, Connection, CqNumber, DomainNumber, Endpoint, LocalKey, QKey, RoceVersion, SrqNumber,
+    Access, Connection, CqNumber, DomainNumber, Endpoint, LocalKey, Mac, QKey, RoceVersion,
+    SrqNumber,
 };
 
 /// A page of doorbell registers, which the manuals call a user access region (UAR).
@@ -103,6 +104,8 @@ pub(crate) enum Transition<'a> {
         /// What a management pair sends. Other datagrams go by their own route.
         version: RoceVersion,
         qkey: QKey,
+        /// What a raw pair receives, beside the frames for its port's own address.
+        groups: &'a [Mac],
     },
     Error,
     Reset,

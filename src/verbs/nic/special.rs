@@ -12,7 +12,8 @@ use crate::verbs::queue::{CqReservation, CqState, Link};
 use crate::verbs::types::{Error, Ethernet, PairNumber, PairType, QKey, Qp1, RoceVersion, Source};
 
 impl<D: Driver> Nic<D> {
-    /// A pair that sends whole frames, and receives those for the port's own address or for all.
+    /// A pair that sends whole frames, and receives those for the port's own address or for
+    /// [`Source::groups`].
     pub(crate) async fn create_ethernet<const N: usize>(
         &self,
         domain: &Domain,
@@ -89,6 +90,7 @@ impl<D: Driver> Nic<D> {
             port: attempt.port,
             version,
             qkey: QKey::MANAGEMENT,
+            groups: &source.groups(),
         };
         match self.start(&mut link.pair, start).await {
             Ok(()) => Ok(link.typed()),

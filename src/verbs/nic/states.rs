@@ -59,6 +59,7 @@ impl<D: Driver> Nic<D> {
             port,
             version: self.driver.attributes().versions[0],
             qkey,
+            groups: &[],
         };
         self.start(&mut pair.untyped, transition).await
     }

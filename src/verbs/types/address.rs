@@ -45,6 +45,19 @@ pub struct Mac(pub [u8; 6]);
 impl Mac {
     pub(crate) const BROADCAST: Self = Self([0xff; 6]);
 
+    /// Where the frames of an IPv6 multicast group go (RFC 2464).
+    pub(crate) fn of_group(group: Ipv6Addr) -> Self {
+        let [.., a, b, c, d] = group.octets();
+        Self([0x33, 0x33, a, b, c, d])
+    }
+
+    /// The link-local IPv6 address that is made from it, in modified EUI-64 form (RFC 4291).
+    pub(crate) fn link_local(self) -> Ipv6Addr {
+        let [a, b, c, d, e, f] = self.0;
+        let interface = u64::from_be_bytes([a ^ 2, b, c, 0xff, 0xfe, d, e, f]);
+        Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(interface))
+    }
+
     /// Whether it names several hosts, and so cannot be a sender's.
     pub(crate) fn is_group(self) -> bool {
         self.0[0] & 1 == 1

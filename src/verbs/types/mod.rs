@@ -31,4 +31,5 @@ pub(crate) use numbers::DomainNumber;
 pub(crate) use operation::{Flags, Operation, Payload, Segment, WorkHeader};
 pub(crate) use pair::{Ethernet, Qp1};
 pub(crate) use port::{DEFAULT_LINK_MTU, MOST_PORTS};
+pub(crate) use route::MOST_GROUPS;
 pub(crate) use status::{Outcome, SCATTERED_BYTES};

@@ -1,7 +1,15 @@
 //! The way from one of our addresses to a peer.
 
+use core::net::IpAddr;
+
+use heapless::Vec;
+
 use super::{Address, Error, Gid, Mac, PairNumber, QKey, RoceVersion};
 use crate::dma::Epoch;
+use crate::ip;
+
+/// The most multicast addresses that a raw pair receives.
+pub(crate) const MOST_GROUPS: usize = 4;
 
 /// An address that the card has been given, by [`Nic::add_address`](crate::Nic::add_address).
 #[doc(alias("ibv_gid_entry", "sgid_index"))]
@@ -33,6 +41,23 @@ impl Source {
         } else {
             RoceVersion::V2
         }
+    }
+
+    /// The multicast addresses that a host with this address must hear: broadcast, all IPv6 nodes,
+    /// and where neighbours ask for the port's link-local address and for this one.
+    pub(crate) fn groups(&self) -> Vec<Mac, MOST_GROUPS> {
+        let solicited = |address| Mac::of_group(ip::solicited_node(address));
+        let mut groups = Vec::from_array([
+            Mac::BROADCAST,
+            Mac::of_group(ip::ALL_NODES),
+            solicited(self.mac.link_local()),
+        ]);
+        if let IpAddr::V6(address) = self.gid().ip()
+            && !groups.contains(&solicited(address))
+        {
+            groups.extend([solicited(address)]);
+        }
+        groups
     }
 
     /// The way from here to `peer`, whose frames go to `next_hop`: the peer itself, or a router.
