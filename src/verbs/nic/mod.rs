@@ -13,6 +13,7 @@ mod states;
 
 use core::fmt;
 use core::ops::Deref;
+use core::time::Duration;
 
 use bitvec::BitArr;
 
@@ -21,6 +22,7 @@ use crate::dma::{Attachment, Epoch, Lock, Mapping, Memory, RESET, Shared};
 use crate::log::log;
 use crate::platform::{Platform, PlatformError};
 use crate::sizing::{Family, FirmwareVersion, Limits};
+use crate::task::Clock;
 use crate::verbs::backend::{Driver, SharedEvents};
 use crate::verbs::queue::{MOST_ADDRESSES, Registry};
 use crate::verbs::types::{Error, Event, MOST_PORTS, Refused};
@@ -236,6 +238,12 @@ impl<D: Driver> Drop for Nic<D> {
             // The attachment tries once more as it is dropped, and knows nothing of posts.
             self.registry.wait_for_doorbells();
         }
+    }
+}
+
+impl<D: Driver> Clock for Nic<D> {
+    fn time(&self) -> Duration {
+        self.platform().now()
     }
 }
 

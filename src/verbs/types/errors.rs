@@ -8,6 +8,7 @@ use crate::dma::MemoryError;
 use crate::log::log;
 use crate::platform::PlatformError;
 use crate::sizing::{Cause, Refusal, Tried};
+use crate::task::Elapsed;
 
 /// Why a control operation failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -375,6 +376,10 @@ pub(crate) use error;
 error!(for Error);
 error!(for CommandError, Error::Command);
 error!(for CqError, Error::Cq);
+error!(for Elapsed, |Elapsed { after }| Error::Timeout {
+    waiting_for: "a call under `timeout`",
+    after,
+});
 error!(for CreateError, |failure| failure.error);
 error!(<T> for Refused<T>, |refused| refused.error);
 error!(@from [] Refusal, Error::Sizing);
