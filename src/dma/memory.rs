@@ -13,7 +13,7 @@ use core::{fmt, slice};
 
 use super::devices::Devices;
 use super::page_map::PageMap;
-use super::{Epoch, Guard, Lock};
+use super::{Epoch, Guard, Lock, Span};
 use crate::platform::PciAddress;
 use crate::sizing::footprint::{ARENA_HEADER, BITMAPS, PAGE, allocator_pages};
 
@@ -162,6 +162,10 @@ impl Memory {
     /// Every page that can be handed out.
     pub(crate) fn extent(self) -> NonNull<[u8]> {
         self.0.pages
+    }
+
+    pub(crate) fn span(self) -> Span {
+        Span::new(self.0.pages.cast(), self.0.pages.len())
     }
 
     pub(super) fn map(self) -> Guard<'static, PageMap> {

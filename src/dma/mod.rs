@@ -17,6 +17,7 @@ mod pages;
 mod pool;
 mod pool_header;
 mod shared;
+mod span;
 mod tree;
 
 pub use array::Array;
@@ -36,6 +37,7 @@ use pages::Pages;
 pub(crate) use pool::{Handle, ITEM_ALIGN};
 pub(crate) use pool_header::return_to_pool;
 pub(crate) use shared::Shared;
+pub(crate) use span::Span;
 pub(crate) use tree::{Links, Member, SharedTree};
 
 /// Bytes in a kibibyte.

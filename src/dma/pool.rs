@@ -9,7 +9,7 @@ use core::mem::ManuallyDrop;
 use core::ptr::{self, NonNull};
 
 use super::pool_header::{PoolHeader, StackEntry};
-use super::{Memory, MemoryError, Pages};
+use super::{Buffer, Memory, MemoryError, Pages, Span};
 use crate::locals::{Cached, in_register};
 use crate::sizing::footprint;
 
@@ -39,21 +39,6 @@ pub(crate) trait Handle: Sized {
 /// What a [`Pool`] can hold: a [`Buffer`](crate::Buffer) or a [`List`](crate::List).
 #[expect(private_bounds, reason = "sealed")]
 pub trait Pooled: Handle {}
-
-/// The addresses of a pool's items, in the form that takes one comparison.
-#[derive(Clone, Copy)]
-struct Span {
-    minus_start: usize,
-    len: usize,
-}
-
-impl Span {
-    /// Never true of null.
-    #[inline(always)]
-    fn contains(self, address: *mut u8) -> bool {
-        address.addr().wrapping_add(self.minus_start) < self.len
-    }
-}
 
 /// A stack of free items.
 ///
@@ -99,10 +84,7 @@ impl<T: Pooled> Pool<T> {
             (top, bottom)
         };
         Ok(Self {
-            span: Span {
-                minus_start: first_item.addr().get().wrapping_neg(),
-                len: count * stride,
-            },
+            span: Span::new(first_item, count * stride),
             bottom,
             top,
             capacity: count,
@@ -147,6 +129,40 @@ impl<T: Pooled> Pool<T> {
     /// The items that the pool was made with.
     pub fn capacity(&self) -> usize {
         self.capacity
+    }
+}
+
+impl<const M: usize> Pool<Buffer<M>> {
+    /// Gives a buffer of this pool its full size again, after it was posted as a
+    /// [large part](Buffer::large_part). It refuses a buffer of another pool.
+    #[inline(always)]
+    pub fn claim<const N: usize>(&self, buffer: Buffer<N>) -> Result<Buffer<M>, Buffer<N>> {
+        // SAFETY: the span is ours.
+        unsafe { claim(self.span, buffer) }
+    }
+}
+
+impl<const M: usize> LocalPool<'_, Buffer<M>> {
+    /// As [`Pool::claim`].
+    #[inline(always)]
+    pub fn claim<const N: usize>(&self, buffer: Buffer<N>) -> Result<Buffer<M>, Buffer<N>> {
+        // SAFETY: the span is our pool's.
+        unsafe { claim(self.span, buffer) }
+    }
+}
+
+/// # Safety
+///
+/// `items` is the span of a live pool of `Buffer<M>`.
+#[inline(always)]
+unsafe fn claim<const M: usize, const N: usize>(
+    items: Span,
+    buffer: Buffer<N>,
+) -> Result<Buffer<M>, Buffer<N>> {
+    match items.contains(buffer.address().as_ptr()) {
+        // SAFETY: a handle is to the start of an item, and this one's is that pool's.
+        true => Ok(unsafe { Buffer::at(buffer.into_address()) }),
+        false => Err(buffer),
     }
 }
 

@@ -17,14 +17,14 @@ mod queue;
 pub(crate) mod types;
 
 pub use backend::Driver;
-pub use memory::{Data, Domain, List, Region, Returned};
+pub use memory::{Data, Domain, List, Region, Returned, View};
 pub use nic::Nic;
 pub use queue::{Completion, Cq, Link, Pair, Recv, Srq, Transfers, Work};
 pub use types::{
     Access, Address, CommandError, Connected, Connection, CqError, CqNumber, CreateError,
-    Destination, Endpoint, Error, Event, FlowControl, Gid, Kind, Mac, Mtu, PairNumber, PairState,
-    PairStatus, PairType, Port, PostError, Psn, QKey, Rc, Refused, Rejected, Remote, RemoteKey,
-    RoceVersion, Route, Source, SrqNumber, Status, Uc, Ud,
+    Destination, Endpoint, Error, Event, FlowControl, Gid, Kind, Mac, Mtu, Operation, PairNumber,
+    PairState, PairStatus, PairType, Port, PostError, Psn, QKey, Rc, Refused, Rejected, Remote,
+    RemoteKey, RoceVersion, Route, Source, SrqNumber, Status, Uc, Ud,
 };
 
 pub(crate) use memory::{MessageRegion, RegionHandle, RegionSpan, SharedRegion};

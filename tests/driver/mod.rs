@@ -3,10 +3,12 @@
 
 mod addresses;
 mod bad_card;
+mod buffer_sizes;
 mod closing;
 mod concurrency;
 mod cqs;
 mod dropping;
+mod foreign;
 pub mod halving;
 mod identity;
 mod invalidation;
@@ -22,3 +24,4 @@ mod shared_receives;
 mod sharing;
 mod states;
 mod transfers;
+mod views;

@@ -101,6 +101,54 @@ fn atomics_return_the_former_word_in_native_order() {
 }
 
 #[test]
+fn a_completion_names_its_operation_however_it_ends_and_after_its_buffer_is_taken() {
+    use bluebell::Operation::{CompareSwap, FetchAdd, Read, Send, Write};
+    let rig = Rig::new();
+    let region = rig.region(&[0; 8], Access::ALL);
+    let at = region.remote();
+    for (is_signalled, is_flushed) in [(false, false), (true, false), (false, true)] {
+        let (mut a, mut b) = rig.connected(Rc, SMALL.inline(200));
+        let receives = (0..3).map(|_| Recv::new(rig.buffer(&[])));
+        b.pair.post_recv(receives).unwrap();
+        if is_flushed {
+            block_on(rig.nic.flush(&mut a.pair)).unwrap();
+        }
+        let (batch, expected): (Vec<_>, Vec<_>) = [
+            (Work::write(rig.buffer(&[]).part(0..8), at), (Write, true)),
+            (Work::read(rig.buffer(&[]).part(0..8), at), (Read, true)),
+            (Work::send(rig.buffer(&[])).immediate(1), (Send, true)),
+            (Work::fetch_add(rig.buffer(&[]), at, 1), (FetchAdd, true)),
+            (Work::write_inline(&[1; 8], at), (Write, false)),
+            (
+                Work::compare_swap(rig.buffer(&[]), at, 0, 1),
+                (CompareSwap, true),
+            ),
+            (Work::send_inline(&[1; 200]), (Send, false)),
+            (Work::read(region.part(0..8), at), (Read, false)),
+        ]
+        .into_iter()
+        .unzip();
+        let signal = |work| match is_signalled {
+            true => Work::signalled(work),
+            false => work,
+        };
+        a.pair.post(batch.into_iter().map(signal)).unwrap();
+        for (mut done, (operation, has_buffer)) in rig.reap(&mut a.cq, 8).into_iter().zip(expected)
+        {
+            assert_eq!(done.take_buffer().is_some(), has_buffer);
+            assert!(done.take_buffer().is_none());
+            assert_eq!(
+                (done.operation(), done.is_ok()),
+                (Some(operation), !is_flushed)
+            );
+        }
+        if !is_flushed {
+            assert!((rig.reap_ok(&mut b.cq, 2).iter()).all(|done| done.operation().is_none()));
+        }
+    }
+}
+
+#[test]
 fn a_fenced_write_sends_what_the_read_before_it_fetched() {
     let rig = Rig::new();
     let (mut a, _b) = rig.connected(Rc, SMALL);

@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bluebell::{
-    Access, Counters, Error, Event, Rc, Region, Remote, RemoteKey, Status, Work, block_on,
-    poll_once,
+    Access, Counters, Error, Event, PostError, Rc, Region, Remote, RemoteKey, Status, Work,
+    block_on, poll_once,
 };
 use bluebell_sim::Fault;
 
@@ -13,7 +13,7 @@ use crate::family::{CREATE_KEY, HAS_HEARTBEAT};
 use crate::rig::{IP, Rig, SMALL, contents};
 
 impl Rig {
-    fn reopened(self) -> Self {
+    pub(super) fn reopened(self) -> Self {
         let (memory, Self { nic, _judge, .. }) = (self.nic.memory(), self);
         Self::open(_judge, block_on(nic.close()).unwrap(), memory, IP)
     }
@@ -175,11 +175,8 @@ fn a_renewal_that_fails_in_any_way_keeps_the_bytes() {
     rig.inject_named(&format!("fail-command={CREATE_KEY}:0x0f"));
     assert!(matches!(rig.renew(&mut region), Err(Error::Command(_))));
     let (mut a, _b) = rig.connected(Rc, SMALL);
-    let target = rig.region(b"....", Access::WRITE);
-    a.pair
-        .post([Work::write(region.part(0..4), target.remote())])
-        .unwrap();
-    assert_eq!(rig.statuses(&mut a.cq, 1), [Status::LocalProtection]);
+    let posted = a.pair.post([Work::send(region.part(0..4))]);
+    assert_eq!(posted.unwrap_err().cause(), PostError::ForeignRegion);
     rig.renew(&mut region).unwrap();
 
     let rig = rig.reopened();

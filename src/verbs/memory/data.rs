@@ -11,10 +11,10 @@ use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::slice;
 
-use super::region::RegionUse;
-use super::{Held, List};
+use super::key::KeyUse;
+use super::{Held, List, Reach};
 use crate::dma::{Buffer, Handle, Shared};
-use crate::verbs::types::{LocalKey, Segment};
+use crate::verbs::types::{LocalKey, PostError, Segment};
 
 /// A segment's length has 31 bits.
 pub(in crate::verbs) const MOST_BYTES: usize = (1 << 31) - 1;
@@ -85,8 +85,8 @@ unsafe fn discard(held: Held) {
 
 /// The local memory of one request. If it is dropped unposted, so is its buffer or list.
 ///
-/// It is a whole [`Buffer`] or a [`List`], through `From`; a [`Buffer::part`] or a
-/// [`Region::part`](crate::Region::part); or [`Data::none`].
+/// It is a whole [`Buffer`] or a [`List`], through `From`; a [`Buffer::part`], a
+/// [`Buffer::large_part`] or a [`Region::part`](crate::Region::part); or [`Data::none`].
 #[doc(alias("ibv_sge", "SGE"))]
 #[derive(Debug)]
 #[must_use = "it does nothing until it is posted"]
@@ -101,7 +101,7 @@ pub struct Data<'a, const N: usize> {
     /// A region's. Static memory has the queue's.
     key: LocalKey,
     /// A region, like inline bytes, is only borrowed until the post.
-    region: PhantomData<&'a RegionUse>,
+    region: PhantomData<&'a KeyUse>,
 }
 
 // SAFETY: what `owner` owns is `Send`, and what it borrows is `Sync`.
@@ -156,7 +156,7 @@ impl<'a, const N: usize> Data<'a, N> {
 
     /// Makes [keyed](Self::keyed) data hold a reference to its region while it is in flight.
     #[inline(always)]
-    pub(super) fn counted_in(mut self, region: &'a Shared<RegionUse>) -> Self {
+    pub(super) fn counted_in(mut self, region: &'a Shared<KeyUse>) -> Self {
         self.owner.0 = Held::of_region(region.as_raw());
         self
     }
@@ -213,9 +213,28 @@ impl<'a, const N: usize> Data<'a, N> {
         }
     }
 
+    /// Whether it is a buffer from its first byte on, and no shorter than `N`.
     #[inline(always)]
     pub(in crate::verbs) fn is_whole_buffer(&self) -> bool {
-        self.form == Form::Buffer && self.len == N
+        let is_from_start = self.address == self.owner.0.0.addr() as u64;
+        self.form == Form::Buffer && is_from_start && self.len >= N
+    }
+
+    /// Refuses what the card would refuse by failing the queue.
+    #[inline(always)]
+    pub(in crate::verbs) fn check_within(&self, reach: Reach<'_>) -> Result<(), PostError> {
+        let held = self.owner.0;
+        // SAFETY: we own a list, and borrow a region.
+        unsafe {
+            match self.form {
+                Form::Buffer => reach.check_buffer(held.0),
+                Form::Keyed => held
+                    .region()
+                    .map_or(Ok(()), |key| reach.check_key(key.as_ref())),
+                Form::List => ManuallyDrop::new(held.as_list::<N>()).check_within(reach),
+                Form::Unowned | Form::Inline => Ok(()),
+            }
+        }
     }
 
     /// Whether it is one run of registered memory, neither empty nor out of bounds.
@@ -267,6 +286,36 @@ impl<const N: usize> Buffer<N> {
     /// buffer makes the post fail.
     #[inline(always)]
     pub fn part(self, range: Range<usize>) -> Data<'static, N> {
+        self.large_part(range)
+    }
+
+    /// Like [`Self::part`], for a queue whose CQ was made for smaller buffers, of `SMALL` bytes. So
+    /// one connection carries short messages and long payloads, both on the fast path:
+    ///
+    /// ```
+    /// # use bluebell::*;
+    /// fn send_both<D: Driver>(
+    ///     pair: &mut Pair<D, Rc, 64>,
+    ///     (payload, to): (Buffer<65536>, Remote),
+    ///     notice: Buffer<64>,
+    /// ) -> Result<(), Error> {
+    ///     Ok(pair.post([Work::write(payload.large_part(0..65536), to), Work::send(notice)])?)
+    /// }
+    /// ```
+    ///
+    /// [`Completion::take_buffer_of`](crate::Completion::take_buffer_of) gives it back. Everything
+    /// else gives a `Buffer<SMALL>` of its first bytes, which [`Pool::claim`](crate::Pool::claim)
+    /// makes whole again, and which goes back to its own pool if it is dropped.
+    ///
+    /// A smaller buffer does not compile:
+    ///
+    /// ```compile_fail,E0080
+    /// # use bluebell::*;
+    /// let _: fn(Buffer<64>, _) -> Data<'static, 128> = std::hint::black_box(Buffer::large_part);
+    /// ```
+    #[inline(always)]
+    pub fn large_part<const SMALL: usize>(self, range: Range<usize>) -> Data<'static, SMALL> {
+        const { assert!(SMALL <= N, "a CQ is made for the smallest of its buffers") };
         let buffer = self.into_address().as_ptr();
         let address = buffer.expose_provenance().wrapping_add(range.start) as u64;
         Data::new(Form::Buffer, Held(buffer), address, len_within(&range, N))

@@ -33,6 +33,12 @@ impl Domain {
         self.members.fetch_sub(1, Release);
     }
 
+    /// No other domain has the same while this one, or any member of it, exists. It is never 0.
+    #[inline(always)]
+    pub(super) fn identity(&self) -> usize {
+        self.members.as_raw().addr().get()
+    }
+
     pub(in crate::verbs) fn has_members(&self) -> bool {
         self.members.load(Acquire) != 0
     }

@@ -7,12 +7,13 @@
 
 use core::ptr::{self, NonNull};
 
-use super::region::RegionUse;
+use super::key::KeyUse;
 use super::{List, Returned};
 use crate::dma::{Buffer, Handle, ITEM_ALIGN, Shared};
-use crate::verbs::types::SCATTERED_BYTES;
+use crate::verbs::types::{Operation, SCATTERED_BYTES};
 
 /// The owner of a request's memory, in one word: a pointer, with tags in its low bits.
+/// A send's operation is added to its top three, which in an address only repeat the bit below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::verbs) struct Held(pub(in crate::verbs) *mut u8);
 
@@ -30,6 +31,8 @@ impl Held {
     pub(in crate::verbs) const UNSIGNALLED: usize = 0b10_0000;
     /// The same bit, on a receive: it is not as long as a buffer, so its length is recorded.
     pub(in crate::verbs) const HAS_LENGTH: usize = 0b10_0000;
+
+    const OPERATION_BITS: u32 = 3;
 
     pub(in crate::verbs) const NOTHING: Self = Self(ptr::null_mut());
     /// What a shadow entry has while no request starts there.
@@ -52,23 +55,42 @@ impl Held {
     }
 
     #[inline(always)]
+    pub(in crate::verbs) fn with_operation(self, operation: Operation) -> Self {
+        self.with((operation as usize).rotate_right(Self::OPERATION_BITS))
+    }
+
+    #[inline(always)]
+    pub(in crate::verbs) fn without_operation(self) -> Self {
+        Self(self.0.map_addr(|word| {
+            ((word << Self::OPERATION_BITS).cast_signed() >> Self::OPERATION_BITS).cast_unsigned()
+        }))
+    }
+
+    #[inline(always)]
+    pub(in crate::verbs) fn operation(self) -> Operation {
+        let added = (self.0.addr()).wrapping_sub(self.without_operation().0.addr());
+        Operation::numbered(added.rotate_left(Self::OPERATION_BITS))
+    }
+
+    #[inline(always)]
     pub(super) fn of_list<const N: usize>(list: List<N>) -> Self {
         Self(list.into_address().as_ptr()).with(Self::LIST)
     }
 
     #[inline(always)]
-    pub(super) fn of_region(region: NonNull<RegionUse>) -> Self {
+    pub(super) fn of_region(region: NonNull<KeyUse>) -> Self {
         Self(region.cast().as_ptr()).with(Self::REGION)
     }
 
     /// The pointer without its tags.
     #[inline(always)]
-    fn pointer(self) -> Option<NonNull<u8>> {
-        NonNull::new(self.0.map_addr(|address| address & !(ITEM_ALIGN - 1)))
+    pub(super) fn pointer(self) -> Option<NonNull<u8>> {
+        let tagged = self.without_operation().0;
+        NonNull::new(tagged.map_addr(|address| address & !(ITEM_ALIGN - 1)))
     }
 
     #[inline(always)]
-    pub(super) fn region(self) -> Option<NonNull<RegionUse>> {
+    pub(super) fn region(self) -> Option<NonNull<KeyUse>> {
         self.pointer()
             .filter(|_| self.has(Self::REGION))
             .map(NonNull::cast)
@@ -113,7 +135,7 @@ impl Held {
 
     /// # Safety
     ///
-    /// As for [`Self::release`], and it is plain.
+    /// As for [`Self::release`], and it is plain and has no operation.
     #[inline(always)]
     pub(in crate::verbs) unsafe fn release_plain<const N: usize>(self) -> Returned<N> {
         match NonNull::new(self.0) {
@@ -147,6 +169,21 @@ mod tests {
     use super::*;
     use crate::dma::Memory;
     use crate::verbs::memory::Data;
+
+    #[test]
+    fn an_operation_leaves_an_address_of_either_half_as_it_was() {
+        use Operation::*;
+        for address in [0, 0x00ff_ffff_ffff_ffc0, 0xff00_0000_0000_0040] {
+            for operation in [Send, Write, Read, CompareSwap, FetchAdd] {
+                let plain = Held(ptr::without_provenance_mut(address)).with(Held::UNSIGNALLED);
+                let held = plain.with_operation(operation);
+                assert_eq!(
+                    (held.without_operation(), held.operation()),
+                    (plain, operation)
+                );
+            }
+        }
+    }
 
     /// Only a card that scatters unasked gets this far.
     #[test]

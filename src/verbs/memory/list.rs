@@ -8,9 +8,9 @@
 use core::fmt;
 use core::ptr::NonNull;
 
-use super::{Data, Held, MOST_BYTES, Returned};
+use super::{Data, Held, MOST_BYTES, Reach, Returned};
 use crate::dma::{Handle, Memory, MemoryError, Pool, Pooled, return_to_pool};
-use crate::verbs::types::Segment;
+use crate::verbs::types::{PostError, Segment};
 
 /// It is followed by `capacity` segments, and then by as many owners.
 #[repr(C, align(8))]
@@ -100,6 +100,19 @@ impl<const N: usize> List<N> {
     /// The bytes in all its parts.
     pub fn bytes(&self) -> usize {
         self.header().bytes as usize
+    }
+
+    pub(super) fn check_within(&self, reach: Reach<'_>) -> Result<(), PostError> {
+        // SAFETY: `push` wrote that many.
+        let owners = unsafe { NonNull::slice_from_raw_parts(self.owners(), self.len()).as_ref() };
+        owners
+            .iter()
+            .try_for_each(|part| match (part.region(), part.pointer()) {
+                // SAFETY: the part holds a reference.
+                (Some(key), _) => reach.check_key(unsafe { key.as_ref() }),
+                (None, Some(buffer)) => reach.check_buffer(buffer.as_ptr()),
+                (None, None) => Ok(()),
+            })
     }
 
     fn header(&self) -> &Header {

@@ -1,6 +1,6 @@
 //! Memory regions: blocks that have a key, so that posts can share them and peers can reach them.
 //!
-//! A region gives its block back only while the card has no key to it. [`KeyState`] records that.
+//! A region gives its block back only while the card has no key to it, its own or a view's.
 
 #![expect(
     unsafe_code,
@@ -8,31 +8,15 @@
 )]
 
 use core::fmt;
+use core::mem;
 use core::ops::Range;
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Acquire;
 
-use super::{Data, Domain, RegionHandle};
-use crate::dma::{Attachment, Block, LentBlock, Shared};
-use crate::platform::{Barrier, BusAddress, Platform, PlatformError};
-use crate::verbs::types::{Access, Error, LocalKey, Remote, RemoteKey};
-
-/// Each request that names a region holds a reference to this, so the region knows when it is idle.
-/// The alignment leaves room for [`Held`](super::Held)'s tags.
-#[repr(align(64))]
-pub(super) struct RegionUse;
-
-/// Whether the card of a region's domain has a key to it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::verbs) enum KeyState {
-    Keyless,
-    /// It may have one whose number we never learnt. Only a reset is sure to end that.
-    InDoubt,
-    /// The region starts at `address` for the card. That is random, so it tells a peer nothing.
-    Keyed {
-        key: LocalKey,
-        address: u64,
-    },
-}
+use super::{Data, Domain, Key, RegionHandle};
+use crate::dma::{Attachment, Block, LentBlock};
+use crate::platform::{Barrier, BusAddress, Platform};
+use crate::verbs::types::{Access, Error, Remote};
 
 /// Memory that the card may read and write at any time, from [`Nic::register`](crate::Nic::register).
 ///
@@ -41,10 +25,7 @@ pub(in crate::verbs) enum KeyState {
 #[doc(alias("ibv_mr", "MR"))]
 pub struct Region {
     block: LentBlock,
-    uses: Shared<RegionUse>,
-    pub(in crate::verbs) domain: Domain,
-    pub(in crate::verbs) access: Access,
-    pub(in crate::verbs) key_state: KeyState,
+    pub(in crate::verbs) key: Key,
 }
 
 impl Region {
@@ -55,50 +36,59 @@ impl Region {
         domain: &Domain,
         access: Access,
     ) -> Result<Self, (Error, Block)> {
-        let uses = match Shared::new(attachment.mapping.memory, RegionUse) {
-            Ok(uses) => uses,
+        let key = match Key::new(attachment.mapping.memory, domain, access, block.len()) {
+            Ok(key) => key,
             Err(error) => return Err((error.into(), block)),
         };
-        Ok(Self {
-            block: (block.lend(attachment)).map_err(|(error, block)| (error.into(), block))?,
-            uses,
-            domain: domain.join(),
-            access,
-            key_state: KeyState::Keyless,
-        })
+        match block.lend(attachment) {
+            Ok(block) => Ok(Self { block, key }),
+            Err((error, block)) => {
+                key.domain.leave();
+                Err((error.into(), block))
+            }
+        }
+    }
+
+    /// Whether the card may have a view's key to it.
+    pub(in crate::verbs) fn has_views(&self) -> bool {
+        self.key.uses.views.load(Acquire) != 0 && !self.key.domain.epoch.is_over()
     }
 
     pub(in crate::verbs) fn may_have_key(&self) -> bool {
-        self.key_state != KeyState::Keyless && !self.domain.epoch.is_over()
-    }
-
-    /// Whether a request or a list names it.
-    pub(in crate::verbs) fn is_in_use(&self) -> bool {
-        !self.uses.is_unique()
+        self.key.may_be_on_card() || self.has_views()
     }
 
     pub(in crate::verbs) fn bus(&self) -> BusAddress {
         self.block.bus
     }
 
-    /// Makes a region without a key one of `domain`, which is on the card of `attachment`.
+    /// Makes a region without a key one of `domain`, which is on the card of `attachment`. Lists
+    /// and views of its old key do not follow it there.
     pub(in crate::verbs) fn move_to(
         &mut self,
         attachment: &Attachment<impl Platform>,
         domain: &Domain,
-    ) -> Result<(), PlatformError> {
+    ) -> Result<(), Error> {
         assert!(!self.may_have_key());
+        let mut key = Key::new(
+            attachment.mapping.memory,
+            domain,
+            self.key.access,
+            self.len(),
+        )?;
         // SAFETY: without a key, no card reaches the block.
-        unsafe { self.block.lend_again(attachment) }?;
-        self.domain.leave();
-        (self.domain, self.key_state) = (domain.join(), KeyState::Keyless);
-        Ok(())
+        let lent = unsafe { self.block.lend_again(attachment) };
+        if lent.is_ok() {
+            mem::swap(&mut self.key, &mut key);
+        }
+        key.domain.leave();
+        Ok(lent?)
     }
 
     /// The block of a region without a key.
     pub(in crate::verbs) fn into_block(self, board: &impl Platform) -> Block {
         assert!(!self.may_have_key());
-        self.domain.leave();
+        self.key.domain.leave();
         // SAFETY: without a key, no card reaches the block.
         unsafe { self.block.reclaim(board) }
     }
@@ -112,31 +102,20 @@ impl Region {
 
     /// Its first byte, as a peer names it.
     pub fn remote(&self) -> Remote {
-        let RegionHandle { address, key, .. } = self.handle();
-        Remote {
-            address,
-            key: RemoteKey(key.0),
-        }
+        self.key.remote()
     }
 
     /// Names a range of it in a post on a pair of the same domain. A range outside the region makes
-    /// the post fail.
+    /// the post fail, and so does a pair of another domain.
     #[inline]
     pub fn part<const N: usize>(&self, range: Range<usize>) -> Data<'_, N> {
-        self.handle().part(range).counted_in(&self.uses)
+        self.key.part(range)
     }
 
     /// A way to name it in posts that takes no reference. [`Nic::renew`](crate::Nic::renew) outdates it.
     #[inline]
     pub(crate) fn handle(&self) -> RegionHandle {
-        let len = self.len();
-        match self.key_state {
-            KeyState::Keyed { key, address } => RegionHandle { address, len, key },
-            KeyState::Keyless | KeyState::InDoubt => RegionHandle {
-                len,
-                ..RegionHandle::EMPTY
-            },
-        }
+        self.key.handle()
     }
 
     /// Copies bytes out. Those that the card is writing meanwhile may be old or new.

@@ -2,15 +2,19 @@
 
 use super::Nic;
 use crate::dma::Block;
-use crate::platform::Platform;
+use crate::platform::{BusAddress, Platform};
 use crate::verbs::backend::{Driver, KeySpec};
-use crate::verbs::memory::{Domain, KeyState, Region};
+use crate::verbs::memory::{Domain, Key, KeyState, Region, View};
 use crate::verbs::types::{Access, Error, Refused};
 
 /// A region's address equals its bus address in these low bits, so that the largest pages map it.
 const KEPT_BITS: u64 = (1 << 30) - 1;
 /// The top bits stay clear, so that no range of a region wraps.
 const RANDOM_BITS: u64 = u64::MAX >> 2 & !KEPT_BITS;
+
+const STILL_NAMED: Error =
+    Error::Busy("no peer reaches the region now, but a request or a list still names it");
+const STILL_SHARED: Error = Error::Busy("the region still has views: unshare them first");
 
 impl<D: Driver> Nic<D> {
     /// Makes a block a region of `domain`, under a key of its own, and gives peers `access` to it.
@@ -29,7 +33,7 @@ impl<D: Driver> Nic<D> {
         }
         let mut region = Region::new(block, self.driver.attachment(), domain, access)
             .map_err(|(error, block)| Refused::new(error, Some(block)))?;
-        match self.give_key(&mut region).await {
+        match self.give_key(region.bus(), &mut region.key).await {
             Ok(()) => Ok(region),
             Err(error) => {
                 let block = (!region.may_have_key()).then(|| region.into_block(self.platform()));
@@ -51,73 +55,113 @@ impl<D: Driver> Nic<D> {
     }
 
     /// Registers a region again, with its bytes and its rights, after its card has been closed and
-    /// opened again. It gets a new [`Region::remote`].
+    /// opened again. It gets a new [`Region::remote`]. Its [views](Self::share) ended with the card.
     ///
     /// The bytes are kept whatever happens. If the card refuses, call this again; if it fails, or
     /// the future is dropped midway, call it after the next opening.
     pub async fn renew(&self, region: &mut Region, domain: &Domain) -> Result<(), Error> {
         self.check(domain.epoch)?;
-        if self.is_current(region.domain.epoch)? && region.may_have_key() {
+        if self.is_current(region.key.domain.epoch)? && region.may_have_key() {
             return Err(Error::Busy("the card has the region already"));
         }
         region.move_to(self.driver.attachment(), domain)?;
-        self.give_key(region).await
+        self.give_key(region.bus(), &mut region.key).await
     }
 
-    async fn give_key(&self, region: &mut Region) -> Result<(), Error> {
-        let bus = region.bus();
+    /// Exposes a region's bytes in `domain` too, under a key of their own, and gives that domain's
+    /// peers `access` to them. So clients that each have a domain can read the same data, and none
+    /// can use another's keys.
+    ///
+    /// The region keeps its block until each view has been [unshared](Self::unshare).
+    #[doc(alias("ibv_alloc_mw", "ibv_bind_mw"))]
+    pub async fn share(
+        &self,
+        region: &Region,
+        domain: &Domain,
+        access: Access,
+    ) -> Result<View, Error> {
+        self.check(domain.epoch)?;
+        self.check(region.key.domain.epoch)?;
+        let mut view = View::new(self.memory(), region, domain, access)?;
+        match self.give_key(region.bus(), &mut view.key).await {
+            Ok(()) => Ok(view),
+            Err(error) => {
+                if !view.key.may_be_on_card() {
+                    view.end();
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Destroys a view's key, as [`Self::revoke`] does a region's. The region and its other views
+    /// are left alone.
+    #[doc(alias = "ibv_dealloc_mw")]
+    pub async fn unshare(&self, mut view: View) -> Result<(), Refused<View>> {
+        match self.take_key(&mut view.key).await {
+            Ok(()) => {
+                view.end();
+                Ok(())
+            }
+            Err(error) => Err(Refused::new(error, view)),
+        }
+    }
+
+    async fn give_key(&self, bus: BusAddress, key: &mut Key) -> Result<(), Error> {
         let address = self.platform().entropy() & RANDOM_BITS | bus.0 & KEPT_BITS;
         let spec = KeySpec {
-            domain: region.domain.number,
-            access: region.access,
+            domain: key.domain.number,
+            access: key.access,
             address,
             bus,
-            len: region.len() as u64,
+            len: key.len as u64,
         };
-        region.key_state = KeyState::InDoubt;
+        key.enter(KeyState::InDoubt);
         let created = self.driver.create_key(&spec).await;
-        region.key_state = match created {
+        key.enter(match created {
             Ok(key) => KeyState::Keyed { key, address },
             Err(error) if error.left_card_unchanged() => KeyState::Keyless,
             Err(_) => KeyState::InDoubt,
-        };
+        });
         created.map(drop)
     }
 
     /// Destroys a region's key, so that no peer reaches it any more, and gives the block back.
     ///
-    /// While a request or a list still names the region, this is refused as [`Error::Busy`]. If
-    /// peers had rights to it the key is destroyed all the same, so a request that has yet to use it
-    /// fails. Call this again for the block once they have come back.
+    /// While a request, a list or a [view](Self::share) still names the region, this is refused as
+    /// [`Error::Busy`]. If peers had rights to it the key is destroyed all the same, so a request
+    /// that has yet to use it fails. Call this again for the block once they have come back.
     #[doc(alias = "ibv_dereg_mr")]
     pub async fn revoke(&self, mut region: Region) -> Result<Block, Refused<Region>> {
-        match self.take_key(&mut region).await {
+        let taken = self.take_key(&mut region.key).await;
+        match taken {
+            Ok(()) | Err(STILL_NAMED) if region.has_views() => {
+                Err(Refused::new(STILL_SHARED, region))
+            }
             Ok(()) => Ok(region.into_block(self.platform())),
             Err(error) => Err(Refused::new(error, region)),
         }
     }
 
-    async fn take_key(&self, region: &mut Region) -> Result<(), Error> {
-        if !self.is_current(region.domain.epoch)? {
+    async fn take_key(&self, key: &mut Key) -> Result<(), Error> {
+        if !self.is_current(key.domain.epoch)? {
             return Ok(());
         }
-        let is_named = region.is_in_use();
-        match region.key_state {
+        let is_named = key.is_in_use();
+        match key.state() {
             KeyState::InDoubt => {
                 return Err(Error::Busy(
                     "the region's renewal never ended: close the card first",
                 ));
             }
-            KeyState::Keyed { key, .. } if !is_named || region.access != Access::LOCAL => {
-                self.driver.destroy_key(key).await?;
-                region.key_state = KeyState::Keyless;
+            KeyState::Keyed { key: number, .. } if !is_named || key.access != Access::LOCAL => {
+                self.driver.destroy_key(number).await?;
+                key.enter(KeyState::Keyless);
             }
             KeyState::Keyed { .. } | KeyState::Keyless => {}
         }
         match is_named {
-            true => Err(Error::Busy(
-                "no peer reaches the region now, but a request or a list still names it",
-            )),
+            true => Err(STILL_NAMED),
             false => Ok(()),
         }
     }

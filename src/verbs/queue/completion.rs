@@ -1,8 +1,10 @@
 //! What a poll reports.
 
-use crate::dma::Buffer;
+use core::mem;
+
+use crate::dma::{Buffer, Pool};
 use crate::verbs::memory::Returned;
-use crate::verbs::types::{Error, Kind, Outcome, PairNumber, Status};
+use crate::verbs::types::{Error, Kind, Operation, Outcome, PairNumber, Status};
 
 /// The end of one request. Every request has exactly one, signalled or not, in the order posted.
 #[doc(alias("ibv_wc", "CQE"))]
@@ -12,6 +14,8 @@ pub struct Completion<const N: usize> {
     pub(super) pair: PairNumber,
     pub(super) context: u64,
     pub(super) outcome: Outcome,
+    /// It means nothing for a receive.
+    pub(super) operation: Operation,
     pub(super) memory: Returned<N>,
 }
 
@@ -41,6 +45,13 @@ impl<const N: usize> Completion<N> {
     #[inline(always)]
     pub fn kind(&self) -> Kind {
         self.outcome.kind
+    }
+
+    /// What a request of the send queue was to do, whether or not it succeeded. A receive has none.
+    #[doc(alias = "ibv_wc_opcode")]
+    #[inline(always)]
+    pub fn operation(&self) -> Option<Operation> {
+        (self.kind() == Kind::Send).then_some(self.operation)
     }
 
     /// How it ended.
@@ -108,5 +119,32 @@ impl<const N: usize> Completion<N> {
     #[inline(always)]
     pub fn into_buffer(self) -> Option<Buffer<N>> {
         self.memory.into_buffer()
+    }
+
+    /// Takes the request's memory out, and leaves the rest to be read.
+    #[inline(always)]
+    pub fn take_memory(&mut self) -> Returned<N> {
+        mem::replace(&mut self.memory, Returned::Nothing)
+    }
+
+    /// Takes the request's buffer out, and leaves the rest to be read. A list stays.
+    ///
+    /// Of a [larger buffer](Buffer::large_part) this shows only the first `N` bytes: use
+    /// [`Self::take_buffer_of`].
+    #[inline(always)]
+    pub fn take_buffer(&mut self) -> Option<Buffer<N>> {
+        match self.memory {
+            Returned::Buffer(_) => self.take_memory().into_buffer(),
+            Returned::Nothing | Returned::List(_) => None,
+        }
+    }
+
+    /// Takes the request's buffer out, at its full size, if it is one of this pool's.
+    #[inline(always)]
+    pub fn take_buffer_of<const M: usize>(&mut self, pool: &Pool<Buffer<M>>) -> Option<Buffer<M>> {
+        let claimed = pool.claim(self.take_buffer()?);
+        claimed
+            .map_err(|other| self.memory = Returned::Buffer(other))
+            .ok()
     }
 }

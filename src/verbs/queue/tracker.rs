@@ -11,10 +11,11 @@ use core::sync::atomic::{AtomicBool, AtomicU8};
 use super::SrqTracker;
 use super::close_gate::CloseGate;
 use super::shadow::{ShadowEntries, ShadowEntry, ShadowRing};
-use crate::dma::{Epoch, Links, Mapping, Member, MemoryError, Shared};
+use crate::dma::{Epoch, Links, Mapping, Member, MemoryError, Shared, Span};
 use crate::sizing::Grant;
 use crate::sizing::footprint;
 use crate::verbs::backend::PairTag;
+use crate::verbs::memory::{Domain, Reach};
 use crate::verbs::types::{Kind, PairNumber};
 
 /// How far the poll has got with a pair that was reset or destroyed.
@@ -41,6 +42,8 @@ pub(in crate::verbs) struct PairTracker {
     /// What the pair's CQ entries carry.
     pub(in crate::verbs) pair_tag: PairTag,
     pub(in crate::verbs) gate: CloseGate,
+    /// The static memory that the pair's key covers. It is here since a post reads the gate anyway.
+    memory: Span,
     /// The shared queue that it takes its receives from, or with `is_srq` that it stands for.
     pub(in crate::verbs) srq: Option<Shared<SrqTracker>>,
     pub(in crate::verbs) is_srq: bool,
@@ -66,11 +69,18 @@ pub(in crate::verbs) struct PairTracker {
 impl PairTracker {
     /// A tracker in which nothing is ever in flight.
     pub(in crate::verbs) const fn empty() -> Self {
-        Self::with(None, ShadowEntries::NONE, ShadowEntries::NONE, 0)
+        Self::with(
+            None,
+            Span::EMPTY,
+            ShadowEntries::NONE,
+            ShadowEntries::NONE,
+            0,
+        )
     }
 
     const fn with(
         epoch: Option<Epoch>,
+        memory: Span,
         send: ShadowEntries,
         recv: ShadowEntries,
         reserved: u32,
@@ -91,6 +101,7 @@ impl PairTracker {
             is_reported: AtomicBool::new(false),
             has_left_srq: AtomicBool::new(false),
             gate: CloseGate::new(),
+            memory,
             links: Links::new(),
             epoch,
         }
@@ -114,7 +125,13 @@ impl PairTracker {
                         ShadowEntries::new(recv, recvs),
                     )
                 };
-                Self::with(Some(mapping.epoch), send, recv, grant.reserved.total())
+                Self::with(
+                    Some(mapping.epoch),
+                    mapping.memory.span(),
+                    send,
+                    recv,
+                    grant.reserved.total(),
+                )
             },
         )
     }
@@ -135,12 +152,22 @@ impl PairTracker {
     ) -> Result<Shared<Self>, MemoryError> {
         let mut tracker = Self::with(
             Some(mapping.epoch),
+            mapping.memory.span(),
             ShadowEntries::NONE,
             ShadowEntries::NONE,
             depth,
         );
         (tracker.srq, tracker.is_srq, tracker.table_index) = (Some(srq), true, table_index);
         Shared::new(mapping.memory, tracker)
+    }
+
+    /// What its queue, which is of `domain`, may be given.
+    #[inline(always)]
+    pub(super) fn reach<'a>(&self, domain: &'a Domain) -> Reach<'a> {
+        Reach {
+            memory: self.memory,
+            domain,
+        }
     }
 
     #[inline]

@@ -2,16 +2,36 @@
 
 use super::{Destination, LocalKey, Remote, RemoteKey};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Operation {
+/// What a request of the send queue does.
+#[doc(alias("ibv_wr_opcode", "ibv_wc_opcode"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
+#[non_exhaustive]
+pub enum Operation {
+    /// A SEND, or a datagram.
     Send,
+    /// An RDMA WRITE.
     Write,
+    /// An RDMA READ.
     Read,
+    /// An atomic compare-and-swap.
     CompareSwap,
+    /// An atomic fetch-and-add.
     FetchAdd,
 }
 
 impl Operation {
+    /// The inverse of `as usize`.
+    #[inline(always)]
+    pub(crate) const fn numbered(number: usize) -> Self {
+        match number {
+            0 => Self::Send,
+            1 => Self::Write,
+            2 => Self::Read,
+            3 => Self::CompareSwap,
+            _ => Self::FetchAdd,
+        }
+    }
+
     #[inline(always)]
     pub(crate) const fn is_atomic(self) -> bool {
         matches!(self, Self::CompareSwap | Self::FetchAdd)

@@ -61,6 +61,11 @@ pub enum PostError {
     NoReceiveQueue,
     /// The range is outside its buffer or region, or has 2 GiB or more.
     OutOfBounds,
+    /// The buffer is of another static memory than the one that the card was opened on.
+    ForeignBuffer,
+    /// The region or view has no key in the queue's domain: it is of another domain or card, it was
+    /// revoked, or its card has been closed since.
+    ForeignRegion,
     /// A READ or an atomic was given immediate data.
     ImmediateNotAllowed,
     /// A key to invalidate was given to a request that is not a SEND, or that has immediate data.
@@ -110,6 +115,10 @@ impl fmt::Display for PostError {
             }
             Self::NoReceiveQueue => f.write_str("the queue pair has a receive depth of 0"),
             Self::OutOfBounds => f.write_str("the range is outside its memory, or 2 GiB or longer"),
+            Self::ForeignBuffer => f.write_str("the buffer is not of this card's static memory"),
+            Self::ForeignRegion => f.write_str(
+                "the region has no key in this queue's domain: it is another's, or was revoked",
+            ),
             Self::ImmediateNotAllowed => f.write_str("READs and atomics carry no immediate data"),
             Self::InvalidateNotAllowed => {
                 f.write_str("only a SEND without immediate data can invalidate a key")

@@ -74,7 +74,7 @@ impl fmt::Display for Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, defmt::Format)]
 #[non_exhaustive]
 pub enum Kind {
-    /// A request of the send queue, whatever its operation.
+    /// A request of the send queue, whatever its [operation](crate::Completion::operation).
     Send,
     /// A receive. If it succeeded, it holds a message.
     Recv,

@@ -16,6 +16,7 @@ use super::run::Run;
 use super::window::Ahead;
 use crate::locals::{Finally, in_register};
 use crate::verbs::backend::{CqEntry, CqFormat, Driver};
+use crate::verbs::memory::Held;
 use crate::verbs::queue::Completion;
 use crate::verbs::types::{CqError, Kind, Outcome, Status};
 
@@ -152,24 +153,37 @@ impl<D: Driver> UntypedCq<D> {
                     Plain::Sends => Outcome::new(Kind::Send, Status::Success),
                     _ => entry.received(),
                 };
-                if outcome.len > N || kind == Plain::Sends && !entry.starts_at(tail) {
+                if kind == Plain::Sends && !entry.starts_at(tail) {
                     cold_path();
                     break 'window;
                 }
                 // SAFETY: the tracker keeps them alive, and the mask keeps it among them.
                 let recorded = unsafe { entries.at(tail.position(shadow.entries.mask)) };
-                let held = recorded.held();
-                let is_ready = match entry
-                    .scattered()
-                    .filter(|_| kind == Plain::ScatteredReceives)
+                let mut held = recorded.held();
+                if !held.is_plain() || outcome.len > N {
+                    cold_path();
+                    // A larger buffer, or part of one, has only its length to be looked up.
+                    held = held.without(Held::HAS_LENGTH);
+                    if kind == Plain::Sends || !held.is_plain() {
+                        break 'window;
+                    }
+                    // SAFETY: it shadows a receive ring.
+                    let posted = unsafe { shadow.posted_bytes(tail, N) };
+                    if outcome.len > posted || kind == Plain::ScatteredReceives && posted < N {
+                        break 'window;
+                    }
+                }
+                if kind == Plain::ScatteredReceives
+                    && let Some(message) = entry.scattered()
+                    // SAFETY: a request is there, and the card is done with it.
+                    && !unsafe { held.fill(N, message, outcome.len) }
                 {
-                    // SAFETY: if a request is there, the card is done with it.
-                    Some(message) => unsafe { held.fill(N, message, outcome.len) },
-                    None => held.is_plain(),
-                };
-                if !is_ready {
                     cold_path();
                     break 'window;
+                }
+                let operation = held.operation();
+                if kind == Plain::Sends {
+                    held = held.without_operation();
                 }
 
                 tail = tail.plus(1);
@@ -182,6 +196,7 @@ impl<D: Driver> UntypedCq<D> {
                     pair: tracker.number,
                     context: tracker.context,
                     outcome,
+                    operation,
                     memory,
                 });
                 step.run();

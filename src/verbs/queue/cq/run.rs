@@ -60,12 +60,17 @@ impl<'a> Run<'a> {
     }
 
     #[inline(always)]
-    fn completion<const N: usize>(&self, (id, memory): (u64, Returned<N>)) -> Completion<N> {
+    fn completion<const N: usize>(
+        &self,
+        held: Held,
+        (id, memory): (u64, Returned<N>),
+    ) -> Completion<N> {
         Completion {
             id,
             pair: self.tracker.number,
             context: self.tracker.context,
             outcome: self.outcome,
+            operation: held.operation(),
             memory,
         }
     }
@@ -92,11 +97,12 @@ impl<'a> Run<'a> {
             tail = tail.plus(1);
             // SAFETY: the card is done with every request of a run, and the tail passes each as it
             // is released.
-            each(
-                self.completion(unsafe {
-                    (shadow.consume(recorded, tail), untagged.release_plain())
-                }),
-            );
+            each(self.completion(untagged, unsafe {
+                (
+                    shadow.consume(recorded, tail),
+                    untagged.without_operation().release_plain(),
+                )
+            }));
         }
         tail.since(start) as usize
     }
@@ -117,7 +123,7 @@ impl<'a> Run<'a> {
                 return delivered;
             }
             // SAFETY: as in `deliver_plain`.
-            each(self.completion(unsafe { self.shadow.reap(tail, succeeded) }));
+            each(self.completion(held, unsafe { self.shadow.reap(tail, succeeded) }));
         }
         most
     }

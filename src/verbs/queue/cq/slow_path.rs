@@ -13,6 +13,7 @@ use super::UntypedCq;
 use super::run::Run;
 use crate::counters::Incident;
 use crate::verbs::backend::{CqEntry, CqFormat, Decoded, Driver, RingCounter};
+use crate::verbs::memory::Held;
 use crate::verbs::queue::shadow::ShadowRing;
 use crate::verbs::queue::{PairTracker, Phase};
 use crate::verbs::types::{CqError, Kind, Outcome, Status};
@@ -258,13 +259,17 @@ impl<D: Driver> UntypedCq<D> {
         entry: impl CqEntry,
         outcome: Outcome,
     ) -> Result<(), CqError> {
-        let held = receives.entry(at).held();
-        // SAFETY: the card is done with it, on a pair whose buffers have our size.
+        let (held, buffer_bytes) = (receives.entry(at).held(), self.state.buffer_bytes);
+        // SAFETY: the card is done with it, on a pair whose buffers have at least our size.
         let fits = outcome.kind != Kind::Recv
             || unsafe {
+                let posted = receives.posted_bytes(at, buffer_bytes);
                 match entry.scattered() {
-                    Some(message) => held.fill(self.state.buffer_bytes, message, outcome.len),
-                    None => outcome.len <= receives.posted_bytes(at, self.state.buffer_bytes),
+                    Some(message) if posted > buffer_bytes => {
+                        (held.without(Held::HAS_LENGTH)).fill(buffer_bytes, message, outcome.len)
+                    }
+                    Some(message) => held.fill(buffer_bytes, message, outcome.len),
+                    None => outcome.len <= posted,
                 }
             };
         fits.then_some(()).ok_or(CqError::BadEntry)

@@ -8,8 +8,9 @@
 use super::{bound, conclude, listed, lone, reject_if};
 use crate::locals::{Cached, Finally};
 use crate::verbs::backend::{Driver, PairSpec, Position, RecvRing, RingCounter};
+use crate::verbs::memory::{Domain, Reach};
 use crate::verbs::queue::shadow::ShadowEntries;
-use crate::verbs::queue::{Producer, Recv, UntypedPair, UntypedSrq};
+use crate::verbs::queue::{PairTracker, Producer, Recv, UntypedPair, UntypedSrq};
 use crate::verbs::types::{PairState, PostError, Rejected, SCATTERED_BYTES};
 
 /// A receive that is refused comes back, with the reason.
@@ -17,15 +18,17 @@ type Put<'a, const N: usize> = Result<(), (PostError, Recv<'a, N>)>;
 
 /// What a ring takes.
 #[derive(Clone, Copy)]
-struct RecvRules {
+struct RecvRules<'p> {
+    reach: Reach<'p>,
     parts: u32,
     scatters: bool,
 }
 
-impl RecvRules {
+impl<'p> RecvRules<'p> {
     #[inline(always)]
-    fn of(spec: &PairSpec) -> Self {
+    fn of(spec: &PairSpec, tracker: &PairTracker, domain: &'p Domain) -> Self {
         Self {
+            reach: tracker.reach(domain),
             parts: spec.grant.recv.granted_sge,
             scatters: spec.scatters,
         }
@@ -72,7 +75,7 @@ impl<D: Driver> UntypedPair<D> {
                 || self.open_recv_window().is_ok() && self.has_room(&self.recv, count))
         {
             let Producer { ring, shadow, .. } = self.recv;
-            let rules = RecvRules::of(&self.spec);
+            let rules = RecvRules::of(&self.spec, &self.tracker, &self.domain);
             let mut next = Cached::new(&mut self.recv.next);
             let has_ended = ring.specialise(
                 #[inline(always)]
@@ -121,7 +124,15 @@ impl<D: Driver> UntypedPair<D> {
             ring, shadow, next, ..
         } = self.recv;
         // SAFETY: the caller's promise.
-        unsafe { put(&ring, shadow, next, RecvRules::of(&self.spec), recv) }?;
+        unsafe {
+            put(
+                &ring,
+                shadow,
+                next,
+                RecvRules::of(&self.spec, &self.tracker, &self.domain),
+                recv,
+            )
+        }?;
         self.recv.next = next.plus(1);
         Ok(())
     }
@@ -150,9 +161,12 @@ unsafe fn put<'a, const N: usize>(
     ring: &impl RecvRing,
     shadow: ShadowEntries,
     at: Position,
-    rules: RecvRules,
+    rules: RecvRules<'_>,
     recv: Recv<'a, N>,
 ) -> Put<'a, N> {
+    if let Err(cause) = recv.data.check_within(rules.reach) {
+        return Err((cause, recv));
+    }
     // The poll would not know where else to copy a message to.
     if !(recv.data.is_whole_buffer() && N >= SCATTERED_BYTES) && rules.scatters {
         return Err((PostError::NotWholeBuffer, recv));
@@ -200,6 +214,9 @@ impl<D: Driver> UntypedSrq<D> {
     fn put<'a, const N: usize>(&mut self, recv: Recv<'a, N>) -> Put<'a, N> {
         if !self.table_entry.gate.is_open() {
             return Err((PostError::Stale, recv));
+        }
+        if let Err(cause) = recv.data.check_within(self.table_entry.reach(&self.domain)) {
+            return Err((cause, recv));
         }
         let Some([index, next]) = self.tracker.next_two(self.posted, self.depth) else {
             return Err((PostError::Full { depth: self.depth }, recv));

@@ -12,7 +12,7 @@ use crate::sizing::{MOST_READ_SGE, SendGeometry, Transport};
 use crate::verbs::backend::{
     Atomics, Descriptor, DeviceAttributes, Driver, Position, RingCounter, SendRing,
 };
-use crate::verbs::memory::{Data, Held, MOST_BYTES};
+use crate::verbs::memory::{Data, Held, MOST_BYTES, Reach};
 use crate::verbs::queue::shadow::ShadowEntries;
 use crate::verbs::queue::{CqState, UntypedPair, Work};
 use crate::verbs::types::{Flags, Mtu, Operation, PairType, Payload, PostError, WorkHeader};
@@ -72,6 +72,7 @@ pub(super) struct Writer<'p, D: Driver> {
     rules: &'p SendRules,
     cq: &'p Shared<CqState>,
     mtu: &'p Mtu,
+    reach: Reach<'p>,
 }
 
 impl<'p, D: Driver> Writer<'p, D> {
@@ -97,6 +98,7 @@ impl<'p, D: Driver> Writer<'p, D> {
             rules: &pair.rules,
             cq: &pair.cq,
             mtu: &pair.endpoint.mtu,
+            reach: pair.tracker.reach(&pair.domain),
         }
     }
 
@@ -130,7 +132,8 @@ impl<'p, D: Driver> Writer<'p, D> {
             Ok(written) => written,
             Err(cause) => return Err((cause, work)),
         };
-        let (at, mut held) = (*self.next, work.data.into_held().with(tags));
+        let at = *self.next;
+        let mut held = (work.data.into_held().with(tags)).with_operation(header.operation);
         if !header.flags.has(Flags::SIGNALLED) {
             held = held.with(self.rules.unsignalled);
         }
@@ -222,6 +225,7 @@ impl<'p, D: Driver> Writer<'p, D> {
         header: &WorkHeader<'_>,
         data: &Data<'_, N>,
     ) -> Result<(Descriptor, u32), PostError> {
+        data.check_within(self.reach)?;
         if let Some(to) = header.destination {
             reject_if(
                 !self.cq.registry.has_source(&to.route),
