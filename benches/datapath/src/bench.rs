@@ -12,7 +12,9 @@ use bluebell::{
 use crate::Meter;
 use crate::cases::{Api, Case, Phase, Shape, Traffic};
 use crate::null_card::{Firmware, NullCard, NullPair};
-use crate::supply::{BUFFER, Local, PLACES, Plain, Raw, Registered, Store, Style};
+use crate::supply::{
+    BUFFER, LARGE_BUFFER, Large, Local, PLACES, Plain, Raw, Registered, Store, Style,
+};
 use crate::workloads::{self, BATCH, INLINE_BYTES, Lap, Post, Queue, Reap, WRITE_BYTES};
 
 const STANDARD_DEPTH: u32 = 512;
@@ -44,12 +46,13 @@ fn poster<D: Driver, S: Style, const MANY: bool>(traffic: Traffic) -> Post<D> {
 fn loops<D: Driver>(case: Case) -> (Post<D>, Reap<D>) {
     use workloads::reap;
     let traffic = case.traffic;
-    let (post, reap): (_, Reap<D>) = match (case.api, case.shape) {
+    let (post, reap): (Post<D>, Reap<D>) = match (case.api, case.shape) {
         (_, Shape::Pairs(_)) => (poster::<D, Local, true>(traffic), reap::<D, Local>),
         (Api::LocalPool | Api::ConnectX, _) => {
             (poster::<D, Local, false>(traffic), reap::<D, Local>)
         }
         (Api::Pool, _) => (poster::<D, Plain, false>(traffic), reap::<D, Plain>),
+        (Api::LargeBuffers, _) => (workloads::recv::<D, Large, false>, reap::<D, Large>),
         (Api::Raw, _) => (poster::<D, Raw, false>(traffic), reap::<D, Raw>),
         (Api::Region, _) => (
             poster::<D, Registered, false>(traffic),
@@ -104,13 +107,18 @@ impl<F: Firmware, D: Driver<Platform = NullCard<F>>> Bench<F, D> {
             Traffic::WriteTransfers => requests / BATCH,
             _ => 0,
         };
+        let (small, large) = match case.api {
+            Api::LargeBuffers => (0, requests),
+            _ => (requests, 0),
+        };
         Ok(Self {
             case,
             pairs,
             null_pairs,
             cq,
             store: Store {
-                pool: memory.buffers(requests as usize)?,
+                pool: memory.buffers(small as usize)?,
+                large: memory.buffers(large as usize)?,
                 block: memory.block(PLACES * BUFFER)?,
                 region,
                 transfers: memory.array(arrays as usize, |_| Transfers::new())?,
@@ -149,10 +157,8 @@ impl<F: Firmware, D: Driver<Platform = NullCard<F>>> Bench<F, D> {
         });
 
         let requests = self.lap.end_id - self.lap.first_id;
-        assert_eq!(
-            (sum, self.store.pool.available() as u64),
-            (expected, requests)
-        );
+        let available = self.store.pool.available() + self.store.large.available();
+        assert_eq!((sum, available as u64), (expected, requests));
         self.lap.first_id += requests;
         self.lap.end_id += requests;
         requests
@@ -183,8 +189,12 @@ impl<F: Firmware, D: Driver<Platform = NullCard<F>>> Bench<F, D> {
                 let recv = pair
                     .rings
                     .plus(recvs + entry as usize * grant.recv.stride as usize);
-                assert_eq!(recv.get(0), BUFFER as u32);
-                let received = 1 + id as u32 % BUFFER as u32;
+                let posted = match self.case.api {
+                    Api::LargeBuffers => LARGE_BUFFER as u32,
+                    _ => BUFFER as u32,
+                };
+                assert_eq!(recv.get(0), posted);
+                let received = 1 + id as u32 % posted;
                 card.complete(pair, counter as u16, Some(received));
                 sum += u64::from(received);
                 continue;

@@ -33,6 +33,8 @@ pub(crate) enum Phase {
 pub(crate) enum Api {
     LocalPool,
     Pool,
+    /// Like `LocalPool`, with larger buffers than the CQ was made for.
+    LargeBuffers,
     Raw,
     Region,
     /// Like `LocalPool`, through the driver of both families.
@@ -61,7 +63,7 @@ const THE_PEERS: [Workload; 6] = [
 ];
 const REAP32: Workload = ("reap_write32", Traffic::WriteBatch, Phase::Reaping);
 const POLL_DESTROYED: Workload = ("poll_destroyed", Traffic::Recv, Phase::Reaping);
-const OTHER_STYLES: [(Workload, Api); 6] = [
+const OTHER_STYLES: [(Workload, Api); 8] = [
     (
         ("write4_array", Traffic::WriteShortArray, Phase::Posting),
         Api::LocalPool,
@@ -89,6 +91,14 @@ const OTHER_STYLES: [(Workload, Api); 6] = [
     (
         ("poll16_plain_pool", Traffic::Recv, Phase::Reaping),
         Api::Pool,
+    ),
+    (
+        ("recv32_large", Traffic::Recv, Phase::Posting),
+        Api::LargeBuffers,
+    ),
+    (
+        ("poll16_large", Traffic::Recv, Phase::Reaping),
+        Api::LargeBuffers,
     ),
 ];
 
@@ -205,7 +215,7 @@ impl fmt::Display for Case {
             Shape::Pairs(pairs) => write!(f, "/pairs={pairs}")?,
         }
         f.write_str(match self.api {
-            Api::LocalPool | Api::Pool => "\tbluebell",
+            Api::LocalPool | Api::Pool | Api::LargeBuffers => "\tbluebell",
             Api::Raw => "\tbluebell_raw",
             Api::Region => "\tbluebell_region",
             Api::ConnectX => "\tbluebell_connectx",

@@ -7,11 +7,13 @@ use bluebell::{Array, Block, Buffer, Completion, Data, LocalPool, Pool, Region, 
 use crate::workloads::{BATCH, check};
 
 pub(crate) const BUFFER: usize = 64;
+pub(crate) const LARGE_BUFFER: usize = 1024;
 /// The peer's requests name one of this many places.
 pub(crate) const PLACES: usize = 64;
 
 pub(crate) struct Store {
     pub(crate) pool: Pool<Buffer<BUFFER>>,
+    pub(crate) large: Pool<Buffer<LARGE_BUFFER>>,
     /// [`PLACES`] buffers' worth.
     pub(crate) block: Block,
     /// As many again.
@@ -32,6 +34,7 @@ pub(crate) trait Style {
 
 pub(crate) struct Local;
 pub(crate) struct Plain;
+pub(crate) struct Large;
 pub(crate) struct Raw;
 pub(crate) struct Registered;
 
@@ -44,6 +47,12 @@ impl Style for Local {
 impl Style for Plain {
     fn supply(store: &mut Store) -> impl Supply<'_> {
         &mut store.pool
+    }
+}
+
+impl Style for Large {
+    fn supply(store: &mut Store) -> impl Supply<'_> {
+        store.large.local()
     }
 }
 
@@ -87,6 +96,20 @@ macro_rules! supply_from {
 }
 
 supply_from!(LocalPool<'_, Buffer<BUFFER>>, &mut Pool<Buffer<BUFFER>>);
+
+/// Each request names a whole buffer, which is larger than its CQ's.
+impl<'a> Supply<'a> for LocalPool<'_, Buffer<LARGE_BUFFER>> {
+    #[inline]
+    fn take(&mut self, _: u64, _: usize) -> Data<'a, BUFFER> {
+        check(self.get()).large_part(0..LARGE_BUFFER)
+    }
+
+    #[inline]
+    fn take_back(&mut self, done: Completion<BUFFER>) {
+        let buffer = check(self.claim(check(done.into_buffer())).ok());
+        check(self.put(buffer).ok());
+    }
+}
 
 /// The peer's way: an address worked out from the id, and no owner.
 struct Places(NonNull<[u8; BUFFER]>);
