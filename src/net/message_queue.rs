@@ -20,9 +20,9 @@ impl<D: Driver, T: PairType, const N: usize> Sender<D, T, N> {
     }
 }
 
+/// A socket's buffer is refused, and being dropped goes back to the socket's own pool.
 fn recycle<const N: usize>(pool: &mut Pool<Buffer<N>>, buffer: Option<Buffer<N>>) {
-    let is_ours = pool.put(buffer).is_ok();
-    debug_assert!(is_ours);
+    drop(pool.put(buffer));
 }
 
 /// Where messages are sent from. One that finds no room is dropped, as the wire might drop it.

@@ -1,15 +1,26 @@
-//! What RoCE needs to be reachable: an IPv4 address that answers ARP and ICMP echo.
+//! What RoCE needs to be reachable: IPv4 and IPv6 addresses that answer ARP, neighbour discovery and
+//! ping. For a management plane there are also DHCP and UDP sockets.
 
 #![forbid(unsafe_code)]
 
+mod addresses;
+mod dhcp;
+mod groups;
+mod inbox;
 mod interface;
 pub(crate) mod message_queue;
 mod neighbours;
+mod receive;
+mod resolve;
 mod settings;
+mod socket;
+mod sources;
 mod subnet;
 mod wire;
 
+pub use dhcp::Lease;
 pub(crate) use interface::ipv4;
 pub use interface::{Interface, static_memory};
 pub use settings::Settings;
+pub use socket::{SOCKET_MEMORY, UdpSocket};
 pub use subnet::Subnet;

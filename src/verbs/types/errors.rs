@@ -69,6 +69,8 @@ pub enum Error {
     Busy(&'static str),
     /// An argument makes no sense, as described.
     Invalid(&'static str),
+    /// The interface's DHCP lease has ended, as described. Close the interface and open it again.
+    AddressLost(&'static str),
     /// A number is outside its range.
     #[non_exhaustive]
     OutOfRange {
@@ -188,7 +190,10 @@ impl fmt::Display for Error {
                 f.write_str("the card's firmware was reset or disabled from elsewhere")
             }
             Self::BadReply(what) => write!(f, "the card's answer cannot be right: {what}"),
-            Self::Unsupported(what) | Self::Busy(what) | Self::Invalid(what) => f.write_str(what),
+            Self::Unsupported(what)
+            | Self::Busy(what)
+            | Self::Invalid(what)
+            | Self::AddressLost(what) => f.write_str(what),
             Self::Platform(error) => write!(f, "the board failed: {error}"),
             Self::Stale => f.write_str("the handle is stale: its card has been closed"),
             Self::OtherCard => f.write_str("the handle belongs to another card"),

@@ -1,0 +1,1 @@
+//! Frames against those that another library builds and reads.
