@@ -18,9 +18,6 @@ use rand::{Rng, SeedableRng};
 use crate::Sim;
 use crate::bus::Bus;
 
-/// How far the card's clock moves each time that it is read.
-const TICK: Duration = Duration::from_micros(50);
-
 const CHIP_RESET: Duration = Duration::from_secs(1);
 
 /// A board with one modelled card.
@@ -130,7 +127,7 @@ unsafe impl Platform for Board {
 
     fn now(&self) -> Duration {
         let mut card = self.sim.card();
-        card.advance(TICK);
+        card.advance(self.sim.pace.tick());
         card.now()
     }
 
@@ -160,6 +157,7 @@ impl Window {
     }
 
     fn deliver(&self, offset: usize, bytes: &[u8]) {
+        self.sim.pace.note_work();
         self.sim
             .card()
             .write_register(self.bar.0, self.start + offset as u64, bytes);

@@ -10,9 +10,13 @@
 //! assert!(sim.card().violations().is_empty());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A [`Lan`] joins any number of cards.
 
 mod board;
 mod bus;
+mod lan;
+mod pace;
 pub mod ssd;
 
 use std::ops::DerefMut;
@@ -24,6 +28,7 @@ pub use bluebell_model::{
     Card, Counts, Fault, HostState, ModelError, Profile, Violation, ViolationKind,
 };
 pub use board::{Board, Window};
+pub use lan::{Lan, Tap};
 use parking_lot::Mutex;
 
 /// Static memory for a test. It is never returned to the heap, as static memory is not.
@@ -36,7 +41,10 @@ pub fn memory(bytes: usize) -> Result<Memory, MemoryError> {
 
 /// The test's side of a modelled card: faults go in, and violations and frames come out.
 #[derive(Clone)]
-pub struct Sim(Arc<Mutex<Card>>);
+pub struct Sim {
+    card: Arc<Mutex<Card>>,
+    pace: Arc<pace::Pace>,
+}
 
 impl Sim {
     /// A card that has just been powered on, and the board to open it with.
@@ -56,13 +64,16 @@ impl Sim {
     }
 
     fn on(bus: bus::Bus, profile: &Profile) -> Result<(Self, Board), ModelError> {
-        let sim = Self(Arc::new(Mutex::new(Card::new(profile, bus.clone())?)));
+        let sim = Self {
+            card: Arc::new(Mutex::new(Card::new(profile, bus.clone())?)),
+            pace: Arc::default(),
+        };
         Ok((sim.clone(), Board::new(sim, bus, profile)))
     }
 
     /// The card. Let go of it before calling the library, which needs it too.
     pub fn card(&self) -> impl DerefMut<Target = Card> {
-        self.0.lock()
+        self.card.lock()
     }
 
     /// Moves the card's clock, which drives retransmission and RNR timers. The clock also moves a

@@ -159,18 +159,7 @@ impl Card {
     pub fn advance(&mut self, by: Duration) {
         let end = self.now().saturating_add(by);
         loop {
-            let (now, timer) = (
-                self.now(),
-                each!(&mut self.device, card => card.next_deadline()),
-            );
-            let trained = PortId::all(self.port_count)
-                .filter_map(|port| self.machine().ports[port].training_left())
-                .map(|left| now.saturating_add(left));
-            let due = timer
-                .into_iter()
-                .chain(trained)
-                .min()
-                .filter(|&due| due < end);
+            let (now, due) = (self.now(), self.next_timer().filter(|&due| due < end));
             let step = due.unwrap_or(end).saturating_sub(now);
             self.machine_mut().now += step;
             for id in PortId::all(self.port_count) {
@@ -182,6 +171,15 @@ impl Card {
                 return;
             }
         }
+    }
+
+    /// When the card next acts by itself: to send again, finish a late command or bring a link up.
+    pub fn next_timer(&mut self) -> Option<Duration> {
+        let timer = each!(&mut self.device, card => card.next_deadline());
+        let trained = PortId::all(self.port_count)
+            .filter_map(|port| self.machine().ports[port].training_left())
+            .map(|left| self.now().saturating_add(left));
+        timer.into_iter().chain(trained).min()
     }
 
     /// The time that [`advance`](Self::advance) has added up.
