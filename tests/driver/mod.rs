@@ -6,6 +6,7 @@ mod bad_card;
 mod buffer_sizes;
 mod closing;
 mod concurrency;
+pub mod counters;
 mod cqs;
 mod dropping;
 mod foreign;

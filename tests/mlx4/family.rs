@@ -2,7 +2,7 @@
 
 use bluebell::platform::Platform;
 use bluebell::sizing::{Cause, Limits};
-use bluebell::{EntrySize, PairNumber};
+use bluebell::{EntrySize, PairNumber, PortCounter};
 use bluebell_sim::Board;
 
 use crate::rig::{Changes, power_on, profile};
@@ -37,6 +37,13 @@ pub const TRIED_ON_SHORT_RINGS: &[u32] = &[16384, 8192, 4096];
 pub const OUT_OF_PAIRS: &str = "a limit of the card's is exceeded (status 0x08";
 /// How a failed command's syndrome of 0x77 is told.
 pub const SYNDROME: (u32, &str) = (0, "");
+
+/// Each command that reads counters, and one of its figures.
+pub const COUNTER_QUERIES: &[(&str, PortCounter)] = &[("DUMP_ETH_STATS", PortCounter::RxBytesPhy), ("DIAG_RPRT", PortCounter::OutOfBuffer)];
+/// One that counts less.
+pub const OLD_FIRMWARE: (&str, &str) = ("fw_ver", "2.33.5100");
+/// The speed of the model's link.
+pub const GIGABITS: u64 = 40;
 
 pub const BRING_UP: &[&str] = &[
     "QUERY_FW",

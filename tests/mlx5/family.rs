@@ -1,7 +1,7 @@
 //! What the shared tests must know of mlx5.
 
 use bluebell::sizing::{Cause, Limits};
-use bluebell::{EntrySize, PairNumber};
+use bluebell::{EntrySize, PairNumber, PortCounter};
 use bluebell_sim::Board;
 
 use crate::rig::Changes;
@@ -46,6 +46,13 @@ pub const TRIED_ON_SHORT_RINGS: &[u32] = &[16384, 8192, 4096, 2048, 1024];
 pub const OUT_OF_PAIRS: &str = "the card has run out of resources (status 0x0f";
 /// How a failed command's syndrome of 0x77 is told.
 pub const SYNDROME: (u32, &str) = (0x77, ", syndrome 0x77");
+
+/// Each command that reads counters, and one of its figures.
+pub const COUNTER_QUERIES: &[(&str, PortCounter)] = &[("ACCESS_REG", PortCounter::RxBytesPhy), ("QUERY_VPORT_COUNTER", PortCounter::RxVportUnicastBytes), ("QUERY_Q_COUNTER", PortCounter::OutOfBuffer), ("QUERY_CONG_STATISTICS", PortCounter::NpCnpSent)];
+/// One that counts less.
+pub const OLD_FIRMWARE: (&str, &str) = ("fw_ver", "14.12.1220");
+/// The speed of the model's link.
+pub const GIGABITS: u64 = 100;
 
 pub const BRING_UP: &[&str] = &[
     "ENABLE_HCA",

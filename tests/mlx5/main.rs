@@ -3,6 +3,7 @@
 mod bluefield;
 #[path = "../driver/mod.rs"]
 mod driver;
+mod counters;
 mod entries;
 mod family;
 mod functions;

@@ -20,6 +20,11 @@ impl Field {
         self.0 & 0xffff
     }
 
+    /// The same field in an entry that is `bytes` further on.
+    pub(crate) const fn plus(self, bytes: u32) -> Self {
+        Self::new(self.bit() + 8 * bytes, self.width())
+    }
+
     /// The byte at which the field starts.
     pub(crate) const fn byte(self) -> usize {
         self.bit() as usize / 8

@@ -2,6 +2,7 @@
 
 pub(crate) mod command;
 pub(crate) mod context;
+pub(crate) mod counters;
 pub(crate) mod descriptor;
 pub(crate) mod event;
 pub(crate) mod field;

@@ -18,7 +18,7 @@ use crate::verbs::backend::{
 };
 use crate::verbs::types::{
     Address, CqNumber, DomainNumber, Error, FlowControl, LocalKey, Mac, PairNumber, PairStatus,
-    Refused, SrqNumber,
+    PortCounters, Refused, SrqNumber,
 };
 
 /// The [`Driver`] for a card of any family, which it tells by the PCI device id.
@@ -108,6 +108,7 @@ impl<P: Platform> PortCommands for ConnectX<P> {
         async fn flow_control(&self, port: u8) -> Option<FlowControl>;
         async fn set_flow_control(&self, port: u8, flow: FlowControl) -> ();
         async fn set_address(&self, index: u8, address: &Address, present: bool) -> ();
+        async fn read_counters(&self, port: u8, into: &mut PortCounters) -> ();
     }
 }
 

@@ -1,7 +1,7 @@
 //! The traits that `verbs` asks of a family, each passed on to this family's commands.
 //!
-//! A method that seems to call itself calls the inherent method of that name, in `cq.rs`,
-//! `memory.rs`, `port.rs` or `srq.rs`.
+//! A method that seems to call itself calls the inherent method of that name, in `counters.rs`,
+//! `cq.rs`, `memory.rs`, `port.rs` or `srq.rs`.
 
 use super::pair::Offsets;
 use super::send::SendRing;
@@ -18,7 +18,7 @@ use crate::verbs::backend::{
 };
 use crate::verbs::types::{
     Address, CqNumber, DomainNumber, Error, FlowControl, LocalKey, Mac, PairNumber, PairStatus,
-    SrqNumber,
+    PortCounters, SrqNumber,
 };
 
 impl<P: Platform> Driver for Mlx4<P> {
@@ -101,6 +101,10 @@ impl<P: Platform> PortCommands for Mlx4<P> {
 
     fn set_address(&self, index: u8, address: &Address, present: bool) -> impl Fallible {
         self.set_address(index, address, present)
+    }
+
+    fn read_counters(&self, port: u8, into: &mut PortCounters) -> impl Fallible {
+        self.read_counters(port, into)
     }
 }
 

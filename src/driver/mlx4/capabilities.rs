@@ -77,6 +77,9 @@ pub(super) struct Capabilities {
     pub(super) eqe_64: bool,
     /// Whether Ethernet frames can be steered to a pair by their address.
     pub(super) steers_by_address: bool,
+    pub(super) counts_pauses: bool,
+    /// Whether the transport's errors are counted for each port, and more kinds of them.
+    pub(super) has_port_diagnostics: bool,
 }
 
 impl Capabilities {
@@ -224,5 +227,7 @@ fn decode(
         cqe_64: limits.cqe_64,
         eqe_64: has(dev_cap::eqe_64),
         steers_by_address: has(dev_cap::vep_uc_steering) && has(dev_cap::vep_mc_steering),
+        counts_pauses: has(dev_cap::flowstats),
+        has_port_diagnostics: has(dev_cap::diag_per_port),
     })
 }

@@ -54,6 +54,7 @@ layouts! {
         max_sg_rq: [0x55, 0] / 8,
         num_rsvd_pds: [0x64, 0] / 4,
         log_max_pd: [0x65, 2] / 6,
+        flowstats: [0x70, 3] / 1,
         rdmarc_entry_sz: [0x80, 0] / 16,
         qpc_entry_sz: [0x82, 0] / 16,
         aux_entry_sz: [0x84, 0] / 16,
@@ -65,7 +66,38 @@ layouts! {
         mtt_entry_sz: [0x90, 0] / 16,
         d_mpt_entry_sz: [0x92, 0] / 16,
         roce_v1_v2: [0x95, 4] / 1,
+        diag_per_port: [0x9d, 6] / 1,
         max_icm_size: [0xa0, 0] / 64,
+    }
+
+    /// The wide ones are those of priority 0.
+    eth_stats @ 0 {
+        roct: [0x3b8, 0] / 64,
+        rtot: [0x480, 0] / 64,
+        toct: [0x9b8, 0] / 64,
+        ttot: [0xa98, 0] / 64,
+        rcrc: [0xb8c, 0] / 32,
+        rdrop_ovflw: [0xb9c, 0] / 32,
+        rdrop_length: [0xba0, 0] / 32,
+        tdrop: [0xba8, 0] / 32,
+    }
+
+    /// Those of priority 0.
+    flow_stats @ 0 {
+        rx_pause: [0x00, 0] / 64,
+        rx_pause_duration: [0x08, 0] / 64,
+        tx_pause: [0x18, 0] / 64,
+    }
+
+    diag @ 0 {
+        sq_num_tree: [0x5c, 0] / 32,
+        sq_num_rree: [0x64, 0] / 32,
+        rq_num_rnr: [0x68, 0] / 32,
+        sq_num_rnr: [0x6c, 0] / 32,
+        rq_num_oos: [0x100, 0] / 32,
+        sq_num_oos: [0x104, 0] / 32,
+        rq_num_dup: [0x130, 0] / 32,
+        sq_num_to: [0x134, 0] / 32,
     }
 
     query_func @ 0 {

@@ -6,6 +6,7 @@ mod capabilities;
 mod command;
 mod completion;
 mod context_memory;
+mod counters;
 mod cq;
 #[cfg(test)]
 mod descriptor_vectors;

@@ -59,6 +59,8 @@ commands! {
     MGID_HASH = 0x027 / 1, Input;
     // The modifier selects a resize.
     MODIFY_CQ = 0x02c / 0, Input;
+    // The modifier selects the transport's errors.
+    DIAG_RPRT = 0x030 / 2, Output;
     SW2HW_SRQ = 0x035 / 0, Input;
     HW2SW_SRQ = 0x036 / 1, Unused;
     MOD_STAT_CFG = 0x034 / 0, Input;
@@ -67,6 +69,7 @@ commands! {
     SET_VLAN_FLTR = 0x047 / 0, Input;
     // The modifier turns the filter off.
     SET_MCAST_FLTR = 0x048 / 1, Unused;
+    DUMP_ETH_STATS = 0x049 / 0, Output;
     QUERY_FUNC = 0x056 / 0, Output;
     RUN_FW = 0xff6 / 0, Unused;
     UNMAP_ICM = 0xff9 / 0, Unused;

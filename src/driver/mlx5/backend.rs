@@ -19,7 +19,7 @@ use crate::verbs::backend::{
 };
 use crate::verbs::types::{
     Address, CqNumber, DomainNumber, Error, FlowControl, LocalKey, Mac, PairNumber, PairStatus,
-    SrqNumber,
+    PortCounters, SrqNumber,
 };
 
 impl<P: Platform> Driver for Mlx5<P> {
@@ -109,6 +109,11 @@ impl<P: Platform> PortCommands for Mlx5<P> {
         let entry = present.then_some((address, self.card.mac));
         self.commands()
             .set_address(&self.card.capabilities, index, entry)
+    }
+
+    fn read_counters(&self, _: u8, into: &mut PortCounters) -> impl Fallible {
+        self.commands()
+            .read_counters(self.card.capabilities.counting, into)
     }
 }
 

@@ -86,6 +86,7 @@ pub(super) async fn bring_up<P: Platform>(
     commands.set_roce(true).await?;
     capabilities.attributes.link_mtu = commands.set_link_mtu(DEFAULT_LINK_MTU).await?;
     commands.enable_port().await?;
+    commands.start_counting(&mut capabilities.counting).await?;
 
     attachment.step("join the embedded switch");
     let has_l2_entry = commands.join_switch(capabilities.switch, mac).await?;
@@ -143,6 +144,7 @@ pub(super) async fn shut_down<P: Platform>(
     if card.channel.objects() != OWN_OBJECTS {
         return Err(Error::Busy("the card still has queues, keys or domains"));
     }
+    commands.stop_counting(card.capabilities.counting).await?;
     commands.set_roce(false).await?;
     commands.order_on(DESTROY_EQ, events.number.into()).await?;
     commands.order_on(DEALLOC_UAR, events.page.0).await?;

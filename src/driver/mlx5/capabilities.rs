@@ -3,6 +3,7 @@
 use super::bluefield::NIC_MODE;
 use super::command::Commands;
 use super::command_entry::CommandEntry;
+use super::counters::Counting;
 use super::layout::{atomic_caps, hca_cap, header, roce_cap};
 use super::opcodes::{QUERY_HCA_CAP, SET_HCA_CAP};
 use super::switch::Switch;
@@ -30,6 +31,7 @@ const REAL_TIME_ONLY: u32 = 1;
 #[derive(Clone, Copy)]
 pub(super) struct Capabilities {
     pub(super) switch: Switch,
+    pub(super) counting: Counting,
     pub(super) attributes: DeviceAttributes,
     /// The READs and atomics that a pair may have outstanding.
     pub(super) log_max_ra_req_qp: u32,
@@ -159,6 +161,7 @@ impl<'a, P: Platform> Commands<'a, P> {
         let can_bond = general.get(hca_cap::vport_group_manager) == 1
             && general.get(hca_cap::lag_master) == 1
             && general.get(hca_cap::num_lag_ports) > 1;
+        let counting = Counting::offered(&general);
         drop(general);
 
         let atomics = if has_atomics == 1 {
@@ -173,6 +176,7 @@ impl<'a, P: Platform> Commands<'a, P> {
         )?;
         Ok(Capabilities {
             switch,
+            counting,
             attributes: DeviceAttributes {
                 limits,
                 firmware: self.channel.segment.firmware(),

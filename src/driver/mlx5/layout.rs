@@ -63,11 +63,19 @@ layouts! {
         uplink_follow: 0xb1 / 1,
         log_max_cq_sz: 0xc8 / 8,
         release_all_pages: 0x145 / 1,
+        roce_accl: 0x149 / 1,
         log_max_ra_req_qp: 0x14a / 6,
         log_max_ra_res_qp: 0x15a / 6,
+        cc_query_allowed: 0x161 / 1,
+        out_of_seq_cnt: 0x180 / 1,
+        vport_counters: 0x181 / 1,
+        retransmission_q_counters: 0x182 / 1,
+        max_qp_cnt: 0x186 / 10,
         pkey_table_size: 0x190 / 16,
         vport_group_manager: 0x1a0 / 1,
         eswitch_manager: 0x1a7 / 1,
+        pcam_reg: 0x1aa / 1,
+        enhanced_error_q_counters: 0x1b1 / 1,
         port_type: 0x1b6 / 2,
         log_max_msg: 0x1c3 / 5,
         pci_sync_for_fw_update_event: 0x1f1 / 1,
@@ -297,6 +305,7 @@ layouts! {
         log_rq_stride: 0x4d / 3,
         log_sq_size: 0x51 / 4,
         ts_format: 0x58 / 2,
+        counter_set_id: 0x60 / 8,
         uar_page: 0x68 / 24,
         user_index: 0x88 / 24,
         remote_qpn: 0xa8 / 24,
@@ -334,5 +343,80 @@ layouts! {
         eth_prio: 0x121 / 3,
         vhca_port_num: 0x128 / 8,
         rmac: 0x130 / 48,
+    }
+}
+
+// The counters.
+layouts! {
+    pcam @ 0x80 {
+        ppcnt: 0xb7 / 1,
+    }
+
+    ppcnt @ 0x80 {
+        local_port: 0x08 / 8,
+        grp: 0x1a / 6,
+        prio_tc: 0x3b / 5,
+    }
+
+    /// This and the next two are groups of PPCNT.
+    eth_802_3 @ 0xc0 {
+        a_frames_transmitted_ok: 0x00 / 64,
+        a_frames_received_ok: 0x40 / 64,
+        a_frame_check_sequence_errors: 0x80 / 64,
+        a_octets_transmitted_ok: 0x100 / 64,
+        a_octets_received_ok: 0x140 / 64,
+        a_frame_too_long_errors: 0x300 / 64,
+        a_symbol_error_during_carrier: 0x340 / 64,
+        a_pause_mac_ctrl_frames_received: 0x440 / 64,
+        a_pause_mac_ctrl_frames_transmitted: 0x480 / 64,
+    }
+
+    eth_2863 @ 0xc0 {
+        if_in_discards: 0x80 / 64,
+        if_out_discards: 0x1c0 / 64,
+        if_out_errors: 0x200 / 64,
+    }
+
+    eth_per_prio @ 0xc0 {
+        rx_pause: 0x280 / 64,
+        rx_pause_duration: 0x2c0 / 64,
+        tx_pause: 0x300 / 64,
+    }
+
+    vport_counter @ 0 {
+        received_ib_unicast_packets: 0x180 / 64,
+        received_ib_unicast_octets: 0x1c0 / 64,
+        transmitted_ib_unicast_packets: 0x200 / 64,
+        transmitted_ib_unicast_octets: 0x240 / 64,
+        received_eth_unicast_packets: 0x480 / 64,
+        received_eth_unicast_octets: 0x4c0 / 64,
+        transmitted_eth_unicast_packets: 0x500 / 64,
+        transmitted_eth_unicast_octets: 0x540 / 64,
+    }
+
+    /// In the reply to ALLOC_Q_COUNTER, and in DEALLOC_Q_COUNTER.
+    q_counter @ 0 {
+        counter_set_id: 0x58 / 8,
+    }
+
+    query_q_counter @ 0 {
+        counter_set_id: 0xf8 / 8,
+        out_of_buffer: 0x180 / 32,
+        out_of_sequence: 0x1c0 / 32,
+        duplicate_request: 0x200 / 32,
+        rnr_nak_retry_err: 0x240 / 32,
+        packet_seq_err: 0x280 / 32,
+        implied_nak_seq_err: 0x2c0 / 32,
+        local_ack_timeout_err: 0x300 / 32,
+        req_rnr_retries_exceeded: 0x380 / 32,
+        req_transport_retries_exceeded: 0x5a0 / 32,
+        roce_adp_retrans: 0x640 / 32,
+    }
+
+    cong_statistics @ 0 {
+        rp_cnp_ignored: 0xc0 / 64,
+        rp_cnp_handled: 0x100 / 64,
+        np_ecn_marked_roce_packets: 0x2a0 / 64,
+        np_cnp_sent: 0x2e0 / 64,
     }
 }

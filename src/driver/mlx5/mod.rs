@@ -7,6 +7,7 @@ mod capabilities;
 mod command;
 mod command_entry;
 mod completion;
+mod counters;
 mod cq;
 #[cfg(test)]
 mod descriptor_vectors;

@@ -102,6 +102,10 @@ commands! {
     QUERY_NIC_VPORT_CONTEXT = 0x754, 16 -> 272, None;
     MODIFY_NIC_VPORT_CONTEXT = 0x755, 512 -> 16, None;
     SET_ROCE_ADDRESS = 0x761, 48 -> 16, None;
+    QUERY_VPORT_COUNTER = 0x770, 32 -> 528, None;
+    ALLOC_Q_COUNTER = 0x771, 16 -> 16, None;
+    DEALLOC_Q_COUNTER = 0x772, 16 -> 16, None;
+    QUERY_Q_COUNTER = 0x773, 32 -> 256, None;
     ALLOC_PD = 0x800, 16 -> 16, Creates;
     DEALLOC_PD = 0x801, 16 -> 16, Destroys;
     ALLOC_UAR = 0x802, 16 -> 16, Creates;
@@ -110,6 +114,7 @@ commands! {
     ACCESS_REG = 0x805, 32 -> 32, None;
     ALLOC_TRANSPORT_DOMAIN = 0x816, 16 -> 16, Creates;
     DEALLOC_TRANSPORT_DOMAIN = 0x817, 16 -> 16, Destroys;
+    QUERY_CONG_STATISTICS = 0x826, 16 -> 272, None;
     SET_L2_TABLE_ENTRY = 0x829, 64 -> 16, None;
     DELETE_L2_TABLE_ENTRY = 0x82b, 64 -> 16, None;
     CREATE_TIR = 0x900, 272 -> 16, Creates;

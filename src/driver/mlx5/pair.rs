@@ -206,7 +206,11 @@ impl<P: Platform> OnPair<'_, P> {
     }
 
     fn initialise(&self, input: &mut CommandEntry, pages: &Lent) {
-        input.set(&[(ads::vhca_port_num, PORT)]);
+        let counter_set = self.capabilities.counting.set.unwrap_or(0);
+        input.set(&[
+            (ads::vhca_port_num, PORT),
+            (qpc::counter_set_id, counter_set.into()),
+        ]);
         if self.is_qp1() {
             input.set(&[(qpc::q_key, QKey::MANAGEMENT.0)]);
         }

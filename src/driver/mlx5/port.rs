@@ -25,6 +25,8 @@ pub(super) enum Register {
     Pmtu = 0x5003,
     Paos = 0x5006,
     Pfcc = 0x5007,
+    Ppcnt = 0x5008,
+    Pcam = 0x507f,
     HostEndianness = 0x7004,
     Dtor = 0xc00e,
 }
@@ -58,6 +60,8 @@ impl<'a, P: Platform> Commands<'a, P> {
             Register::Pmtu | Register::Paos | Register::HostEndianness => 0,
             Register::Pfcc => 2,
             Register::Dtor => 6,
+            Register::Pcam => 8,
+            Register::Ppcnt => 30,
         };
         self.run(ACCESS_REG.listing(more).returning(more), move |input| {
             input.set(&fields);
@@ -120,23 +124,22 @@ impl<'a, P: Platform> Commands<'a, P> {
     }
 
     /// Whether the whole link pauses, and which priorities do: for sending, and for receiving.
-    async fn read_flow_control(self) -> Result<Option<[(u32, u32); 2]>, Error> {
+    pub(super) fn read_flow_control(self) -> impl Fallible<[(u32, u32); 2]> {
         let call = self.access(Direction::Read, Register::Pfcc, [(pfcc::local_port, PORT)]);
-        let ways = call.read(|port| {
+        call.read(|port| {
             [(pfcc::pptx, pfcc::pfctx), (pfcc::pprx, pfcc::pfcrx)]
                 .map(|(pause, priorities)| (port.get(pause), port.get(priorities)))
-        });
-        if_allowed(ways.await)
+        })
     }
 
     pub(super) async fn flow_control(self) -> Result<Option<FlowControl>, Error> {
-        let ways = self.read_flow_control().await?;
+        let ways = if_allowed(self.read_flow_control().await)?;
         Ok((ways.filter(|[send, receive]| send == receive)).map(|[way, _]| FlowControl::of(way)))
     }
 
     pub(super) async fn set_flow_control(self, flow: FlowControl) -> Result<(), Error> {
         let (pause, priorities) = flow.fields();
-        let before = self.read_flow_control().await?;
+        let before = if_allowed(self.read_flow_control().await)?;
         if before == Some([flow.fields(); 2]) {
             return Ok(());
         }

@@ -11,7 +11,7 @@ use crate::platform::{BusAddress, Registers};
 use crate::sizing::CqGeometry;
 use crate::verbs::types::{
     Address, CqNumber, DomainNumber, Error, FlowControl, LocalKey, Mac, PairNumber, PairStatus,
-    SrqNumber,
+    PortCounters, SrqNumber,
 };
 
 /// Ethernet ports, counting from 1, and the GID table.
@@ -27,6 +27,8 @@ pub(crate) trait PortCommands {
     fn set_flow_control(&self, port: u8, flow: FlowControl) -> impl Fallible;
     /// Fills an entry of the GID table, or with `present` false clears it.
     fn set_address(&self, index: u8, address: &Address, present: bool) -> impl Fallible;
+    /// Adds the figures that the card has, and does not refuse.
+    fn read_counters(&self, port: u8, into: &mut PortCounters) -> impl Fallible;
 }
 
 /// Protection domains and memory keys.

@@ -9,7 +9,7 @@ use crate::task::until;
 use crate::verbs::backend::Driver;
 use crate::verbs::queue::MOST_ADDRESSES;
 use crate::verbs::types::{
-    Address, Error, FlowControl, MOST_PORTS, Mtu, Port, Refused, RoceVersion, Source,
+    Address, Error, FlowControl, MOST_PORTS, Mtu, Port, PortCounters, Refused, RoceVersion, Source,
 };
 
 /// How often the card is asked about a link that is awaited. Its events are left for the program.
@@ -133,6 +133,18 @@ impl<D: Driver> Nic<D> {
             );
         }
         Ok(())
+    }
+
+    /// What the card has counted on a port: traffic, pauses, retransmissions and congestion. A
+    /// figure that the card lacks, or will not give to this function, is absent.
+    ///
+    /// It takes several commands, so call it about once a second at most.
+    #[doc(alias("hw_counters", "ethtool"))]
+    pub async fn port_counters(&self, port: u8) -> Result<PortCounters, Error> {
+        self.check_port(port)?;
+        let mut counters = PortCounters::default();
+        self.driver.read_counters(port, &mut counters).await?;
+        Ok(counters)
     }
 
     pub(super) fn check_port(&self, port: u8) -> Result<(), Error> {

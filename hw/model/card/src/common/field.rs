@@ -54,6 +54,12 @@ impl Field {
         self.get64(bytes) != 0
     }
 
+    /// Adds one to a counter, which wraps at its width.
+    pub(crate) fn increment(self, bytes: &mut [u8]) {
+        let next = self.get64(bytes).wrapping_add(1) & self.mask();
+        self.set(bytes, next);
+    }
+
     /// As `flag`, for a field of any width.
     pub(crate) fn is_set(self, bytes: &[u8]) -> bool {
         match self.bits {

@@ -14,6 +14,8 @@ use crate::profile::Figure;
 
 pub(super) const MAX_ICM: u64 = 1 << 52;
 const CMD_IF_REV: u32 = 3;
+/// Linux learnt of diagnostics for each port in 2016, so we give them to firmware from 2.40 on.
+const FIRST_MINOR_WITH_PORT_DIAGNOSTICS: u16 = 40;
 const BOARD_ID: usize = 0xf0;
 
 #[rustfmt::skip]
@@ -33,7 +35,7 @@ const FIXED: &[(Field, u32)] = &[
 #[rustfmt::skip]
 const OFFERED: &[Field] = &[
     RC, UC, UD, SRQ, ATOMIC, UD_AV_PORT, IBOE, UC_LOOPBACK, UDP_RSS, VEP_UC_STEER, VEP_MC_STEER,
-    RSS_TOEPLITZ, LOCAL_INV, REMOTE_INV, RESERVED_LKEY, FAST_REG_WR, CONFIG_DEV, BLH,
+    RSS_TOEPLITZ, LOCAL_INV, REMOTE_INV, RESERVED_LKEY, FAST_REG_WR, CONFIG_DEV, BLH, FLOWSTATS,
 ];
 
 const FROM_PROFILE: &[(Field, Figure)] = &[
@@ -68,6 +70,8 @@ impl Caps {
         let per_page = PAGE_SHIFT.saturating_sub(figure(Figure::LogBfRegSize));
         LOG_MAX_BF_REGS_PER_PAGE.set(&mut bytes, per_page);
         NUM_PORTS.set(&mut bytes, profile.port_count());
+        let is_later = profile.fw_ver().minor >= FIRST_MINOR_WITH_PORT_DIAGNOSTICS;
+        DIAG_PER_PORT.set(&mut bytes, is_later);
         MAX_ICM_SIZE.set(&mut bytes, MAX_ICM);
         Self(bytes)
     }

@@ -3,7 +3,7 @@
 use super::Stage::{self, *};
 use super::layout::*;
 use super::raw::steering;
-use super::{Mlx4, caps, cq, eq, memory, port, qp, qp_state, srq, tables};
+use super::{Mlx4, caps, counters, cq, eq, memory, port, qp, qp_state, srq, tables};
 use crate::common::buffer::PAGE_SIZE;
 use crate::common::field::{Field, Part, check_reserved, names_set};
 use crate::common::refusal::{Outcome, Refusal};
@@ -135,11 +135,11 @@ const COMMANDS: &[Command] = commands! {
     "MGID_HASH" 0x27 0 UP steering::hash, Bytes(0x10, gid_entry::FIELDS) -> Immediate;
     "MGID_HASH" 0x27 1 UP steering::hash, Bytes(0x10, gid_entry::FIELDS) -> Immediate;
     "SET_VLAN_FLTR" 0x47 0 UP port::ignore, Bytes(0x200, vlan_filter::FIELDS) -> None;
-    "SET_MCAST_FLTR" 0x48 0 UP port::ignore, None -> None;
-    "SET_MCAST_FLTR" 0x48 1 UP port::ignore, None -> None;
-    "SET_MCAST_FLTR" 0x48 2 UP port::ignore, None -> None;
-    "DUMP_ETH_STATS" 0x49 0 UP port::ignore, None -> Bytes(0x400);
-    "DIAG_RPRT" 0x30 2 UP nothing, None -> Bytes(0x400);
+    "SET_MCAST_FLTR" 0x48 0 UP steering::list_multicast, None -> None;
+    "SET_MCAST_FLTR" 0x48 1 UP steering::stop_filtering, None -> None;
+    "SET_MCAST_FLTR" 0x48 2 UP steering::start_filtering, None -> None;
+    "DUMP_ETH_STATS" 0x49 0 UP counters::dump, None -> Bytes(0xbac);
+    "DIAG_RPRT" 0x30 2 UP counters::report, None -> Bytes(0x400);
     "MAD_IFC" 0x24 3 UP super::mad::answer, Bytes(0x100, mad::FIELDS) -> Bytes(0x100);
     "SET_NODE" 0x5a 0 UP nothing, Bytes(0x40, node::FIELDS) -> None;
 };

@@ -183,8 +183,9 @@ impl Host for Datapath<'_> {
         self.resources.invalidate(self.queues.domain(), rkey)
     }
 
-    /// The card offers no counters.
-    fn count(&mut self, _: Statistic) {}
+    fn count(&mut self, statistic: Statistic) {
+        self.resources.diagnostics[self.queues.port()].count(statistic);
+    }
 
     /// INIT_HCA tells the card the host's byte order.
     fn atomic_result(&self, original: u64) -> [u8; 8] {

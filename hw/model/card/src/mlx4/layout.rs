@@ -51,7 +51,17 @@ byte_layouts! {
         SRQ_ENTRY_SZ 0x8c 0 16, C_MPT_ENTRY_SZ 0x8e 0 16, MTT_ENTRY_SZ 0x90 0 16,
         D_MPT_ENTRY_SZ 0x92 0 16, CONFIG_DEV 0x94 5 1, ROCE_V1_V2 0x95 3 1, FAST_REG_WR 0x96 3 1,
         RESERVED_LKEY 0x96 2 1, REMOTE_INV 0x97 7 1, LOCAL_INV 0x97 6 1, RSVD_LKEY 0x98 0 32,
-        MAX_ICM_SIZE 0xa0 0 64,
+        FLOWSTATS 0x70 4 1, DIAG_PER_PORT 0x9d 1 1, MAX_ICM_SIZE 0xa0 0 64,
+    }
+    /// The wide ones are those of priority 0.
+    eth_stats {
+        ROCT 0x3b8 0 64, RTOT 0x480 0 64, TOCT 0x9b8 0 64, TTOT 0xa98 0 64, RCRC 0xb8c 0 32,
+        RDROP_LENGTH 0xba0 0 32, TDROP 0xba8 0 32,
+    }
+    flow_stats { RX_PAUSE 0x00 0 64, RX_PAUSE_DURATION 0x08 0 64, }
+    diag {
+        SQ_NUM_TREE 0x5c 0 32, SQ_NUM_RREE 0x64 0 32, RQ_NUM_RNR 0x68 0 32, SQ_NUM_RNR 0x6c 0 32,
+        RQ_NUM_OOS 0x100 0 32, SQ_NUM_OOS 0x104 0 32, RQ_NUM_DUP 0x130 0 32, SQ_NUM_TO 0x134 0 32,
     }
     /// A table's base counts units of 32 bytes.
     init_hca {

@@ -2,6 +2,7 @@
 
 mod caps;
 mod command;
+mod counters;
 mod cq;
 mod datapath;
 mod descriptor;
@@ -74,6 +75,7 @@ struct Resources {
     srqs: Objects<Srq>,
     addresses: PerPort<port::Addresses>,
     steering: raw::steering::Steering,
+    diagnostics: PerPort<counters::Diagnostics>,
     /// The first of the special queue pairs.
     special_qpn: Option<u32>,
 }
@@ -92,6 +94,7 @@ impl Resources {
             srqs: Objects::new("SRQ"),
             addresses: PerPort::default(),
             steering: raw::steering::Steering::default(),
+            diagnostics: PerPort::default(),
             special_qpn: None,
         }
     }
@@ -145,6 +148,7 @@ impl Mlx4 {
         for port in &mut self.machine.ports.0 {
             port.reset();
             port.enabled = false;
+            port.statistics = Default::default();
         }
     }
 

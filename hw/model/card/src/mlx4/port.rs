@@ -148,7 +148,7 @@ impl Mlx4 {
     }
 }
 
-/// For filters that pass everything here, and statistics that read 0.
+/// For the VLAN filter, which passes everything here.
 pub(super) fn ignore(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
     card.resources.port(call.modifier)?;
     Ok(())

@@ -6,7 +6,7 @@ use super::filter::LOG_MAX_LIST;
 use super::function::Mode;
 use super::layout::{atomic_cap, hca_cap, header, query_hca_cap, roce_cap};
 use super::vport::MIN_SOURCE_PORT;
-use super::{Mlx5, cx6, ethernet, linux};
+use super::{Mlx5, counters, cx6, ethernet, linux};
 use crate::common::field::{Field, Part};
 use crate::profile::{Figure, Profile};
 use crate::violation::require;
@@ -137,6 +137,7 @@ impl Caps {
             QUEUES_AND_LISTS,
             ethernet::CAPS,
             linux::CAPS,
+            &counters::caps(profile),
             &Mode::of(profile).caps(profile),
         ]
         .concat();

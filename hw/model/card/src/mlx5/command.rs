@@ -121,6 +121,7 @@ const COMMANDS: &[Command] = commands! {
 fn all() -> impl Iterator<Item = &'static Command> {
     [
         COMMANDS,
+        super::counters::COMMANDS,
         super::ethernet::COMMANDS,
         super::linux::COMMANDS,
         super::switch::COMMANDS,

@@ -14,7 +14,7 @@ use crate::machine::Machine;
 use crate::transport::{
     Access, Arrival, Denied, Host, QpEvent, Region, Segment, Segments, SendInfo, Statistic, Status,
 };
-use crate::wire::{Frame, Packet, Route, Version};
+use crate::wire::{Frame, Notification, Packet, Route, Version};
 
 // CQE opcodes.
 pub(super) const REQ: u8 = 0;
@@ -52,7 +52,10 @@ impl Mlx5 {
         let vport = &self.resources.vport;
         let Some(mut frame) = Frame::parse(bytes).filter(|frame| vport.speaks(frame.route.version))
         else {
-            return self.receive_frame(bytes, None);
+            return match Notification::parse(bytes).filter(|it| vport.accepts(&it.route)) {
+                Some(notification) => self.take_notification(&notification),
+                None => self.receive_frame(bytes, None),
+            };
         };
         let payload = self.machine.faults.corrupt(frame.packet.payload);
         frame.packet.payload = &payload;
@@ -61,6 +64,9 @@ impl Mlx5 {
                 self.deliver_to(qpn, &frame, bytes.len());
             }
         } else if self.resources.vport.accepts(&frame.route) {
+            if frame.is_marked() {
+                self.notice_congestion(&frame);
+            }
             self.deliver_to(frame.packet.dest_qpn, &frame, bytes.len());
         }
     }

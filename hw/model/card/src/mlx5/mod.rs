@@ -3,6 +3,7 @@
 mod caps;
 mod command;
 mod command_queue;
+mod counters;
 mod cq;
 mod cx6;
 mod datapath;
@@ -20,6 +21,7 @@ mod linux;
 mod mailbox;
 mod mkey;
 mod pages;
+mod port_counters;
 mod port_registers;
 mod qp;
 mod qp_state;
@@ -68,7 +70,7 @@ struct Resources {
     srqs: Table<Srq>,
     groups: linux::multicast::Groups,
     umems: linux::umem::Umems,
-    counters: linux::counters::Counters,
+    counters: counters::Counters,
     node_description: Vec<u8>,
     l2: switch::L2Table,
 }

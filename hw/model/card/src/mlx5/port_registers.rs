@@ -32,6 +32,7 @@ pub(super) struct Register {
 }
 
 const REGISTERS: &[Register] = &[
+    super::port_counters::PPCNT,
     Register {
         name: "PMTU",
         id: PMTU,

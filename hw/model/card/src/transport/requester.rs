@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{
     Access, Attributes, Denied, Failed, Host, MAX_INLINE, MAX_MTU, Operation, Request, Segment,
-    Status,
+    Statistic, Status,
 };
 use crate::wire::{Aeth, Deth, Kind, Packet, Position, Psn, Reth, Service};
 
@@ -102,7 +102,7 @@ impl Requester {
         let now = host.now();
         self.rnr_wait.take_if(|until| *until <= now);
         if self.timeout.take_if(|due| *due <= now).is_some() {
-            self.retry(qp, host)?;
+            self.retry(qp, host, Statistic::AckTimeout)?;
         }
         self.retire(host)?;
         while self.may_send(qp) && !host.is_congested() {
@@ -188,8 +188,15 @@ impl Requester {
         (self.cursor, self.sending, self.timeout) = (0, self.acked, None);
     }
 
-    fn retry(&mut self, qp: &Attributes, host: &mut impl Host) -> Result<(), Failed> {
+    fn retry(
+        &mut self,
+        qp: &Attributes,
+        host: &mut impl Host,
+        cause: Statistic,
+    ) -> Result<(), Failed> {
+        host.count(cause);
         if self.retries >= qp.retry_count {
+            host.count(Statistic::RetriesExceeded);
             return self.fail(host, Status::RetriesExceeded);
         }
         self.retries += 1;
@@ -198,10 +205,15 @@ impl Requester {
         Ok(())
     }
 
-    fn recover(&mut self, qp: &Attributes, host: &mut impl Host) -> Result<(), Failed> {
+    fn recover(
+        &mut self,
+        qp: &Attributes,
+        host: &mut impl Host,
+        cause: Statistic,
+    ) -> Result<(), Failed> {
         match self.recovering {
             true => Ok(()),
-            false => self.retry(qp, host),
+            false => self.retry(qp, host, cause),
         }
     }
 
@@ -237,7 +249,7 @@ impl Requester {
         let syndrome = packet.aeth.syndrome;
         let is_ack = packet.kind == Kind::Ack && syndrome < Aeth::RNR_NAK;
         if !self.acknowledge(host, psn + u64::from(is_ack))? {
-            return self.recover(qp, host);
+            return self.recover(qp, host, Statistic::ImpliedNak);
         }
         if packet.kind != Kind::Ack {
             return match self.store_response(qp, host, packet) {
@@ -251,7 +263,7 @@ impl Requester {
         match syndrome {
             ..Aeth::RNR_NAK => Ok(()),
             Aeth::RNR_NAK..0x40 => self.wait_for_receiver(qp, host, syndrome & 0x1f),
-            Aeth::SEQUENCE_ERROR => self.recover(qp, host),
+            Aeth::SEQUENCE_ERROR => self.recover(qp, host, Statistic::SequenceNak),
             Aeth::INVALID_REQUEST => self.fail(host, Status::RemoteInvalidRequest),
             Aeth::ACCESS_ERROR => self.fail(host, Status::RemoteAccess),
             Aeth::OPERATIONAL_ERROR => self.fail(host, Status::RemoteOperation),
@@ -265,8 +277,10 @@ impl Requester {
         host: &mut impl Host,
         timer: u8,
     ) -> Result<(), Failed> {
+        host.count(Statistic::RnrNak);
         if qp.rnr_retry != RNR_RETRY_FOR_EVER {
             if self.rnr_retries >= qp.rnr_retry {
+                host.count(Statistic::RnrRetriesExceeded);
                 return self.fail(host, Status::RnrRetriesExceeded);
             }
             self.rnr_retries += 1;

@@ -150,6 +150,7 @@ impl Responder {
             }
             Some(_) => {
                 if !std::mem::replace(&mut self.nak_sent, true) {
+                    host.count(Statistic::OutOfSequence);
                     self.acknowledge(self.expected, Aeth::SEQUENCE_ERROR);
                 }
                 Ok(())
@@ -160,6 +161,7 @@ impl Responder {
             Ok(()) => return Ok(()),
             Err(Refusal::NotReady) => {
                 self.nak_sent = true;
+                host.count(Statistic::RnrNakSent);
                 self.acknowledge(packet.psn, Aeth::RNR_NAK | qp.min_rnr_timer);
                 return Ok(());
             }
@@ -230,6 +232,7 @@ impl Responder {
         host: &mut impl Host,
         packet: &Packet<'_>,
     ) -> Result<(), Refusal> {
+        host.count(Statistic::Duplicate);
         if matches!(packet.kind, Kind::Send | Kind::Write) {
             if packet.ack_request {
                 self.acknowledge(packet.psn, Aeth::ACK);

@@ -239,13 +239,25 @@ pub(crate) enum QpEvent {
     LastReceive = 0x13,
 }
 
-/// What a responder counts.
+/// What a transport counts.
 #[derive(Clone, Copy)]
 pub(crate) enum Statistic {
+    // As a responder.
     Write,
     Read,
     Atomic,
     OutOfBuffer,
+    RnrNakSent,
+    /// A gap, however many packets follow it.
+    OutOfSequence,
+    Duplicate,
+    // As a requester.
+    AckTimeout,
+    SequenceNak,
+    ImpliedNak,
+    RnrNak,
+    RetriesExceeded,
+    RnrRetriesExceeded,
 }
 
 /// What a front end does for one queue pair's transport.

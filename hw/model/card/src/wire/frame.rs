@@ -57,6 +57,11 @@ pub(crate) struct Route {
 impl Route {
     /// Builds the frame that carries `packet`.
     pub(crate) fn frame(&self, packet: &Packet<'_>) -> Vec<u8> {
+        self.frame_around(packet.payload.len(), |frame| packet.emit(frame))
+    }
+
+    /// `emit` appends the transport's headers, and a payload of so many bytes.
+    pub(super) fn frame_around(&self, payload: usize, emit: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
         let ipv4 = (self.source_gid.to_ipv4_mapped()).zip(self.dest_gid.to_ipv4_mapped());
         let ipv4 = ipv4.filter(|_| self.version == Version::V2);
         let (ether_type, ip_len, next_header) = match (self.version, ipv4) {
@@ -64,13 +69,13 @@ impl Route {
             (Version::V2, Some(_)) => (EtherType::IPV4, Ipv4Header::MIN_LEN, IpNumber::UDP),
             (Version::V2, None) => (EtherType::IPV6, Ipv6Header::LEN, IpNumber::UDP),
         };
-        let mut frame = Vec::with_capacity(MAX_OVERHEAD + packet.payload.len());
+        let mut frame = Vec::with_capacity(MAX_OVERHEAD + payload);
         self.emit_link(ether_type, &mut frame);
         let ip = frame.len();
         let udp = ip + ip_len;
         let bth = udp + self.version.udp_len();
         frame.resize(bth, 0);
-        packet.emit(&mut frame);
+        emit(&mut frame);
 
         let length = (frame.len() - udp + ICRC_LEN) as u16;
         if let Some((source, dest)) = ipv4 {
@@ -218,6 +223,14 @@ pub(crate) fn seal(frame: &mut [u8]) -> Option<Version> {
     Some(parts.route.version)
 }
 
+/// The route, the IP header and the transport's part of a RoCE frame, if its ICRC is right.
+pub(super) fn open(bytes: &[u8]) -> Option<(Route, &[u8], &[u8])> {
+    let parts = Parts::find(bytes)?;
+    let bth = parts.ip_header.end + parts.route.version.udp_len();
+    let is_sound = bytes[parts.end..].starts_with(&parts.icrc(bytes));
+    is_sound.then(|| (parts.route, &bytes[parts.ip_header], &bytes[bth..parts.end]))
+}
+
 /// A received RoCE frame whose ICRC is right.
 #[derive(Clone, Copy)]
 pub(crate) struct Frame<'a> {
@@ -228,13 +241,11 @@ pub(crate) struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     pub(crate) fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let parts = Parts::find(bytes)?;
-        let bth = parts.ip_header.end + parts.route.version.udp_len();
-        let packet = Packet::parse(&bytes[bth..parts.end])?;
-        (bytes[parts.end..].starts_with(&parts.icrc(bytes))).then_some(Self {
-            route: parts.route,
-            ip_header: &bytes[parts.ip_header],
-            packet,
+        let (route, ip_header, transport) = open(bytes)?;
+        Some(Self {
+            route,
+            ip_header,
+            packet: Packet::parse(transport)?,
         })
     }
 

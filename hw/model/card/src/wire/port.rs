@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
+use super::statistics::{FCS_LEN, Statistics};
 use super::tap::Tap;
 use super::{PortId, Route, Version};
 use crate::violation::{Violation, require};
 
-const FCS_LEN: usize = 4;
 /// Frames that may wait for a paced wire before senders are held up.
 const BACKLOG: usize = 32;
 
@@ -34,20 +34,8 @@ pub(crate) fn is_forced_back(frame: &[u8]) -> bool {
     frame.starts_with(&[0; 12])
 }
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Traffic {
-    pub(crate) frames: u64,
-    pub(crate) octets: u64,
-}
-
-impl Traffic {
-    pub(crate) fn add(&mut self, len: usize) {
-        self.frames += 1;
-        self.octets += (len + FCS_LEN) as u64;
-    }
-}
-
-/// The flow control that a driver has asked for. The model sends and heeds no pause frames.
+/// The flow control that a driver has asked for. The model sends no pause frames, and only counts
+/// those that come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FlowControl {
@@ -80,8 +68,7 @@ pub(crate) struct Port {
     /// Whether `outgoing` drains at the speed of a real peer.
     pub(crate) paced: bool,
     pub(crate) tap: Tap,
-    pub(crate) sent: Traffic,
-    pub(crate) received: Traffic,
+    pub(crate) statistics: Statistics,
     loss: Option<(f64, fastrand::Rng)>,
     to_drop: u32,
 }
@@ -104,8 +91,7 @@ impl Port {
             outgoing: Vec::new(),
             paced: false,
             tap: Tap::default(),
-            sent: Traffic::default(),
-            received: Traffic::default(),
+            statistics: Statistics::default(),
             loss: None,
             to_drop: 0,
         }
@@ -189,24 +175,20 @@ impl Port {
         if *route == Route::FORCED_LOOPBACK {
             return self.incoming.push_back(frame);
         }
-        if !self.carries(now, &frame) {
-            return;
-        }
         if route.dest_mac == self.mac || route.dest_mac == route.source_mac {
-            self.incoming.push_back(frame);
+            self.loop_back(now, frame);
         } else {
-            self.send(frame);
+            self.send(now, frame);
         }
     }
 
     /// Sends a frame that is not the card's own RoCE. Returns whether it was carried; looping it
     /// back is left to the caller.
     pub(crate) fn transmit_raw(&mut self, now: Duration, frame: &[u8]) -> bool {
-        let carried = self.carries(now, frame);
-        if carried && !frame.starts_with(&self.mac) {
-            self.send(frame.to_vec());
+        match frame.starts_with(&self.mac) {
+            true => self.carries(now, frame),
+            false => self.send(now, frame.to_vec()),
         }
-        carried
     }
 
     /// Hands a frame straight back to the card.
@@ -216,23 +198,45 @@ impl Port {
         }
     }
 
-    fn send(&mut self, frame: Vec<u8>) {
-        if self.uplink {
-            self.sent.add(frame.len());
+    /// Returns whether the frame was carried.
+    fn send(&mut self, now: Duration, frame: Vec<u8>) -> bool {
+        if !self.is_up() {
+            self.statistics.unsent_without_link += 1;
+        } else if !self.fits(&frame) {
+            self.statistics.unsent_too_long += 1;
+        } else if self.uplink {
+            self.statistics.sent.add(&frame);
+        }
+        let carried = self.carries(now, &frame);
+        if carried && self.uplink {
             self.outgoing.push(frame);
         }
+        carried
     }
 
     pub(crate) fn receive(&mut self, now: Duration, frame: &[u8]) {
-        if self.carries(now, frame) && self.uplink && !is_forced_back(frame) {
-            self.received.add(frame.len());
-            self.incoming.push_back(frame.to_vec());
+        if !self.is_up() {
+            return;
         }
+        if !self.fits(frame) {
+            self.statistics.received_too_long += 1;
+        } else if !self.carries(now, frame) {
+            self.statistics.damaged += 1;
+        } else if !self.statistics.take_control(frame, self.flow_control) {
+            self.statistics.received.add(frame);
+            if self.uplink && !is_forced_back(frame) {
+                self.incoming.push_back(frame.to_vec());
+            }
+        }
+    }
+
+    fn fits(&self, frame: &[u8]) -> bool {
+        frame.len() + FCS_LEN <= self.mtu.into()
     }
 
     /// A frame that is lost was on the wire, so the tap sees it.
     fn carries(&mut self, now: Duration, frame: &[u8]) -> bool {
-        if !self.is_up() || frame.len() + FCS_LEN > self.mtu.into() {
+        if !self.is_up() || !self.fits(frame) {
             return false;
         }
         self.tap.record(now, frame);

@@ -1,7 +1,7 @@
 //! Steering by destination address: the hashed table of groups that the driver keeps (B0), or a
 //! queue pair calculated from the MAC table (A0).
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv6Addr;
 
 use crate::common::refusal::Outcome;
@@ -28,6 +28,14 @@ pub(in crate::mlx4) struct Steering {
     /// For multicast frames, and for unicast frames, that match no group.
     defaults: PerPort<[Option<Vec<u8>>; 2]>,
     calculation: PerPort<Option<Vec<u8>>>,
+    filters: PerPort<MulticastFilter>,
+}
+
+/// While it is on, only multicast frames for a listed address reach the steering.
+#[derive(Default)]
+struct MulticastFilter {
+    is_on: bool,
+    listed: BTreeSet<[u8; 6]>,
 }
 
 fn members(group: &[u8]) -> Vec<u32> {
@@ -47,6 +55,10 @@ impl Resources {
     /// The queue pairs that a frame goes to.
     pub(super) fn steer(&self, port: PortId, headers: &Headers<'_>) -> Vec<u32> {
         let (steering, unicast) = (&self.steering, !headers.is_multicast());
+        let filter = &steering.filters[port];
+        if !unicast && filter.is_on && !filter.listed.contains(&headers.frame[..6]) {
+            return Vec::new();
+        }
         if self.tables.get(init_hca::UC_STEERING) == 0 {
             return Vec::from_iter(self.calculate(port, headers));
         }
@@ -135,5 +147,31 @@ pub(in crate::mlx4) fn write_default(card: &mut Mlx4, call: &Call, _: &mut [u8])
 pub(in crate::mlx4) fn set_calculation(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
     let port = card.resources.port(call.modifier)?;
     card.resources.steering.calculation[port] = Some(call.input.clone());
+    Ok(())
+}
+
+/// The parameter is an address, and its top bit empties the list first.
+pub(in crate::mlx4) fn list_multicast(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
+    let port = card.resources.port(call.modifier)?;
+    let listed = &mut card.resources.steering.filters[port].listed;
+    let [top, _, mac @ ..] = call.param.to_be_bytes();
+    if top & 0x80 != 0 {
+        listed.clear();
+    }
+    listed.insert(mac);
+    Ok(())
+}
+
+pub(in crate::mlx4) fn start_filtering(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
+    switch_filter(card, call, true)
+}
+
+pub(in crate::mlx4) fn stop_filtering(card: &mut Mlx4, call: &Call, _: &mut [u8]) -> Outcome {
+    switch_filter(card, call, false)
+}
+
+fn switch_filter(card: &mut Mlx4, call: &Call, is_on: bool) -> Outcome {
+    let port = card.resources.port(call.modifier)?;
+    card.resources.steering.filters[port].is_on = is_on;
     Ok(())
 }

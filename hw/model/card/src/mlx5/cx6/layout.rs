@@ -46,6 +46,7 @@ layouts! {
     /// What the registers that list optional features share.
     cam { FEATURE_GROUP 0x8 8, ACCESS_REG_GROUP 0x18 8, }
     sbcam { CAP_CELL_SIZE 0x220 16, }
+    pcam { PPCNT 0xb7 1, }
     pcmr { LOCAL_PORT 0x8 8, }
     qtct { PORT_NUMBER 0x8 8, PRIO 0x1d 3, TCLASS 0x3d 3, }
     qetcr { PORT_NUMBER 0x8 8, TC_CONFIGURATION 0x40 512, }

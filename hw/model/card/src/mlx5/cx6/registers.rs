@@ -1,6 +1,6 @@
 //! The registers that a ConnectX-6 Dx adds, and the timeouts that it states.
 
-use super::layout::{cam, dtor, pcmr, qetcr, qtct, sbcam};
+use super::layout::{cam, dtor, pcam, pcmr, qetcr, qtct, sbcam};
 use crate::common::field::Field;
 use crate::mlx5::Mlx5;
 use crate::mlx5::port_registers::Register;
@@ -37,7 +37,7 @@ pub(in crate::mlx5) const REGISTERS: &[Register] = &[
     register(("QTCT", 0x400a, 0x08), qtct::FIELDS, schedule),
     register(("QCAM", 0x4019, 0x48), cam::FIELDS, no_features),
     register(("PCMR", 0x5041, 0x0c), pcmr::FIELDS, no_features),
-    register(("PCAM", 0x507f, 0x48), cam::FIELDS, no_features),
+    register(("PCAM", 0x507f, 0x48), cam::FIELDS, port_features),
     register(("MCAM", 0x907f, 0x48), cam::FIELDS, no_features),
     register(("SBCAM", 0xb01f, 0x4c), cam::FIELDS, buffer_cells),
     register(("DTOR", 0xc00e, 0x40), dtor::FIELDS, timeouts),
@@ -49,6 +49,11 @@ fn check_read(write: bool) -> Result<(), Violation> {
 }
 
 fn no_features(_: &mut Mlx5, _: &mut [u8], write: bool) -> Result<(), Violation> {
+    check_read(write)
+}
+
+fn port_features(card: &mut Mlx5, value: &mut [u8], write: bool) -> Result<(), Violation> {
+    pcam::PPCNT.set(value, card.has_port_counters());
     check_read(write)
 }
 

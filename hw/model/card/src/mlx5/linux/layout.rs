@@ -6,14 +6,6 @@ layouts! {
     query_adapter { IEEE_VENDOR_ID 0x148 24, VSD_VENDOR_ID 0x170 16, VSD_CONTD_PSID 0x800 128, }
     query_pkey { PORT_NUM 0x4c 4, PKEY_INDEX 0x70 16, }
     pkey { PKEY 0x90 16, }
-    /// In a reply. A query has it elsewhere.
-    q_counter { COUNTER_SET_ID 0x58 8, }
-    query_q_counter { CLEAR 0xc0 1, COUNTER_SET_ID 0xf8 8, }
-    q_counters {
-        RX_WRITE_REQUESTS 0x80 32, RX_READ_REQUESTS 0xc0 32, RX_ATOMIC_REQUESTS 0x100 32,
-        OUT_OF_BUFFER 0x180 32,
-    }
-    query_vport_counter { PORT_NUM 0x4c 4, }
     modify_rmp { RMP_STATE 0x40 4, LWM 0xbf 1, }
     cq_arm { SN 0x2 2, SOLICITED 0x7 1, CI 0x8 24, CQN 0x28 24, }
     umr {
@@ -43,10 +35,6 @@ layouts! {
     ptys {
         LOCAL_PORT 0x8 8, PROTO_MASK 0x1d 3, ETH_PROTO_CAPABILITY 0x60 32, ETH_PROTO_ADMIN 0xc0 32,
         ETH_PROTO_OPER 0x120 32,
-    }
-    ppcnt {
-        LOCAL_PORT 0x8 8, GRP 0x1a 6, A_FRAMES_TRANSMITTED_OK 0x40 64, A_FRAMES_RECEIVED_OK 0x80 64,
-        A_OCTETS_TRANSMITTED_OK 0x140 64, A_OCTETS_RECEIVED_OK 0x180 64,
     }
     node_desc { NODE_DESCRIPTION 0x0 512, }
 }

@@ -1,8 +1,6 @@
 //! What Linux or rdma-core uses and Bluebell's driver does not: keys that descriptors change (UMR),
-//! completion events, a shared receive queue's limit, multicast, UMEMs, counters, link modes and the
-//! card's names.
+//! completion events, a shared receive queue's limit, multicast, UMEMs, link modes and the card's names.
 
-pub(super) mod counters;
 mod identity;
 mod layout;
 mod mad;
@@ -25,8 +23,6 @@ pub(super) const CAPS: &[(Field, u32)] = &[
     (hca_cap::UMR_INDIRECT_MKEY_DISABLED, 1),
     // Linux takes this for the most pages of a fast registration.
     (hca_cap::LOG_MAX_KLM_LIST_SIZE, 16),
-    (hca_cap::VPORT_COUNTERS, 1),
-    (hca_cap::MAX_QP_CNT, counters::SETS),
     (hca_cap::CQ_MODERATION, 1),
     (hca_cap::DEVICE_FREQUENCY_KHZ, 1_000_000),
     (user_cap::LOG_MAX_MCG, multicast::LOG_MAX_GROUPS),
@@ -45,11 +41,6 @@ pub(super) const COMMANDS: &[Command] = commands! {
     "MAD_IFC" 0x50d, UP 0x110 0x110 true mad::answer, &[(0, mad_ifc::FIELDS)];
     "QUERY_HCA_VPORT_PKEY" 0x765, UP 0x10 0x14 false identity::query_pkey,
         &[(0, query_pkey::FIELDS)];
-    "QUERY_VPORT_COUNTER" 0x770, UP 0x20 0x210 false counters::query_vport,
-        &[(0, query_vport_counter::FIELDS)];
-    "ALLOC_Q_COUNTER" 0x771, UP 0x10 0x10 false counters::alloc, &[];
-    "DEALLOC_Q_COUNTER" 0x772, UP 0x10 0x10 false counters::dealloc, &[(0, q_counter::FIELDS)];
-    "QUERY_Q_COUNTER" 0x773, UP 0x20 0x100 false counters::query, &[(0, query_q_counter::FIELDS)];
     "ATTACH_TO_MCG" 0x806, UP 0x20 0x10 false multicast::attach, GROUP;
     "DETACH_FROM_MCG" 0x807, UP 0x20 0x10 false multicast::detach, GROUP;
     "MODIFY_RMP" 0x90d, UP 0x110 0x10 false srq::modify,

@@ -1,9 +1,9 @@
-//! The access registers for link modes, port counters and the node's description.
+//! The access registers for link modes and the node's description.
 
-use super::layout::{node_desc, ppcnt, ptys};
+use super::layout::{node_desc, ptys};
 use crate::mlx5::port_registers::Register;
 use crate::mlx5::{Mlx5, PORT};
-use crate::violation::{Violation, require};
+use crate::violation::Violation;
 
 const PROTO_ETHERNET: u32 = 4;
 /// The one link mode: 100GBASE-CR4.
@@ -16,13 +16,6 @@ pub(in crate::mlx5) const REGISTERS: &[Register] = &[
         len: 0x40,
         fields: ptys::FIELDS,
         access: link_modes,
-    },
-    Register {
-        name: "PPCNT",
-        id: 0x5008,
-        len: 0x100,
-        fields: ppcnt::FIELDS,
-        access: port_counters,
     },
     Register {
         name: "NODE_DESC",
@@ -45,17 +38,6 @@ fn link_modes(card: &mut Mlx5, value: &mut [u8], write: bool) -> Result<(), Viol
         value,
         u32::from(card.machine.ports[PORT].is_up()) * LINK_MODE,
     );
-    Ok(())
-}
-
-fn port_counters(card: &mut Mlx5, value: &mut [u8], _: bool) -> Result<(), Violation> {
-    ppcnt::LOCAL_PORT.checked(value, "1", |port| port == 1)?;
-    let (group, port) = (ppcnt::GRP.get(value), &card.machine.ports[PORT]);
-    require!(group == 0, Unimplemented, "counter group {group:#x}");
-    ppcnt::A_FRAMES_TRANSMITTED_OK.set(value, port.sent.frames);
-    ppcnt::A_OCTETS_TRANSMITTED_OK.set(value, port.sent.octets);
-    ppcnt::A_FRAMES_RECEIVED_OK.set(value, port.received.frames);
-    ppcnt::A_OCTETS_RECEIVED_OK.set(value, port.received.octets);
     Ok(())
 }
 
