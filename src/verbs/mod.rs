@@ -23,8 +23,8 @@ pub use queue::{Completion, Cq, Link, Pair, Recv, Srq, Transfers, Work};
 pub use types::{
     Access, Address, CommandError, Connected, Connection, CqError, CqNumber, CreateError,
     Destination, Endpoint, Error, Event, FlowControl, Gid, Kind, Mac, Mtu, Operation, PairNumber,
-    PairState, PairStatus, PairType, Port, PortCounter, PortCounters, PostError, Psn, QKey, Rc, Refused, Rejected, Remote,
-    RemoteKey, RoceVersion, Route, Source, SrqNumber, Status, Uc, Ud,
+    PairState, PairStatus, PairType, Port, PortCounter, PortCounters, PostError, Psn, QKey, Rc,
+    Refused, Rejected, Remote, RemoteKey, RoceVersion, Route, Source, SrqNumber, Status, Uc, Ud,
 };
 
 pub(crate) use memory::{MessageRegion, RegionHandle, RegionSpan, SharedRegion};

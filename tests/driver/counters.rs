@@ -24,7 +24,9 @@ pub fn read(rig: &Rig) -> PortCounters {
 /// The figures that are not zero, but for plain traffic.
 pub fn troubles(rig: &Rig) -> Vec<(PortCounter, u64)> {
     let all = read(rig);
-    let is_traffic = |name: &str| name.contains("vport") || name.contains("x_packets") || name.contains("x_bytes");
+    let is_traffic = |name: &str| {
+        name.contains("vport") || name.contains("x_packets") || name.contains("x_bytes")
+    };
     let kinds = PortCounter::ALL.iter().filter(|it| !is_traffic(it.name()));
     let figures = kinds.filter_map(|&counter| Some((counter, all.get(counter)?)));
     figures.filter(|&(_, value)| value > 0).collect()
@@ -128,7 +130,10 @@ fn a_damaged_frame_shows_as_a_gap_at_one_end_and_a_nak_at_the_other() {
     near.rig.sim.exchange(&far.rig.sim);
     near.rig.reap_ok(&mut near.link.cq, 3);
     assert_eq!(troubles(&near.rig), [(PacketSeqErr, 1)]);
-    assert_eq!(troubles(&far.rig), [(RxCrcErrorsPhy, 1), (OutOfSequence, 1)]);
+    assert_eq!(
+        troubles(&far.rig),
+        [(RxCrcErrorsPhy, 1), (OutOfSequence, 1)]
+    );
 }
 
 #[test]

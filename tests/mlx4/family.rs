@@ -39,7 +39,10 @@ pub const OUT_OF_PAIRS: &str = "a limit of the card's is exceeded (status 0x08";
 pub const SYNDROME: (u32, &str) = (0, "");
 
 /// Each command that reads counters, and one of its figures.
-pub const COUNTER_QUERIES: &[(&str, PortCounter)] = &[("DUMP_ETH_STATS", PortCounter::RxBytesPhy), ("DIAG_RPRT", PortCounter::OutOfBuffer)];
+pub const COUNTER_QUERIES: &[(&str, PortCounter)] = &[
+    ("DUMP_ETH_STATS", PortCounter::RxBytesPhy),
+    ("DIAG_RPRT", PortCounter::OutOfBuffer),
+];
 /// One that counts less.
 pub const OLD_FIRMWARE: (&str, &str) = ("fw_ver", "2.33.5100");
 /// The speed of the model's link.

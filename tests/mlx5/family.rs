@@ -48,7 +48,12 @@ pub const OUT_OF_PAIRS: &str = "the card has run out of resources (status 0x0f";
 pub const SYNDROME: (u32, &str) = (0x77, ", syndrome 0x77");
 
 /// Each command that reads counters, and one of its figures.
-pub const COUNTER_QUERIES: &[(&str, PortCounter)] = &[("ACCESS_REG", PortCounter::RxBytesPhy), ("QUERY_VPORT_COUNTER", PortCounter::RxVportUnicastBytes), ("QUERY_Q_COUNTER", PortCounter::OutOfBuffer), ("QUERY_CONG_STATISTICS", PortCounter::NpCnpSent)];
+pub const COUNTER_QUERIES: &[(&str, PortCounter)] = &[
+    ("ACCESS_REG", PortCounter::RxBytesPhy),
+    ("QUERY_VPORT_COUNTER", PortCounter::RxVportUnicastBytes),
+    ("QUERY_Q_COUNTER", PortCounter::OutOfBuffer),
+    ("QUERY_CONG_STATISTICS", PortCounter::NpCnpSent),
+];
 /// One that counts less.
 pub const OLD_FIRMWARE: (&str, &str) = ("fw_ver", "14.12.1220");
 /// The speed of the model's link.

@@ -1,9 +1,9 @@
 //! The driver's tests on a ConnectX-5, and those that only mlx5 has.
 
 mod bluefield;
+mod counters;
 #[path = "../driver/mod.rs"]
 mod driver;
-mod counters;
 mod entries;
 mod family;
 mod functions;

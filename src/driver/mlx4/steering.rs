@@ -12,16 +12,14 @@ use crate::verbs::types::{Error, MOST_GROUPS, MOST_PORTS, Mac, PairNumber};
 const ETHERNET: u32 = 1;
 const UNICAST: u8 = 1 << 1;
 /// The table's second half takes the entries whose hash is taken.
-const FIRST_SPARE: u32 = 1 << (LOG_STEERING_ENTRIES - 1);
+const FIRST_SPARE: u8 = 1 << (LOG_STEERING_ENTRIES - 1);
 const RULES_OF_A_PORT: usize = 1 + MOST_GROUPS;
 const RULES: usize = RULES_OF_A_PORT * MOST_PORTS;
 
 #[derive(Clone, Copy)]
 struct Rule {
-    port: u8,
     mac: Mac,
-    hash: u32,
-    pair: PairNumber,
+    hash: u8,
 }
 
 fn key(port: u8, mac: Mac) -> [u8; 16] {
@@ -31,35 +29,46 @@ fn key(port: u8, mac: Mac) -> [u8; 16] {
     key
 }
 
-/// Our copy of the table: for each port, its own address and then its groups.
+/// Our copy of the table.
 #[derive(Default)]
-pub(super) struct Rules([Option<Rule>; RULES]);
+pub(super) struct Rules {
+    /// For each port, its own address and then its groups.
+    places: [Option<Rule>; RULES],
+    /// The number of the pair that each port's rules lead to.
+    pairs: [u32; MOST_PORTS],
+}
 
 impl Rules {
-    /// The rules with one hash, each with the spare entry that is its own.
-    fn chain(&self, hash: u32) -> impl Iterator<Item = (u32, Rule)> {
-        let rules = (FIRST_SPARE..).zip(&self.0);
-        rules.filter_map(move |(spare, rule)| Some((spare, rule.filter(|rule| rule.hash == hash)?)))
+    /// The rules with one hash, each with its place.
+    fn chain(&self, hash: u8) -> impl Iterator<Item = (usize, Rule)> {
+        let rules = self.places.iter().enumerate();
+        rules.filter_map(move |(place, rule)| Some((place, rule.filter(|rule| rule.hash == hash)?)))
     }
 
     /// Fills in one entry of a chain: its last, if it has become shorter than that meanwhile.
-    fn write(&self, hash: u32, position: usize, input: &mut Hcr<impl Registers>) {
-        let Some((position, (spare, rule))) =
+    fn write(&self, hash: u8, position: usize, input: &mut Hcr<impl Registers>) {
+        let Some((position, (place, rule))) =
             self.chain(hash).enumerate().take(position + 1).last()
         else {
             return;
         };
+        // Each place has a spare entry of its own.
+        let spare = |place: usize| u32::from(FIRST_SPARE) + place as u32;
         if position > 0 {
-            input.in_modifier = spare;
+            input.in_modifier = spare(place);
         }
-        let next = self.chain(hash).nth(position + 1);
-        input.set_bytes(mgm::gid, &key(rule.port, rule.mac));
+        let (next, port_index) = (self.chain(hash).nth(position + 1), place / RULES_OF_A_PORT);
+        input.set_bytes(mgm::gid, &key(port_index as u8 + 1, rule.mac));
         input.set(&[
-            (mgm::next_gid_index, next.map_or(0, |(spare, _)| spare)),
+            (mgm::next_gid_index, next.map_or(0, |(at, _)| spare(at))),
             (mgm::protocol, ETHERNET),
             (mgm::members_count, 1),
-            (mgm::first_qpn, rule.pair.get()),
+            (mgm::first_qpn, self.pairs[port_index]),
         ]);
+    }
+
+    fn take(&mut self, place: usize, pair: PairNumber) -> Option<Rule> {
+        self.places[place].take_if(|_| self.pairs[place / RULES_OF_A_PORT] == pair.get())
     }
 }
 
@@ -77,27 +86,22 @@ impl<P: Platform> Mlx4<P> {
         )?;
         // The table lets only these groups in, so the port's own filter has nothing to add.
         self.commands().order(SET_MCAST_FLTR, port.into()).await?;
-        let own = card.port(port)?.mac;
-        let places = RULES_OF_A_PORT * usize::from(port - 1)..;
+        let (own, port_index) = (card.port(port)?.mac, usize::from(port - 1));
+        let places = RULES_OF_A_PORT * port_index..;
         for (place, &mac) in places.zip([&own].into_iter().chain(groups)) {
             let hashed = self.commands().run(MGID_HASH, 0, |input| {
                 input.bytes_mut()[..16].copy_from_slice(&key(port, mac))
             });
-            let hash = u32::from(hashed.read(|output| output.immediate() as u16).await?);
-            if hash >= FIRST_SPARE {
-                return Err(Error::BadReply("a hash outside its steering table"));
-            }
+            let hash = hashed.read(|output| output.immediate() as u16).await?;
+            let hash = (u8::try_from(hash).ok().filter(|&hash| hash < FIRST_SPARE))
+                .ok_or(Error::BadReply("a hash outside its steering table"))?;
             {
-                let rule = &mut rules.lock().0[place];
-                if rule.is_some() {
+                let mut rules = rules.lock();
+                if rules.places[place].is_some() {
                     return Err(Error::Busy("the port has an interface already"));
                 }
-                *rule = Some(Rule {
-                    port,
-                    mac,
-                    hash,
-                    pair,
-                });
+                rules.places[place] = Some(Rule { mac, hash });
+                rules.pairs[port_index] = pair.get();
             }
             self.write_chain(hash).await?;
         }
@@ -107,23 +111,24 @@ impl<P: Platform> Mlx4<P> {
     /// It can be called again after a failure.
     pub(super) async fn detach(&self, pair: PairNumber) -> Result<(), Error> {
         let rules = &self.card.objects.rules;
-        for place in 0..RULES {
-            let Some(rule) = rules.lock().0[place].take_if(|rule| rule.pair == pair) else {
+        // The port's own address goes last, so the port is taken for as long as any rule is left.
+        for place in (0..RULES).rev() {
+            let Some(rule) = rules.lock().take(place, pair) else {
                 continue;
             };
             let written = self.write_chain(rule.hash).await;
-            written.inspect_err(|_| rules.lock().0[place] = Some(rule))?;
+            written.inspect_err(|_| rules.lock().places[place] = Some(rule))?;
         }
         Ok(())
     }
 
     /// From its end, so that the card never follows a link to an entry that is not written.
-    async fn write_chain(&self, hash: u32) -> Result<(), Error> {
+    async fn write_chain(&self, hash: u8) -> Result<(), Error> {
         let rules = &self.card.objects.rules;
         let length = rules.lock().chain(hash).count();
         for position in (0..length.max(1)).rev() {
             self.commands()
-                .run(WRITE_MCG, hash, |input| {
+                .run(WRITE_MCG, hash.into(), |input| {
                     rules.lock().write(hash, position, input)
                 })
                 .await?;
