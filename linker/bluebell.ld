@@ -22,6 +22,8 @@ SECTIONS
   /* The host finds these sections by name and writes the settings into them. */
   .config : { KEEP(*(.config)) }
   .board : { KEEP(*(.board)) }
+  /* It reads this one, to see that its loader is new enough. */
+  .handoff : { KEEP(*(.handoff)) }
   /* The loader finds these by name. */
   .cards : { *(.cards) }
   .cores : { *(.cores) }

@@ -31,22 +31,22 @@ pub(crate) fn run() -> Result<()> {
     }
     for program in [LOADER, QUIRKS, FIRMWARE] {
         for arch in Arch::ALL {
-            clippy(&mut program.cargo("clippy", arch)?)?;
+            clippy(&mut program.cargo(cargo::root(), "clippy", arch)?)?;
         }
     }
 
-    clippy(&mut PROBES.cargo("clippy", Arch::Aarch64)?)?;
+    clippy(&mut PROBES.cargo(cargo::root(), "clippy", Arch::Aarch64)?)?;
     clippy(
         BENCH
-            .cargo("clippy", Arch::default())?
+            .cargo(cargo::root(), "clippy", Arch::default())?
             .args(["--bin=bench-firmware", "--bin=bench-storage-firmware"]),
     )?;
     example()?;
     fuzz_targets()?;
 
     document(cargo::host("doc").arg("--workspace"))?;
-    document(&mut LOADER.cargo("doc", Arch::default())?)?;
-    let mut firmware = FIRMWARE.cargo("doc", Arch::default())?;
+    document(&mut LOADER.cargo(cargo::root(), "doc", Arch::default())?)?;
+    let mut firmware = FIRMWARE.cargo(cargo::root(), "doc", Arch::default())?;
     document(firmware.args(["--package", "bluebell-firmware"]))
 }
 

@@ -16,6 +16,8 @@ const IMAGES: &str = "bluebell-images";
 /// The binary that joins them to the Linux board.
 const COMMAND: &str = "bluebell-cli";
 const BARE_METAL: [&str; 3] = [LIBRARY, BOARD_SUPPORT, IMAGES];
+/// `cargo bluebell`, which every user compiles.
+const TOOL: &str = "bluebell-tool";
 const MODEL: &str = "bluebell-model";
 const BOARDS: &str = "hw/board";
 const APPLICATIONS: &str = "hw/app";
@@ -66,23 +68,35 @@ impl Workspace {
             .collect()
     }
 
-    /// The crates in a bare-metal build of `name` that have their `alloc` or `std` feature on.
-    fn features_with_a_heap(&self, name: &str) -> Vec<String> {
+    /// Each crate in a build of `name` for `target`, followed by the features that it has on.
+    fn tree(&self, name: &str, target: &str) -> Vec<String> {
         let tree = Command::new(env!("CARGO"))
             .current_dir(&self.0.workspace_root)
             .args(["tree", "--package", name, "--all-features"])
-            .args(["--target", "x86_64-unknown-none", "--prefix", "none"])
+            .args(["--target", target, "--prefix", "none"])
             .args(["--edges", "normal,no-proc-macro", "--format", "{lib} {f}"])
             .output()
             .unwrap();
         assert!(tree.status.success(), "{}", tree.stderr.escape_ascii());
-        (String::from_utf8(tree.stdout).unwrap().lines())
+        let tree = String::from_utf8(tree.stdout).unwrap();
+        tree.lines().map(str::to_owned).collect()
+    }
+
+    /// The crates in a bare-metal build of `name` that have their `alloc` or `std` feature on.
+    fn features_with_a_heap(&self, name: &str) -> Vec<String> {
+        (self.tree(name, "x86_64-unknown-none").into_iter())
             .filter(|line| {
                 line.split([' ', ','])
                     .any(|word| matches!(word, "alloc" | "std"))
             })
-            .map(str::to_owned)
             .collect()
+    }
+
+    fn tool_compiles_the_library(&self) -> bool {
+        let crates = self.tree(TOOL, "x86_64-unknown-linux-gnu");
+        crates
+            .iter()
+            .any(|line| line.split(' ').next() == Some(LIBRARY))
     }
 
     fn model_knows_the_library(&self) -> bool {
@@ -141,6 +155,11 @@ fn the_model_does_not_depend_on_the_library() {
 }
 
 #[test]
+fn installing_the_tool_does_not_compile_the_library() {
+    assert!(!Workspace::ours().tool_compiles_the_library());
+}
+
+#[test]
 fn boards_and_applications_meet_only_in_the_images_and_the_command() {
     let workspace = Workspace::ours();
     for (from, to) in [(BOARDS, APPLICATIONS), (APPLICATIONS, BOARDS)] {
@@ -186,7 +205,8 @@ fn offender() -> (TempDir, Workspace) {
         bluebell-firmware = { path = '../uefi' }";
     package("ours/hw/board/images", IMAGES, images, "");
     package("ours/model", MODEL, user, "");
-    let members = "[workspace]\nresolver = '3'\nmembers = ['hw/board/images', 'model']";
+    package("ours/tool", TOOL, user, "");
+    let members = "[workspace]\nresolver = '3'\nmembers = ['hw/board/images', 'model', 'tool']";
     write("ours/Cargo.toml", members);
     let workspace = Workspace::at(&folder.path().join("ours"));
     (folder, workspace)
@@ -201,6 +221,7 @@ fn each_check_catches_an_offender() {
         assert_eq!(workspace.features_with_a_heap(name), ["bitvec alloc"]);
     }
     assert!(workspace.model_knows_the_library());
+    assert!(workspace.tool_compiles_the_library());
     assert_eq!(
         workspace.dependencies_between(BOARDS, APPLICATIONS),
         [(BOARD_SUPPORT, "application")].into()

@@ -3,11 +3,14 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use bluebell::sizing::Transport;
-use bluebell_model::{Figure, Origin, Profile};
-use bluebell_selftest::settings::Settings;
 use bytesize::ByteSize;
 use serde_json::Value;
+#[cfg(feature = "library")]
+use {
+    bluebell::sizing::Transport,
+    bluebell_model::{Figure, Origin, Profile},
+    bluebell_selftest::settings::Settings,
+};
 
 /// Reads what the report's own writer wrote.
 pub fn parse(json: impl Display) -> Value {
@@ -24,6 +27,7 @@ pub fn extend(answer: &mut Value, more: Value) {
 }
 
 /// The names of the assumed figures that sizing `settings` on `profile` reads.
+#[cfg(feature = "library")]
 pub fn assumed(profile: &Profile, settings: &Settings) -> Vec<&'static str> {
     use Figure::*;
     let management = settings.transport == Transport::Management;

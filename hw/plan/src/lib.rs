@@ -2,8 +2,11 @@
 //! appliance's [`config`] needs. `cargo xtask` and the `bluebell` command both do that with this code.
 
 pub mod answer;
+#[cfg(feature = "library")]
 pub mod config;
 pub mod flags;
+pub mod lab;
+#[cfg(feature = "library")]
 pub mod size;
 
 mod verdict;

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use self::measure::{Benchmark, Scope};
 use crate::arch::Arch;
 use crate::cargo::root;
-use crate::image::Image;
+use crate::image;
 
 const SAFE: &str = "bluebell";
 const RAW: &str = "bluebell_raw";
@@ -113,8 +113,8 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
     ];
     if scope == Scope::All {
         for arch in Arch::ALL {
-            rows.extend(measure::firmware(&Image::benchmark(arch)?)?);
-            rows.extend(measure::firmware(&Image::storage_benchmark(arch)?)?);
+            rows.extend(measure::firmware(&image::benchmark(arch)?)?);
+            rows.extend(measure::firmware(&image::storage_benchmark(arch)?)?);
         }
         tables.push(("scaling", tables::scaling(&rows)));
         tables.push(("firmware", tables::firmware(&rows)));

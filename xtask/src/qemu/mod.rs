@@ -1,40 +1,35 @@
 //! `cargo xtask qemu`: boots the firmware on a modelled card, and judges its self-test.
 
-mod board;
-mod host;
-pub(crate) mod layout;
-pub(crate) mod machine;
-pub(crate) mod serial;
 pub(crate) mod watch;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Result, bail};
-use bluebell_model::{ModelError, Profile};
+use anyhow::Result;
+use bluebell_model::Profile;
 use bluebell_plan::answer::{self, count, row};
-use bluebell_plan::flags::{CardFlags, RequestFlags};
+use bluebell_plan::flags::RequestFlags;
 use bluebell_plan::{BadFlags, Verdict};
 use bluebell_selftest::settings::{STATIC_MEMORY, Sabotage, Settings};
+use bluebell_tool::qemu::NO_LINK_TRAINING;
+pub(crate) use bluebell_tool::qemu::{layout, machine};
+use bluebell_tool::sources::Sources;
 use bytesize::ByteSize;
 use clap::{Args, value_parser};
 use serde_json::{Value, json};
 
-use self::host::HostFlags;
-use self::machine::Machine;
-use crate::card::Card;
+use crate::image;
 
-use crate::setup::emulator::Emulator;
+/// What only our own self-test reads.
+const SELF_TEST_FLAGS: [&str; 3] = ["vlan", "traffic_class", "RequestFlags"];
 
 #[derive(Args)]
+#[command(mut_arg("elf", |flag| flag.conflicts_with_all(SELF_TEST_FLAGS)))]
+#[command(mut_arg("image", |flag| flag.conflicts_with_all(SELF_TEST_FLAGS)))]
+#[command(mut_arg("patience", |flag| flag.default_value(watch::SECONDS_OF_A_HANG)))]
 pub(crate) struct Flags {
     /// Print one JSON object on stdout, and the log on stderr
     #[arg(long)]
     json: bool,
-    /// Record the wire
-    #[arg(long, value_name = "FILE")]
-    pcap: Option<PathBuf>,
     /// Tag the self-test's frames with this VLAN id
     #[arg(long, value_name = "ID", value_parser = value_parser!(u16).range(..=4094))]
     vlan: Option<u16>,
@@ -47,9 +42,7 @@ pub(crate) struct Flags {
     #[arg(long = "fault", value_name = "FAULT", value_parser = fault, help = fault_help())]
     faults: Vec<Fault>,
     #[command(flatten)]
-    host: HostFlags,
-    #[command(flatten)]
-    card: CardFlags,
+    qemu: bluebell_tool::qemu::Flags,
     #[command(flatten)]
     request: RequestFlags,
 }
@@ -83,18 +76,6 @@ fn fault_help() -> String {
 }
 
 impl Flags {
-    fn profile(&self) -> Result<Profile, BadFlags> {
-        let profile = self.card.profile()?;
-        let (family, mut faults) = (profile.family(), self.card_faults().into_iter());
-        match faults.find(|fault| !fault.applies_to(family)) {
-            Some(fault) => Err(BadFlags(format!(
-                "--fault: {}",
-                ModelError::ForeignFault { fault, family }
-            ))),
-            None => Ok(profile),
-        }
-    }
-
     fn settings(&self) -> Result<Settings, BadFlags> {
         let mut settings = self.request.settings(Settings {
             vlan: self.vlan,
@@ -123,6 +104,10 @@ impl Flags {
                 ));
             }
         }
+        if settings.sabotage.is_some() && self.qemu.host.names_a_file() {
+            let cause = "--fault: only our own self-test can be told to fail";
+            return Err(BadFlags(cause.into()));
+        }
         Ok(settings)
     }
 
@@ -136,12 +121,12 @@ impl Flags {
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
-    let (profile, settings) = (flags.profile()?, flags.settings()?);
+    let (profile, settings) = (flags.qemu.profile(&flags.card_faults())?, flags.settings()?);
     let mut report = json!({"ok": false, "tried": []});
     let outcome = boot(flags, &profile, &settings, &mut report);
 
     report["ok"] = outcome.is_ok().into();
-    if flags.host.is_self_test() {
+    if !flags.qemu.host.names_a_file() {
         report["assumed"] = answer::assumed(&profile, &settings).into();
     }
     if let Err(error) = &outcome
@@ -157,37 +142,22 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
 }
 
 fn boot(flags: &Flags, profile: &Profile, settings: &Settings, report: &mut Value) -> Result<()> {
-    let (image, disk) = flags.host.image(settings)?;
-    flags.host.check(image.arch)?;
-    let emulator = Emulator::provide(image.arch)?;
-    let (mut faults, pcap) = (flags.card_faults(), flags.pcap.as_deref());
-    // Your own firmware meets only the faults that you ask for, as in its host tests.
-    if flags.host.is_users_firmware() {
-        faults.insert(0, bluebell_model::Fault::LinkTraining(Duration::ZERO));
-    }
-    let mut cards = Vec::new();
-    for is_used in flags.host.cards() {
-        cards.push(match is_used {
-            true => Card::serve(profile, &faults, pcap)?,
-            // A firmware that takes the wrong card fails.
-            false => Card::serve(profile, &[bluebell_model::Fault::Dead], None)?,
-        });
-    }
-    let layout = flags
-        .host
-        .layout(&image, cards.iter().map(Card::socket).collect())?;
-    let mut machine = Machine::boot(emulator, &disk, &layout)?;
+    let (host, mut faults) = (&flags.qemu.host, flags.card_faults());
+    let disk = host.disk(Sources::Workspace, |firmware| {
+        if let Some(image) = firmware.given(Sources::Workspace)? {
+            faults.insert(0, NO_LINK_TRAINING);
+            return Ok(image);
+        }
+        let mut image = image::self_test(firmware.arch())?;
+        image.configure(settings.encode().as_flattened())?;
+        Ok(image)
+    })?;
     let log: &mut dyn Write = match flags.json {
         true => &mut io::stderr(),
         false => &mut io::stdout(),
     };
-    let outcome = watch::until_the_end(&mut machine, &image.elf, log, report);
-    drop(machine);
-    match (outcome, cards.into_iter().try_for_each(Card::stop)) {
-        // Either may have caused the other.
-        (Err(firmware), Err(card)) => bail!("{firmware:#}\n{card:#}"),
-        (firmware, card) => firmware.and(card),
-    }
+    let judge = |message: &str| watch::judge(message, report);
+    flags.qemu.boot(disk, profile, &faults, log, judge)
 }
 
 fn summarise(out: &mut dyn Write, report: &Value) -> io::Result<()> {

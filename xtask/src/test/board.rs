@@ -16,7 +16,7 @@ use super::scenarios::Scenario;
 use crate::arch::Arch;
 use crate::card::Card;
 use crate::cargo;
-use crate::image::Image;
+use crate::image;
 use crate::qemu::layout::Layout;
 use crate::qemu::machine::Machine;
 use crate::qemu::watch;
@@ -129,7 +129,7 @@ fn passes_with(qemu: &mut Command, words: &[&str]) -> Result<()> {
 
 /// The cards are of different families, so that each kind of reset happens beside an open card.
 fn two_cards() -> Result<()> {
-    let image = Image::two_cards(Arch::X86_64)?;
+    let image = image::two_cards(Arch::X86_64)?;
     let serve = |device| Card::serve(&Profile::load(device)?, &[], None);
     let cards = [serve("connectx5")?, serve("connectx3-pro")?];
     let layout = Layout::around(&image, cards.iter().map(Card::socket).collect())?;

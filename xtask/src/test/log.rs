@@ -11,7 +11,7 @@ use bluebell_selftest::settings::Settings;
 use super::boot::Xtask;
 use crate::arch::Arch;
 use crate::card::Card;
-use crate::image::Image;
+use crate::image;
 use crate::qemu::layout::Layout;
 use crate::qemu::machine::Machine;
 use crate::setup::emulator::Emulator;
@@ -20,7 +20,7 @@ const FAULT: &str = "fail-command=CREATE_EQ:3:0x1234";
 
 /// The firmware, and all that it says on a card that fails late in bring-up.
 fn record() -> Result<(Vec<u8>, Vec<u8>)> {
-    let mut image = Image::self_test(Arch::X86_64)?;
+    let mut image = image::self_test(Arch::X86_64)?;
     image.configure(Settings::DEFAULT.encode().as_flattened())?;
     let card = Card::serve(&Profile::load(Profile::DEFAULT)?, &[FAULT.parse()?], None)?;
     let layout = Layout::around(&image, vec![card.socket()])?;

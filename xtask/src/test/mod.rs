@@ -22,7 +22,7 @@ use clap::Args;
 
 use self::boot::Xtask;
 use crate::arch::Arch;
-use crate::image::Image;
+use crate::image;
 use crate::interop::Scope;
 use crate::rows::{Job, Rows};
 use crate::setup::emulator::Emulator;
@@ -58,7 +58,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
         // Here, so that a missing tool is reported once, and no row's time includes a download.
         for arch in Arch::ALL {
             Emulator::provide(arch)?;
-            Image::self_test(arch)?.disk()?;
+            image::self_test(arch)?.disk()?;
         }
     }
     // Each of these keeps about one core busy. The longest come first, so that they end together.

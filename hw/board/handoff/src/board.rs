@@ -23,14 +23,8 @@ impl BoardSettings {
     /// The block that [`Self::decode`] reads.
     pub fn encode(&self) -> BoardBlock {
         let card = |card: Sbdf| IS_SET | u64::from(card.segment) << 16 | u64::from(card.routing_id);
-        let (kind, address) = match self.console.unwrap_or(Console::None) {
-            Console::None => (0, 0),
-            Console::Port(address) => (1, address),
-            Console::Bytes(address) => (2, address),
-            Console::Words(address) => (3, address),
-            Console::Pl011(address) => (4, address),
-        };
-        [self.card.map_or(0, card), kind, address].map(u64::to_le_bytes)
+        let (kind, address) = self.console.unwrap_or(Console::None).parts();
+        [self.card.map_or(0, card), kind as u64, address].map(u64::to_le_bytes)
     }
 
     /// Reads a block.

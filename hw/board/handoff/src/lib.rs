@@ -26,6 +26,13 @@ pub use watchdog::{Action, Step, Watchdog};
 /// The section of the loader's PE file that holds the firmware's ELF file.
 pub const FIRMWARE_SECTION: [u8; 8] = *b".payload";
 
+/// The section in which a firmware and a loader each hold [`HANDOFF_BYTES`], so that the host can
+/// tell whether they fit before anything is flashed.
+pub const HANDOFF_SECTION: &str = ".handoff";
+
+/// The size of a [`Handoff`], as a little-endian word.
+pub const HANDOFF_BYTES: [u8; 8] = (size_of::<Handoff>() as u64).to_le_bytes();
+
 /// The firmware is loaded at a multiple of this.
 ///
 /// Large pages need it, and so does defmt: a message's number is the low 16 bits of an address.

@@ -126,6 +126,27 @@ impl Console {
         ("mmio32", Self::Words),
         ("pl011", Self::Pl011),
     ];
+
+    /// The number that stands for its kind, and its address.
+    pub(crate) fn parts(self) -> (usize, u64) {
+        match self {
+            Self::None => (0, 0),
+            Self::Port(address) => (1, address),
+            Self::Bytes(address) => (2, address),
+            Self::Words(address) => (3, address),
+            Self::Pl011(address) => (4, address),
+        }
+    }
+}
+
+impl fmt::Display for Console {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, address) = self.parts();
+        match Self::KINDS.get(kind.wrapping_sub(1)) {
+            Some((name, _)) => write!(f, "{name}:{address:#x}"),
+            None => f.write_str("none"),
+        }
+    }
 }
 
 impl FromStr for Console {

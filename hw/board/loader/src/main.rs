@@ -23,7 +23,7 @@ use core::convert::Infallible;
 use core::panic::PanicInfo;
 use core::time::Duration;
 
-use bluebell_handoff::{Console, Entropy, Handoff, LOADER_FAILED, LOADER_NOTE};
+use bluebell_handoff::{Console, Entropy, HANDOFF_BYTES, Handoff, LOADER_FAILED, LOADER_NOTE};
 use uefi::{Status, boot, println};
 
 #[cfg(target_arch = "aarch64")]
@@ -34,6 +34,11 @@ use crate::x86_64 as arch;
 
 /// How long a failure stays on the screen before the boot manager moves on.
 const TIME_TO_READ: Duration = Duration::from_secs(10);
+
+/// The host compares this with the firmware's.
+#[used]
+#[unsafe(link_section = ".handoff")]
+static OFFERED: [u8; 8] = HANDOFF_BYTES;
 
 #[uefi::entry]
 fn main() -> Status {

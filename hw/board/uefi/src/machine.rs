@@ -1,12 +1,17 @@
 //! What the loader and the image's configuration say of this machine.
 
-use bluebell_handoff::{BoardBlock, BoardSettings, Handoff};
+use bluebell_handoff::{BoardBlock, BoardSettings, HANDOFF_BYTES, Handoff};
 
 static mut MACHINE: Handoff = Handoff::new(0, 0);
 
 /// The host writes its settings here, in the image.
 #[unsafe(link_section = ".board")]
 static SETTINGS: BoardBlock = [[0; _]; _];
+
+/// The host compares this with the loader's.
+#[used]
+#[unsafe(link_section = ".handoff")]
+static EXPECTED: [u8; 8] = HANDOFF_BYTES;
 
 /// # Safety
 ///

@@ -9,21 +9,15 @@ use bluebell_handoff::BoardSettings;
 
 use super::Config;
 use crate::BadFlags;
+use crate::lab::ssd_serial;
 
 /// The SSDs that the lab attaches to an appliance.
 #[derive(Clone, Copy, Debug)]
 pub struct LabSsds {
-    /// How many. They have the serial numbers that [`Self::serial`] gives.
+    /// How many. They have the serial numbers that [`ssd_serial`] gives.
     pub count: usize,
     /// The address that the lab's guest takes on the appliance's network.
     pub guest: fn(&Network) -> Option<Ipv4Addr>,
-}
-
-impl LabSsds {
-    /// `SSD0`, `SSD1` and so on.
-    pub fn serial(index: usize) -> String {
-        format!("SSD{index}")
-    }
 }
 
 impl Config {
@@ -66,7 +60,7 @@ impl Config {
         }
         if settings.ssds.is_empty() {
             settings.ssds.extend((0..count).map(|index| Ssd {
-                serial: Serial::from_iter(LabSsds::serial(index).chars()),
+                serial: Serial::from_iter(ssd_serial(index).chars()),
                 namespace: 1,
                 write_back: false,
             }));

@@ -24,9 +24,9 @@ use toml::de::{DeTable, DeValue};
 use self::keys::KEYS;
 pub use self::lab::LabSsds;
 pub use self::memory::SPARE_MEMORY;
-pub use self::roce::speaks_v2;
 use self::value::Value;
 use crate::BadFlags;
+pub use crate::lab::speaks_v2;
 
 /// What is read when no file is named.
 const USUAL_FILE: &str = "./appliance.toml";

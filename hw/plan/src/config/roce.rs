@@ -1,15 +1,11 @@
 //! Whether a card has the version of RoCE that the file asks for.
 
 use bluebell::RoceVersion;
-use bluebell_model::{Family, Figure, Profile};
+use bluebell_model::{Family, Profile};
 
 use super::Config;
 use crate::BadFlags;
-
-/// Whether a card has RoCE v2.
-pub fn speaks_v2(profile: &Profile) -> bool {
-    profile.get(Figure::RoceV2) != Some(0)
-}
+use crate::lab::speaks_v2;
 
 impl Config {
     pub(super) fn check_roce_version(&self, profile: &Profile) -> Result<(), BadFlags> {

@@ -6,7 +6,7 @@ use bluebell_plan::config::Config;
 
 use super::load::{CONNECT, Load, Operation};
 use super::{Count, Spent};
-use crate::appliance::Blueprint;
+use crate::appliance;
 use crate::arch::Arch;
 use crate::interop::initiator::{MODULES, TOOLS};
 use crate::interop::pair::Pair;
@@ -31,7 +31,7 @@ pub(super) fn count(card: &Profile, arch: Arch) -> Result<Vec<Count>> {
         (WITH_AN_SSD, &[ssd], &[Operation::READ_SSD]),
     ] {
         let config = Config::parse("the benchmark's", settings)?;
-        let mut appliance = Blueprint::new(config, card, arch, 1)?;
+        let mut appliance = appliance::blueprint(config, card, arch, 1)?;
         (appliance.ssds, appliance.counts_instructions) = (ssds, true);
         let plan = Plan {
             appliance: Some(&appliance),

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use bluebell_model::{Fault, Profile};
 use bluebell_plan::config::{Config, speaks_v2};
 
-use crate::appliance::{Appliance, Blueprint};
+use crate::appliance::{self, Appliance};
 use crate::arch::Arch;
 use crate::interop::Scope;
 use crate::interop::initiator::{MODULES, TOOLS};
@@ -64,7 +64,7 @@ impl Boot {
         let (own, last) = ssds.split_at(ssds.len() - usize::from(self.second_config.is_some()));
         let blueprint = |number, config, ssds| {
             let config = Config::parse("the row's", config)?;
-            let mut appliance = Blueprint::new(config, profile, arch, self.cores)?;
+            let mut appliance = appliance::blueprint(config, profile, arch, self.cores)?;
             (appliance.number, appliance.ssds, appliance.faults) = (number, ssds, self.faults);
             // Every row then shows that it is fed.
             appliance.watchdog = Emulator::provide(arch)?.has_watchdog()?;

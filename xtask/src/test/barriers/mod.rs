@@ -31,7 +31,7 @@ pub(super) fn row(rows: &mut Rows) -> Result<()> {
 }
 
 fn check() -> Result<()> {
-    let mut build = PROBES.cargo("build", Arch::Aarch64)?;
+    let mut build = PROBES.cargo(cargo::root(), "build", Arch::Aarch64)?;
     build.args(["--quiet", "--profile", "probe"]);
     // A jump table would hide where a path goes on.
     build.env("CARGO_ENCODED_RUSTFLAGS", "-Cjump-tables=no");
