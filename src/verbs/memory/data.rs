@@ -47,7 +47,9 @@ impl<const N: usize> Returned<N> {
 enum Form {
     Buffer,
     List,
-    /// Part of a region, under the region's key.
+    /// Part of a region, which holds a reference to the region's key while it is in flight.
+    Region,
+    /// The same, with no reference.
     Keyed,
     /// Static memory that needs no giving back, or none.
     Unowned,
@@ -157,7 +159,7 @@ impl<'a, const N: usize> Data<'a, N> {
     /// Makes [keyed](Self::keyed) data hold a reference to its region while it is in flight.
     #[inline(always)]
     pub(super) fn counted_in(mut self, region: &'a Shared<KeyUse>) -> Self {
-        self.owner.0 = Held::of_region(region.as_raw());
+        (self.form, self.owner.0) = (Form::Region, Held::of_region(region.as_raw()));
         self
     }
 
@@ -201,15 +203,13 @@ impl<'a, const N: usize> Data<'a, N> {
     #[inline(always)]
     pub(in crate::verbs) fn into_held(self) -> Held {
         let held = ManuallyDrop::new(self.owner).0;
-        if self.form == Form::Keyed
-            && let Some(region) = held.region()
-        {
+        if self.form == Form::Region {
             // SAFETY: we borrow a reference, and this makes one of our own.
-            unsafe { Shared::retain(region) };
+            unsafe { Shared::retain(held.as_region()) };
         }
         match self.form {
-            Form::Unowned | Form::Inline => Held::NOTHING,
-            Form::Buffer | Form::List | Form::Keyed => held,
+            Form::Keyed | Form::Unowned | Form::Inline => Held::NOTHING,
+            Form::Buffer | Form::List | Form::Region => held,
         }
     }
 
@@ -228,11 +228,9 @@ impl<'a, const N: usize> Data<'a, N> {
         unsafe {
             match self.form {
                 Form::Buffer => reach.check_buffer(held.0),
-                Form::Keyed => held
-                    .region()
-                    .map_or(Ok(()), |key| reach.check_key(key.as_ref())),
+                Form::Region => reach.check_key(held.as_region().as_ref()),
                 Form::List => ManuallyDrop::new(held.as_list::<N>()).check_within(reach),
-                Form::Unowned | Form::Inline => Ok(()),
+                Form::Keyed | Form::Unowned | Form::Inline => Ok(()),
             }
         }
     }
@@ -240,8 +238,10 @@ impl<'a, const N: usize> Data<'a, N> {
     /// Whether it is one run of registered memory, neither empty nor out of bounds.
     #[inline(always)]
     pub(in crate::verbs) fn is_one_segment(&self) -> bool {
-        matches!(self.form, Form::Buffer | Form::Unowned | Form::Keyed)
-            && (1..=MOST_BYTES).contains(&self.len)
+        matches!(
+            self.form,
+            Form::Buffer | Form::Unowned | Form::Keyed | Form::Region
+        ) && (1..=MOST_BYTES).contains(&self.len)
     }
 
     #[inline(always)]
@@ -249,7 +249,7 @@ impl<'a, const N: usize> Data<'a, N> {
         Segment {
             address: self.address,
             len: self.len as u32,
-            key: (self.form == Form::Keyed).then_some(self.key),
+            key: matches!(self.form, Form::Keyed | Form::Region).then_some(self.key),
         }
     }
 

@@ -13,30 +13,36 @@ use crate::dma::{Buffer, Handle, ITEM_ALIGN, Shared};
 use crate::verbs::types::{Operation, SCATTERED_BYTES};
 
 /// The owner of a request's memory, in one word: a pointer, with tags in its low bits.
-/// A send's operation is added to its top three, which in an address only repeat the bit below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::verbs) struct Held(pub(in crate::verbs) *mut u8);
 
 impl Held {
-    // A pointer with neither of these is to a buffer.
+    /// What the pointer is to. With neither bit it is to a buffer, or null.
+    const OWNER: usize = 0b11;
     const LIST: usize = 0b01;
     const REGION: usize = 0b10;
+    /// The buffer for an atomic's result.
+    const ATOMIC: usize = 0b11;
 
     /// The request takes several ring entries, and the next shadow entry says how many.
     pub(in crate::verbs) const LONG: usize = 0b100;
-    /// The card leaves an atomic's result in the buffer, big-endian.
-    pub(in crate::verbs) const BIG_ENDIAN: usize = 0b1000;
+
+    /// A send's operation. With neither bit it is a SEND.
+    const OPERATION: usize = 0b1_1000;
+    const WRITE: usize = 0b0_1000;
+    const READ: usize = 0b1_0000;
+    /// The same bits, on an atomic: it is no fetch-and-add, and the card leaves its result big-endian.
+    const COMPARE_SWAP: usize = 0b0_1000;
+    pub(in crate::verbs) const BIG_ENDIAN: usize = 0b1_0000;
 
     /// Only on a send: it asks for no CQ entry, so a later send's entry completes it.
     pub(in crate::verbs) const UNSIGNALLED: usize = 0b10_0000;
     /// The same bit, on a receive: it is not as long as a buffer, so its length is recorded.
     pub(in crate::verbs) const HAS_LENGTH: usize = 0b10_0000;
 
-    const OPERATION_BITS: u32 = 3;
-
     pub(in crate::verbs) const NOTHING: Self = Self(ptr::null_mut());
     /// What a shadow entry has while no request starts there.
-    pub(in crate::verbs) const VACANT: Self = Self(ptr::without_provenance_mut(0b1_0000));
+    pub(in crate::verbs) const VACANT: Self = Self(ptr::without_provenance_mut(Self::LIST));
 
     #[inline(always)]
     pub(in crate::verbs) fn with(self, tags: usize) -> Self {
@@ -55,21 +61,42 @@ impl Held {
     }
 
     #[inline(always)]
-    pub(in crate::verbs) fn with_operation(self, operation: Operation) -> Self {
-        self.with((operation as usize).rotate_right(Self::OPERATION_BITS))
+    fn owner(self) -> usize {
+        self.0.addr() & Self::OWNER
     }
 
+    /// An atomic must hold a buffer.
+    #[inline(always)]
+    pub(in crate::verbs) fn with_operation(self, operation: Operation) -> Self {
+        self.with(match operation {
+            Operation::Send => 0,
+            Operation::Write => Self::WRITE,
+            Operation::Read => Self::READ,
+            Operation::FetchAdd => Self::ATOMIC,
+            Operation::CompareSwap => Self::ATOMIC | Self::COMPARE_SWAP,
+        })
+    }
+
+    /// Plain, if it is a SEND, a WRITE or a READ with no other tag.
     #[inline(always)]
     pub(in crate::verbs) fn without_operation(self) -> Self {
-        Self(self.0.map_addr(|word| {
-            ((word << Self::OPERATION_BITS).cast_signed() >> Self::OPERATION_BITS).cast_unsigned()
-        }))
+        Self(self.0.map_addr(|word| word & !Self::OPERATION))
     }
 
     #[inline(always)]
     pub(in crate::verbs) fn operation(self) -> Operation {
-        let added = (self.0.addr()).wrapping_sub(self.without_operation().0.addr());
-        Operation::numbered(added.rotate_left(Self::OPERATION_BITS))
+        match self.owner() {
+            Self::ATOMIC if self.has(Self::COMPARE_SWAP) => Operation::CompareSwap,
+            Self::ATOMIC => Operation::FetchAdd,
+            _ if self.has(Self::WRITE) => Operation::Write,
+            _ if self.has(Self::READ) => Operation::Read,
+            _ => Operation::Send,
+        }
+    }
+
+    #[inline(always)]
+    pub(in crate::verbs) fn has_big_endian_result(self) -> bool {
+        self.owner() == Self::ATOMIC && self.has(Self::BIG_ENDIAN)
     }
 
     #[inline(always)]
@@ -85,15 +112,23 @@ impl Held {
     /// The pointer without its tags.
     #[inline(always)]
     pub(super) fn pointer(self) -> Option<NonNull<u8>> {
-        let tagged = self.without_operation().0;
-        NonNull::new(tagged.map_addr(|address| address & !(ITEM_ALIGN - 1)))
+        NonNull::new(self.0.map_addr(|address| address & !(ITEM_ALIGN - 1)))
     }
 
     #[inline(always)]
     pub(super) fn region(self) -> Option<NonNull<KeyUse>> {
         self.pointer()
-            .filter(|_| self.has(Self::REGION))
+            .filter(|_| self.owner() == Self::REGION)
             .map(NonNull::cast)
+    }
+
+    /// # Safety
+    ///
+    /// It is from [`Self::of_region`], and has no further tag.
+    #[inline(always)]
+    pub(super) unsafe fn as_region(self) -> NonNull<KeyUse> {
+        // SAFETY: the caller's promise.
+        unsafe { NonNull::new_unchecked(self.without(Self::REGION).0.cast()) }
     }
 
     /// # Safety
@@ -135,7 +170,7 @@ impl Held {
 
     /// # Safety
     ///
-    /// As for [`Self::release`], and it is plain and has no operation.
+    /// As for [`Self::release`], and it is plain.
     #[inline(always)]
     pub(in crate::verbs) unsafe fn release_plain<const N: usize>(self) -> Returned<N> {
         match NonNull::new(self.0) {
@@ -157,7 +192,7 @@ impl Held {
             }
             match self.pointer() {
                 None => Returned::Nothing,
-                Some(_) if self.has(Self::LIST) => Returned::List(self.as_list()),
+                Some(_) if self.owner() == Self::LIST => Returned::List(self.as_list()),
                 Some(buffer) => Returned::Buffer(Buffer::at(buffer)),
             }
         }
@@ -169,21 +204,6 @@ mod tests {
     use super::*;
     use crate::dma::Memory;
     use crate::verbs::memory::Data;
-
-    #[test]
-    fn an_operation_leaves_an_address_of_either_half_as_it_was() {
-        use Operation::*;
-        for address in [0, 0x00ff_ffff_ffff_ffc0, 0xff00_0000_0000_0040] {
-            for operation in [Send, Write, Read, CompareSwap, FetchAdd] {
-                let plain = Held(ptr::without_provenance_mut(address)).with(Held::UNSIGNALLED);
-                let held = plain.with_operation(operation);
-                assert_eq!(
-                    (held.without_operation(), held.operation()),
-                    (plain, operation)
-                );
-            }
-        }
-    }
 
     /// Only a card that scatters unasked gets this far.
     #[test]

@@ -10,7 +10,7 @@ use crate::verbs::types::PostError;
 /// The buffers of one static memory, and the regions of one domain.
 #[derive(Clone, Copy)]
 pub(in crate::verbs) struct Reach<'a> {
-    pub(in crate::verbs) memory: Span,
+    pub(in crate::verbs) memory: &'a Span,
     pub(in crate::verbs) domain: &'a Domain,
 }
 

@@ -165,6 +165,17 @@ impl ShadowEntries {
         }
     }
 
+    /// The length of a receive that [has one](Held::HAS_LENGTH).
+    ///
+    /// # Safety
+    ///
+    /// The table is alive, and is a receive ring's.
+    #[inline(always)]
+    pub(super) unsafe fn recorded_length(self, counter: RingCounter) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe { self.length(counter.position(self.mask)) }.load(Relaxed) as usize
+    }
+
     /// Records that a send asks for a CQ entry after all.
     ///
     /// # Safety
@@ -251,7 +262,7 @@ impl ShadowRing {
             return buffer_bytes;
         }
         // SAFETY: the caller's promise.
-        unsafe { self.entries.length(counter.position(self.entries.mask)) }.load(Relaxed) as usize
+        unsafe { self.entries.recorded_length(counter) }
     }
 
     /// For the consumer, once it is empty: the counters start again, as the card's do.
@@ -297,7 +308,7 @@ impl ShadowRing {
         let mut memory = unsafe { held.release::<N>() };
         if let Returned::Buffer(buffer) = &mut memory
             && let Some(result) = buffer.first_chunk_mut()
-            && held.has(Held::BIG_ENDIAN)
+            && held.has_big_endian_result()
             && succeeded
         {
             *result = u64::from_be_bytes(*result).to_ne_bytes();

@@ -163,9 +163,9 @@ impl PairTracker {
 
     /// What its queue, which is of `domain`, may be given.
     #[inline(always)]
-    pub(super) fn reach<'a>(&self, domain: &'a Domain) -> Reach<'a> {
+    pub(super) fn reach<'a>(&'a self, domain: &'a Domain) -> Reach<'a> {
         Reach {
-            memory: self.memory,
+            memory: &self.memory,
             domain,
         }
     }

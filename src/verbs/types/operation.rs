@@ -20,18 +20,6 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// The inverse of `as usize`.
-    #[inline(always)]
-    pub(crate) const fn numbered(number: usize) -> Self {
-        match number {
-            0 => Self::Send,
-            1 => Self::Write,
-            2 => Self::Read,
-            3 => Self::CompareSwap,
-            _ => Self::FetchAdd,
-        }
-    }
-
     #[inline(always)]
     pub(crate) const fn is_atomic(self) -> bool {
         matches!(self, Self::CompareSwap | Self::FetchAdd)

@@ -18,7 +18,7 @@ use crate::locals::{Finally, in_register};
 use crate::verbs::backend::{CqEntry, CqFormat, Driver};
 use crate::verbs::memory::Held;
 use crate::verbs::queue::Completion;
-use crate::verbs::types::{CqError, Kind, Outcome, Status};
+use crate::verbs::types::{CqError, Kind, Operation, Outcome, Status};
 
 /// The CQ entries that the fast path takes. Each kind has a loop of its own, so that the caller's
 /// closure is compiled knowing which it has.
@@ -159,31 +159,43 @@ impl<D: Driver> UntypedCq<D> {
                 }
                 // SAFETY: the tracker keeps them alive, and the mask keeps it among them.
                 let recorded = unsafe { entries.at(tail.position(shadow.entries.mask)) };
-                let mut held = recorded.held();
-                if !held.is_plain() || outcome.len > N {
-                    cold_path();
-                    // A larger buffer, or part of one, has only its length to be looked up.
-                    held = held.without(Held::HAS_LENGTH);
-                    if kind == Plain::Sends || !held.is_plain() {
-                        break 'window;
+                let (held, operation) = match kind {
+                    Plain::Sends => {
+                        let held = recorded.held();
+                        (held.without_operation(), held.operation())
                     }
-                    // SAFETY: it shadows a receive ring.
-                    let posted = unsafe { shadow.posted_bytes(tail, N) };
-                    if outcome.len > posted || kind == Plain::ScatteredReceives && posted < N {
-                        break 'window;
+                    _ if outcome.len <= N
+                        && let held = recorded.held()
+                        && held.is_plain() =>
+                    {
+                        (held, Operation::Send)
                     }
-                }
-                if kind == Plain::ScatteredReceives
-                    && let Some(message) = entry.scattered()
-                    // SAFETY: a request is there, and the card is done with it.
-                    && !unsafe { held.fill(N, message, outcome.len) }
+                    _ => {
+                        cold_path();
+                        // A larger buffer, or part of one, has only its length to be looked up.
+                        let held = recorded.held().without(Held::HAS_LENGTH);
+                        if !held.is_plain() {
+                            break 'window;
+                        }
+                        // SAFETY: it shadows a receive ring.
+                        let posted = unsafe { shadow.entries.recorded_length(tail) };
+                        if outcome.len > posted || kind == Plain::ScatteredReceives && posted < N {
+                            break 'window;
+                        }
+                        (held, Operation::Send)
+                    }
+                };
+                let is_ready = match entry
+                    .scattered()
+                    .filter(|_| kind == Plain::ScatteredReceives)
                 {
+                    // SAFETY: a request is there, and the card is done with it.
+                    Some(message) => unsafe { held.fill(N, message, outcome.len) },
+                    None => kind != Plain::Sends || held.is_plain(),
+                };
+                if !is_ready {
                     cold_path();
                     break 'window;
-                }
-                let operation = held.operation();
-                if kind == Plain::Sends {
-                    held = held.without_operation();
                 }
 
                 tail = tail.plus(1);

@@ -90,18 +90,16 @@ impl<'a> Run<'a> {
         while tail != end {
             // SAFETY: the tracker keeps them alive, and the mask keeps it among them.
             let recorded = unsafe { entries.at(tail.position(entries.mask)) };
-            let untagged = recorded.held().without(self.tags);
+            let held = recorded.held();
+            let untagged = held.without(self.tags).without_operation();
             if !untagged.is_plain() {
                 break;
             }
             tail = tail.plus(1);
             // SAFETY: the card is done with every request of a run, and the tail passes each as it
             // is released.
-            each(self.completion(untagged, unsafe {
-                (
-                    shadow.consume(recorded, tail),
-                    untagged.without_operation().release_plain(),
-                )
+            each(self.completion(held, unsafe {
+                (shadow.consume(recorded, tail), untagged.release_plain())
             }));
         }
         tail.since(start) as usize

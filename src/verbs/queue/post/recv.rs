@@ -26,7 +26,7 @@ struct RecvRules<'p> {
 
 impl<'p> RecvRules<'p> {
     #[inline(always)]
-    fn of(spec: &PairSpec, tracker: &PairTracker, domain: &'p Domain) -> Self {
+    fn of(spec: &PairSpec, tracker: &'p PairTracker, domain: &'p Domain) -> Self {
         Self {
             reach: tracker.reach(domain),
             parts: spec.grant.recv.granted_sge,
