@@ -126,7 +126,7 @@ pub use dma::{Array, Block, Buffer, Dma, KIB, LocalPool, MIB, Memory, MemoryErro
 pub use driver::*;
 #[doc(hidden)]
 pub use log::call_log_hook;
-pub use log::{LogHook, LogLevel, set_log_hook};
+pub use log::{LogBacklog, LogHook, LogLevel, set_log_hook};
 pub use sizing::{CqRequest, EntrySize, Family, Grant, Ops, Request};
 #[cfg(feature = "nvmf")]
 pub use target::nvmf;

@@ -22,6 +22,17 @@ pub enum LogLevel {
 /// It must not call the library.
 pub type LogHook = fn(LogLevel, &'static str, fmt::Arguments<'_>);
 
+/// The part of a firmware's log that is still to be sent to a host, as encoded frames. A board keeps
+/// it, and `net::send_log` empties it.
+pub trait LogBacklog {
+    /// Copies the oldest whole frames that fit into `datagram`, and returns how many bytes that made.
+    /// It returns 0 if there are none.
+    fn peek(&self, datagram: &mut [u8]) -> usize;
+
+    /// Forgets the frames that the last [`Self::peek`] gave, since they have been sent.
+    fn consume(&self);
+}
+
 static HOOK: AtomicPtr<LogHook> = AtomicPtr::new(ptr::null_mut());
 
 /// Sends the log to `hook` from now on, in a program that runs under an operating system. On bare

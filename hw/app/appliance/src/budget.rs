@@ -36,7 +36,7 @@ pub enum Service {
 pub struct Budget {
     /// The pages that the card demands, and the driver's own.
     pub card: u64,
-    /// The interface and the connection manager.
+    /// The interface, the connection manager and the log's socket.
     pub network: u64,
     /// The RAM disk.
     pub disk: u64,
@@ -104,10 +104,11 @@ impl Budget {
         let pinger = link_memory(limits, rping::request(limits, pings.messages))
             .map_err(|refusal| (Service::Rping, refusal))?
             + rping::buffer_memory(limits, pings.messages);
+        let log_socket = settings.log_host.map_or(0, |_| net::SOCKET_MEMORY);
         let network = |bytes: Result<u64, _>| bytes.map_err(|refusal| (Service::Network, refusal));
         Ok(Self {
             card: sizing::card_memory(limits) + margin + bookkeeping(disk + ssds),
-            network: network(net::static_memory(limits))? + network(cm::static_memory(limits))?,
+            network: network(net::static_memory(limits))? + network(cm::static_memory(limits))? + log_socket,
             disk,
             ssds,
             srp,

@@ -4,14 +4,23 @@ use core::pin::{Pin, pin};
 use core::task::Poll;
 
 use bluebell::platform::Platform;
-use bluebell::poll_once;
+use bluebell::{poll_once, yield_now};
 
 use crate::Machine;
 use crate::drives::Drives;
 
-/// Runs a future to its end, and tends the machine meanwhile.
+/// Runs a future to its end, and tends the machine meanwhile. It is never inlined, so that the futures
+/// of successive steps take the same part of the stack.
+#[inline(never)]
 pub(crate) fn wait<F: Future>(machine: &impl Machine, future: F) -> F::Output {
     drive(pin!(future), || machine.tend())
+}
+
+/// Gives way until the machine asks the appliance to stop.
+pub(crate) async fn stop(machine: &impl Machine) {
+    while !machine.should_stop() {
+        yield_now().await;
+    }
 }
 
 /// What must go on whatever the card is doing, once the drives are started.
@@ -21,7 +30,8 @@ pub(crate) struct ControlPath<'a, M, P: Platform> {
 }
 
 impl<M: Machine, P: Platform> ControlPath<'_, M, P> {
-    /// Runs a future to its end.
+    /// As [`wait`], and it keeps the drives going.
+    #[inline(never)]
     pub(crate) fn wait<F: Future>(&self, future: F) -> F::Output {
         self.wait_beside(pin!(future), || ())
     }

@@ -14,7 +14,6 @@ pub mod selftest;
 
 mod announce;
 mod budget;
-mod clock;
 mod control_path;
 mod cores;
 mod disks;
@@ -22,6 +21,7 @@ mod drives;
 mod failure;
 mod link;
 mod machine;
+mod network;
 mod run;
 mod serve;
 mod settings;
@@ -35,5 +35,5 @@ pub use machine::Machine;
 pub use run::run;
 pub use serve::PASSED;
 pub use settings::{
-    Disk, MOST_ALLOWED, MOST_SSDS, Network, Nqn, Nvme, Reach, Rping, Serial, Settings, Srp, Ssd,
+    Disk, Ipv4, MOST_ALLOWED, MOST_SSDS, Network, Nqn, Nvme, Reach, Rping, Serial, Settings, Srp, Ssd, Static,
 };

@@ -1,5 +1,7 @@
 //! What the appliance needs of the machine that it runs on.
 
+use bluebell::LogBacklog;
+
 /// The machine's cores and their clock. The core that calls [`run`](crate::run) is the first, and
 /// calls the methods. Any core may call the functions that take no `self`.
 pub trait Machine {
@@ -19,6 +21,11 @@ pub trait Machine {
 
     /// Does the machine's own chores, after each turn of the control path. It must not wait.
     fn tend(&self) {}
+
+    /// The log that is still to be sent to [a host](crate::Settings::log_host), if the machine keeps it.
+    fn log_backlog(&self) -> Option<&dyn LogBacklog> {
+        None
+    }
 
     /// The cheapest clock that this core can read. It never goes back.
     fn ticks() -> u64;

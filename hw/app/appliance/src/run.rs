@@ -3,16 +3,15 @@
 use core::time::Duration;
 
 use bluebell::platform::Platform;
-use bluebell::{Block, Driver, Memory, Nic};
+use bluebell::{Block, Driver, Memory, Nic, race, sleep};
 
 use crate::budget::poll_groups;
-use crate::clock::{timer, until};
-use crate::control_path::{ControlPath, wait};
+use crate::control_path::{ControlPath, stop, wait};
 use crate::cores::start_cores;
 use crate::disks::{Disks, NOTHING_TO_SERVE, set_aside};
 use crate::drives::Drives;
 use crate::failure::During;
-use crate::serve::serve;
+use crate::serve::{History, serve};
 use crate::{Failure, Machine, Problem, Settings};
 
 /// Each attempt waits this much longer than the last.
@@ -84,12 +83,12 @@ fn run_card<D: Driver, P: Platform + Sync>(
 ) -> Result<(), Failure> {
     let (memory, machine) = (nic.memory(), control.machine);
     let mut opened = Ok(nic);
-    let mut has_served = false;
+    let mut history = History::default();
     let mut attempts = ATTEMPTS;
     loop {
         let (board, failure) = match opened {
             Ok(nic) => {
-                let served = serve(control, &nic, settings, cores, disks, &mut has_served);
+                let served = serve(control, &nic, settings, cores, disks, &mut history);
                 if let Err(failure) = served {
                     log!(error, "{}", failure);
                 }
@@ -102,20 +101,20 @@ fn run_card<D: Driver, P: Platform + Sync>(
             }
             Err(refused) => refused,
         };
-        if core::mem::take(&mut has_served) {
+        if core::mem::take(&mut history.has_served) {
             attempts = 0;
         }
         if attempts == ATTEMPTS {
             return Err(failure);
         }
-        let has_paused = timer(&board, PAUSE * attempts);
+        let pause = sleep(&board, PAUSE * attempts);
         attempts += 1;
         log!(
             warn,
             "starting the card again, with the disk kept: attempt {}",
             attempts
         );
-        control.wait(until(move || has_paused() || machine.should_stop()));
+        control.wait(race(pause, stop(machine)));
         if machine.should_stop() {
             return Ok(());
         }

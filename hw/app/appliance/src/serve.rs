@@ -1,19 +1,19 @@
 //! One life of the card: each step in turn, and then the services side by side.
 
 use core::future::pending;
-use core::mem;
+use core::net::Ipv4Addr;
 use core::pin::pin;
 use core::time::Duration;
 
 use bluebell::platform::Platform;
-use bluebell::{Counters, Driver, Event, Nic, cm, net, race, yield_now};
+use bluebell::{Domain, Driver, Nic, cm, net, race, timeout, yield_now};
 
 use crate::announce::announce;
-use crate::clock::{timer, until};
-use crate::control_path::ControlPath;
+use crate::control_path::{ControlPath, stop};
 use crate::cores::IoCore;
 use crate::disks::Disks;
 use crate::failure::During;
+use crate::network::{check_link, get_lease, log_addresses, send_log, watch};
 use crate::selftest::{self, Checked};
 use crate::targets::{Exports, run_nvme, run_srp};
 use crate::{Failure, Machine, Network, Settings, rping};
@@ -21,11 +21,17 @@ use crate::{Failure, Machine, Network, Settings, rping};
 /// Starts the log line that says what the self-test checked.
 pub const PASSED: &str = "self-test passed: ";
 
-/// How often the card is asked about its link, and the counters are logged if they have moved.
-const ROUND: Duration = Duration::from_secs(2);
-
 /// How long the hosts have to answer when they are disconnected.
 const TIME_TO_PART: Duration = Duration::from_secs(3);
+
+/// What one life of the card leaves for the next.
+#[derive(Default)]
+pub(crate) struct History {
+    /// Whether the services came to listen.
+    pub(crate) has_served: bool,
+    /// The last address that a DHCP server gave, which is where the hosts will look.
+    leased: Option<Ipv4Addr>,
+}
 
 /// It ends when it should stop or cannot go on, and leaves its queues for the reset to free.
 pub(crate) fn serve<D: Driver, M: Machine, P: Platform + Sync>(
@@ -34,60 +40,107 @@ pub(crate) fn serve<D: Driver, M: Machine, P: Platform + Sync>(
     settings: &Settings,
     cores: u32,
     disks: &mut Disks<'_, P>,
-    has_served: &mut bool,
+    history: &mut History,
 ) -> Result<(), Failure> {
-    let machine = control.machine;
+    let (machine, network) = (control.machine, &settings.network);
     // First, since a change has the link train again.
-    let Network {
-        card_port,
-        flow_control,
-        ..
-    } = settings.network;
-    (control.wait(nic.set_flow_control(card_port, flow_control))).during("set the port up")?;
+    let flow_control = nic.set_flow_control(network.card_port, network.flow_control);
+    control.wait(flow_control).during("set the port up")?;
     // The self-test may wait many seconds for the link.
-    control.wait(race(pin!(test(nic, &settings.network)), stop(machine)))?;
+    control.wait(unless_stopped(machine, test(nic, network)))?;
     if machine.should_stop() {
         return Ok(());
     }
 
     let domain = (control.wait(nic.create_domain())).during("create a domain")?;
-    let interface = net::Interface::open(nic, &domain, settings.network.interface());
-    let interface = control.wait(interface).during("open the interface")?;
-    log!(info, "the address is {}", settings.network.subnet());
+    let addresses = network.interface();
+    let addresses = (history.leased).map_or(addresses, |old| addresses.ask_for(old));
+    let interface = control.wait(net::Interface::open(nic, &domain, addresses));
+    let interface = interface.during("open the interface")?;
+    log_addresses(network);
 
     let manager = control.wait(cm::Manager::open(&interface, &domain));
     let manager = manager.during("open the connection manager")?;
     log_sizing(&manager);
 
     control.wait(disks.register(nic, &domain, settings))?;
-    let exports = Exports::new(settings, disks);
-    let mut targets = exports.listen(&manager, &domain, cores)?;
-    let mut groups = control.wait(targets.add_groups(nic.memory(), settings, cores))?;
-
-    let mut groups = groups.iter_mut().filter_map(Option::take);
-    let mut first = IoCore::<M, _, _>::new(0, groups.next().expect("there is a first core"));
-    let others = (1..).zip(groups);
-    let others = others.map(|(core, groups)| move || IoCore::<M, _, _>::new(core, groups).run());
-    // The targets are dropped as this closure ends, which is what stops the other cores.
-    machine.on_cores(others, || {
-        // Each is pinned here, since `race` would keep room for a second copy of what it is given.
-        let srp = pin!(run_srp(targets.srp));
-        let nvme = pin!(run_nvme(targets.nvme));
-        let server = pin!(answer_pings(&manager, settings));
-        let client = pin!(ping(&manager, settings));
-        let watch = pin!(watch(&interface, &manager, || {
-            if !mem::replace(has_served, true) {
-                announce(settings, disks.served(), nic.memory());
-            }
-        }));
-        // The services come first, so that they listen by the time that `watch` says so.
-        let services = pin!(race(race(race(srp, nvme), server), race(client, watch)));
-        control.wait_beside(pin!(race(services, stop(machine))), || {
-            first.serve();
-        })
-    })?;
-    drop(first);
+    let services = Services {
+        interface: &interface,
+        manager: &manager,
+        domain: &domain,
+        settings,
+    };
+    services.run(control, cores, disks, history)?;
     control.wait(see_hosts_off(&manager))
+}
+
+/// What the services share.
+struct Services<'a, D: Driver> {
+    interface: &'a net::Interface<'a, D>,
+    manager: &'a cm::Manager<'a, D>,
+    domain: &'a Domain,
+    settings: &'a Settings,
+}
+
+impl<D: Driver> Services<'_, D> {
+    /// Never inlined, so that its futures are not on the stack during the steps before it.
+    #[inline(never)]
+    fn run<M: Machine, P: Platform + Sync>(
+        &self,
+        control: &ControlPath<'_, M, P>,
+        cores: u32,
+        disks: &Disks<'_, P>,
+        history: &mut History,
+    ) -> Result<(), Failure> {
+        let (machine, settings, manager) = (control.machine, self.settings, self.manager);
+        let memory = manager.nic().memory();
+        let exports = Exports::new(settings, disks);
+        let mut targets = exports.listen(manager, self.domain, cores)?;
+        let mut groups = control.wait(targets.add_groups(memory, settings, cores))?;
+
+        let mut groups = groups.iter_mut().filter_map(Option::take);
+        let mut first = IoCore::<M, _, _>::new(0, groups.next().expect("there is a first core"));
+        let others = (1..).zip(groups);
+        let others =
+            others.map(|(core, groups)| move || IoCore::<M, _, _>::new(core, groups).run());
+        // The targets are dropped as this closure ends, which is what stops the other cores.
+        machine.on_cores(others, || {
+            let storage = race(run_srp(targets.srp), run_nvme(targets.nvme));
+            let pings = race(answer_pings(manager, settings), ping(manager, settings));
+            let network = self.keep_up(history, || announce(settings, disks.served(), memory));
+            let log = send_log(self.interface, settings.log_host, machine.log_backlog());
+            // The listeners come first, so that they listen by the time that the log says so.
+            let all = race(race(storage, pings), race(network, log));
+            control.wait_beside(pin!(unless_stopped(machine, all)), || {
+                first.serve();
+            })
+        })
+    }
+
+    /// Keeps the network going, and calls `on_ready` once it has its addresses. Hosts that come by IPv6
+    /// are served while a DHCP server is awaited.
+    async fn keep_up(&self, history: &mut History, on_ready: impl FnOnce()) -> Result<(), Failure> {
+        let is_up = check_link(self.interface, None).await?;
+        history.has_served = true;
+        let get_ready = async {
+            get_lease(self.interface).await?;
+            history.leased = self.interface.lease().map(|lease| lease.address);
+            on_ready();
+            pending().await
+        };
+        race(get_ready, watch(self.interface, self.manager, is_up)).await
+    }
+}
+
+/// Not an `async fn`, which would keep room for `work` twice.
+fn unless_stopped(
+    machine: &impl Machine,
+    work: impl Future<Output = Result<(), Failure>>,
+) -> impl Future<Output = Result<(), Failure>> {
+    race(work, async {
+        stop(machine).await;
+        Ok(())
+    })
 }
 
 async fn test<D: Driver>(nic: &Nic<D>, network: &Network) -> Result<(), Failure> {
@@ -109,24 +162,20 @@ async fn test<D: Driver>(nic: &Nic<D>, network: &Network) -> Result<(), Failure>
     Ok(())
 }
 
-async fn stop(machine: &impl Machine) -> Result<(), Failure> {
-    until(|| machine.should_stop()).await;
-    Ok(())
-}
-
 /// The services have dropped their sessions, so the manager has a disconnection to send to each host.
 async fn see_hosts_off<D: Driver>(manager: &cm::Manager<'_, D>) -> Result<(), Failure> {
     log!(info, "stopping: disconnecting the hosts");
-    let is_late = timer(manager.nic().platform(), TIME_TO_PART);
-    while manager.is_disconnecting() {
-        if is_late() {
-            log!(warn, "a host did not answer its disconnection");
-            break;
+    let parting = async {
+        while manager.is_disconnecting() {
+            manager.poll().during("disconnect the hosts")?;
+            yield_now().await;
         }
-        manager.poll().during("disconnect the hosts")?;
-        yield_now().await;
-    }
-    Ok(())
+        Ok(())
+    };
+    (timeout(manager.nic(), TIME_TO_PART, parting).await).unwrap_or_else(|_| {
+        log!(warn, "a host did not answer its disconnection");
+        Ok(())
+    })
 }
 
 async fn answer_pings<D: Driver>(
@@ -144,52 +193,9 @@ async fn ping<D: Driver>(
     Settings { rping, .. }: &Settings,
 ) -> Result<(), Failure> {
     if let Some(server) = rping.connect {
-        rping::ping_once_there(manager, server.into(), rping).await;
+        rping::ping_once_there(manager, server, rping).await;
     }
     pending().await
-}
-
-/// Keeps the network going, and logs what the card reports. It calls `on_link` once it knows the
-/// link's state, and at each change.
-async fn watch<D: Driver>(
-    interface: &net::Interface<'_, D>,
-    manager: &cm::Manager<'_, D>,
-    mut on_link: impl FnMut(),
-) -> Result<(), Failure> {
-    const STEP: &str = "keep the card going";
-    let nic = manager.nic();
-    let (mut was_up, mut logged) = (None, Counters::default());
-    loop {
-        // The command also finds out a ConnectX-3 that has stalled, which has no heartbeat.
-        let is_up = interface.is_up().await.during(STEP)?;
-        if was_up.replace(is_up) != Some(is_up) {
-            log_link(is_up);
-            interface.announce();
-            on_link();
-        }
-        let counters = nic.counters();
-        if mem::replace(&mut logged, counters) != counters {
-            log!(info, "{:?}", counters);
-        }
-        let is_due = timer(nic.platform(), ROUND);
-        while !is_due() {
-            yield_now().await;
-            nic.health().during(STEP)?;
-            manager.poll().during("poll the network")?;
-            match nic.poll_event() {
-                Some(Event::Link { .. }) => break,
-                None | Some(Event::CardFailed) => {}
-                Some(event) => log!(warn, "the card reports {:?}", event),
-            }
-        }
-    }
-}
-
-fn log_link(is_up: bool) {
-    match is_up {
-        true => log!(info, "the link is up"),
-        false => log!(warn, "the link is down"),
-    }
 }
 
 fn log_sizing<D: Driver>(manager: &cm::Manager<'_, D>) {

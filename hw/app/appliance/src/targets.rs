@@ -12,7 +12,7 @@ use crate::budget::halvings;
 use crate::cores::{Group, Groups};
 use crate::disks::{AnyDisk, DiskList, Disks};
 use crate::failure::During;
-use crate::{Failure, MOST_ALLOWED, Nqn, Settings};
+use crate::{Failure, MOST_ALLOWED, Settings};
 
 const SERVE_SRP: &str = "serve SRP";
 const SERVE_NVME: &str = "serve NVMe";
@@ -22,7 +22,6 @@ pub(crate) struct Exports<'a, 'd, P: Platform> {
     settings: &'a Settings,
     srp_disks: DiskList<'a, 'd, P>,
     nvme_disks: DiskList<'a, 'd, P>,
-    nqn: Nqn,
     hosts: Vec<&'a str, MOST_ALLOWED>,
 }
 
@@ -33,7 +32,6 @@ impl<'a, 'd, P: Platform> Exports<'a, 'd, P> {
             settings,
             srp_disks: disks.list(settings.srp_reach()),
             nvme_disks: disks.list(settings.nvme_reach()),
-            nqn: (nvme.map(|nvme| nvme.subsystem(&settings.network))).unwrap_or_default(),
             hosts: nvme.map(|nvme| nvme.host_names()).unwrap_or_default(),
         }
     }
@@ -62,7 +60,7 @@ impl<'a, 'd, P: Platform> Exports<'a, 'd, P> {
         let srp = srp.transpose().during(SERVE_SRP)?;
         let nvme = settings.running_nvme().map(|nvme| {
             let target = nvme.sized_target(&self.hosts, cores, halvings);
-            nvmf::Target::new(manager, domain, &*self.nvme_disks, target.nqn(&self.nqn))
+            nvmf::Target::new(manager, domain, &*self.nvme_disks, target)
         });
         let nvme = nvme.transpose().during(SERVE_NVME)?;
         Ok(Targets { srp, nvme })

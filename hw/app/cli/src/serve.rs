@@ -27,7 +27,10 @@ pub(crate) struct Flags {
 
 pub(crate) fn run(flags: &Flags, format: Format) -> Result<Verdict> {
     let threads = Threads::new(signals::stop_requests()?)?;
-    let config = Config::find(flags.config.as_deref())?.on_machine_with(threads.count());
+    let mut config = Config::find(flags.config.as_deref())?.on_machine_with(threads.count());
+    if let Some(host) = config.settings.log_host.take() {
+        log::warn!("log.host is for the firmware: this log goes to stderr, and not to {host}");
+    }
     let machine = Machine::default();
     let named = flags
         .address

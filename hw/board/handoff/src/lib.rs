@@ -7,6 +7,7 @@ mod acpi;
 mod aml;
 mod board;
 mod devices;
+mod log_ring;
 mod machine;
 mod pci;
 mod processors;
@@ -17,6 +18,7 @@ mod watchdog;
 
 pub use acpi::dsdt_address;
 pub use board::{BOARD_SECTION, BoardBlock, BoardSettings};
+pub use log_ring::LogRing;
 pub use machine::{Console, Iommu, PciWindow, Reboot, Sbdf};
 pub use pci::{CARDS_SECTION, CardIds, Pci, Refusal};
 pub use processors::{AFFINITY, CORES_SECTION, MOST_CORES, Processors, TRAMPOLINE_BYTES};

@@ -3,7 +3,8 @@
 //! It sets the processor up, logs through defmt on the serial console, reports panics and
 //! exceptions, and hands over PCI functions for a driver to own. `Card::take` gives the configured
 //! ConnectX. `pci_functions` lists every function, and `PciFunction::claim` gives any one of them.
-//! `start_cores` starts the other cores, and `scope` runs functions on them.
+//! `start_cores` starts the other cores, and `scope` runs functions on them. `Backlog` is the recent
+//! log, for a firmware that sends it to a host.
 //!
 //! A firmware names its main function with `entry!`, and gives the linker the words in
 //! `DEP_BLUEBELL_FIRMWARE_LINK_ARGS`, which cargo shows its build script.
@@ -42,6 +43,7 @@ pub use cores::{CoreError, Scope, core_count, scope, start_cores, this_core};
 pub use finish::{fail, pass};
 pub use function::{PciFunction, pci_functions};
 pub use image::take_memory;
+pub use logger::Backlog;
 pub use stack::stack_use;
 pub use watchdog::{feed_watchdog, start_watchdog};
 

@@ -5,21 +5,23 @@ use bluebell_appliance::{Disk, MOST_ALLOWED, MOST_CORES, Nvme, Settings};
 use toml::de::DeValue;
 
 use super::value::Value;
-use super::{Config, MOST_MEMORY, ssds};
+use super::{Config, MOST_MEMORY, addresses, ssds};
 
 /// The newest format that this release reads.
 const FORMAT: u8 = 1;
 const RPING_PORT: u16 = 7174;
 const ANY_ADDRESS: &str = "Leave it out to give a RAM disk to the first address that logs in, or \
-                           write \"0.0.0.0/0\" to let anyone in";
+                           write \"0.0.0.0/0\" to let anyone in by IPv4, and \"::/0\" by IPv6";
 const ANY_HOST: &str = "Leave it out to go by nvme.allow alone";
 
 type Set = fn(&mut Config, Value) -> Result<(), String>;
 
 macro_rules! keys {
-    ($($key:literal => $($first:ident $(($($call:tt)*))? $(.$field:ident)*),+ = |$value:ident| $read:expr;)*) => {
+    ($($key:literal => $first:ident $(($($call:tt)*))? $(.$field:ident)* = |$value:ident $(, $old:ident)?| $read:expr;)*) => {
         &[$(($key, |config, $value| {
-            ($(config.$first $(($($call)*))? $(.$field)*),+) = $read;
+            let place = &mut config.$first $(($($call)*))? $(.$field)*;
+            $(let $old = *place;)?
+            *place = $read;
             Ok(())
         })),*]
     };
@@ -33,8 +35,8 @@ pub(super) const KEYS: &[(&str, Set)] = keys! {
     "board.card" => board.card = |v| Some(v.text().parse()?);
     "board.console" => board.console = |v| Some(v.text().parse()?);
 
-    "network.address" => settings.network.address, settings.network.prefix = |v| v.own_address()?;
-    "network.gateway" => settings.network.gateway = |v| Some(v.address()?);
+    "network.address" => settings.network = |v, old| addresses::with_addresses(old, v)?;
+    "network.gateway" => settings.network = |v, old| addresses::with_gateways(old, v)?;
     "network.card_port" => settings.network.card_port = |v| v.number(1..=2)?;
     "network.vlan" => settings.network.vlan = |v| Some(v.number(0..=4094)?);
     "network.priority" => settings.network.priority = |v| v.number(0..=7)?;
@@ -74,6 +76,8 @@ pub(super) const KEYS: &[(&str, Set)] = keys! {
     "rping.connect" => settings.rping.connect = |v| Some(v.peer(RPING_PORT)?);
     "rping.count" => settings.rping.count = |v| v.number(1..=u32::MAX)?;
     "rping.size" => settings.rping.size = |v| v.size(1..=u16::MAX.into())? as u16;
+
+    "log.host" => settings.log_host = |v| Some(addresses::log_host(v)?);
 };
 
 impl Config {
@@ -115,9 +119,10 @@ pub(super) fn known(name: &str, value: &DeValue) -> Result<(), String> {
         _ if is_section && section.is_empty() => {
             format!(
                 "unknown section [{name}]: there are [board], [network], [disk], [[ssd]], [srp], \
-                 [nvme] and [rping]"
+                 [nvme], [rping] and [log]"
             )
         }
+        _ if name == "log.port" => "write the port in log.host, as in \"192.0.2.2:5140\"".into(),
         _ if ssds::KEYS.contains(&word) => format!("{word} belongs in an [[ssd]] section"),
         _ if ["format", "memory", "cores"].contains(&word) => {
             format!("{word} belongs at the top of the file, before any section")

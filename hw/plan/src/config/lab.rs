@@ -1,13 +1,13 @@
 //! What the lab adds to a file, so that an appliance can be tried with none.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::path::Path;
 
-use bluebell::net::Subnet;
 use bluebell_appliance::{MOST_SSDS, Network, Nvme, Serial, Ssd};
 use bluebell_handoff::BoardSettings;
 
 use super::Config;
+use super::value::one_host;
 use crate::BadFlags;
 use crate::lab::ssd_serial;
 
@@ -16,8 +16,8 @@ use crate::lab::ssd_serial;
 pub struct LabSsds {
     /// How many. They have the serial numbers that [`ssd_serial`] gives.
     pub count: usize,
-    /// The address that the lab's guest takes on the appliance's network.
-    pub guest: fn(&Network) -> Option<Ipv4Addr>,
+    /// The addresses that the lab's guest takes on the appliance's network, or why it can have none.
+    pub guest: fn(&Network) -> Result<Vec<IpAddr>, String>,
 }
 
 impl Config {
@@ -46,15 +46,13 @@ impl Config {
         let settings = &mut self.settings;
         let is_complete = !settings.ssds.is_empty() && !settings.srp.allow.is_empty();
         if settings.nvme.is_none() && !is_complete {
-            let network = &settings.network;
-            let no_room = || format!("{} leaves no address for the guest", network.subnet());
-            let guest = guest(network).ok_or_else(|| BadFlags(no_room()))?;
-            let guest = [Subnet::new(guest.into(), 32)];
+            let guest = guest(&settings.network).map_err(BadFlags)?;
+            let guest = || guest.iter().map(|&ip| one_host(ip));
             if settings.ssds.is_empty() && settings.srp.allow.is_empty() {
-                settings.srp.allow = guest.into();
+                settings.srp.allow = guest().collect();
             }
             settings.nvme = Some(Nvme {
-                allow: guest.into(),
+                allow: guest().collect(),
                 ..Nvme::default()
             });
         }

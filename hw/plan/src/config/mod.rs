@@ -1,5 +1,6 @@
 //! `appliance.toml`. Users keep these files, so whatever is accepted here stays accepted.
 
+mod addresses;
 mod cores;
 mod keys;
 mod lab;
@@ -141,6 +142,7 @@ impl Config {
         self.check_ssds_are_reached()?;
         self.check_ports()?;
         self.check_together()?;
+        self.check_hosts_are_reached()?;
         Ok(self)
     }
 
@@ -162,12 +164,7 @@ impl Config {
     }
 
     fn check_together(&self) -> Result<(), BadFlags> {
-        let Settings {
-            network,
-            disk,
-            rping,
-            ..
-        } = &self.settings;
+        let disk = self.settings.disk;
         let refuse = |keys: &[&str], cause: String| Err(self.mistake(keys, cause));
         if let Some(disk) = disk.filter(|disk| !disk.bytes.is_multiple_of(disk.block_size.into())) {
             let (bytes, block) = (disk.bytes, disk.block_size);
@@ -186,13 +183,7 @@ impl Config {
                 return refuse(&["nvme.io_queues", "nvme.connections", "nvme"], cause);
             }
         }
-        match rping.connect.map(|peer| *peer.ip()) {
-            Some(peer) if network.gateway.is_none() && !network.subnet().contains(peer.into()) => {
-                let cause = format!("{peer} is on another subnet, and there is no gateway");
-                refuse(&["rping.connect"], cause)
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
 
     /// Blames the first of `keys` that the file has.

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use bluebell::net::Subnet;
-use bluebell_appliance::{Nvme, Reach, Settings, Srp};
+use bluebell_appliance::{Ipv4, Network, Nvme, Reach, Settings, Srp};
 use bytesize::ByteSize;
 
 use super::{Config, USUAL_FILE};
@@ -24,8 +24,11 @@ impl Config {
             nvme.map(|nvme| format!("NVMe on port {}", nvme.port)),
         ];
         let ports = Vec::from_iter(ports.into_iter().flatten()).join(" and ");
-        let address = settings.network.subnet();
+        let address = own_addresses(&settings.network);
         row(out, "Address", format!("{address}, with {ports}"))?;
+        if let Some(host) = settings.log_host {
+            row(out, "Log", format!("sent to {host} by UDP"))?;
+        }
 
         for (place, ssd) in settings.ssds.iter().enumerate() {
             let (serial, namespace) = (&ssd.serial, ssd.namespace);
@@ -55,6 +58,16 @@ impl Config {
     }
 }
 
+fn own_addresses(network: &Network) -> String {
+    let ipv4 = match network.ipv4 {
+        Ipv4::Off => None,
+        Ipv4::Static(own) => Some(own.subnet().to_string()),
+        Ipv4::Dhcp => Some("one by DHCP".into()),
+    };
+    let ipv6 = network.ipv6.map(|own| own.subnet().to_string());
+    Vec::from_iter(ipv4.into_iter().chain(ipv6)).join(" and ")
+}
+
 fn write_srp(out: &mut dyn Write, settings: &Settings, srp: &Srp) -> io::Result<()> {
     row(out, "SRP", serves(settings, settings.srp_reach()))?;
     let hosts = addresses(&srp.allow).unwrap_or_else(|| {
@@ -66,11 +79,15 @@ fn write_srp(out: &mut dyn Write, settings: &Settings, srp: &Srp) -> io::Result<
 
 fn write_nvme(out: &mut dyn Write, settings: &Settings, nvme: &Nvme) -> io::Result<()> {
     row(out, "NVMe", serves(settings, settings.nvme_reach()))?;
-    row(out, "NQN", nvme.subsystem(&settings.network))?;
+    let (network, by_mac) = (&settings.network, "made from the card's MAC: `nvme discover` shows it");
+    row(out, "NQN", nvme.subsystem(network).as_deref().unwrap_or(by_mac))?;
     let hosts = match (addresses(&nvme.allow), nvme.hosts.join(", ").as_str()) {
         (None, "") => "only the first address that connects after each boot (nvme.allow and \
                        nvme.hosts are not set)"
             .into(),
+        (None, names) if network.ipv4 != Ipv4::Off && network.ipv6.is_some() => {
+            format!("{names}, from any IPv4 address (for IPv6, set nvme.allow)")
+        }
         (None, names) => format!("{names}, from any address"),
         (Some(addresses), "") => addresses,
         (Some(addresses), names) => format!("{names}, from {addresses}"),

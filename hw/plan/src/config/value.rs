@@ -1,7 +1,7 @@
 //! The kinds of value that the file has. Each reader says what it expected.
 
 use std::fmt::Display;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
 use bluebell::net::Subnet;
@@ -112,36 +112,60 @@ impl<'a> Value<'a> {
         text.try_into().map_err(|_| expected)
     }
 
-    pub(super) fn address(self) -> Result<Ipv4Addr, String> {
-        (self.text().parse()).map_err(|_| self.is_not("an IPv4 address such as \"192.0.2.254\""))
+    /// An IPv4 address that is written as a mapped IPv6 one counts as itself.
+    pub(super) fn address(self) -> Result<IpAddr, String> {
+        (bare_address(&self.text()).map(|ip| ip.to_canonical()))
+            .ok_or_else(|| self.is_not("an IP address such as \"192.0.2.254\" or \"2001:db8::fe\""))
     }
 
     /// An address alone stands for itself.
-    fn address_and_prefix(self) -> Option<(Ipv4Addr, u8)> {
+    fn address_and_prefix(self) -> Option<Subnet> {
         let text = self.text();
-        let (address, prefix) = text.split_once('/').unwrap_or((&text, "32"));
-        let prefix = prefix.trim().parse().ok().filter(|&prefix| prefix <= 32)?;
-        Some((address.trim().parse().ok()?, prefix))
+        let (address, prefix) = (text.split_once('/')).map_or((&*text, None), |(a, b)| (a, Some(b)));
+        let address = bare_address(address).filter(|ip| *ip == ip.to_canonical())?;
+        let subnet = match prefix {
+            Some(prefix) => Subnet::new(address, prefix.trim().parse().ok()?),
+            None => one_host(address),
+        };
+        subnet.check().ok().and(Some(subnet))
     }
 
     pub(super) fn subnet(self) -> Result<Subnet, String> {
-        let (address, prefix) = (self.address_and_prefix())
-            .ok_or_else(|| self.is_not("an IPv4 address or subnet such as \"192.0.2.0/24\""))?;
-        Ok(Subnet::new(address.into(), prefix))
+        self.address_and_prefix().ok_or_else(|| {
+            self.is_not("an IP address or subnet such as \"192.0.2.0/24\" or \"2001:db8::/64\"")
+        })
     }
 
-    pub(super) fn own_address(self) -> Result<(Ipv4Addr, u8), String> {
+    pub(super) fn own_address(self) -> Result<Subnet, String> {
         let subnet = (self.address_and_prefix()).filter(|_| self.text().contains('/'));
         subnet.ok_or_else(|| {
-            self.is_not("an IPv4 address and its prefix length, such as \"192.0.2.1/24\"")
+            self.is_not(
+                "\"dhcp\", or an IP address and its prefix length such as \"192.0.2.1/24\" or \
+                 \"2001:db8::1/64\"",
+            )
         })
     }
 
-    pub(super) fn peer(self, usual_port: u16) -> Result<SocketAddrV4, String> {
-        let alone = self.address().map(|ip| SocketAddrV4::new(ip, usual_port));
+    pub(super) fn peer(self, usual_port: u16) -> Result<SocketAddr, String> {
+        let alone = self.address().map(|ip| SocketAddr::new(ip, usual_port));
         let peer = alone.or_else(|_| self.text().parse()).ok();
+        let peer = peer.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()));
         peer.filter(|peer| peer.port() != 0).ok_or_else(|| {
-            self.is_not("an IPv4 address, perhaps with a port, such as \"192.0.2.2:7174\"")
+            self.is_not(format_args!(
+                "an IP address, perhaps with a port, such as \"192.0.2.2:{usual_port}\" or \
+                 \"[2001:db8::2]:{usual_port}\""
+            ))
         })
     }
+}
+
+pub(super) fn one_host(address: IpAddr) -> Subnet {
+    Subnet::new(address, if address.is_ipv4() { 32 } else { 128 })
+}
+
+/// An IPv6 address is often copied with the brackets that it has before a port.
+fn bare_address(text: &str) -> Option<IpAddr> {
+    let text = text.trim();
+    let inside = text.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+    inside.unwrap_or(text).parse().ok()
 }

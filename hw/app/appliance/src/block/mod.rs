@@ -2,26 +2,29 @@
 //!
 //! The same source writes and reads a block, so its layout is no promise.
 
+mod addresses;
 #[cfg(test)]
 mod tests;
 mod words;
 
 use core::fmt;
-use core::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 
-use bluebell::net::Subnet;
 use bluebell::{FlowControl, RoceVersion};
 
 use self::words::{Reader, Writer};
-use crate::{Disk, MOST_ALLOWED, MOST_SSDS, Network, Nvme, Rping, Settings, Srp, Ssd};
+use crate::{Disk, Ipv4, MOST_ALLOWED, MOST_SSDS, Network, Nvme, Rping, Settings, Srp, Ssd};
 
-const MAGIC: u64 = u64::from_le_bytes(*b"bbappl03");
+const MAGIC: u64 = u64::from_le_bytes(*b"bbappl04");
 /// Text is its length, and then its bytes.
 const SERIAL_WORDS: usize = 1 + 3;
 const NQN_WORDS: usize = 1 + 28;
+/// An address, with its prefix length or its port.
+const ADDRESS_WORDS: usize = 3;
 /// Room for every list at its longest.
-const WORDS: usize =
-    42 + 2 * MOST_ALLOWED + MOST_SSDS * (SERIAL_WORDS + 2) + (1 + MOST_ALLOWED) * NQN_WORDS;
+const WORDS: usize = 45
+    + (6 + 2 * MOST_ALLOWED) * ADDRESS_WORDS
+    + MOST_SSDS * (SERIAL_WORDS + 2)
+    + (1 + MOST_ALLOWED) * NQN_WORDS;
 /// Marks a word that holds something, where nothing is a choice too.
 const PRESENT: u64 = 1 << 63;
 
@@ -42,13 +45,21 @@ pub fn encode(settings: &Settings) -> Block {
         srp,
         nvme,
         rping,
+        log_host,
     } = settings;
     let mut block = BLANK;
     let mut out = Writer(block.iter_mut());
+    out.words(&[MAGIC]);
+    match &network.ipv4 {
+        Ipv4::Off => out.words(&[0]),
+        Ipv4::Dhcp => out.words(&[1]),
+        Ipv4::Static(ipv4) => {
+            out.words(&[2]);
+            out.own_address(ipv4);
+        }
+    }
+    out.list(network.ipv6.as_slice(), Writer::own_address);
     out.words(&[
-        MAGIC,
-        address_word(network.address, network.prefix.into()),
-        network.gateway.map_or(0, |ip| address_word(ip, 0)),
         network.card_port.into(),
         optional_word(network.vlan.map(u32::from)),
         network.priority.into(),
@@ -81,7 +92,7 @@ pub fn encode(settings: &Settings) -> Block {
         srp.connections.into(),
         optional_word(srp.connections_per_host),
     ]);
-    out.list(&srp.allow, |out, &subnet| out.words(&[subnet_word(subnet)]));
+    out.list(&srp.allow, Writer::subnet);
     out.list(nvme.as_slice(), |out, nvme| {
         out.words(&[nvme.port.into()]);
         out.list(nvme.nqn.as_slice(), |out, nqn| out.text(nqn));
@@ -92,21 +103,19 @@ pub fn encode(settings: &Settings) -> Block {
             optional_word(nvme.connections_per_host),
             optional_word(nvme.io_queues),
         ]);
-        out.list(&nvme.allow, |out, &subnet| {
-            out.words(&[subnet_word(subnet)])
-        });
+        out.list(&nvme.allow, Writer::subnet);
         out.list(&nvme.hosts, |out, host| out.text(host));
     });
     out.words(&[
         rping.serve.into(),
         rping.port.into(),
         rping.messages.into(),
-        (rping.connect).map_or(0, |peer| address_word(*peer.ip(), peer.port())),
         rping.count.into(),
         rping.size.into(),
-        optional_word(*cores),
-        optional_word(*budgeted_cores),
     ]);
+    out.list(rping.connect.as_slice(), Writer::peer);
+    out.list(log_host.as_slice(), Writer::peer);
+    out.words(&[optional_word(*cores), optional_word(*budgeted_cores)]);
     block
 }
 
@@ -118,12 +127,14 @@ pub fn decode(block: &Block) -> Result<Settings, BadBlock> {
 
 fn read(block: &Block) -> Option<Settings> {
     let mut words = Reader(&block[1..]);
-    let own = address(words.next()?)?;
     Some(Settings {
         network: Network {
-            address: *own.ip(),
-            prefix: own.port() as u8,
-            gateway: address(words.next()?).map(|gateway| *gateway.ip()),
+            ipv4: match words.next()? {
+                0 => Ipv4::Off,
+                1 => Ipv4::Dhcp,
+                _ => Ipv4::Static(words.own_address(|ip| ip.to_ipv4_mapped())?),
+            },
+            ipv6: words.optional(|words| words.own_address(Some))?,
             card_port: words.next()? as u8,
             vlan: present(words.next()?).map(|id| id as u16),
             priority: words.next()? as u8,
@@ -162,7 +173,7 @@ fn read(block: &Block) -> Option<Settings> {
             queue_depth: words.next()? as u32,
             connections: words.next()? as u32,
             connections_per_host: present(words.next()?).map(|most| most as u32),
-            allow: words.list(|words| subnet(words.next()?))?,
+            allow: words.list(Reader::subnet)?,
         },
         nvme: words.optional(|words| {
             Some(Nvme {
@@ -173,7 +184,7 @@ fn read(block: &Block) -> Option<Settings> {
                 connections: words.next()? as u32,
                 connections_per_host: present(words.next()?).map(|most| most as u32),
                 io_queues: present(words.next()?).map(|most| most as u32),
-                allow: words.list(|words| subnet(words.next()?))?,
+                allow: words.list(Reader::subnet)?,
                 hosts: words.list(Reader::text)?,
             })
         })?,
@@ -181,10 +192,11 @@ fn read(block: &Block) -> Option<Settings> {
             serve: words.next()? != 0,
             port: words.next()? as u16,
             messages: words.next()? as u32,
-            connect: address(words.next()?),
             count: words.next()? as u32,
             size: words.next()? as u16,
+            connect: words.optional(Reader::peer)?,
         },
+        log_host: words.optional(Reader::peer)?,
         cores: present(words.next()?).map(|cores| cores as u32),
         budgeted_cores: present(words.next()?).map(|cores| cores as u32),
     })
@@ -196,26 +208,6 @@ fn optional_word(number: Option<u32>) -> u64 {
 
 fn present(word: u64) -> Option<u64> {
     word.checked_sub(PRESENT)
-}
-
-fn address_word(ip: Ipv4Addr, number: u16) -> u64 {
-    PRESENT | u64::from(number) << 32 | u64::from(ip.to_bits())
-}
-
-fn address(word: u64) -> Option<SocketAddrV4> {
-    present(word).map(|word| SocketAddrV4::new((word as u32).into(), (word >> 32) as u16))
-}
-
-fn subnet_word(subnet: Subnet) -> u64 {
-    match subnet.address() {
-        IpAddr::V4(ip) => address_word(ip, subnet.prefix().into()),
-        // No word holds it. This one does not decode, where a blank one would shorten the list.
-        IpAddr::V6(_) => !PRESENT,
-    }
-}
-
-fn subnet(word: u64) -> Option<Subnet> {
-    address(word).map(|both| Subnet::new((*both.ip()).into(), both.port() as u8))
 }
 
 /// A block that was never written, or is damaged.

@@ -1,4 +1,9 @@
+use core::net::{Ipv4Addr, Ipv6Addr};
+
+use bluebell::net::Subnet;
+
 use super::*;
+use crate::Static;
 
 /// Every list and every text is at its longest.
 fn unusual() -> Settings {
@@ -10,14 +15,25 @@ fn unusual() -> Settings {
         namespace: u32::MAX - place as u32,
         write_back: place.is_multiple_of(2),
     };
-    let subnet = |last, prefix| Subnet::new([0, 0, 0, last].into(), prefix);
+    let ipv6 = |last: u8| Ipv6Addr::new(0x2001, 0xdb8, 1, 2, 3, 4, 5, last.into());
+    let subnet = |last, prefix: u8| match prefix.is_multiple_of(2) {
+        true => Subnet::new([0, 0, 0, last].into(), prefix),
+        false => Subnet::new(ipv6(last).into(), 4 * prefix),
+    };
     Settings {
         cores: Some(26),
         budgeted_cores: Some(27),
         network: Network {
-            address: Ipv4Addr::new(0, 0, 0, 1),
-            prefix: 2,
-            gateway: Some(Ipv4Addr::BROADCAST),
+            ipv4: Ipv4::Static(Static {
+                address: Ipv4Addr::new(0, 0, 0, 1),
+                prefix: 2,
+                gateway: Some(Ipv4Addr::BROADCAST),
+            }),
+            ipv6: Some(Static {
+                address: ipv6(28),
+                prefix: 29,
+                gateway: Some(ipv6(30)),
+            }),
             card_port: 3,
             vlan: Some(0),
             priority: 4,
@@ -57,10 +73,11 @@ fn unusual() -> Settings {
             serve: true,
             port: 15,
             messages: 16,
-            connect: Some(SocketAddrV4::new(Ipv4Addr::LOCALHOST, u16::MAX)),
+            connect: Some((Ipv4Addr::LOCALHOST, u16::MAX).into()),
             count: 17,
             size: 18,
         },
+        log_host: Some((ipv6(31), 32).into()),
     }
 }
 
@@ -71,15 +88,21 @@ fn a_block_reads_back() {
         nvme: Some(Nvme::default()),
         ..unusual()
     };
-    for settings in [Settings::default(), unusual(), ssds_alone] {
+    let [leased, ipv6_alone] = [Ipv4::Dhcp, Ipv4::Off].map(|ipv4| {
+        let mut settings = unusual();
+        settings.network.ipv4 = ipv4;
+        settings
+    });
+    for settings in [Settings::default(), unusual(), ssds_alone, leased, ipv6_alone] {
         assert_eq!(decode(&encode(&settings)), Ok(settings));
     }
 }
 
 #[test]
-fn an_allow_list_that_a_block_cannot_hold_is_refused_and_not_shortened() {
+fn a_subnet_that_a_block_cannot_hold_is_refused_and_not_changed() {
     let mut settings = Settings::default();
-    settings.srp.allow = [Subnet::new([0u16; 8].into(), 0)].into();
+    let mapped = Ipv4Addr::LOCALHOST.to_ipv6_mapped();
+    settings.srp.allow = [Subnet::new(mapped.into(), 120)].into();
     assert_eq!(decode(&encode(&settings)), Err(BadBlock));
 }
 

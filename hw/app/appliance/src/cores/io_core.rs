@@ -3,14 +3,12 @@
 use core::marker::PhantomData;
 
 use bluebell::block::Disk;
-use bluebell::nvmf::Turn;
+use bluebell::nvmf::{BusyStreak, Turn};
 use bluebell::{Array, Driver, nvmf, srp};
 
 use super::totals::Totals;
 use crate::Machine;
 
-/// The first core turns to the control path after so many busy turns in a row.
-const MOST_BUSY_TURNS: u64 = 32;
 /// How often a core feeds the watchdog, and sees whether it has fallen quiet.
 const LOOKS_PER_SECOND: u64 = 8;
 
@@ -54,13 +52,14 @@ impl<'d, M: Machine, D: Driver, B: Disk> IoCore<'d, M, D, B> {
     pub(crate) fn serve(&mut self) -> Turn {
         let start = M::ticks();
         let (mut busy_turns, mut end) = (0, start);
+        let mut streak = BusyStreak::default();
         let last = loop {
-            match turn(&mut self.groups) {
-                Turn::Busy => (busy_turns, end) = (busy_turns + 1, M::ticks()),
-                other => break other,
+            let turn = turn(&mut self.groups);
+            if turn == Turn::Busy {
+                (busy_turns, end) = (busy_turns + 1, M::ticks());
             }
-            if busy_turns == MOST_BUSY_TURNS {
-                break Turn::Busy;
+            if streak.is_control_due(turn) {
+                break turn;
             }
         };
         if busy_turns > 0 {

@@ -3,13 +3,12 @@
 use core::time::Duration;
 
 use bluebell::{
-    Access, Domain, Driver, Error, Kind, Nic, Rc, Recv, Region, Status, cm, sizing, yield_now,
+    Access, Domain, Driver, Error, Kind, Nic, Rc, Recv, Region, Status, cm, sizing, timeout, yield_now,
 };
 use heapless::Vec;
 
 use super::{MESSAGE_BYTES, Message};
 use crate::Problem;
-use crate::clock::timer;
 use crate::link::{self, Link};
 
 /// rping never pauses, so a peer that is silent for this long has gone.
@@ -103,7 +102,11 @@ impl<D: Driver> Channel<'_, D> {
         nic: &Nic<D>,
         session: &cm::Session<'_, D>,
     ) -> Result<Option<Message>, Problem> {
-        let is_late = timer(nic.platform(), SILENCE);
+        let message = timeout(nic, SILENCE, self.next_message(session)).await;
+        message.unwrap_or(Err(Problem::Other("the peer fell silent")))
+    }
+
+    async fn next_message(&mut self, session: &cm::Session<'_, D>) -> Result<Option<Message>, Problem> {
         loop {
             // Other services get a turn for each message, however fast they come.
             yield_now().await;
@@ -126,7 +129,6 @@ impl<D: Driver> Channel<'_, D> {
                 (Some(_), _) => return Err(Problem::Other("the peer's message is not rping's")),
                 _ if has_left => return Ok(None),
                 (_, Some(status)) => return Err(Error::Failed(status).into()),
-                _ if is_late() => return Err(Problem::Other("the peer fell silent")),
                 _ => {}
             }
         }

@@ -5,12 +5,11 @@ use core::mem::discriminant;
 use core::net::SocketAddr;
 use core::time::Duration;
 
-use bluebell::{Access, Driver, Error, Region, Work, cm, yield_now};
+use bluebell::{Access, Driver, Error, Region, Work, cm, sleep, yield_now};
 use heapless::String;
 
 use super::Message;
 use super::channel::with_channel;
-use crate::clock::{timer, until};
 use crate::link::post;
 use crate::{Problem, Rping};
 
@@ -79,7 +78,7 @@ pub(crate) async fn ping_once_there<D: Driver>(
             }
             Err(_) => {}
         }
-        until(timer(manager.nic().platform(), BETWEEN_ATTEMPTS)).await;
+        sleep(manager.nic(), BETWEEN_ATTEMPTS).await;
     }
 }
 
@@ -95,24 +94,24 @@ async fn fill(data: &mut Region, number: u32, size: usize) -> Result<(), Error> 
         None => b'A' + ((at + number as usize) % 53) as u8,
     };
     for start in (0..size).step_by(CHUNK) {
+        yield_now().await;
         let len = CHUNK.min(size - start);
         let chunk: [u8; CHUNK] = core::array::from_fn(|at| byte(start + at));
         data.write(start, &chunk[..len])?;
         data.write(size + start, &[0xff; CHUNK][..len])?;
-        yield_now().await;
     }
     Ok(())
 }
 
 async fn compare(data: &Region, size: usize) -> Result<(), Problem> {
     for start in (0..size).step_by(CHUNK) {
+        yield_now().await;
         let (len, mut sent, mut echo) = (CHUNK.min(size - start), [0; CHUNK], [0; CHUNK]);
         data.read(start, &mut sent[..len])?;
         data.read(size + start, &mut echo[..len])?;
         if sent != echo {
             return Err(Problem::Other("the echo differs from the ping"));
         }
-        yield_now().await;
     }
     Ok(())
 }

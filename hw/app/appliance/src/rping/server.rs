@@ -2,10 +2,8 @@
 
 use core::cell::Cell;
 use core::convert::Infallible;
-use core::pin::pin;
-use core::task::Poll;
 
-use bluebell::{Access, Driver, Error, Nic, Work, cm, poll_once, yield_now};
+use bluebell::{Access, Driver, Error, Nic, Work, cm, join, join_array, yield_now};
 
 use super::channel::with_channel;
 use super::{MESSAGE_BYTES, MOST_BYTES};
@@ -37,22 +35,18 @@ pub async fn serve<D: Driver>(manager: &cm::Manager<'_, D>, port: u16, messages:
         }
         yield_now().await;
     };
-    let mut workers: [_; CLIENTS as usize] = [
-        pin!(worker()),
-        pin!(worker()),
-        pin!(worker()),
-        pin!(worker()),
-    ];
-    loop {
-        for worker in &mut workers {
-            let _: Poll<Infallible> = poll_once(worker.as_mut());
+    let doorman = async {
+        loop {
+            if busy.get() == CLIENTS {
+                // Dropping a request rejects it.
+                drop(listener.incoming());
+            }
+            yield_now().await;
         }
-        if busy.get() == CLIENTS {
-            // Dropping a request rejects it.
-            drop(listener.incoming());
-        }
-        yield_now().await;
-    }
+    };
+    let workers = join_array([(); CLIENTS as usize].map(|()| worker()));
+    let (_, never): ([Infallible; _], Infallible) = join(workers, doorman).await;
+    match never {}
 }
 
 /// Serves one client until it leaves, and counts its pings.

@@ -1,13 +1,15 @@
 //! What an appliance is set up to do. `docs/appliance.md` describes each setting.
 
+mod network;
 mod nvme;
 
-use core::net::{Ipv4Addr, SocketAddrV4};
+use core::net::SocketAddr;
 
 use bluebell::net::Subnet;
-use bluebell::{FlowControl, MIB, Request, RoceVersion, net, srp};
+use bluebell::{MIB, Request, srp};
 use heapless::{String, Vec};
 
+pub use self::network::{Ipv4, Network, Static};
 pub use self::nvme::{Nqn, Nvme};
 
 /// The most entries in an allow-list.
@@ -39,31 +41,8 @@ pub struct Settings {
     pub nvme: Option<Nvme>,
     /// The rping server and client.
     pub rping: Rping,
-}
-
-/// How the appliance is reached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Network {
-    /// Its own address.
-    pub address: Ipv4Addr,
-    /// How many leading bits of that name its subnet.
-    pub prefix: u8,
-    /// The way to other subnets.
-    pub gateway: Option<Ipv4Addr>,
-    /// The card's port, counting from 1.
-    pub card_port: u8,
-    /// The VLAN id in its frames.
-    pub vlan: Option<u16>,
-    /// The Ethernet priority of its frames.
-    pub priority: u8,
-    /// The IP traffic class of its packets.
-    pub traffic_class: u8,
-    /// The most bytes in an IP packet.
-    pub mtu: u32,
-    /// What the port does when a receiver is overrun.
-    pub flow_control: FlowControl,
-    /// The version of RoCE, if not the newest that the card has.
-    pub roce_version: Option<RoceVersion>,
+    /// Where the log is sent by UDP, on a machine that keeps it.
+    pub log_host: Option<SocketAddr>,
 }
 
 /// The RAM disk.
@@ -117,7 +96,7 @@ pub struct Srp {
     pub connections: u32,
     /// The most that one address may hold, if not the library's default.
     pub connections_per_host: Option<u32>,
-    /// The IPv4 subnets that may log in. If it is empty, the first address that does.
+    /// The subnets that may log in. If it is empty, the first address that does.
     pub allow: Vec<Subnet, MOST_ALLOWED>,
 }
 
@@ -131,7 +110,7 @@ pub struct Rping {
     /// The control messages that a connection is sized for.
     pub messages: u32,
     /// A server to ping once the appliance is up.
-    pub connect: Option<SocketAddrV4>,
+    pub connect: Option<SocketAddr>,
     /// How often to ping it.
     pub count: u32,
     /// The bytes in each of those pings.
@@ -143,18 +122,7 @@ impl Default for Settings {
         Self {
             cores: None,
             budgeted_cores: None,
-            network: Network {
-                address: Ipv4Addr::new(192, 0, 2, 1),
-                prefix: 24,
-                gateway: None,
-                card_port: 1,
-                vlan: None,
-                priority: 0,
-                traffic_class: 0,
-                mtu: 1500,
-                flow_control: FlowControl::Pause,
-                roce_version: None,
-            },
+            network: Network::default(),
             disk: Some(Disk::default()),
             ssds: Vec::new(),
             srp: Srp {
@@ -177,6 +145,7 @@ impl Default for Settings {
                 count: 10,
                 size: 64,
             },
+            log_host: None,
         }
     }
 }
@@ -242,28 +211,6 @@ impl Settings {
             Some(_) => Reach::RamDisk,
             None => Reach::Nothing,
         }
-    }
-}
-
-impl Network {
-    /// Its address and its prefix together.
-    pub fn subnet(&self) -> Subnet {
-        Subnet::new(self.address.into(), self.prefix)
-    }
-
-    /// The same, as the library takes it.
-    pub fn interface(&self) -> net::Settings {
-        let settings = net::Settings::new(self.address, self.prefix)
-            .port(self.card_port)
-            .priority(self.priority)
-            .traffic_class(self.traffic_class)
-            .mtu(self.mtu)
-            .flow_control(self.flow_control);
-        let settings = self.vlan.map_or(settings, |id| settings.vlan(id));
-        let settings = self
-            .roce_version
-            .map_or(settings, |version| settings.version(version));
-        self.gateway.map_or(settings, |ip| settings.gateway(ip))
     }
 }
 

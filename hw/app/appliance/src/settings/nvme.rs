@@ -16,7 +16,7 @@ pub type Nqn = String<{ nvmf::MOST_NQN_BYTES }>;
 pub struct Nvme {
     /// Where it listens.
     pub port: u16,
-    /// The subsystem's name, if not the one that follows from the address and the port.
+    /// The subsystem's name, if not the one that the target gives itself.
     pub nqn: Option<Nqn>,
     /// The send depth that each queue asks the card for.
     pub send_depth: u32,
@@ -28,7 +28,7 @@ pub struct Nvme {
     pub connections_per_host: Option<u32>,
     /// The most I/O queues of one controller, if not the library's default.
     pub io_queues: Option<u32>,
-    /// The IPv4 subnets that may connect.
+    /// The subnets that may connect.
     pub allow: Vec<Subnet, MOST_ALLOWED>,
     /// The hosts that may connect. If both lists have entries, a host must be on both.
     pub hosts: Vec<Nqn, MOST_ALLOWED>,
@@ -56,13 +56,13 @@ impl Nvme {
         !self.allow.is_empty() || !self.hosts.is_empty()
     }
 
-    /// The subsystem's name.
-    pub fn subsystem(&self, network: &Network) -> Nqn {
-        self.nqn.clone().unwrap_or_else(|| {
+    /// The subsystem's name, unless it follows from the card's MAC address, as it does with DHCP.
+    pub fn subsystem(&self, network: &Network) -> Option<Nqn> {
+        self.nqn.clone().or_else(|| {
+            let address = network.main_address()?.address();
             let mut nqn = Nqn::new();
-            let default = nvmf::default_nqn((network.address, self.port).into());
-            write!(nqn, "{default}").expect("it is an NQN");
-            nqn
+            write!(nqn, "{}", nvmf::default_nqn((address, self.port).into())).expect("it is an NQN");
+            Some(nqn)
         })
     }
 

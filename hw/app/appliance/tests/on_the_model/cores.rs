@@ -242,15 +242,7 @@ fn the_least_memory_holds_every_connection_on_one_core_or_on_those_that_are_aske
                     .unwrap()
                     .starts_with(expected)
             );
-            let mut held = Vec::new();
-            for initiator in 0..16 {
-                held.push(
-                    client
-                        .connect(SRP, &login(&settings, initiator))
-                        .await
-                        .unwrap(),
-                );
-            }
+            let mut held = client.log_every_initiator_in(&settings).await;
             for _ in 0..32 {
                 held.push(client.connect(NVME, &nvme_queue(1)).await.unwrap());
             }
@@ -269,15 +261,7 @@ fn a_card_with_small_cqs_has_several_groups_on_each_core_with_a_queue_each() {
         let history = drive.drive().take_history();
         let created = (history.iter()).filter(|it| (it.queue, it.opcode()) == (0, CREATE_QUEUE));
         assert_eq!(created.count(), 4);
-        let mut held = Vec::new();
-        for initiator in 0..16 {
-            held.push(
-                client
-                    .connect(SRP, &login(&settings, initiator))
-                    .await
-                    .unwrap(),
-            );
-        }
+        let mut held = client.log_every_initiator_in(&settings).await;
         held.iter_mut().for_each(|it| send_a_command(it, 2));
         settle().await;
         served.stop().await;

@@ -1,6 +1,6 @@
 //! Enough of an SRP initiator to move a block.
 
-use bluebell::{Access, Driver, Recv, Work};
+use bluebell::{Access, Driver, Link, Rc, Recv, Work, cm};
 use bluebell_appliance::Settings;
 
 use crate::rig::{Client, SRP, settle};
@@ -32,7 +32,20 @@ pub fn lun(place: u8) -> [u8; 8] {
     [0, place, 0, 0, 0, 0, 0, 0]
 }
 
-impl<D: Driver> Client<'_, D> {
+impl<'a, D: Driver> Client<'a, D> {
+    /// Takes every SRP connection that the settings allow, each as an initiator of its own.
+    pub async fn log_every_initiator_in(
+        &self,
+        settings: &Settings,
+    ) -> Vec<(Link<D, Rc, 64>, cm::Session<'a, D>)> {
+        let mut held = Vec::new();
+        for initiator in 0..settings.srp.connections as u8 {
+            let request = login(settings, initiator);
+            held.push(self.connect(SRP, &request).await.unwrap());
+        }
+        held
+    }
+
     /// The disks' LUNs, from REPORT LUNS.
     pub async fn luns(&self, settings: &Settings) -> Vec<[u8; 8]> {
         let report = [0xa0, 0, 0, 0, 0, 0, 0, 0, 2, 0];

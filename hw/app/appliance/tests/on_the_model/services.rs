@@ -80,11 +80,7 @@ fn the_budget_holds_every_connection_and_one_more_is_rejected<D: Driver<Platform
         let mut settings = with_rping();
         settings.srp.send_depth = send_depth;
         let failure = beside::<D>(device, &settings, async |client, _| {
-            let mut held = Vec::new();
-            for initiator in 0..16 {
-                let request = login(&settings, initiator);
-                held.push(client.connect(SRP, &request).await.unwrap());
-            }
+            let mut held = client.log_every_initiator_in(&settings).await;
             for _ in 0..4 {
                 held.push(client.connect(RPING, &[]).await.unwrap());
             }
@@ -100,11 +96,7 @@ fn the_smallest_image_holds_every_srp_connection<D: Driver<Platform = Board>>(de
     let settings = Settings::default();
     let halved = |limits| Budget::halved(limits, &settings, 1).unwrap();
     let failure = beside_with::<D>(halved, device, &settings, Vec::new(), async |client, _| {
-        let mut held = Vec::new();
-        for initiator in 0..16 {
-            let request = login(&settings, initiator);
-            held.push(client.connect(SRP, &request).await.unwrap());
-        }
+        client.log_every_initiator_in(&settings).await;
     });
     assert!(failure.is_none(), "{failure:?}");
 }

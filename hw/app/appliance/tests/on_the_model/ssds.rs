@@ -288,15 +288,7 @@ fn the_smallest_image_holds_every_connection_of_both_protocols<D: Driver<Platfor
     let (_, boards) = drives([spec("A"), spec("B")]);
     let failure = beside_drives::<D>(device, &settings, boards, async |client, _| {
         assert_eq!(client.luns(&settings).await.len(), 3);
-        let mut held = Vec::new();
-        for initiator in 0..16 {
-            held.push(
-                client
-                    .connect(SRP, &login(&settings, initiator))
-                    .await
-                    .unwrap(),
-            );
-        }
+        let mut held = client.log_every_initiator_in(&settings).await;
         for _ in 0..32 {
             held.push(client.connect(NVME, &nvme_queue(0)).await.unwrap());
         }

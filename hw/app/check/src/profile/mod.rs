@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use bluebell::platform::Platform;
-use bluebell::{ConnectX, Driver, Error, Family, Link, Memory, Nic, Rc, Request, yield_now};
+use bluebell::{ConnectX, Driver, Error, Family, Link, Memory, Nic, Rc, Request, race, sleep, yield_now};
 use bluebell_model::{Figure, Origin, PciId, Profile, ProfileError};
 
 use crate::check::unless;
@@ -73,11 +73,13 @@ async fn draw_later_pages<D: Driver>(nic: &Nic<D>) -> Result<(), Error> {
     let domain = nic.create_domain().await?;
     let request = Request::new().depth(1).recv_depth(1);
     let (link, _): (Link<D, Rc, 64>, _) = nic.create_link(Rc, &domain, request).await?;
-    let end = nic.platform().now() + SETTLING;
-    while nic.platform().now() < end {
-        nic.health()?;
-        yield_now().await;
-    }
+    let failure = async {
+        while nic.health().is_ok() {
+            yield_now().await;
+        }
+    };
+    race(sleep(nic, SETTLING), failure).await;
+    nic.health()?;
     nic.destroy_link(link, drop).await?;
     Ok(nic.destroy_domain(domain).await?)
 }

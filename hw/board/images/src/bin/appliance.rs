@@ -6,13 +6,13 @@
 use core::cell::Cell;
 use core::ptr;
 
-use bluebell::ConnectX;
 use bluebell::block::ssd;
+use bluebell::{ConnectX, LogBacklog};
 
-use bluebell_appliance::Machine;
 use bluebell_appliance::block::{self, Block};
+use bluebell_appliance::{Machine, Settings};
 use bluebell_firmware::{
-    Card, FunctionInfo, PciFunction, entry, fail, feed_watchdog, pci_functions, scope, stack_use,
+    Backlog, Card, FunctionInfo, PciFunction, entry, fail, feed_watchdog, pci_functions, scope, stack_use,
     start_cores, start_watchdog, take_memory, ticks, ticks_per_second,
 };
 
@@ -26,12 +26,7 @@ const WATCHDOG_SECONDS: u16 = 20;
 entry!(main);
 
 fn main() -> ! {
-    // Word by word, since a volatile read of the whole block is unrolled into a load for each byte.
-    // SAFETY: a reference is valid to read. Volatile, since the compiler cannot know its value.
-    let block = CONFIG
-        .each_ref()
-        .map(|word| unsafe { ptr::read_volatile(word) });
-    let settings = block::decode(&block).unwrap_or_else(|error| fail(error));
+    let settings = settings();
     let memory = take_memory().unwrap_or_else(|error| fail(error));
     let card = Card::take().unwrap_or_else(|error| fail(error));
     if settings.ssds.is_empty() {
@@ -42,6 +37,15 @@ fn main() -> ! {
     let (drives, board) = (drives().filter_map(claim), Board::default());
     let outcome = bluebell_appliance::run::<ConnectX<_>>(card, drives, memory, &settings, &board);
     fail(outcome.expect_err("nothing asks it to stop"))
+}
+
+/// Never inlined, so that its copies of the block leave the stack.
+#[inline(never)]
+fn settings() -> Settings {
+    // Word by word, since a volatile read of the whole block is unrolled into a load for each byte.
+    // SAFETY: a reference is valid to read. Volatile, since the compiler cannot know its value.
+    let block = core::array::from_fn(|word| unsafe { ptr::read_volatile(&CONFIG[word]) });
+    block::decode(&block).unwrap_or_else(|error| fail(error))
 }
 
 fn drives() -> impl Iterator<Item = FunctionInfo> {
@@ -97,6 +101,10 @@ impl Machine for Board {
         if used > self.most_stack.replace(used) {
             defmt::info!("stack: {=usize} of {=usize} bytes used", used, size);
         }
+    }
+
+    fn log_backlog(&self) -> Option<&dyn LogBacklog> {
+        Some(&Backlog)
     }
 
     #[inline(always)]

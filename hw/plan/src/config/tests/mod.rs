@@ -3,12 +3,13 @@ use std::net::Ipv4Addr;
 
 use bluebell::net::Subnet;
 use bluebell::{FlowControl, RoceVersion};
-use bluebell_appliance::{Disk, Network, Rping, Srp};
+use bluebell_appliance::{Disk, Ipv4, Network, Rping, Srp, Static};
 use bluebell_handoff::Console;
 use bluebell_model::Profile;
 
 use super::*;
 
+mod addresses;
 mod cores;
 mod ssds;
 
@@ -48,10 +49,18 @@ messages = 8
 connect = "203.0.113.4"
 count = 5
 size = 65535
+[log]
+host = "203.0.113.5:514"
 "#;
 
 fn parse(text: &str) -> Config {
     Config::parse("a.toml", text).unwrap()
+}
+
+fn summary(text: &str) -> String {
+    let mut summary = Vec::new();
+    parse(text).summarise(&mut summary).unwrap();
+    String::from_utf8(summary).unwrap()
 }
 
 fn subnet(address: [u8; 4], prefix: u8) -> Subnet {
@@ -70,9 +79,12 @@ fn every_key_sets_its_setting_however_the_file_is_saved() {
         cores: Some(3),
         budgeted_cores: None,
         network: Network {
-            address: [198, 51, 100, 7].into(),
-            prefix: 25,
-            gateway: Some(Ipv4Addr::new(198, 51, 100, 1)),
+            ipv4: Ipv4::Static(Static {
+                address: [198, 51, 100, 7].into(),
+                prefix: 25,
+                gateway: Some(Ipv4Addr::new(198, 51, 100, 1)),
+            }),
+            ipv6: None,
             card_port: 2,
             vlan: Some(291),
             priority: 3,
@@ -106,6 +118,7 @@ fn every_key_sets_its_setting_however_the_file_is_saved() {
             count: 5,
             size: 65535,
         },
+        log_host: "203.0.113.5:514".parse().ok(),
     };
     // TOML itself has no `0X` and no `FALSE`.
     let shouted = (EVERYTHING.to_uppercase().replace("0X", "0x")).replace("FALSE", "\"FALSE\"");
@@ -144,7 +157,8 @@ fn the_defaults_never_change() {
     let defaults = parse("").settings;
     assert_eq!(parse(first_release).settings, defaults);
     let Network {
-        gateway: None,
+        ipv4: Ipv4::Static(Static { gateway: None, .. }),
+        ipv6: None,
         vlan: None,
         mtu: 1500,
         flow_control: FlowControl::Pause,
@@ -155,6 +169,7 @@ fn the_defaults_never_change() {
         panic!("{defaults:?}")
     };
     assert!(defaults.srp.allow.is_empty() && defaults.rping.connect.is_none());
+    assert_eq!(defaults.log_host, None);
 }
 
 #[test]
@@ -171,9 +186,7 @@ fn the_summary_says_who_may_log_in() {
         ("srp.allow = ['0.0.0.0/0']", " anyone", "4 of 16"),
         (EVERYTHING, " 198.51.100.9/32, 203.0.113.0/24\n", "2 of 3"),
     ] {
-        let mut summary = Vec::new();
-        parse(text).summarise(&mut summary).unwrap();
-        let summary = String::from_utf8(summary).unwrap();
+        let summary = summary(text);
         for words in ["read from a.toml", hosts, share] {
             assert!(summary.contains(words), "{words:?} is not in {summary}");
         }
@@ -232,7 +245,7 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
         ("srp.connections_per_host = 0", 1, "from 1 to 256"),
         ("srp.allow = []", 1, "nobody"),
         ("srp.allow = ['192.0.2.0/33']", 1, "not `192.0.2.0/33`"),
-        ("srp.allow = '2001:db8::1'", 1, "IPv4"),
+        ("srp.allow = '2001:db8::1'", 1, "no IPv6 address"),
         (&too_many, 1, "33 entries"),
         ("network.address = '192.0.2.1'", 1, "prefix length"),
         ("network.address = '224.0.0.1/24'", 1, "network.address"),

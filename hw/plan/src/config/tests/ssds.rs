@@ -194,7 +194,7 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
 #[test]
 fn the_lab_fills_in_only_what_the_file_leaves_out() {
     let lab = |text: &str, count| {
-        let guest = |_: &Network| Some(Ipv4Addr::new(192, 0, 2, 2));
+        let guest = |_: &Network| Ok(vec![[192, 0, 2, 2].into()]);
         let config = Config::parse_with_ssds("a.toml", text, LabSsds { count, guest });
         config.map(|config| config.settings).map_err(|it| it.0)
     };
