@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use bluebell::LogHook;
+use bluebell::{LogBacklog, LogHook};
 use bluebell_appliance::Machine;
 
 /// The other cores get a turn for so many of the control path's.
@@ -36,6 +36,10 @@ impl Log {
         LOG.with_borrow(Self::clone)
     }
 
+    pub fn lines(&self) -> Vec<String> {
+        self.0.lock().unwrap().clone()
+    }
+
     /// The rest of the last line that starts so.
     pub fn last(&self, start: &str) -> Option<String> {
         let lines = self.0.lock().unwrap();
@@ -49,6 +53,8 @@ pub struct Threads<'a> {
     meanwhile: &'a dyn Fn(),
     turns: Cell<u64>,
     to_others: RefCell<Vec<Line>>,
+    /// How many lines of the log have been sent.
+    sent: Cell<usize>,
 }
 
 impl<'a> Threads<'a> {
@@ -65,6 +71,7 @@ impl<'a> Threads<'a> {
             meanwhile,
             turns: Cell::new(0),
             to_others: RefCell::default(),
+            sent: Cell::new(0),
         }
     }
 }
@@ -75,6 +82,20 @@ struct Release<'a>(&'a RefCell<Vec<Line>>);
 impl Drop for Release<'_> {
     fn drop(&mut self) {
         self.0.take();
+    }
+}
+
+/// A datagram is one line, as text.
+impl LogBacklog for Threads<'_> {
+    fn peek(&self, datagram: &mut [u8]) -> usize {
+        let line = LOG.with_borrow(|log| log.0.lock().unwrap().get(self.sent.get()).cloned());
+        let line = line.unwrap_or_default();
+        datagram[..line.len()].copy_from_slice(line.as_bytes());
+        line.len()
+    }
+
+    fn consume(&self) {
+        self.sent.update(|sent| sent + 1);
     }
 }
 
@@ -121,6 +142,10 @@ impl Machine for Threads<'_> {
             others.iter().for_each(|line| _ = line.0.send(()));
             others.iter().for_each(|line| _ = line.1.recv());
         }
+    }
+
+    fn log_backlog(&self) -> Option<&dyn LogBacklog> {
+        Some(self)
     }
 
     fn ticks() -> u64 {

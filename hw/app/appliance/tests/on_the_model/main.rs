@@ -18,8 +18,10 @@ macro_rules! on_both {
 }
 
 mod cores;
+mod dhcp_server;
 mod initiator;
 mod machine;
+mod network;
 mod recovery;
 mod rig;
 mod services;

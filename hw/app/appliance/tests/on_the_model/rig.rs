@@ -1,7 +1,7 @@
 //! An appliance and a client, with a cable between them.
 
 use std::cell::{Cell, RefCell};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -11,12 +11,16 @@ use bluebell_appliance::{Budget, Failure, Problem, Rping, Settings, rping};
 use bluebell_sim::ssd::SsdBoard;
 use bluebell_sim::{Board, Profile, Sim};
 
+use crate::dhcp_server::DhcpServer;
 use crate::machine::{Log, Threads};
 
 pub const APPLIANCE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
-pub const RPING: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(APPLIANCE), 7174);
-pub const NVME: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(APPLIANCE), 4420);
-pub const SRP: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(APPLIANCE), 5555);
+pub const CLIENT: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
+/// The client has it if the appliance has IPv6.
+pub const CLIENT_IPV6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 2);
+pub const RPING: SocketAddr = SocketAddr::new(IpAddr::V4(APPLIANCE), 7174);
+pub const NVME: SocketAddr = SocketAddr::new(IpAddr::V4(APPLIANCE), 4420);
+pub const SRP: SocketAddr = SocketAddr::new(IpAddr::V4(APPLIANCE), 5555);
 
 pub fn open<D: Driver<Platform = Board>>(device: &str, host: u8) -> (Sim, Nic<D>) {
     open_card(&Profile::load(device).unwrap(), host)
@@ -43,9 +47,11 @@ pub struct Served {
     pub should_stop: Cell<bool>,
     pub has_stopped: Cell<bool>,
     pub log: Log,
+    pub dhcp: DhcpServer,
 }
 
 pub struct Client<'a, D: Driver> {
+    pub interface: &'a net::Interface<'a, D>,
     pub manager: &'a cm::Manager<'a, D>,
     pub domain: &'a bluebell::Domain,
     /// Like Linux, it scans once, and not after a reconnect.
@@ -123,7 +129,9 @@ pub fn beside_on<D: Driver<Platform = Board>>(
 ) -> Option<Failure> {
     let (client_sim, nic) = open_card::<D>(&card, 2);
     let domain = block_on(nic.create_domain()).unwrap();
-    let address = net::Settings::new(Ipv4Addr::new(192, 0, 2, 2), 24);
+    let address = net::Settings::new(CLIENT, 24);
+    let ipv6 = settings.network.ipv6;
+    let address = ipv6.map_or(address, |_| address.ipv6(CLIENT_IPV6, 64));
     let interface = block_on(net::Interface::open(&nic, &domain, address)).unwrap();
     let manager = block_on(cm::Manager::open(&interface, &domain)).unwrap();
 
@@ -137,12 +145,15 @@ pub fn beside_on<D: Driver<Platform = Board>>(
         should_stop: Cell::new(false),
         has_stopped: Cell::new(false),
         log: Log::of_this_thread(),
+        dhcp: DhcpServer::default(),
     };
     let test = pin!(async {
         // Each drive is left to settle after its reset, so a boot with many outlasts one try.
-        while interface.resolve(APPLIANCE).await.is_err() {}
+        let appliance = ipv6.map_or(IpAddr::V4(APPLIANCE), |own| own.address.into());
+        while interface.resolve(appliance).await.is_err() {}
         settle().await;
         let client = Client {
+            interface: &interface,
             manager: &manager,
             domain: &domain,
             known_lun: Cell::new(None),
@@ -155,6 +166,13 @@ pub fn beside_on<D: Driver<Platform = Board>>(
             steps.replace(steps.get() + 1) < 20_000_000,
             "the test never ended"
         );
+        let frames = served.sim.card().take_outgoing();
+        for frame in frames {
+            client_sim.card().receive(&frame);
+            if let Some(reply) = served.dhcp.answer(&frame) {
+                served.sim.card().receive(&reply);
+            }
+        }
         served.sim.exchange(&client_sim);
         manager.poll().unwrap();
         if !has_ended.get() {

@@ -1,7 +1,6 @@
 //! The self-test, and the link at the start.
 
 use std::cell::{Cell, RefCell};
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use bluebell::{ConnectX, Driver, MIB, RoceVersion, block_on, cm, net, poll_once, yield_now};
@@ -83,7 +82,7 @@ fn is_pinged<D: Driver<Platform = Board>>(
 ) -> Result<(), Failure> {
     let (client_sim, nic) = open::<D>(peer, 9);
     let domain = block_on(nic.create_domain()).unwrap();
-    let address = net::Settings::new(Ipv4Addr::new(192, 0, 2, 2), 24);
+    let address = net::Settings::new(CLIENT, 24);
     let interface = block_on(net::Interface::open(&nic, &domain, address)).unwrap();
     let manager = block_on(cm::Manager::open(&interface, &domain)).unwrap();
     let memory = bluebell_sim::memory(96 * MIB).unwrap();
