@@ -79,7 +79,7 @@ fn run_with_the_appliance(Flags { linux, config, .. }: &Flags) -> Result<Verdict
     let (profile, ssds) = (linux.firmwares_card()?, Ssd::open_all(&linux.ssds)?);
     let attached = LabSsds {
         count: ssds.len(),
-        guest: guest::address_beside,
+        guest: guest::addresses_beside,
     };
     let config = Config::find_with_ssds(config.as_deref(), attached)?;
     if config.settings.network.roce_version == Some(bluebell::RoceVersion::V1) {

@@ -108,7 +108,9 @@ impl Budget {
         let network = |bytes: Result<u64, _>| bytes.map_err(|refusal| (Service::Network, refusal));
         Ok(Self {
             card: sizing::card_memory(limits) + margin + bookkeeping(disk + ssds),
-            network: network(net::static_memory(limits))? + network(cm::static_memory(limits))? + log_socket,
+            network: network(net::static_memory(limits))?
+                + network(cm::static_memory(limits))?
+                + log_socket,
             disk,
             ssds,
             srp,

@@ -35,5 +35,6 @@ pub use machine::Machine;
 pub use run::run;
 pub use serve::PASSED;
 pub use settings::{
-    Disk, Ipv4, MOST_ALLOWED, MOST_SSDS, Network, Nqn, Nvme, Reach, Rping, Serial, Settings, Srp, Ssd, Static,
+    Disk, Ipv4, MOST_ALLOWED, MOST_SSDS, Network, Nqn, Nvme, Reach, Rping, Serial, Settings, Srp,
+    Ssd, Static,
 };

@@ -35,7 +35,8 @@ impl<const N: usize> LogRing<N> {
             }
             if self.is_cut {
                 self.is_cut = byte != SEPARATOR;
-            } else if byte != SEPARATOR || self.bytes.back().is_some_and(|&last| last != SEPARATOR) {
+            } else if byte != SEPARATOR || self.bytes.back().is_some_and(|&last| last != SEPARATOR)
+            {
                 self.bytes.push_back(byte).expect("room has been made");
             }
         }

@@ -63,7 +63,8 @@ pub(super) fn with_gateways(mut network: Network, value: Value) -> Result<Networ
 pub(super) fn log_host(value: Value) -> Result<SocketAddr, String> {
     let host = value.peer(LOG_PORT)?;
     let ip = host.ip();
-    if ip.is_unspecified() || ip.is_loopback() || ip.is_multicast() || ip == IpAddr::from([255; 4]) {
+    if ip.is_unspecified() || ip.is_loopback() || ip.is_multicast() || ip == IpAddr::from([255; 4])
+    {
         return Err(format!("{ip} is not another host's address"));
     }
     match OWN_PORTS.iter().find(|(port, _)| *port == host.port()) {
@@ -81,7 +82,9 @@ fn lacks_family_of(ip: IpAddr) -> String {
 fn check_route(network: &Network, peer: IpAddr) -> Result<(), String> {
     let is_reached = match (peer, network.ipv4, network.ipv6) {
         (IpAddr::V4(_), Ipv4::Dhcp, _) => true,
-        (IpAddr::V4(_), Ipv4::Static(own), _) => own.gateway.is_some() || own.subnet().contains(peer),
+        (IpAddr::V4(_), Ipv4::Static(own), _) => {
+            own.gateway.is_some() || own.subnet().contains(peer)
+        }
         (IpAddr::V6(ip), _, Some(own)) => {
             own.gateway.is_some() || own.subnet().contains(peer) || ip.is_unicast_link_local()
         }
@@ -89,15 +92,18 @@ fn check_route(network: &Network, peer: IpAddr) -> Result<(), String> {
     };
     match is_reached {
         true => Ok(()),
-        false => Err(format!("{peer} is on another subnet, and there is no gateway")),
+        false => Err(format!(
+            "{peer} is on another subnet, and there is no gateway"
+        )),
     }
 }
 
 fn check_allow_list(network: &Network, allow: &[Subnet]) -> Result<(), String> {
     match allow.first() {
-        Some(first) if !allow.iter().any(|it| network.has_family_of(it.address())) => {
-            Err(format!("nobody could log in: {}", lacks_family_of(first.address())))
-        }
+        Some(first) if !allow.iter().any(|it| network.has_family_of(it.address())) => Err(format!(
+            "nobody could log in: {}",
+            lacks_family_of(first.address())
+        )),
         _ => Ok(()),
     }
 }
@@ -105,7 +111,8 @@ fn check_allow_list(network: &Network, allow: &[Subnet]) -> Result<(), String> {
 impl Config {
     pub(super) fn check_hosts_are_reached(&self) -> Result<(), BadFlags> {
         let (settings, network) = (&self.settings, &self.settings.network);
-        let route = |peer: Option<SocketAddr>| peer.map_or(Ok(()), |it| check_route(network, it.ip()));
+        let route =
+            |peer: Option<SocketAddr>| peer.map_or(Ok(()), |it| check_route(network, it.ip()));
         let nvme_allow = settings.nvme.as_ref().map_or(&[][..], |nvme| &nvme.allow);
         [
             ("srp.allow", check_allow_list(network, &settings.srp.allow)),

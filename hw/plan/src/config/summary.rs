@@ -79,8 +79,15 @@ fn write_srp(out: &mut dyn Write, settings: &Settings, srp: &Srp) -> io::Result<
 
 fn write_nvme(out: &mut dyn Write, settings: &Settings, nvme: &Nvme) -> io::Result<()> {
     row(out, "NVMe", serves(settings, settings.nvme_reach()))?;
-    let (network, by_mac) = (&settings.network, "made from the card's MAC: `nvme discover` shows it");
-    row(out, "NQN", nvme.subsystem(network).as_deref().unwrap_or(by_mac))?;
+    let (network, by_mac) = (
+        &settings.network,
+        "made from the card's MAC: `nvme discover` shows it",
+    );
+    row(
+        out,
+        "NQN",
+        nvme.subsystem(network).as_deref().unwrap_or(by_mac),
+    )?;
     let hosts = match (addresses(&nvme.allow), nvme.hosts.join(", ").as_str()) {
         (None, "") => "only the first address that connects after each boot (nvme.allow and \
                        nvme.hosts are not set)"

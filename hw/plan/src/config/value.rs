@@ -121,7 +121,8 @@ impl<'a> Value<'a> {
     /// An address alone stands for itself.
     fn address_and_prefix(self) -> Option<Subnet> {
         let text = self.text();
-        let (address, prefix) = (text.split_once('/')).map_or((&*text, None), |(a, b)| (a, Some(b)));
+        let (address, prefix) =
+            (text.split_once('/')).map_or((&*text, None), |(a, b)| (a, Some(b)));
         let address = bare_address(address).filter(|ip| *ip == ip.to_canonical())?;
         let subnet = match prefix {
             Some(prefix) => Subnet::new(address, prefix.trim().parse().ok()?),

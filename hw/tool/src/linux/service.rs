@@ -1,12 +1,12 @@
 //! A user's firmware at the far end of the guest's wire: where it is, and when it is ready.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 use bluebell_plan::BadFlags;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use ipnet::Ipv4Net;
+use ipnet::{IpNet, Ipv4Net};
 
 use super::console::Console;
 use super::lab::{Lab, Side};
@@ -25,7 +25,7 @@ pub(super) struct ServiceFlags {
 impl ServiceFlags {
     pub(super) fn service(&self) -> Result<Service, BadFlags> {
         let (address, prefix) = (self.address.addr(), self.address.prefix_len());
-        let guest = address_beside(address, prefix).ok_or_else(|| {
+        let guest = address_beside(address.into(), prefix).ok_or_else(|| {
             BadFlags(format!(
                 "--address {} leaves no address for the guest",
                 self.address
@@ -60,9 +60,12 @@ impl ServiceFlags {
 }
 
 /// The subnet's second address, or else the nearest to it that is not `taken`.
-pub fn address_beside(taken: Ipv4Addr, prefix: u8) -> Option<Ipv4Addr> {
-    let subnet = Ipv4Net::new(taken, prefix).ok()?;
-    let addresses = [2, 1, 0].map(|host| Ipv4Addr::from(subnet.network().to_bits() | host));
+pub fn address_beside(taken: IpAddr, prefix: u8) -> Option<IpAddr> {
+    let subnet = IpNet::new(taken, prefix).ok()?;
+    let addresses = [2u8, 1, 0].map(|host| match subnet.network() {
+        IpAddr::V4(first) => IpAddr::V4((first.to_bits() | u32::from(host)).into()),
+        IpAddr::V6(first) => IpAddr::V6((first.to_bits() | u128::from(host)).into()),
+    });
     (addresses.into_iter()).find(|guest| *guest != taken && subnet.contains(guest))
 }
 
@@ -82,8 +85,9 @@ mod tests {
             (7, 31, Some(6)),
             (7, 32, None),
         ] {
-            let address = Ipv4Addr::new(192, 0, 2, last);
-            let guest = address_beside(address, prefix).map(|guest| guest.octets()[3]);
+            let address = IpAddr::from([192, 0, 2, last]);
+            let expected = expected.map(|last| IpAddr::from([192, 0, 2, last]));
+            let guest = address_beside(address, prefix);
             assert_eq!(guest, expected, "{address}/{prefix}");
         }
     }

@@ -26,6 +26,8 @@ const TROUBLE: [&str; 6] = [
     "Call Trace",
 ];
 
+const MOST_STACK: u64 = 128 << 10;
+
 const PLAIN: Boot = Boot {
     title: "the appliance",
     config: "",
@@ -67,11 +69,7 @@ const BOOTS: [Boot; 3] = [
                 Usual,
                 recovery::passes_fio_with_resets,
             ),
-            (
-                "has used under half of its stack",
-                Usual,
-                has_stack_to_spare,
-            ),
+            ("has used under 128 KiB of stack", Usual, has_stack_to_spare),
             (
                 "fails its hosts' I/O after a restart",
                 Usual,
@@ -134,7 +132,7 @@ pub(super) fn has_stack_to_spare(pair: &mut Pair) -> Result<()> {
     let numbers = Vec::from_iter(mark.split(' ').filter_map(|word| word.parse::<u64>().ok()));
     println!("      {mark}");
     ensure!(
-        matches!(numbers[..], [used, size] if used < size / 2),
+        matches!(numbers[..], [used, _] if used < MOST_STACK),
         "{mark}"
     );
     Ok(())

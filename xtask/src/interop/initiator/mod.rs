@@ -7,7 +7,14 @@ use super::pair::Pair;
 use crate::linux::lab::Side;
 
 /// One list for all the rows, so that one guest is fetched for them.
-pub(crate) const TOOLS: &[&str] = &["e2fsprogs", "fio", "mdadm", "nvme-cli", "sg3-utils"];
+pub(crate) const TOOLS: &[&str] = &[
+    "e2fsprogs",
+    "fio",
+    "mdadm",
+    "nvme-cli",
+    "sg3-utils",
+    "socat",
+];
 pub(crate) const MODULES: [&str; 8] = [
     "crc32c_generic",
     "ext4",

@@ -4,6 +4,7 @@ mod admin;
 mod cores;
 mod data;
 mod failure;
+mod network;
 
 use anyhow::Result;
 use bluebell_model::Profile;
@@ -60,6 +61,11 @@ const SOFT_ROCE: Boot = Boot {
     processors: 2,
     trouble: TROUBLE,
     rows: &[
+        (
+            "the address comes from BusyBox's DHCP server",
+            Brief,
+            network::has_a_lease,
+        ),
         ("nvme-cli's commands work", Brief, admin::answers_nvme_cli),
         (
             "hosts are refused by address and by NQN",
@@ -98,7 +104,17 @@ const SOFT_ROCE: Boot = Boot {
             data::shares_with_srp,
         ),
         (
-            "the firmware has used under half of its stack",
+            "rping, NVMe and SRP work over IPv6",
+            Brief,
+            network::serves_ipv6,
+        ),
+        (
+            "the log arrives by UDP, from the boot and across a card reset",
+            Brief,
+            network::sends_its_log,
+        ),
+        (
+            "the firmware has used under 128 KiB of stack",
             Brief,
             has_stack_to_spare,
         ),

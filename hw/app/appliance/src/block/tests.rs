@@ -93,7 +93,13 @@ fn a_block_reads_back() {
         settings.network.ipv4 = ipv4;
         settings
     });
-    for settings in [Settings::default(), unusual(), ssds_alone, leased, ipv6_alone] {
+    for settings in [
+        Settings::default(),
+        unusual(),
+        ssds_alone,
+        leased,
+        ipv6_alone,
+    ] {
         assert_eq!(decode(&encode(&settings)), Ok(settings));
     }
 }

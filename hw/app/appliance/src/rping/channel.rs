@@ -3,7 +3,8 @@
 use core::time::Duration;
 
 use bluebell::{
-    Access, Domain, Driver, Error, Kind, Nic, Rc, Recv, Region, Status, cm, sizing, timeout, yield_now,
+    Access, Domain, Driver, Error, Kind, Nic, Rc, Recv, Region, Status, cm, sizing, timeout,
+    yield_now,
 };
 use heapless::Vec;
 
@@ -106,7 +107,10 @@ impl<D: Driver> Channel<'_, D> {
         message.unwrap_or(Err(Problem::Other("the peer fell silent")))
     }
 
-    async fn next_message(&mut self, session: &cm::Session<'_, D>) -> Result<Option<Message>, Problem> {
+    async fn next_message(
+        &mut self,
+        session: &cm::Session<'_, D>,
+    ) -> Result<Option<Message>, Problem> {
         loop {
             // Other services get a turn for each message, however fast they come.
             yield_now().await;

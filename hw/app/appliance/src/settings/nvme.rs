@@ -61,7 +61,8 @@ impl Nvme {
         self.nqn.clone().or_else(|| {
             let address = network.main_address()?.address();
             let mut nqn = Nqn::new();
-            write!(nqn, "{}", nvmf::default_nqn((address, self.port).into())).expect("it is an NQN");
+            write!(nqn, "{}", nvmf::default_nqn((address, self.port).into()))
+                .expect("it is an NQN");
             Some(nqn)
         })
     }

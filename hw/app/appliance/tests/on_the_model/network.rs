@@ -80,7 +80,8 @@ fn a_stop_does_not_wait_for_a_dhcp_server() {
         last_turn.set(sim.card().now());
     };
     let machine = Threads::new(1, &should_stop, &tend);
-    bluebell_appliance::run::<ConnectX<_>>(board, None::<Board>, memory, &settings, &machine).unwrap();
+    bluebell_appliance::run::<ConnectX<_>>(board, None::<Board>, memory, &settings, &machine)
+        .unwrap();
     // The machine was tended, as its watchdog needs, through the 5 s before that line.
     assert!((5..10).contains(&last_turn.get().as_secs()));
     assert_eq!(sim.card().violations(), []);
@@ -90,7 +91,9 @@ fn ipv6_alone_is_served<D: Driver<Platform = Board>>(device: &str) {
     let mut settings = with(Ipv4::Off);
     settings.srp.allow = [Subnet::new(CLIENT_IPV6.into(), 128)].into();
     let failure = beside::<D>(device, &settings, async |client, served| {
-        let srp = client.connect((IPV6, 5555).into(), &login(&settings, 1)).await;
+        let srp = client
+            .connect((IPV6, 5555).into(), &login(&settings, 1))
+            .await;
         let nvme = client.connect((IPV6, 4420).into(), &nvme_queue(0)).await;
         assert_eq!((srp.err(), nvme.err()), (None, None));
         let nqn = settings.nvme.as_ref().unwrap().subsystem(&settings.network);
@@ -121,7 +124,10 @@ fn the_log_arrives_whole_from_the_boot_and_across_a_dead_link_and_card<
     let mut settings = with(Ipv4::Dhcp);
     settings.log_host = Some((CLIENT, 5140).into());
     let failure = beside::<D>(device, &settings, async |client, served| {
-        let (socket, heard) = (client.interface.bind(5140).unwrap(), RefCell::new(Vec::new()));
+        let (socket, heard) = (
+            client.interface.bind(5140).unwrap(),
+            RefCell::new(Vec::new()),
+        );
         let listen = async {
             loop {
                 let mut line = [0; 1500];

@@ -7,7 +7,9 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use bluebell::platform::Platform;
-use bluebell::{ConnectX, Driver, Error, Family, Link, Memory, Nic, Rc, Request, race, sleep, yield_now};
+use bluebell::{
+    ConnectX, Driver, Error, Family, Link, Memory, Nic, Rc, Request, race, sleep, yield_now,
+};
 use bluebell_model::{Figure, Origin, PciId, Profile, ProfileError};
 
 use crate::check::unless;

@@ -12,8 +12,8 @@ use bluebell::{ConnectX, LogBacklog};
 use bluebell_appliance::block::{self, Block};
 use bluebell_appliance::{Machine, Settings};
 use bluebell_firmware::{
-    Backlog, Card, FunctionInfo, PciFunction, entry, fail, feed_watchdog, pci_functions, scope, stack_use,
-    start_cores, start_watchdog, take_memory, ticks, ticks_per_second,
+    Backlog, Card, FunctionInfo, PciFunction, entry, fail, feed_watchdog, pci_functions, scope,
+    stack_use, start_cores, start_watchdog, take_memory, ticks, ticks_per_second,
 };
 
 /// The host writes its settings here, in the image.
