@@ -1,12 +1,11 @@
 //! The side that connects.
 
-use core::net::{SocketAddr, SocketAddrV4};
+use core::net::SocketAddr;
 
 use super::offer::Negotiated;
 use super::table::CmState;
 use super::wire::{ConnectRequest, MessageBody, REPLY_DATA, TimeoutExponent};
 use super::{Failure, MOST_CONNECTIONS, Manager, Offer, Reason, Session};
-use crate::net::ipv4;
 use crate::platform::Platform;
 use crate::{Driver, Error, Pair, PairState, Rc};
 
@@ -22,8 +21,9 @@ const ACK_TIMEOUT: TimeoutExponent = TimeoutExponent(17);
 const FIRST_DYNAMIC_PORT: u16 = 0xc000;
 
 impl<D: Driver> Manager<'_, D> {
-    /// Connects a new or reset pair to a listener, and returns its private data. Post the pair's
-    /// receives first. It polls the manager while it waits, and dropping it withdraws the request.
+    /// Connects a new or reset pair to a listener at an IPv4 or IPv6 address, and returns its private
+    /// data. Post the pair's receives first. It polls the manager while it waits, and dropping it
+    /// withdraws the request.
     ///
     /// If the peer's link has a smaller MTU, it asks again with that one. It also asks again while
     /// the peer ends an older connection to the pair's number, as it must after our card is reset.
@@ -39,8 +39,8 @@ impl<D: Driver> Manager<'_, D> {
         if pair.state() != PairState::Init {
             return Err(Error::WrongState(pair.state()).into());
         }
-        let peer = SocketAddrV4::new(ipv4(to.ip())?, to.port());
-        let route = self.interface.resolve(to.ip()).await?;
+        let peer = SocketAddr::new(to.ip().to_canonical(), to.port());
+        let route = self.interface.resolve(peer.ip()).await?;
         let (own, identity) = (pair.endpoint(), self.table().own);
         let mut request = ConnectRequest {
             parameters: offer.parameters(identity.guid, own),
@@ -93,7 +93,7 @@ impl<D: Driver> Manager<'_, D> {
 
         let agreed = Negotiated {
             // The peer may have moved since the request.
-            route: self.interface.resolve(to.ip()).await?,
+            route: self.interface.resolve(peer.ip()).await?,
             ours: request.parameters,
             theirs,
             mtu,
@@ -130,7 +130,7 @@ impl<D: Driver> Manager<'_, D> {
 
     fn request(
         &self,
-        peer: SocketAddrV4,
+        peer: SocketAddr,
         mut request: ConnectRequest,
     ) -> Result<Session<'_, D>, Error> {
         let mut table = self.table();
@@ -139,7 +139,10 @@ impl<D: Driver> Manager<'_, D> {
             .claim(peer, None, self.nic().platform().entropy())
             .ok_or(full)?;
         request.sockets = Some([
-            SocketAddrV4::new(table.own.ip, FIRST_DYNAMIC_PORT + key.0 as u16),
+            SocketAddr::new(
+                request.gids[0].ip(),
+                FIRST_DYNAMIC_PORT + key.index() as u16,
+            ),
             peer,
         ]);
         (table[key].own_pair, table[key].retry_policy) =

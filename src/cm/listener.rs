@@ -1,7 +1,7 @@
 //! The side that is connected to.
 
 use core::fmt;
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 
 use super::offer::{Negotiated, padded};
 use super::table::{CmState, MOST_LISTENERS};
@@ -22,8 +22,8 @@ pub struct Listener<'a, D: Driver> {
 }
 
 impl<D: Driver> Manager<'_, D> {
-    /// Starts taking requests for `port`. There can be 16 listeners, and as many requests can wait
-    /// as the manager has room for connections.
+    /// Starts taking requests for `port`, over IPv4 and IPv6. There can be 16 listeners, and as many
+    /// requests can wait as the manager has room for connections.
     #[doc(alias("rdma_listen", "rdma_bind_addr"))]
     pub fn listen(&self, port: u16) -> Result<Listener<'_, D>, Error> {
         Error::check_range("the port number", port, 1, u16::MAX)?;
@@ -86,6 +86,12 @@ impl<'a, D: Driver> Incoming<'a, D> {
     #[doc(alias = "rdma_get_peer_addr")]
     pub fn peer(&self) -> SocketAddr {
         self.session.peer()
+    }
+
+    /// Our address that the peer called.
+    #[doc(alias = "rdma_get_local_addr")]
+    pub fn local_ip(&self) -> IpAddr {
+        self.request.gids[1].ip()
     }
 
     /// What the peer said, padded with zeros.

@@ -2,10 +2,11 @@
 
 use core::cell::{RefCell, RefMut};
 use core::fmt;
-use core::net::{IpAddr, Ipv4Addr};
+use core::net::IpAddr;
 
+use super::datagram;
 use super::receive::Arrival;
-use super::table::{ConnectionTable, LocalPort, MESSAGE_BYTES, Outgoing, SendOutcome};
+use super::table::{ConnectionTable, LocalPort, Outgoing, SendOutcome};
 use super::wire::{MAD_BYTES, Message};
 use crate::net::Interface;
 use crate::net::message_queue::{MessageQueue, Outbox};
@@ -13,9 +14,7 @@ use crate::platform::Platform;
 use crate::sizing::{self, Family, Limits, Management, Refusal, Request, Transport, footprint};
 use crate::task::until;
 use crate::verbs::types::Qp1;
-use crate::{
-    Destination, Domain, Driver, Error, Gid, Mac, Mtu, Nic, PairNumber, QKey, RoceVersion, Ud, Work,
-};
+use crate::{Destination, Domain, Driver, Error, Mtu, Nic, PairNumber, QKey, Ud, Work};
 
 const REQUEST: Request = Request::management().exact();
 /// For the pair that sends RoCE v2 in QP1's name on a ConnectX-3 Pro.
@@ -24,6 +23,12 @@ const SECOND_SENDER: Request = REQUEST.depth(32).recv_depth(0);
 /// Any datagram fits, since a longer one than its buffer would let any host stop the queue.
 const DATAGRAM: usize = Ud::HEADER_BYTES + Mtu::Bytes4096.bytes() as usize;
 const QP1: PairNumber = PairNumber::new(1);
+
+/// One for each receive, and enough for most of the sends. An answer takes the buffer of an earlier
+/// message, and any other send that finds none goes at the next poll.
+const fn buffer_count(request: Request, receives: u32) -> u32 {
+    receives.saturating_add(request.depth - request.depth / 4)
+}
 
 /// The static memory, in bytes, that [`Manager::open`] takes, or why such a card cannot have one.
 /// On mlx4 it takes a little less with RoCE v1.
@@ -47,9 +52,9 @@ pub const fn static_memory(limits: Limits) -> Result<u64, Refusal> {
             } else {
                 0
             };
-            let buffers = REQUEST.depth + grant.recv.usable_depth;
+            let buffers = buffer_count(REQUEST, grant.recv.usable_depth);
             let link = footprint::link_and_pool(limits, &grant, buffers, DATAGRAM);
-            Ok(link + second + resized as u64 + MESSAGE_BYTES as u64)
+            Ok(link + second + resized as u64 + ConnectionTable::BYTES as u64)
         }
         (Err(refusal), _) | (_, Err(refusal)) => Err(refusal),
     }
@@ -60,7 +65,7 @@ pub const fn static_memory(limits: Limits) -> Result<u64, Refusal> {
 /// Dropping it leaves its memory taken until the card is closed: use [`Self::close`].
 #[doc(alias("rdma_event_channel", "rdma_cm"))]
 pub struct Manager<'a, D: Driver> {
-    pub(super) interface: &'a Interface<'a, D>,
+    pub(crate) interface: &'a Interface<'a, D>,
     sizing: Management,
     datagrams: RefCell<MessageQueue<D, Qp1, DATAGRAM>>,
     table: RefCell<ConnectionTable>,
@@ -88,8 +93,13 @@ impl<'a, D: Driver> Manager<'a, D> {
         let receives = sizing::recv_ring(nic.limits(), request)?.usable_depth;
         let pool = nic
             .memory()
-            .buffers(request.depth as usize + receives as usize)?;
-        let messages = nic.memory().block(MESSAGE_BYTES)?;
+            .buffers(buffer_count(request, receives) as usize)?;
+        let own = LocalPort {
+            // The port's EUI-64, which is the node GUID that Linux gives a RoCE device.
+            guid: source.mac().link_local().to_bits() as u64,
+            mtu: interface.mtu(),
+        };
+        let table = RefCell::new(ConnectionTable::new(own, nic.memory())?);
         if interface.has_manager.replace(true) {
             return Err(Error::Busy(
                 "the interface has a connection manager already",
@@ -97,16 +107,11 @@ impl<'a, D: Driver> Manager<'a, D> {
         }
         let created = nic.create_management(domain, source, request).await;
         let (link, sizing) = created.inspect_err(|_| interface.has_manager.set(false))?;
-        let own = LocalPort {
-            ip: interface.ip(),
-            guid: guid(source.mac()),
-            mtu: interface.mtu(),
-        };
         let manager = Self {
             interface,
             sizing,
             datagrams: RefCell::new(MessageQueue::new(link, pool, receives)),
-            table: RefCell::new(ConnectionTable::new(own, messages)),
+            table,
         };
         let second = nic
             .create_second_sender(domain, source, SECOND_SENDER)
@@ -152,16 +157,6 @@ impl<'a, D: Driver> Manager<'a, D> {
         self.interface.nic()
     }
 
-    #[cfg(any(feature = "nvmf", feature = "srp"))]
-    pub(crate) fn mac(&self) -> crate::Mac {
-        self.interface.source().mac()
-    }
-
-    #[cfg(feature = "nvmf")]
-    pub(crate) fn ip(&self) -> core::net::IpAddr {
-        self.interface.ip().into()
-    }
-
     /// While this stays the same, so does the state of every session.
     #[cfg(any(feature = "nvmf", feature = "srp"))]
     pub(crate) fn state_changes(&self) -> u32 {
@@ -176,10 +171,11 @@ impl<'a, D: Driver> Manager<'a, D> {
         let (now, mut table) = (self.interface.now(), self.table());
         let mut datagrams = self.datagrams.borrow_mut();
         datagrams.poll(|outbox, datagram, len| {
-            if let Some((source, message)) = self.parse_datagram(&datagram[..len]) {
+            if let Some(([source, target], message)) = self.parse_datagram(&datagram[..len]) {
                 let arrival = Arrival {
                     message,
                     source,
+                    target,
                     next_hop: self.interface.known_next_hop(source),
                     now,
                     entropy: self.nic().platform().entropy(),
@@ -203,22 +199,15 @@ impl<'a, D: Driver> Manager<'a, D> {
         Ok(())
     }
 
-    /// The source of a datagram to our address, and its message.
-    fn parse_datagram(&self, datagram: &[u8]) -> Option<(Ipv4Addr, Message)> {
-        let (header, mad) = datagram.split_first_chunk::<{ Ud::HEADER_BYTES }>()?;
-        let addresses: [IpAddr; 2] =
-            match (self.interface.source().version(), header.as_chunks::<4>().0) {
-                (RoceVersion::V1, _) => {
-                    [8, 24].map(|at| Gid(core::array::from_fn(|byte| header[at + byte])).ip())
-                }
-                (_, &[.., [0x45, ..], _, _, source, target]) => [source.into(), target.into()],
-                _ => return None,
-            };
-        let [IpAddr::V4(source), target] = addresses else {
-            return None;
+    /// The source and the destination of a datagram to us, and its message.
+    fn parse_datagram(&self, datagram: &[u8]) -> Option<([IpAddr; 2], Message)> {
+        let (header, mad) = datagram.split_first_chunk()?;
+        // An answer must come from the address that was called.
+        let are_served = |&[source, target]: &[IpAddr; 2]| {
+            self.interface.own_address_for(source) == Some(target)
         };
-        let message = Message::parse(mad.try_into().ok()?)?;
-        (target == self.interface.ip()).then_some((source, message))
+        let addresses = datagram::addresses(header, self.interface.source().version(), are_served)?;
+        Some((addresses, Message::parse(mad.try_into().ok()?)?))
     }
 
     fn send(
@@ -262,11 +251,6 @@ impl<'a, D: Driver> Manager<'a, D> {
         })
         .await
     }
-}
-
-/// The EUI-64 of the port's address, which is the node GUID that Linux gives a RoCE device.
-fn guid(Mac([a, b, c, d, e, f]): Mac) -> u64 {
-    u64::from_be_bytes([a ^ 2, b, c, 0xff, 0xfe, d, e, f])
 }
 
 impl<D: Driver> fmt::Debug for Manager<'_, D> {

@@ -26,6 +26,7 @@
 #![forbid(unsafe_code)]
 
 mod connect;
+mod datagram;
 mod failure;
 mod listener;
 mod manager;

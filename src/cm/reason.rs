@@ -83,3 +83,25 @@ impl fmt::Display for Reason {
 }
 
 error!(for Reason);
+
+#[cfg(test)]
+mod tests {
+    use std::string::ToString;
+
+    use super::*;
+
+    #[test]
+    fn every_number_is_kept_and_the_known_ones_have_names() {
+        assert!((0..=u16::MAX).all(|code| Reason::from(code).code() == code));
+        let named = [
+            Reason::InvalidServiceId,
+            Reason::ConsumerReject,
+            Reason::Other(99),
+        ];
+        assert_eq!([8, 28, 99].map(Reason::from), named);
+        assert_eq!(
+            named[0].to_string(),
+            "nobody listens on that port (reason 8)"
+        );
+    }
+}

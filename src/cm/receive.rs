@@ -1,14 +1,14 @@
 //! What each message does to the table: new, repeated, late or for nobody.
 
-use core::net::Ipv4Addr;
+use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
+use super::Reason;
 use super::table::{CloseCause, CmState, ConnectionEntry, ConnectionKey, ConnectionTable};
 use super::wire::{
     AnsweredMessage, CommId, ConnectRequest, Message, MessageBody, QpParameters, Reject,
     TimeoutExponent,
 };
-use super::{MOST_CONNECTIONS, Reason};
 use crate::{Gid, Mac};
 
 /// How long a request may wait for its listener, and the most that we wait for a slow peer's.
@@ -22,8 +22,10 @@ const STALE_PAUSE: TimeoutExponent = TimeoutExponent(14);
 pub(super) struct Arrival {
     pub(super) message: Message,
     /// The packet's own source address.
-    pub(super) source: Ipv4Addr,
-    /// The way back to it, if that is known.
+    pub(super) source: IpAddr,
+    /// Its destination, which is our address of that family.
+    pub(super) target: IpAddr,
+    /// The way back to the source, if that is known.
     pub(super) next_hop: Option<Mac>,
     pub(super) now: Duration,
     pub(super) entropy: u64,
@@ -68,13 +70,13 @@ impl ConnectionTable {
 
     fn find(
         &self,
-        source: Ipv4Addr,
+        source: IpAddr,
         is_it: impl Fn(&ConnectionEntry) -> bool,
     ) -> Option<ConnectionKey> {
         let is_it = |entry: &ConnectionEntry| {
-            entry.state != CmState::Free && *entry.peer.ip() == source && is_it(entry)
+            entry.state != CmState::Free && entry.peer.ip() == source && is_it(entry)
         };
-        self.entries.iter().position(is_it).map(ConnectionKey)
+        ConnectionKey::all().find(|&key| is_it(&self[key]))
     }
 
     /// Only the peer's own address can speak for its end of a connection.
@@ -98,31 +100,32 @@ impl ConnectionTable {
                 self.find(*source, |entry| is_caller(entry) && !entry.has_ended())
             }
             _ => {
-                let key = ConnectionKey(message.to.0 as usize % MOST_CONNECTIONS);
+                let key = ConnectionKey::of(message.to);
                 let entry = &self[key];
                 let is_peer = entry.peer_id == message.from || entry.state == CmState::RequestSent;
                 let is_live = entry.state != CmState::Free && entry.own_id == message.to;
-                (is_live && is_peer && entry.peer.ip() == source).then_some(key)
+                (is_live && is_peer && entry.peer.ip() == *source).then_some(key)
             }
         }
     }
 
     /// Fails with the reason for a rejection.
     fn admit(&mut self, arrival: &Arrival, request: &ConnectRequest) -> Result<(), Reason> {
-        let (source, parameters) = (arrival.source, request.parameters);
+        let (source, target, parameters) = (arrival.source, arrival.target, request.parameters);
 
-        let is_served = |[_, own]: &[core::net::SocketAddrV4; 2]| {
-            *own.ip() == self.own.ip && self.listening.contains(&own.port())
+        // An IPv6 socket that calls over IPv4 gives our address in its mapped form.
+        let is_served = |[_, own]: &[SocketAddr; 2]| {
+            own.ip().to_canonical() == target && self.listening.contains(&own.port())
         };
-        let [mut peer, own] = request
+        let [peer, own] = request
             .sockets
             .filter(is_served)
             .ok_or(Reason::InvalidServiceId)?;
-        peer.set_ip(source);
+        let peer = SocketAddr::new(source, peer.port());
         if !request.is_reliable {
             return Err(Reason::InvalidTransportType);
         }
-        if request.gids != [source, self.own.ip].map(Gid::from) {
+        if request.gids != [source, target].map(Gid::from) {
             return Err(Reason::InvalidGid);
         }
         if request.mtu.is_none_or(|mtu| mtu > self.own.mtu) {

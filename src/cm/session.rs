@@ -53,7 +53,7 @@ impl<'a, D: Driver> Session<'a, D> {
     /// The peer's address, and its port.
     #[doc(alias("rdma_get_peer_addr", "rdma_get_dst_port"))]
     pub fn peer(&self) -> SocketAddr {
-        self.manager.table()[self.key].peer.into()
+        self.manager.table()[self.key].peer
     }
 
     /// The READs and atomics that the card sends at once, as the two ends agreed. With 0, post none.

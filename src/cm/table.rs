@@ -3,7 +3,7 @@
 //! Each connection keeps the last message that it sent, to send again when it is not answered or is
 //! asked for again, and the last that it received for its owner to read.
 
-use core::net::{Ipv4Addr, SocketAddrV4};
+use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 use core::time::Duration;
 
 use heapless::Vec;
@@ -12,10 +12,11 @@ use super::wire::{
     AnsweredMessage, CommId, MAD_BYTES, Mad, Message, MessageBody, Reject, TimeoutExponent,
 };
 use super::{MOST_CONNECTIONS, Reason};
-use crate::{Block, Mac, Mtu, PairNumber, Psn};
+use crate::sizing::footprint::PAGE;
+use crate::{Array, Block, Error, Mac, Memory, Mtu, PairNumber, Psn};
 
 pub(super) const MOST_LISTENERS: usize = 16;
-pub(super) const MESSAGE_BYTES: usize = 2 * MAD_BYTES * MOST_CONNECTIONS;
+const MESSAGE_BYTES: usize = 2 * MAD_BYTES * MOST_CONNECTIONS;
 /// When the table is full, only so many of the requests that wait for one listener keep their places.
 const FAIR_BACKLOG: usize = 32;
 /// How long a closed connection is remembered, so that its late messages are not taken for new.
@@ -46,14 +47,30 @@ pub(super) enum CloseCause {
 
 /// A place in the table, which stays the same connection's for as long as that is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct ConnectionKey(pub(super) usize);
+pub(super) struct ConnectionKey(u8);
+
+impl ConnectionKey {
+    /// The place that an id of ours names, by its low bits.
+    pub(super) fn of(id: CommId) -> Self {
+        const { assert!(MOST_CONNECTIONS == 1 << u8::BITS) };
+        Self(id.0 as u8)
+    }
+
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        (0..=u8::MAX).map(Self)
+    }
+
+    pub(super) fn index(self) -> usize {
+        self.0.into()
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct ConnectionEntry {
     pub(super) state: CmState,
     /// A handle exists.
     pub(super) is_held: bool,
-    pub(super) peer: SocketAddrV4,
+    pub(super) peer: SocketAddr,
     /// The listener's, if the peer connected to us.
     pub(super) port: Option<u16>,
     /// Its low bits are the key.
@@ -86,7 +103,7 @@ impl ConnectionEntry {
     const FREE: Self = Self {
         state: CmState::Free,
         is_held: false,
-        peer: SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0),
+        peer: SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0),
         port: None,
         own_id: CommId(0),
         peer_id: CommId(0),
@@ -118,7 +135,7 @@ impl ConnectionEntry {
 
 /// A message that is due.
 pub(super) struct Outgoing<'a> {
-    pub(super) peer: Ipv4Addr,
+    pub(super) peer: IpAddr,
     /// A message that completes a connection may go only where that connection's data will.
     pub(super) only_via: Option<Mac>,
     pub(super) is_repeated: bool,
@@ -136,14 +153,13 @@ pub(super) enum SendOutcome {
 /// Who we are.
 #[derive(Clone, Copy)]
 pub(super) struct LocalPort {
-    pub(super) ip: Ipv4Addr,
     pub(super) guid: u64,
     pub(super) mtu: Mtu,
 }
 
 pub(super) struct ConnectionTable {
     pub(super) own: LocalPort,
-    pub(super) entries: [ConnectionEntry; MOST_CONNECTIONS],
+    entries: Array<ConnectionEntry>,
     pub(super) listening: Vec<u16, MOST_LISTENERS>,
     /// Requests that no listener has been given yet, oldest first.
     pub(super) backlog: Vec<ConnectionKey, MOST_CONNECTIONS>,
@@ -155,22 +171,25 @@ pub(super) struct ConnectionTable {
 }
 
 impl ConnectionTable {
-    /// `messages` has [`MESSAGE_BYTES`].
-    pub(super) fn new(own: LocalPort, messages: Block) -> Self {
-        Self {
+    /// The static memory that it takes.
+    pub(super) const BYTES: usize =
+        MESSAGE_BYTES + size_of::<[ConnectionEntry; MOST_CONNECTIONS]>().next_multiple_of(PAGE);
+
+    pub(super) fn new(own: LocalPort, memory: Memory) -> Result<Self, Error> {
+        Ok(Self {
             own,
-            entries: [ConnectionEntry::FREE; MOST_CONNECTIONS],
+            entries: memory.array(MOST_CONNECTIONS, |_| ConnectionEntry::FREE)?,
             listening: Vec::new(),
             backlog: Vec::new(),
-            messages,
+            messages: memory.block(MESSAGE_BYTES)?,
             next_deadline: Duration::MAX,
             changes: 0,
-        }
+        })
     }
 
     /// The message last sent, and the one last received.
     fn messages(&mut self, key: ConnectionKey) -> &mut [Mad; 2] {
-        &mut self.messages.as_chunks_mut().0.as_chunks_mut().0[key.0]
+        &mut self.messages.as_chunks_mut().0.as_chunks_mut().0[key.index()]
     }
 
     pub(super) fn store_received(&mut self, key: ConnectionKey, message: &Message) {
@@ -183,13 +202,9 @@ impl ConnectionTable {
 
     /// A free place, or else that of the connection that closed longest ago.
     fn unused(&self) -> Option<ConnectionKey> {
-        let places = self
-            .entries
-            .iter()
-            .enumerate()
-            .filter(|(_, entry)| !entry.is_held && entry.has_ended());
-        let (index, _) = places.min_by_key(|(_, entry)| entry.deadline)?;
-        Some(ConnectionKey(index))
+        ConnectionKey::all()
+            .filter(|&key| !self[key].is_held && self[key].has_ended())
+            .min_by_key(|&key| self[key].deadline)
     }
 
     /// The newest request of a listener that has let too many wait, unless `port`'s has too. Its
@@ -210,18 +225,18 @@ impl ConnectionTable {
     /// A place for a connection to `peer`, or from it to the listener on `port`.
     pub(super) fn claim(
         &mut self,
-        peer: SocketAddrV4,
+        peer: SocketAddr,
         port: Option<u16>,
         entropy: u64,
     ) -> Option<ConnectionKey> {
         let key = self.unused().or_else(|| self.evictable_request(port))?;
         self.enter(key, CmState::Free, None);
         // Hard to guess, and never zero.
-        let id = (entropy as u32 | 1 << 31) / MOST_CONNECTIONS as u32 * MOST_CONNECTIONS as u32;
+        let id = (entropy as u32 | 1 << 31) & !u32::from(u8::MAX);
         self[key] = ConnectionEntry {
             peer,
             port,
-            own_id: CommId(id + key.0 as u32),
+            own_id: CommId(id | u32::from(key.0)),
             transaction: entropy,
             ..ConnectionEntry::FREE
         };
@@ -330,7 +345,7 @@ impl ConnectionTable {
     }
 
     pub(super) fn is_disconnecting(&self) -> bool {
-        (0..MOST_CONNECTIONS).any(|key| self[ConnectionKey(key)].state == CmState::DisconnectSent)
+        (self.entries.iter()).any(|entry| entry.state == CmState::DisconnectSent)
     }
 
     /// Closes a connection whose pair sends to where the peer no longer is.
@@ -345,14 +360,14 @@ impl ConnectionTable {
             return;
         }
         let mut next_deadline = Duration::MAX;
-        for key in (0..MOST_CONNECTIONS).map(ConnectionKey) {
+        for key in ConnectionKey::all() {
             if self[key].deadline.is_some_and(|deadline| deadline <= now) {
                 self.expire(key, now);
             }
             if self[key].must_send {
                 let entry = &self[key];
                 match send(Outgoing {
-                    peer: *entry.peer.ip(),
+                    peer: entry.peer.ip(),
                     only_via: entry.next_hop.filter(|_| entry.is_connected()),
                     is_repeated: entry.is_repeated,
                     mad: &self.messages(key)[0],
@@ -399,12 +414,12 @@ impl core::ops::Index<ConnectionKey> for ConnectionTable {
     type Output = ConnectionEntry;
 
     fn index(&self, key: ConnectionKey) -> &ConnectionEntry {
-        &self.entries[key.0]
+        &self.entries[key.index()]
     }
 }
 
 impl core::ops::IndexMut<ConnectionKey> for ConnectionTable {
     fn index_mut(&mut self, key: ConnectionKey) -> &mut ConnectionEntry {
-        &mut self.entries[key.0]
+        &mut self.entries[key.index()]
     }
 }

@@ -1,7 +1,7 @@
 //! The connection manager's messages, as bytes. Offsets are those of the InfiniBand specification's
 //! chapter 12, and count from the end of the management datagram's own header.
 
-use core::net::{Ipv4Addr, SocketAddrV4};
+use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
 use super::Reason;
@@ -27,8 +27,9 @@ const DREP: u16 = 0x16;
 
 /// The service ids of `RDMA_PS_TCP`, whose last two bytes are the port.
 const TCP_SERVICE: [u8; 6] = [0, 0, 0, 0, 0x01, 0x06];
-/// The version of the header that the RDMA CM puts in the private data, and IPv4.
-const IP_HEADER: [u8; 2] = [0, 4 << 4];
+/// The version of the header that the RDMA CM puts in the private data, and then that of IP.
+const IPV4_HEADER: [u8; 2] = [0, 4 << 4];
+const IPV6_HEADER: [u8; 2] = [0, 6 << 4];
 /// The default partition, and the LIDs of a path that has none.
 const ALL_ONES: [u8; 2] = [0xff; 2];
 const NO_FAILOVER: u8 = 1 << 1;
@@ -84,8 +85,8 @@ impl QpParameters {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct ConnectRequest {
     pub(super) parameters: QpParameters,
-    /// The sender's and the listener's. Absent unless the service is a TCP port at an IPv4 address.
-    pub(super) sockets: Option<[SocketAddrV4; 2]>,
+    /// The sender's and the listener's. Absent unless the service is a TCP port at an IP address.
+    pub(super) sockets: Option<[SocketAddr; 2]>,
     /// In the same order.
     pub(super) gids: [Gid; 2],
     pub(super) is_reliable: bool,
@@ -210,16 +211,20 @@ impl MadReader<'_> {
         })
     }
 
+    /// Each address has 16 bytes, of which an IPv4 one takes the last.
+    fn sockets(&self) -> Option<[SocketAddr; 2]> {
+        let [source, target] = match [self.byte(140), self.byte(141) & 0xf0] {
+            _ if self.bytes(8) != TCP_SERVICE => return None,
+            IPV4_HEADER => [156, 172].map(|at| IpAddr::from(self.bytes::<4>(at))),
+            IPV6_HEADER => [144, 160].map(|at| IpAddr::from(self.bytes::<16>(at))),
+            _ => return None,
+        };
+        let port = |at| u16::from_be_bytes(self.bytes(at));
+        Some([(source, port(142)), (target, port(14))].map(SocketAddr::from))
+    }
+
     #[inline(never)]
     fn request(&self) -> ConnectRequest {
-        let socket = |ip, port| {
-            SocketAddrV4::new(
-                Ipv4Addr::from(self.bytes::<4>(ip)),
-                u16::from_be_bytes(self.bytes(port)),
-            )
-        };
-        let is_tcp =
-            self.bytes(8) == TCP_SERVICE && [self.byte(140), self.byte(141) & 0xf0] == IP_HEADER;
         ConnectRequest {
             parameters: QpParameters {
                 guid: u64::from_be_bytes(self.bytes(16)),
@@ -229,7 +234,7 @@ impl MadReader<'_> {
                 initiator_depth: self.byte(39),
                 rnr_retries: self.byte(50) & 7,
             },
-            sockets: is_tcp.then(|| [socket(156, 142), socket(172, 14)]),
+            sockets: self.sockets(),
             gids: [56, 72].map(|at| Gid(self.bytes(at))),
             is_reliable: self.byte(43) & 0b110 == 0,
             mtu: mtu(self.byte(50) >> 4),
@@ -376,10 +381,21 @@ impl ConnectRequest {
         if let Some([source, target]) = self.sockets {
             put(8, &TCP_SERVICE);
             put(14, &target.port().to_be_bytes());
-            put(140, &IP_HEADER);
             put(142, &source.port().to_be_bytes());
-            put(156, &source.ip().octets());
-            put(172, &target.ip().octets());
+            put(
+                140,
+                if target.is_ipv4() {
+                    &IPV4_HEADER
+                } else {
+                    &IPV6_HEADER
+                },
+            );
+            for (at, socket) in [(144, source), (160, target)] {
+                match socket.ip() {
+                    IpAddr::V4(ip) => put(at + 12, &ip.octets()),
+                    IpAddr::V6(ip) => put(at, &ip.octets()),
+                }
+            }
         }
         put(176, &self.private_data);
     }
@@ -402,6 +418,19 @@ mod tests {
                 message.emit(&mut mad);
                 prop_assert_eq!(Message::parse(&mad), Some(message));
             }
+        }
+
+        #[test]
+        fn a_request_of_either_family_keeps_its_addresses(is_ipv6: bool, mut mad: Mad) {
+            mad[..4].copy_from_slice(&PREFIX);
+            mad[16..18].copy_from_slice(&REQ.to_be_bytes());
+            let body = &mut mad[HEADER_BYTES..];
+            body[8..14].copy_from_slice(&TCP_SERVICE);
+            body[140..142].copy_from_slice(&[0, if is_ipv6 { 0x60 } else { 0x40 }]);
+            let sockets = MadReader(&mad).sockets().unwrap();
+            prop_assert_eq!(sockets.map(|it| it.is_ipv6()), [is_ipv6; 2]);
+            Message::parse(&mad).unwrap().emit(&mut mad);
+            prop_assert_eq!(MadReader(&mad).sockets(), Some(sockets));
         }
     }
 }

@@ -191,10 +191,6 @@ impl<'a, D: Driver> Interface<'a, D> {
         self.nic
     }
 
-    pub(crate) fn ip(&self) -> Ipv4Addr {
-        self.ipv4().unwrap_or(Ipv4Addr::UNSPECIFIED)
-    }
-
     pub(crate) fn uses_dhcp(&self) -> bool {
         self.dhcp.is_some()
     }
@@ -206,13 +202,6 @@ impl<'a, D: Driver> Interface<'a, D> {
 
     pub(crate) fn now(&self) -> Duration {
         self.nic.platform().now()
-    }
-}
-
-pub(crate) fn ipv4(ip: IpAddr) -> Result<Ipv4Addr, Error> {
-    match ip.to_canonical() {
-        IpAddr::V4(ip) => Ok(ip),
-        IpAddr::V6(_) => Err(Error::Unsupported("an interface has only an IPv4 address")),
     }
 }
 

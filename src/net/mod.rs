@@ -20,7 +20,6 @@ mod subnet;
 mod wire;
 
 pub use dhcp::Lease;
-pub(crate) use interface::ipv4;
 pub use interface::{Interface, static_memory};
 pub use remote_log::send_log;
 pub use settings::Settings;

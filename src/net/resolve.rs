@@ -51,11 +51,6 @@ impl<D: Driver> Interface<'_, D> {
         self.sources.of(own).map(|_| own)
     }
 
-    /// Whether it is one of ours, and the card has it.
-    pub(crate) fn has_address(&self, ip: IpAddr) -> bool {
-        self.own_address_for(ip) == Some(ip.to_canonical())
-    }
-
     /// Where frames for a neighbour, or for a peer behind the gateway, were last said to go.
     pub(crate) fn known_next_hop(&self, peer: impl Into<IpAddr>) -> Option<Mac> {
         self.neighbours.borrow().known(self.next_hop(peer.into())?)

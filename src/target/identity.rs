@@ -44,7 +44,7 @@ impl SerialNumber {
         port: u16,
         seed: u128,
     ) -> Self {
-        let (mac, board) = (manager.mac(), manager.nic().platform());
+        let (mac, board) = (manager.interface.source().mac(), manager.nic().platform());
         let address = ListenAddress { mac, port };
         match (disk.incarnation(), disk.info().serial_number) {
             (Some(incarnation), _) => {

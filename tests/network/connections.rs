@@ -243,7 +243,7 @@ fn bad_arguments_are_named<D: Card>() {
         );
         assert_eq!(
             refusal(at("2001:db8::1"), plain),
-            "an interface has only an IPv4 address"
+            "the interface has no IPv6 address"
         );
         assert_eq!(
             refusal(at("198.51.100.1"), plain),

@@ -1,14 +1,17 @@
 //! The interface and the connection manager, between modelled cards of each family.
 
+mod abandoned;
 mod bluefield;
 mod connections;
 mod crowds;
+mod dual_stack;
 mod forged;
 mod lan;
 mod management;
 mod moves;
 mod reachable;
 mod resets;
+mod timers;
 mod two_ports;
 mod unreliable;
 

@@ -3,8 +3,8 @@
 use bluebell::cm::{self, Manager};
 use bluebell::net::{self, Interface, Settings};
 use bluebell::sizing::Resize;
-use bluebell::{Error, Mlx4, Request, RoceVersion, block_on};
-use bluebell_sim::{Board, Fault};
+use bluebell::{ConnectX, Error, KIB, MIB, Mlx4, Mlx5, Nic, Request, RoceVersion, block_on};
+use bluebell_sim::{Board, Fault, Sim};
 
 use crate::lan::*;
 
@@ -157,6 +157,26 @@ fn a_port_has_one_interface_and_one_manager<D: Card>() {
         block_on(Manager::open(&interface, &host.domain)),
         Err(Error::Busy(_))
     ));
+}
+
+/// A caller may hold each of them twice, as it moves them.
+#[test]
+fn the_interface_the_manager_and_their_futures_are_small() {
+    let (_sim, board) = Sim::new(&Mlx5::<Board>::profile()).unwrap();
+    let memory = bluebell_sim::memory(40 * MIB).unwrap();
+    let nic = block_on(Nic::<ConnectX<Board>>::open(board, memory)).unwrap();
+    let domain = block_on(nic.create_domain()).unwrap();
+    let open = Interface::open(&nic, &domain, SETTINGS);
+    let (opening, interface) = (size_of_val(&open), block_on(open).unwrap());
+    let open = Manager::open(&interface, &domain);
+    let sizes = [
+        opening,
+        size_of_val(&interface),
+        size_of_val(&open),
+        size_of_val(&block_on(open).unwrap()),
+    ];
+    println!("{sizes:?}");
+    assert!(2 * sizes.iter().sum::<usize>() < 48 * KIB, "{sizes:?}");
 }
 
 #[test]

@@ -28,7 +28,7 @@ pub fn counters(world: &World, controller: &mut Controller<'_>) -> BTreeMap<Stri
     text(&page, 0, 4096).lines().map(pair).collect()
 }
 
-/// Part of a page, without the poll groups' counts, which each command that reads them moves on.
+/// Part of a page, without the poll groups' counts and the port's, which each command that reads them moves on.
 fn steady(bytes: &[u8]) -> Vec<u8> {
     let Some(start) = bytes.windows(10).position(|it| it == b"poll_group") else {
         return bytes.to_vec();
@@ -224,6 +224,18 @@ fn the_vendors_page_counts_what_befell_the_link_and_each_drive() {
         let names = ["link_losses", "namespace_1_errors", "namespace_2_errors"];
         assert_eq!(names.map(|name| after[name] - before[name]), [1, 0, 5]);
         assert!(after.contains_key("card_resets"));
+    });
+}
+
+#[test]
+fn the_vendors_page_has_the_ports_counters_as_they_are_now() {
+    on_any_cores(STAGED, SETTINGS, |world| {
+        let (mut controller, mut io) = world.start(ALICE);
+        let before = counters(world, &mut controller);
+        world.read(&mut io, 1, 0, 64 << 10);
+        let after = counters(world, &mut controller);
+        let sent = after["port_tx_bytes_phy"] - before["port_tx_bytes_phy"];
+        assert!((64 << 10..96 << 10).contains(&sent), "{sent}");
     });
 }
 

@@ -4,6 +4,7 @@
 //! Every test also fails on a violation that the model saw, on an answer to no command, and if the
 //! target was ever not ready to receive.
 
+mod addresses;
 mod bad_input;
 mod capsule;
 mod connect;

@@ -13,6 +13,7 @@ use bluebell_sim::Board;
 use crate::staged_disk::{Medium, STAGE_BYTES, STAGES, StagedDisk, StagedQueue};
 use crate::storage::io_thread::IoThread;
 use crate::storage::lan::TARGET_IP;
+use crate::storage::station::dual_stack;
 
 pub const RAM_BYTES: usize = 4 * MIB;
 
@@ -124,7 +125,7 @@ pub async fn program((mut board, memory): (Board, Memory), setup: Setup, panel: 
             (None, _) => {}
         }
         {
-            let address = net::Settings::new(TARGET_IP, 24);
+            let address = dual_stack(TARGET_IP);
             let interface = net::Interface::open(&nic, &domain, address).await.unwrap();
             let manager = cm::Manager::open(&interface, &domain).await.unwrap();
             let mut disks = Vec::new();

@@ -9,9 +9,6 @@ use super::capsule::{Caller, Command, Completion, connect_request, field, status
 use crate::storage::connection::Connection;
 use crate::storage::station::Station;
 
-/// The reason in a reject that comes from the listener.
-const CONSUMER: u16 = 28;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
     /// The target rejected the connection, with this status.
@@ -53,7 +50,9 @@ impl Queue {
         let room = (entries.min(512) as usize, window);
         let connection = match Connection::open(station, target, request, room).await {
             Ok(connection) => connection,
-            Err(cm::Failure::Rejected(rejection)) if rejection.reason() == CONSUMER => {
+            Err(cm::Failure::Rejected(rejection))
+                if rejection.cause() == cm::Reason::ConsumerReject =>
+            {
                 let data = rejection.private_data();
                 assert_eq!(field(data, 0, 2), 0, "the reject's format");
                 return Err(Failure::Rejected(field(data, 2, 2) as u16));

@@ -6,7 +6,8 @@ use bluebell::srp::{Settings, Subnet};
 
 use crate::initiator::Channel;
 use crate::iu::{self, CHANNEL_LIMIT, NO_RESOURCES, UNABLE};
-use crate::world::{Disk, HOST, NO_ALLOW_LIST, Station, World, on_both};
+use crate::storage::station::ipv6_of;
+use crate::world::{Disk, HOST, HOST_IP, NO_ALLOW_LIST, Station, TARGET_IP, World, on_both};
 
 const OPEN: Settings = NO_ALLOW_LIST.allow(&[Subnet::ANY]);
 
@@ -52,6 +53,19 @@ fn with_no_allow_list_a_ram_disk_belongs_to_the_first_address_for_as_long_as_it_
         world.cut_power();
         assert_eq!(refusal(world, neighbour, 3), None);
         assert_eq!(refusal(world, host, 1), Some(UNABLE));
+    });
+}
+
+#[test]
+fn an_ipv6_host_logs_in_only_by_an_ipv6_subnet() {
+    const ALLOWED: &[Subnet] = &[Subnet::ANY, Subnet::new(IpAddr::V6(ipv6_of(HOST_IP)), 128)];
+    on_both(Disk::Ram, OPEN.allow(ALLOWED), |world| {
+        assert_eq!(refusal(world, world.neighbour(), 2), None);
+        world.ip.set(ipv6_of(TARGET_IP).into());
+        assert_eq!(refusal(world, world.neighbour(), 2), Some(UNABLE));
+        let mut channel = world.login(1);
+        channel.write(0, &[7; 4096]);
+        assert_eq!(channel.read(0, 4096), [7; 4096]);
     });
 }
 

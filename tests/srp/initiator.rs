@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use bluebell::{Buffer, Kind, Link, Pool, Rc, Recv, Request, Status, Work, block_on, cm};
 
 use crate::iu::{self, Ending, Response, word};
-use crate::world::{Host, Station, TARGET_IP, World};
+use crate::world::{Host, Station, World};
 
 const N: usize = 8448;
 const DEPTH: usize = 80;
@@ -76,7 +76,7 @@ impl World {
         let receives = (0..DEPTH).map(|_| Recv::new(pool.get().unwrap()));
         link.pair.post_recv(receives).unwrap();
 
-        let target = SocketAddr::from((TARGET_IP, self.port.get()));
+        let target = SocketAddr::from((self.ip.get(), self.port.get()));
         let offer = cm::Offer::new(request);
         let connected = station.manager.connect(&mut link.pair, target, offer).await;
         let mut channel = Channel {

@@ -14,6 +14,7 @@ use bluebell_sim::Board;
 use crate::staged_disk::{Medium, STAGE_BYTES, STAGES, StagedDisk};
 use crate::storage::io_thread::IoThread;
 use crate::storage::lan::TARGET_IP;
+use crate::storage::station::dual_stack;
 
 pub const DISK_BYTES: usize = 34 * MIB;
 pub const PLACES: usize = 5;
@@ -69,7 +70,7 @@ pub async fn program<D: Driver<Platform = Board>>(
         let nic = Nic::<D>::open(board, memory).await.unwrap();
         let domain = nic.create_domain().await.unwrap();
         {
-            let address = net::Settings::new(TARGET_IP, 24);
+            let address = dual_stack(TARGET_IP);
             let interface = net::Interface::open(&nic, &domain, address).await.unwrap();
             let manager = cm::Manager::open(&interface, &domain).await.unwrap();
             let service = Service {

@@ -53,6 +53,7 @@ pub struct World {
     lan: Lan,
     pub panel: Rc<Panel>,
     /// Where the next login goes.
+    pub ip: Cell<IpAddr>,
     pub port: Cell<u16>,
     /// Where the hosts have found the disk. Like Linux, they do not look again when they reconnect.
     pub lun: Cell<Option<u64>>,
@@ -92,6 +93,7 @@ impl World {
         let world = Self {
             lan,
             panel,
+            ip: Cell::new(TARGET_IP.into()),
             port: Cell::new(5555),
             lun: Cell::new((target.0 != Disk::Ram).then_some(0)),
         };

@@ -2,6 +2,7 @@
 
 const TRANSPORT_HEADER_V1: usize = 54;
 const TRANSPORT_HEADER_V2: usize = 42;
+const TRANSPORT_HEADER_IPV6: usize = 62;
 const SEND_ONLY: u8 = 0x04;
 const SEND_ONLY_WITH_INVALIDATE: u8 = 0x17;
 
@@ -10,6 +11,9 @@ pub fn disarm(frame: &mut [u8]) {
     let start = match frame.get(12..38) {
         Some([0x89, 0x15, ..]) => TRANSPORT_HEADER_V1,
         Some([0x08, 0x00, .., 0x12, 0xb7]) => TRANSPORT_HEADER_V2,
+        Some([0x86, 0xdd, ..]) if frame.get(56..58) == Some(&[0x12, 0xb7]) && frame[20] == 17 => {
+            TRANSPORT_HEADER_IPV6
+        }
         _ => return,
     };
     let (packet, icrc) = frame[start..].split_last_chunk_mut().unwrap();

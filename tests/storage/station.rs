@@ -1,11 +1,20 @@
 //! A machine that connects to a target.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use bluebell::{Domain, MIB, Nic, block_on, cm, net};
 use bluebell_sim::{Board, Profile, Sim};
 
 pub use super::Host;
+
+/// The IPv6 address of the machine that has this IPv4 one.
+pub const fn ipv6_of(ip: Ipv4Addr) -> Ipv6Addr {
+    Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, ip.octets()[3] as u16)
+}
+
+pub const fn dual_stack(ip: Ipv4Addr) -> net::Settings {
+    net::Settings::new(ip, 24).ipv6(ipv6_of(ip), 64)
+}
 
 pub struct Station {
     pub sim: Sim,
@@ -16,7 +25,7 @@ pub struct Station {
 impl Station {
     pub fn new(ip: Ipv4Addr) -> Self {
         let card = power_on("connectx5", "init_pages", &[], ip.octets()[3]);
-        Self::on(card, net::Settings::new(ip, 24))
+        Self::on(card, dual_stack(ip))
     }
 
     pub fn on((sim, board): (Sim, Board), address: net::Settings) -> Self {

@@ -36,7 +36,12 @@ fn arp_icmp() {
 #[test]
 fn cm() {
     let sent = ["REQ", "MRA", "REJ", "REP", "RTU", "DREQ", "DREP"];
-    let outcomes = [&sent[..], &["a peer connected", "a call failed"]].concat();
+    let ends = [
+        "a peer connected over IPv4",
+        "a peer connected over IPv6",
+        "a call failed",
+    ];
+    let outcomes = [&sent[..], &ends].concat();
     holds(crate::cm, 500, 512, &outcomes);
 }
 

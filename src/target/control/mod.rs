@@ -320,6 +320,11 @@ impl<'a, D: Driver, P: Protocol> Control<'a, D, P> {
         self.manager.nic()
     }
 
+    #[cfg(feature = "nvmf")]
+    pub(super) fn card_port(&self) -> u8 {
+        self.manager.interface.source().address.port
+    }
+
     pub(super) fn now(&self) -> Duration {
         self.nic().platform().now()
     }

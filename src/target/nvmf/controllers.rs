@@ -3,6 +3,7 @@
 //! A controller is made by its admin queue's Connect, and lasts as long as that queue. Its queues may
 //! be on different cores, so none closes another: it leaves an order here for the control core.
 
+use core::net::IpAddr;
 use core::time::Duration;
 
 use super::nqn::Nqn;
@@ -71,6 +72,8 @@ pub(super) enum Order {
 
 pub(super) struct QueueRecord {
     role: Role,
+    /// Our address that its host came by.
+    local_ip: IpAddr,
     deadline: Option<Duration>,
     /// Its timer starts again when the control core next looks, since only that has a clock.
     was_heard: bool,
@@ -90,9 +93,10 @@ impl Controllers {
         Ok(Self { queues, last_id })
     }
 
-    pub(super) fn add_queue(&mut self, place: usize, now: Duration) {
+    pub(super) fn add_queue(&mut self, place: usize, local_ip: IpAddr, now: Duration) {
         self.queues[place] = Some(QueueRecord {
             role: Role::Unconnected,
+            local_ip,
             deadline: Some(now + CONNECT_TIMEOUT),
             was_heard: false,
             order: None,
@@ -160,6 +164,10 @@ impl Controllers {
             Role::Admin(controller) => controller,
             _ => unreachable!("only an admin queue that is connected asks"),
         }
+    }
+
+    pub(super) fn local_ip(&mut self, place: usize) -> IpAddr {
+        self.record(place).local_ip
     }
 
     /// The ids of a controller's I/O queues. One that has been closed counts until its commands have ended.

@@ -1,10 +1,10 @@
 //! NVMe qualified names (NQNs), which subsystems and hosts go by.
 
 use core::fmt::{self, Write};
-use core::net::{IpAddr, SocketAddr};
+use core::net::SocketAddr;
 
-use crate::Error;
 use crate::target::identity::digest;
+use crate::{Error, Gid};
 
 /// The longest that an NQN may be.
 pub const MOST_NQN_BYTES: usize = 223;
@@ -33,12 +33,12 @@ pub fn check_nqn(name: &str) -> Result<(), Error> {
 
 /// The NQN of a target at `address` that has been given none. It follows from that address alone,
 /// so it outlasts a restart and a change of card, and no other target of the network has it.
+///
+/// The address is the interface's IPv4 one, or its IPv6 one if it has no other. A lease may change,
+/// so with DHCP it is the link-local address, which follows from the port's MAC address.
 pub fn default_nqn(address: SocketAddr) -> impl fmt::Display {
-    let ip = match address.ip() {
-        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
-        IpAddr::V6(ip) => ip,
-    };
-    let bits = uuid(u128::from(digest(ip.to_bits())) << 16 | u128::from(address.port()));
+    let ip = u128::from_be_bytes(Gid::from(address.ip()).0);
+    let bits = uuid(u128::from(digest(ip)) << 16 | u128::from(address.port()));
     fmt::from_fn(move |f| {
         let field = |shift: u32, digits: u32| bits >> shift & ((1 << (4 * digits)) - 1);
         write!(

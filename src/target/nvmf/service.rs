@@ -1,6 +1,5 @@
 //! The control core's work: logins, timers, surveys, and the orders that queues leave for it.
 
-use core::net::IpAddr;
 use core::time::Duration;
 
 use super::ADMIN_QUEUE_DEPTH;
@@ -15,7 +14,7 @@ use crate::log::log;
 use crate::target::connection::HostIdentity;
 use crate::target::control::{AdmissionError, Applicant, Control, Service};
 use crate::target::disks::DiskList;
-use crate::{Driver, Error, cm};
+use crate::{Driver, Error, Gid, cm};
 
 /// How often the timers are looked at.
 const ROUND: Duration = Duration::from_millis(100);
@@ -69,10 +68,19 @@ impl<'s, 'd, B: Disk> NvmeService<'s, 'd, B> {
         }
     }
 
-    fn poll_survey<D: Driver>(&mut self, control: &Control<'_, D, HostQueue>, now: Duration) {
+    async fn poll_survey<D: Driver>(&mut self, control: &Control<'_, D, HostQueue>, now: Duration) {
         let subsystem = self.subsystem;
         let has_ended = |survey: &mut Survey| survey.poll(self.disks, &subsystem.findings, now);
         if self.survey.take_if(has_ended).is_some() {
+            if core::mem::take(&mut subsystem.findings.lock().wants_port) {
+                // Figures that cannot be read are left out, since old ones would mislead.
+                let port = control
+                    .nic()
+                    .port_counters(control.card_port())
+                    .await
+                    .unwrap_or_default();
+                subsystem.findings.lock().port = port;
+            }
             let mut findings = subsystem.findings.lock();
             findings.card = control.nic().counters();
             (findings.free_bytes, findings.uptime) = (control.nic().memory().free_bytes(), now);
@@ -116,10 +124,7 @@ impl<'a, D: Driver, B: Disk> Service<'a, D> for NvmeService<'_, '_, B> {
             host: HostIdentity {
                 address,
                 // A host gives its name only in its Connect, so it is known by its address.
-                initiator: match address {
-                    IpAddr::V4(ip) => ip.to_ipv6_mapped().to_bits(),
-                    IpAddr::V6(ip) => ip.to_bits(),
-                },
+                initiator: u128::from_be_bytes(Gid::from(address).0),
             },
             credits: request.depth,
             carries_io: request.id != 0,
@@ -135,14 +140,18 @@ impl<'a, D: Driver, B: Disk> Service<'a, D> for NvmeService<'_, '_, B> {
             Err(AdmissionError::Fatal(error)) => return Err(error),
         };
         count(&mut self.subsystem.findings.lock().target.queues_accepted);
-        (self.subsystem.controllers.lock()).add_queue(admitted.place, control.now());
+        (self.subsystem.controllers.lock()).add_queue(
+            admitted.place,
+            incoming.local_ip(),
+            control.now(),
+        );
         let queue = HostQueue::new(self.subsystem.clone(), admitted.place, address, request);
         (control.accept(incoming, admitted, queue, &request.acceptance())).await
     }
 
     async fn supervise(&mut self, control: &Control<'a, D, HostQueue>) -> Result<(), Error> {
         let now = control.now();
-        self.poll_survey(control, now);
+        self.poll_survey(control, now).await;
         if !self.subsystem.take_call() && now < self.next_round {
             return Ok(());
         }

@@ -1,5 +1,7 @@
 //! What a target is told, and the memory that follows from it.
 
+use core::net::{IpAddr, Ipv6Addr};
+
 use super::queue::HostQueue;
 use super::{ADMIN_QUEUE_DEPTH, MOST_HOSTS, MOST_QUEUE_DEPTH, QueueMemory, check_nqn};
 use crate::net::Subnet;
@@ -56,16 +58,17 @@ impl<'a> Settings<'a> {
         self
     }
 
-    /// Takes connections from these addresses alone, so an empty list admits nobody, and
-    /// [`Subnet::ANY`] everybody. This is not authentication: a host on the same network can claim
-    /// any address.
+    /// Takes connections from these addresses alone, so an empty list admits nobody.
+    /// [`Subnet::ANY`] admits every IPv4 address, and `::/0` every IPv6 one. This is not
+    /// authentication: a host on the same network can claim any address.
     pub const fn allow(mut self, subnets: &'a [Subnet]) -> Self {
         self.allowed = Some(subnets);
         self
     }
 
-    /// Serves only the hosts that give one of these NQNs, up to [`MOST_HOSTS`]. They may come from
-    /// any address, unless [`Self::allow`] names some. This is not authentication either.
+    /// Serves only the hosts that give one of these NQNs, up to [`MOST_HOSTS`]. Unless
+    /// [`Self::allow`] names addresses, they may come from any IPv4 one, or from any IPv6 one if the
+    /// interface has no IPv4. This is not authentication either.
     pub const fn hosts(mut self, nqns: &'a [&'a str]) -> Self {
         self.hosts = Some(nqns);
         self
@@ -135,6 +138,15 @@ impl<'a> Settings<'a> {
         let count = hosts.len() as u64;
         Error::check_range("the number of host NQNs", count, 0, MOST_HOSTS as u64)?;
         (hosts.iter().chain(&self.nqn)).try_for_each(|name| check_nqn(name))
+    }
+
+    /// On an interface that has IPv6 alone, the named hosts could come from no other address.
+    pub(super) fn without_ipv4(self) -> Self {
+        const ANY_IPV6: Subnet = Subnet::new(IpAddr::V6(Ipv6Addr::UNSPECIFIED), 0);
+        match (self.allowed, self.hosts) {
+            (None, Some(_)) => self.allow(&[ANY_IPV6]),
+            _ => self,
+        }
     }
 
     pub(super) fn most_io_queues(&self) -> u32 {

@@ -1,20 +1,19 @@
 //! What all of a target's queues share, on whichever cores they are.
 
-use core::net::SocketAddr;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::Settings;
 use super::controllers::Controllers;
 use super::namespace::Namespaces;
 use super::nqn::{self, Nqn};
 use super::survey::Findings;
-use super::{Settings, default_nqn};
 use crate::dma::{Lock, Shared};
 use crate::{Array, Error, Memory};
 
 pub(super) struct Subsystem {
     pub(super) nqn: Nqn,
-    pub(super) address: SocketAddr,
+    pub(super) port: u16,
     pub(super) queue_depth: u32,
     pub(super) io_queues: u16,
     pub(super) namespaces: Namespaces,
@@ -35,18 +34,15 @@ impl Subsystem {
     pub(super) fn new(
         memory: Memory,
         settings: &Settings<'_>,
-        address: SocketAddr,
+        nqn: Nqn,
         namespaces: Namespaces,
         entropy: u64,
     ) -> Result<Shared<Self>, Error> {
         let copy = |names: &[&str]| memory.array(names.len(), |at| nqn::copy_of(names[at]));
         let connections = settings.policy().connections;
         let subsystem = Self {
-            nqn: match settings.nqn {
-                Some(name) => nqn::copy_of(name),
-                None => nqn::copy_of(default_nqn(address)),
-            },
-            address,
+            nqn,
+            port: settings.port,
             queue_depth: settings.queue_depth,
             io_queues: settings.most_io_queues() as u16,
             namespaces,

@@ -10,7 +10,7 @@ use super::MOST_POLL_GROUPS;
 use crate::block::{Disk, DiskCounters, Health, MOST_DISKS};
 use crate::dma::Lock;
 use crate::target::disks::DiskList;
-use crate::{Array, Counters, Error, Memory};
+use crate::{Array, Counters, Error, Memory, PortCounters};
 
 /// A disk that takes longer keeps its last health, so that it holds up no host's connecting.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,6 +45,9 @@ pub(super) struct Findings {
     /// By each disk's place.
     pub(super) disks: Array<DiskReport>,
     pub(super) card: Counters,
+    pub(super) port: PortCounters,
+    /// The port's counters take several commands, so they are read only for a host that asks.
+    pub(super) wants_port: bool,
     pub(super) free_bytes: usize,
     pub(super) uptime: Duration,
     pub(super) target: TargetCounters,
@@ -60,6 +63,8 @@ impl Findings {
         Ok(Self {
             disks: memory.array(MOST_DISKS, |_| DiskReport::default())?,
             card: Counters::default(),
+            port: PortCounters::default(),
+            wants_port: false,
             free_bytes: 0,
             uptime: Duration::ZERO,
             target: TargetCounters::default(),

@@ -1,16 +1,17 @@
 //! The target's public face.
 
 use core::fmt;
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 
 use super::namespace::Namespace;
 use super::queue::HostQueue;
 use super::service::NvmeService;
 use super::subsystem::Subsystem;
-use super::{GroupPlan, Settings};
+use super::{GroupPlan, Settings, default_nqn, nqn};
 use crate::block::{Disk, Disks};
 use crate::dma::Shared;
 use crate::log::log;
+use crate::net::Interface;
 use crate::platform::Platform;
 use crate::target::control::Control;
 use crate::target::disks::DiskList;
@@ -77,6 +78,10 @@ impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
         settings: Settings<'a>,
     ) -> Result<Self, Error> {
         settings.check()?;
+        let settings = match manager.interface.ipv4().is_some() || manager.interface.uses_dhcp() {
+            true => settings,
+            false => settings.without_ipv4(),
+        };
         let (disks, policy) = (DiskList::new(disks)?, settings.policy());
         if policy.allowed.is_none() && !disks.are_all_volatile() {
             return Err(Error::Invalid(
@@ -105,6 +110,11 @@ impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
         })
     }
 
+    /// The subsystem's name, which hosts connect to.
+    pub fn nqn(&self) -> &str {
+        &self.subsystem.nqn
+    }
+
     /// The poll groups that each of the [`Settings::cores`] needs on this card.
     pub fn group_plan(&self) -> GroupPlan {
         self.control.group_plan()
@@ -127,6 +137,14 @@ impl<'a, 'd: 'a, D: Driver, B: Disk> Target<'a, 'd, D, B> {
     }
 }
 
+/// The address that names a target. Adding an IPv6 address does not change it, nor does a new lease.
+fn lasting_ip<D: Driver>(interface: &Interface<'_, D>) -> IpAddr {
+    match interface.uses_dhcp() {
+        true => interface.source().mac().link_local().into(),
+        false => interface.source().gid().ip(),
+    }
+}
+
 fn describe<D: Driver>(
     manager: &cm::Manager<'_, D>,
     disks: &DiskList<'_, impl Disk>,
@@ -136,15 +154,16 @@ fn describe<D: Driver>(
         let serial_number = SerialNumber::of(disk, manager, settings.port, index.0.into());
         Namespace::new(index, &disk.info(), serial_number)
     });
-    let (nic, address) = (manager.nic(), SocketAddr::new(manager.ip(), settings.port));
+    let nqn = match settings.nqn {
+        Some(name) => nqn::copy_of(name),
+        None => nqn::copy_of(default_nqn(SocketAddr::new(
+            lasting_ip(manager.interface),
+            settings.port,
+        ))),
+    };
+    let nic = manager.nic();
     let entropy = nic.platform().entropy();
-    Subsystem::new(
-        nic.memory(),
-        settings,
-        address,
-        namespaces.collect(),
-        entropy,
-    )
+    Subsystem::new(nic.memory(), settings, nqn, namespaces.collect(), entropy)
 }
 
 /// The queues of a [`Target`] that one core serves. It can be sent to that core.

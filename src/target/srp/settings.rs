@@ -103,8 +103,9 @@ impl<'a> Settings<'a> {
         self.policy.host_share()
     }
 
-    /// Takes logins from these addresses alone, so an empty list admits nobody, and [`Subnet::ANY`]
-    /// everybody. This is not authentication: a host on the same network can claim any address.
+    /// Takes logins from these addresses alone, so an empty list admits nobody. [`Subnet::ANY`]
+    /// admits every IPv4 address, and `::/0` every IPv6 one. This is not authentication: a host on
+    /// the same network can claim any address.
     pub const fn allow(mut self, subnets: &'a [Subnet]) -> Self {
         self.policy.allowed = Some(subnets);
         self

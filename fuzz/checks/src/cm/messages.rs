@@ -1,9 +1,9 @@
 //! Sound management datagrams, as a peer writes them.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use crate::frames::{bth, gid};
-use crate::host::OWN_IP;
+use crate::host::{OWN_IP, OWN_IPV6};
 
 pub(super) const REQ: u8 = 0x10;
 pub(super) const MRA: u8 = 0x11;
@@ -24,17 +24,25 @@ const MAD: usize = 20;
 const BODY: usize = MAD + 24;
 pub(super) const PACKET_BYTES: usize = MAD + 256;
 
+/// Our address that `peer` talks to.
+pub(super) fn own_ip(peer: IpAddr) -> IpAddr {
+    match peer {
+        IpAddr::V4(_) => OWN_IP.into(),
+        IpAddr::V6(_) => OWN_IPV6.into(),
+    }
+}
+
 /// What a peer knows of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Call {
-    pub(super) peer: Ipv4Addr,
+    pub(super) peer: IpAddr,
     pub(super) peer_id: u32,
     pub(super) own_id: u32,
     pub(super) own_pair: u32,
 }
 
 impl Call {
-    pub(super) fn new(peer: Ipv4Addr, peer_id: u32) -> Self {
+    pub(super) fn new(peer: IpAddr, peer_id: u32) -> Self {
         Self {
             peer,
             peer_id,
@@ -44,7 +52,7 @@ impl Call {
     }
 
     /// The kind of a message that we sent, and what it tells the peer.
-    pub(super) fn read(peer: Ipv4Addr, packet: &[u8]) -> (u8, Self) {
+    pub(super) fn read(peer: IpAddr, packet: &[u8]) -> (u8, Self) {
         assert_eq!(packet.len(), PACKET_BYTES);
         assert_eq!((packet[0], &packet[12..MAD]), (UD_SEND, &DETH[..]));
         assert_eq!(packet[MAD..][..4], PREFIX);
@@ -76,23 +84,32 @@ impl Call {
             packet[BODY + at..][..bytes.len()].copy_from_slice(bytes);
         };
         let (own_id, peer_pair) = (self.own_id.to_be_bytes(), [0, 1, variant % 4]);
+        let gids = [self.peer, own_ip(self.peer)].map(gid);
+        // Each address stands for a machine of its own.
+        let guid = &gids[0][8..];
         put(0, &self.peer_id.to_be_bytes());
         put(4, &own_id);
         match kind {
             REQ => {
                 put(12, &[1, 6]);
                 put(14, &PORT.to_be_bytes());
-                put(20, &self.peer.octets());
+                put(16, guid);
                 put(32, &peer_pair);
                 // READs each way, both response times, retries, and an MTU of 1024.
                 put(35, &[4, 0, 0, 0, 4, 0, 0, 0, 18 << 3]);
                 put(47, &[18 << 3 | 7, 0xff, 0xff, 3 << 4 | 7, variant & 0xf0]);
-                put(56, &gid(self.peer.into()));
-                put(72, &gid(OWN_IP.into()));
+                put(56, gids.as_flattened());
+                // The flow label.
+                put(88, &[variant, variant, variant & 0xf0]);
                 put(93, &[64, 0, 17 << 3]);
-                put(140, &[0, 4 << 4, 0xc0, 0]);
-                put(156, &self.peer.octets());
-                put(172, &OWN_IP.octets());
+                put(140, &[0, 6 << 4, 0xc0, 0]);
+                put(144, gids.as_flattened());
+                // The rest are from an IPv6 socket, which maps an IPv4 address.
+                if self.peer.is_ipv4() && variant & 0xc != 0xc {
+                    put(141, &[4 << 4]);
+                    put(154, &[0; 2]);
+                    put(170, &[0; 2]);
+                }
             }
             MRA => put(8, &[variant << 6, variant & 0xf8]),
             // The consumer's refusal, or a wish for another MTU.
@@ -101,7 +118,7 @@ impl Call {
             REP => {
                 put(12, &peer_pair);
                 put(24, &[4, 4, 0, 7 << 5]);
-                put(32, &self.peer.octets());
+                put(28, guid);
             }
             DREQ => put(8, &(self.own_pair << 8).to_be_bytes()),
             _ => {}

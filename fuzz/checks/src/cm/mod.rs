@@ -4,33 +4,43 @@ mod messages;
 
 use std::cell::RefCell;
 use std::future::pending;
-use std::net::Ipv4Addr;
+use std::net::IpAddr::{self, V4, V6};
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::pin::Pin;
 use std::time::Duration;
 
 use bluebell::cm::{Listener, MOST_CONNECTIONS, Manager, Offer, Session, State};
 use bluebell::net::Settings;
-use bluebell::{Link, Rc, Request, RoceVersion, block_on, poll_once, yield_now};
-use messages::{Call, DREP, DREQ, MRA, PACKET_BYTES, PORT, REJ, REP, REQ, RTU};
+use bluebell::{Gid, Link, Rc, Request, RoceVersion, block_on, poll_once, yield_now};
+use messages::{Call, DREP, DREQ, MRA, PACKET_BYTES, PORT, REJ, REP, REQ, RTU, own_ip};
 
 use crate::Seen;
-use crate::frames::{Path, arp_request};
-use crate::host::{Card, DEVICES, Host, N, OWN_IP, PEER_IP, keep};
+use crate::frames::{ETHERNET_BYTES, Path, arp_request, neighbour_solicitation};
+use crate::host::{Card, DEVICES, Host, N, OWN_IP, OWN_IPV6, PEER_IP, PEER_IPV6, keep};
 use crate::input::Input;
 
 const BYSTANDER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 9);
 const OTHER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 3);
-const SILENT: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 4);
-const UNREACHABLE: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 1);
-const PEERS: [Ipv4Addr; 8] = [
-    PEER_IP,
-    PEER_IP,
-    PEER_IP,
-    PEER_IP,
-    OTHER,
-    SILENT,
-    UNREACHABLE,
-    OWN_IP,
+/// Those whose MAC addresses we know.
+const HEARD: [IpAddr; 3] = [V4(PEER_IP), V4(OTHER), V6(PEER_IPV6)];
+const PEERS: [IpAddr; 16] = [
+    V4(PEER_IP),
+    V4(PEER_IP),
+    V4(PEER_IP),
+    V4(PEER_IP),
+    V4(OTHER),
+    V4(OTHER),
+    V6(PEER_IPV6),
+    V6(PEER_IPV6),
+    V6(PEER_IPV6),
+    V6(PEER_IPV6),
+    V4(OWN_IP),
+    V6(OWN_IPV6),
+    // Silent ones, and then those beyond a gateway that we lack.
+    V4(Ipv4Addr::new(192, 0, 2, 4)),
+    V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 4)),
+    V4(Ipv4Addr::new(198, 51, 100, 1)),
+    V6(Ipv6Addr::new(0x2001, 0xdb8, 1, 0, 0, 0, 0, 1)),
 ];
 /// No timer is longer, and no connection has more than this many, one after the other.
 const LONGEST_TIMER: Duration = Duration::from_secs(80);
@@ -78,12 +88,13 @@ pub fn check(input: &[u8]) -> Seen {
     assert_eq!(server.poll(), []);
     assert_eq!(bystander.state(), State::Established);
 
-    // A new caller is heard and answered.
-    let call = Call::new(PEER_IP, 1);
-    server.deliver(call, &call.packet(REQ, 0));
-    server.poll();
-    drop(server.listener.incoming().expect("the listener works"));
-    assert!(matches!(server.poll()[..], [(REJ, _)]));
+    // A new caller of each family is heard and answered.
+    for call in [V4(PEER_IP), V6(PEER_IPV6)].map(|peer| Call::new(peer, 1)) {
+        server.deliver(call, &call.packet(REQ, 0));
+        server.poll();
+        drop(server.listener.incoming().expect("the listener works"));
+        assert!(matches!(server.poll()[..], [(REJ, to)] if to.peer == call.peer));
+    }
     server.host.sim.advance(LONGEST_TIMER);
     assert_eq!(server.poll(), []);
     seen.take()
@@ -92,13 +103,14 @@ pub fn check(input: &[u8]) -> Seen {
 impl Server {
     fn new(device: &str) -> Self {
         let host = Host::new(device);
-        let interface = host.interface(Settings::new(OWN_IP, 24));
+        let interface = host.interface(Settings::new(OWN_IP, 24).ipv6(OWN_IPV6, 64));
         // The model reads a whole ring at each barrier, so short ones are quicker.
         let depths = Request::management().depth(16).recv_depth(64);
         let manager = keep(block_on(Manager::open_for(interface, &host.domain, depths)).unwrap());
         for neighbour in [PEER_IP, OTHER, BYSTANDER] {
             host.sim.card().receive(&arp_request(neighbour));
         }
+        host.sim.card().receive(&neighbour_solicitation(PEER_IPV6));
         Self {
             host,
             version: interface.source().version(),
@@ -109,7 +121,7 @@ impl Server {
     }
 
     fn connect_bystander(&self) -> Bystander {
-        let (call, mut link) = (Call::new(BYSTANDER, 1), self.host.link(Rc));
+        let (call, mut link) = (Call::new(BYSTANDER.into(), 1), self.host.link(Rc));
         self.deliver(call, &call.packet(REQ, 0));
         self.sent();
         let accept = self
@@ -122,11 +134,11 @@ impl Server {
         (session, link)
     }
 
-    fn path(&self, peer: Ipv4Addr) -> Path {
+    fn path(&self, peer: IpAddr) -> Path {
         Path {
             version: self.version,
-            from: peer.into(),
-            to: OWN_IP.into(),
+            from: peer,
+            to: own_ip(peer),
         }
     }
 
@@ -137,28 +149,26 @@ impl Server {
 
     fn sent(&self) -> Vec<(u8, Call)> {
         self.manager.poll().unwrap();
-        let transport = self.path(PEER_IP).transport();
         let read = |frame: &Vec<u8>| {
-            // The last of the network header is the destination.
-            let end = transport
-                - if self.version == RoceVersion::V1 {
-                    0
-                } else {
-                    8
-                };
-            let peer = Ipv4Addr::from(*frame[..end].last_chunk::<4>().unwrap());
-            Call::read(peer, &frame[transport..frame.len() - 4])
+            let network = &frame[ETHERNET_BYTES..];
+            let peer = match (&frame[12..ETHERNET_BYTES], network[6]) {
+                // ARP, and ICMPv6 alone or after hop-by-hop options.
+                ([8, 6], _) | ([0x86, 0xdd], 0 | 58) => return None,
+                ([8, 0], _) => IpAddr::from(*network[16..].first_chunk::<4>().unwrap()),
+                _ => Gid(*network[24..].first_chunk().unwrap()).ip(),
+            };
+            Some(Call::read(
+                peer,
+                &frame[self.path(peer).transport()..frame.len() - 4],
+            ))
         };
-        let frames = self.host.sent();
-        let not_arp = frames.iter().filter(|frame| frame[12..14] != [8, 6]);
-        not_arp.map(read).collect()
+        self.host.sent().iter().filter_map(read).collect()
     }
 
     fn poll(&self) -> Vec<(u8, Call)> {
         let sent = self.sent();
         assert!(
-            sent.iter()
-                .all(|(_, call)| [PEER_IP, OTHER].contains(&call.peer)),
+            sent.iter().all(|(_, call)| HEARD.contains(&call.peer)),
             "{sent:?}"
         );
         sent
@@ -254,7 +264,10 @@ impl Server {
                 while session.state() != State::Established {
                     yield_now().await;
                 }
-                seen.borrow_mut().insert("a peer connected");
+                seen.borrow_mut().insert(match session.peer().is_ipv4() {
+                    true => "a peer connected over IPv4",
+                    false => "a peer connected over IPv6",
+                });
                 pending().await
             }
         }))
@@ -262,7 +275,7 @@ impl Server {
 
     fn call<'a>(
         &self,
-        peer: Ipv4Addr,
+        peer: IpAddr,
         link: &'a mut Link<Card, Rc, N>,
         seen: &'a RefCell<Seen>,
     ) -> Job<'a> {

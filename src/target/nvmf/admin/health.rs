@@ -92,6 +92,9 @@ pub(super) fn write_counters(subsystem: &Subsystem, page: &mut Reply<'_, '_>) {
     for (core, commands) in findings.commands().enumerate() {
         line(format_args!("poll_group_{core}_commands"), commands);
     }
+    for (name, value) in findings.port.iter() {
+        line(format_args!("port_{name}"), value);
+    }
 }
 
 fn named_counters(findings: &Findings) -> impl Iterator<Item = (&'static str, u32)> {

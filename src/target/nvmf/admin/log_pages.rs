@@ -72,7 +72,11 @@ impl HostQueue {
         if !matches!(request.page, HEALTH | COUNTERS) {
             return self.send_log_page(request, command, buffer);
         }
-        let ticket = self.subsystem.findings.lock().ask_for_survey();
+        let ticket = {
+            let mut findings = self.subsystem.findings.lock();
+            findings.wants_port |= request.page == COUNTERS;
+            findings.ask_for_survey()
+        };
         self.subsystem.call_control_core();
         self.log_page_after(ticket, command, buffer)
     }
@@ -123,7 +127,8 @@ impl HostQueue {
         Ok(send_with_padding(page, request.padding, command))
     }
 
-    /// A host that may not use the subsystem is not told of it.
+    /// A host that may not use the subsystem is not told of it. Any other is given the address that
+    /// it came by, which it is known to reach.
     fn write_discovery(&self, page: &mut Reply<'_, '_>) {
         let subsystem = &self.subsystem;
         page.number(0..8, 1u8); // The generation
@@ -133,14 +138,15 @@ impl HostQueue {
         page.number(8..16, 1u8); // The number of entries
         let entry = |field: Range<usize>| field.start + 1024..field.end + 1024;
         let (rdma, nvm_subsystem) = (1, 2);
-        let family = if subsystem.address.is_ipv4() { 1 } else { 2 };
+        let ip = subsystem.controllers.lock().local_ip(self.place);
+        let family = if ip.is_ipv4() { 1 } else { 2 };
         page.bytes(entry(0..3).start, &[rdma, family, nvm_subsystem]);
         page.number(entry(4..6), 1u8); // The port's id
         page.number(entry(6..8), ConnectData::ANY_CONTROLLER);
         page.number(entry(8..10), ADMIN_QUEUE_DEPTH);
-        page.ascii(entry(32..64), subsystem.address.port());
+        page.ascii(entry(32..64), subsystem.port);
         page.text(entry(256..512), &subsystem.nqn);
-        page.ascii(entry(512..768), subsystem.address.ip());
+        page.ascii(entry(512..768), ip);
         let (reliable_connected, any_provider, rdma_cm) = (1, 1, 1);
         page.bytes(
             entry(768..771).start,
