@@ -92,7 +92,7 @@ fn recv_columns(ring: RecvGeometry) -> Vec<(&'static str, u32)> {
 
 #[test]
 fn mlx4_send() {
-    for row in rows(include_str!("vectors/mlx4_send.tsv")) {
+    for row in rows(include_str!("../vectors/mlx4_send.tsv")) {
         let version: Vec<u16> = row.0["fw_ver"]
             .split('.')
             .map(|n| n.parse().unwrap())
@@ -114,7 +114,7 @@ fn mlx4_send() {
 
 #[test]
 fn mlx5_send() {
-    for row in rows(include_str!("vectors/mlx5_send.tsv")) {
+    for row in rows(include_str!("../vectors/mlx5_send.tsv")) {
         let mut card = Mlx5Limits::CONNECTX4;
         card.log_max_qp_sz = row.get("log_max_qp_sz");
         card.max_wqe_sz_sq = row.get("max_wqe_sz_sq");
@@ -131,7 +131,7 @@ fn mlx5_send() {
 
 #[test]
 fn mlx5_differs_from_rdma_core_only_where_that_grants_64_segments() {
-    let mut marked = rows(include_str!("vectors/mlx5_send.tsv"));
+    let mut marked = rows(include_str!("../vectors/mlx5_send.tsv"));
     marked.retain(|row| row.0["rdma_core"] != "-");
     assert_eq!(marked.len(), 7);
     for row in marked {
@@ -174,7 +174,7 @@ fn the_largest_mlx5_grant_has_63_segments() {
 
 #[test]
 fn mlx4_recv() {
-    for row in rows(include_str!("vectors/mlx4_recv.tsv")) {
+    for row in rows(include_str!("../vectors/mlx4_recv.tsv")) {
         let mut card = Mlx4Limits::CONNECTX3;
         card.max_wqes = row.get("max_wqes");
         card.max_rq_sg = row.get("max_rq_sg");
@@ -184,7 +184,7 @@ fn mlx4_recv() {
 
 #[test]
 fn mlx5_recv() {
-    for row in rows(include_str!("vectors/mlx5_recv.tsv")) {
+    for row in rows(include_str!("../vectors/mlx5_recv.tsv")) {
         let mut card = Mlx5Limits::CONNECTX4;
         card.log_max_qp_sz = row.get("log_max_qp_sz");
         card.max_wqe_sz_rq = row.get("max_wqe_sz_rq");
@@ -194,7 +194,7 @@ fn mlx5_recv() {
 
 #[test]
 fn management() {
-    for row in rows(include_str!("vectors/management.tsv")) {
+    for row in rows(include_str!("../vectors/management.tsv")) {
         let (mut mlx4, mut mlx5) = (Mlx4Limits::CONNECTX3, Mlx5Limits::CONNECTX4);
         (mlx4.max_wqes, mlx4.log_max_cq_sz) = (row.get("max_ring"), row.get("log_max_cq_sz"));
         (mlx5.log_max_qp_sz, mlx5.log_max_cq_sz) =

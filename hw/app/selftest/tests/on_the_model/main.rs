@@ -1,0 +1,4 @@
+//! The self-test on the model.
+
+mod brief;
+mod full;

@@ -1,0 +1,4 @@
+//! The sizing rules, which need no card.
+
+mod properties;
+mod vectors;
