@@ -1,4 +1,4 @@
-//! Two hosts on a cable that a test can watch and tamper with.
+//! Two hosts on a LAN that a test can watch and tamper with.
 
 use std::cell::RefCell;
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -176,6 +176,7 @@ pub fn asked_for(frame: &[u8]) -> Option<Ipv4Addr> {
     (frame[12..14] == [8, 6] && frame[21] == 1).then_some(target.into())
 }
 
+type Shared<T> = std::rc::Rc<RefCell<T>>;
 /// How many copies of a message of this kind arrive.
 type Tamper = Box<dyn FnMut(u8) -> usize>;
 /// Whether a frame from the client (0) or the server (1) arrives. It may change it.
@@ -187,9 +188,10 @@ pub struct Lan<'a, D: Card> {
     pub caller: &'a Manager<'a, D>,
     pub callee: &'a Manager<'a, D>,
     /// Each message sent, by its kind, with its frame.
-    pub sent: RefCell<Vec<(u8, Vec<u8>)>>,
-    tamper: RefCell<Tamper>,
-    filter: RefCell<Filter>,
+    pub sent: Shared<Vec<(u8, Vec<u8>)>>,
+    tamper: Shared<Tamper>,
+    filter: Shared<Filter>,
+    pub switch: bluebell_sim::Lan,
 }
 
 pub fn on_a_lan<D: Card>(test: impl FnOnce(&Lan<'_, D>)) {
@@ -253,15 +255,30 @@ impl<'a, D: Card> Lan<'a, D> {
     pub fn new(
         [(client, caller), (server, callee)]: [(&'a Host<D>, &'a Manager<'a, D>); 2],
     ) -> Self {
-        Self {
+        let lan = Self {
             client,
             server,
             caller,
             callee,
-            sent: RefCell::default(),
-            tamper: RefCell::new(Box::new(|_| 1)),
-            filter: RefCell::new(Box::new(|_, _| true)),
-        }
+            sent: Shared::default(),
+            tamper: Shared::<Tamper>::new(RefCell::new(Box::new(|_| 1))),
+            filter: Shared::<Filter>::new(RefCell::new(Box::new(|_, _| true))),
+            switch: bluebell_sim::Lan::new(),
+        };
+        lan.switch.attach(&client.sim);
+        lan.switch.attach(&server.sim);
+        let (sent, tamper, filter) = (lan.sent.clone(), lan.tamper.clone(), lan.filter.clone());
+        let servers_mac = server.sim.card().mac();
+        lan.switch.tamper(move |mut frame| {
+            let side = usize::from(frame[6..12] == servers_mac);
+            let kind = message_in(&frame).map(|mad| mad[17]);
+            let copies = kind.map_or(1, |kind| tamper.borrow_mut()(kind));
+            let arrives = filter.borrow_mut()(side, &mut frame);
+            sent.borrow_mut()
+                .extend(kind.map(|kind| (kind, frame.clone())));
+            vec![frame; if arrives { copies } else { 0 }]
+        });
+        lan
     }
 
     pub fn hosts(&self) -> [&'a Host<D>; 2] {
@@ -278,21 +295,7 @@ impl<'a, D: Card> Lan<'a, D> {
 
     /// Carries the frames that wait, and lets 10 ms pass.
     pub fn step(&self) {
-        for side in 0..2 {
-            let (from, to) = (self.hosts()[side], self.hosts()[1 - side]);
-            let frames = from.sim.card().take_outgoing();
-            for mut frame in frames {
-                let kind = message_in(&frame).map(|mad| mad[17]);
-                let copies = kind.map_or(1, |kind| self.tamper.borrow_mut()(kind));
-                if self.filter.borrow_mut()(side, &mut frame) {
-                    (0..copies).for_each(|_| to.sim.card().receive(&frame));
-                }
-                self.sent
-                    .borrow_mut()
-                    .extend(kind.map(|kind| (kind, frame)));
-            }
-            from.sim.advance(Duration::from_millis(10));
-        }
+        self.switch.advance(Duration::from_millis(10));
         self.caller.poll().unwrap();
         self.callee.poll().unwrap();
     }

@@ -24,8 +24,8 @@ fn the_loss_of_any_one_message_is_made_good<D: Card>() {
         let listener = lan.callee.listen(7000).unwrap();
         for (lost, expected) in [
             (REQ, [REQ, REQ, REP, RTU, DREQ, DREP].as_slice()),
-            // Both ends' timers run out.
-            (REP, &[REQ, REP, REQ, REP, RTU, REP, RTU, DREQ, DREP]),
+            // The caller's timer started first, and its repeat is answered before the other runs out.
+            (REP, &[REQ, REP, REQ, REP, RTU, DREQ, DREP]),
             (RTU, &[REQ, REP, RTU, REP, RTU, DREQ, DREP]),
             (DREQ, &[REQ, REP, RTU, DREQ, DREQ, DREP]),
             (DREP, &[REQ, REP, RTU, DREQ, DREP, DREQ, DREP]),

@@ -5,11 +5,11 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use bluebell::sizing::{Limits, Mlx4Limits, Mlx5Limits};
-use bluebell::{ConnectX, Family, Nic, block_on, race, yield_now};
+use bluebell::{ConnectX, Family, Nic, block_on, join};
 use bluebell_perf::{
     Amount, Failure, Measurement, Network, Operation, Progress, Role, Settings, Sweep, perftest,
 };
-use bluebell_sim::{Board, Profile, Sim};
+use bluebell_sim::{Board, Lan, Profile, Sim};
 
 pub const FAMILIES: [&str; 2] = ["connectx5", "connectx3-pro"];
 pub const OPERATIONS: [Operation; 3] = [Operation::Write, Operation::Read, Operation::Send];
@@ -97,18 +97,9 @@ pub fn cabled<A, B>(
     first: impl Future<Output = A>,
     second: impl Future<Output = B>,
 ) -> (A, B) {
-    let cable = async {
-        loop {
-            hosts[0].sim.exchange(&hosts[1].sim);
-            let now = hosts[0].now().max(hosts[1].now()) + Duration::from_millis(1);
-            assert!(now < Duration::from_secs(120), "the test hangs");
-            for host in hosts {
-                host.sim.advance(now - host.now());
-            }
-            yield_now().await;
-        }
-    };
-    block_on(race(futures_util::future::join(first, second), cable))
+    let lan = Lan::new();
+    hosts.iter().for_each(|host| lan.attach(&host.sim));
+    lan.run(join(first, second))
 }
 
 /// The outcomes of a Bluebell client and a Bluebell server.
