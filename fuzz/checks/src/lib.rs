@@ -20,33 +20,6 @@ mod ssd;
 #[cfg(test)]
 mod tests;
 
-#[doc(hidden)]
-#[path = "../../../tests/storage/mod.rs"]
-pub mod storage;
-
-/// The host and the target of the NVMe over Fabrics tests.
-#[doc(hidden)]
-#[path = "../../../tests/nvmf"]
-pub mod nvmf_rig {
-    pub mod capsule;
-    pub mod controller;
-    pub mod program;
-    pub mod queue;
-    pub mod world;
-}
-
-/// The initiator and the target of the SRP tests.
-#[doc(hidden)]
-#[path = "../../../tests/srp"]
-pub mod srp_rig {
-    pub mod initiator;
-    pub mod iu;
-    pub mod program;
-    pub mod staged_disk;
-    pub mod world;
-}
-use srp_rig::{iu, program, staged_disk, world};
-
 pub use acpi::check as acpi;
 pub use arp_icmp::check as arp_icmp;
 pub use card::{completions, replies};

@@ -4,21 +4,21 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use bluebell::block::DiskOperation;
+use bluebell_storage_tests::connection::MOST_MESSAGE_BYTES;
+use bluebell_storage_tests::lan::Family;
+use bluebell_storage_tests::nvmf::capsule::property::{CAP, CC, CSTS};
+use bluebell_storage_tests::nvmf::capsule::{
+    ALL_NAMESPACES, ANY_CONTROLLER, Caller, Command, DISCOVERY_NQN, connect_request, range_list,
+};
+use bluebell_storage_tests::nvmf::controller::{CONFIGURATION, ENABLE, SHUT_DOWN};
+use bluebell_storage_tests::nvmf::program::{Layout, Setup};
+use bluebell_storage_tests::nvmf::queue::Queue;
+use bluebell_storage_tests::nvmf::world::{ALICE, BOB, SETTINGS, STAGED, TARGET, World};
+use bluebell_storage_tests::staged_disk::BLOCKS;
 
 use crate::Seen;
 use crate::host::keep;
 use crate::input::Input;
-use crate::nvmf_rig::capsule::property::{CAP, CC, CSTS};
-use crate::nvmf_rig::capsule::{
-    ALL_NAMESPACES, ANY_CONTROLLER, Caller, Command, DISCOVERY_NQN, connect_request, range_list,
-};
-use crate::nvmf_rig::controller::{CONFIGURATION, ENABLE, SHUT_DOWN};
-use crate::nvmf_rig::program::{Layout, Setup};
-use crate::nvmf_rig::queue::Queue;
-use crate::nvmf_rig::world::{ALICE, BOB, SETTINGS, STAGED, TARGET, World};
-use crate::staged_disk::BLOCKS;
-use crate::storage::connection::MOST_MESSAGE_BYTES;
-use crate::storage::lan::Family;
 
 const ENTRIES: u16 = 8;
 /// The commands that are sent at once.

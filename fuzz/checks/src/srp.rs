@@ -4,14 +4,14 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use bluebell::block::DiskOperation;
+use bluebell_storage_tests::srp::initiator::Channel;
+use bluebell_storage_tests::srp::iu::{self, Buffer, Ending, Response};
+use bluebell_storage_tests::srp::world::{Disk, Family, SETTINGS, World};
+use bluebell_storage_tests::staged_disk::BLOCKS;
 
 use crate::Seen;
 use crate::host::keep;
 use crate::input::Input;
-use crate::iu::{self, Buffer, Ending, Response};
-use crate::srp_rig::initiator::Channel;
-use crate::staged_disk::BLOCKS;
-use crate::world::{Disk, Family, SETTINGS, World};
 
 const DEPTH: usize = 4;
 /// More bytes differ from the other initiator's than `damage` can change.

@@ -21,27 +21,6 @@ mod stock;
 mod traffic;
 mod world;
 
-// The hosts of the storage targets' tests.
-#[allow(dead_code, reason = "those tests use the rest")]
-#[path = "../../srp/iu.rs"]
-mod iu;
-#[allow(dead_code, reason = "those tests use the rest")]
-#[path = "../../nvmf"]
-mod nvme {
-    pub(crate) mod capsule;
-    pub(crate) mod controller;
-    pub(crate) mod queue;
-}
-#[allow(dead_code, reason = "those tests use the rest")]
-#[path = "../../storage"]
-mod storage {
-    pub(crate) mod connection;
-    pub(crate) mod invalidation;
-    pub(crate) mod station;
-
-    pub type Host = bluebell::ConnectX<bluebell_sim::Board>;
-}
-
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

@@ -95,7 +95,7 @@ pub(super) async fn run(
                 }
             };
             if let Some(domain) = domain {
-                expected(Box::pin(disks.serve(&nic, &domain, panel)).await)?;
+                expected(disks.serve(&nic, &domain, panel).await)?;
             }
             board = nic.close().await.map_err(Error::from)?;
             panel.wants_reset.set(false);
@@ -106,8 +106,7 @@ pub(super) async fn run(
             ensure!(lost == 0, "{lost} bytes of memory never came back");
         }
     };
-    // Each `race` copies its futures on the stack, which is small in a test.
-    race(watch, Box::pin(serve)).await
+    race(watch, serve).await
 }
 
 impl<'d> Disks<'d> {
@@ -130,8 +129,8 @@ impl<'d> Disks<'d> {
         let [first, second] = self.namespaces.each_ref().map(Mixed::First);
         let disks = &[first, second, Mixed::Second(&self.ram)][..];
         let targets = race(
-            Box::pin(nvmf::serve(&manager, domain, disks, NVMF)),
-            Box::pin(srp::serve(&manager, domain, disks, SRP)),
+            nvmf::serve(&manager, domain, disks, NVMF),
+            srp::serve(&manager, domain, disks, SRP),
         );
         let wait = async {
             while !panel.wants_reset.get() {

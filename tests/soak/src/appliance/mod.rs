@@ -18,6 +18,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use bluebell::{MIB, net, poll_once};
 use bluebell_sim::{Board, Fault, Profile, Sim, ssd};
+use bluebell_storage_tests::invalidation::disarm;
+use bluebell_storage_tests::station::Station;
 use fastrand::Rng;
 
 use self::drives::Drive;
@@ -28,8 +30,6 @@ use self::srp_host::SrpHost;
 use self::workload::Ledger;
 use crate::Tally;
 use crate::cable::Cable;
-use crate::storage::invalidation::disarm;
-use crate::storage::station::Station;
 use crate::world::{COMMANDS, MOST_STEPS_STALLED, STEP, with_few_pages};
 
 /// Each kind of fault in the card strikes once in about so many steps in which it serves.

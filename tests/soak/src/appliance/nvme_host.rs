@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use bluebell_storage_tests::connection::Connection;
+use bluebell_storage_tests::nvmf::capsule::{Caller, Command, FORCE_UNIT_ACCESS, range_list};
+use bluebell_storage_tests::nvmf::controller::{Controller, Namespace};
+use bluebell_storage_tests::nvmf::queue::Queue;
+use bluebell_storage_tests::station::Station;
+
 use super::firmware::{SUBSYSTEM, TARGET_IP};
 use super::reference::{EXTENT, Job, Kind};
 use super::workload::{SLOTS, Session, WINDOW};
-use crate::nvme::capsule::{Caller, Command, FORCE_UNIT_ACCESS, range_list};
-use crate::nvme::controller::{Controller, Namespace};
-use crate::nvme::queue::Queue;
-use crate::storage::connection::Connection;
-use crate::storage::station::Station;
 
 const CALLER: Caller = Caller {
     host_id: 1,

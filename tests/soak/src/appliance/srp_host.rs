@@ -1,13 +1,13 @@
 //! An SRP initiator with one channel.
 
 use bluebell::yield_now;
+use bluebell_storage_tests::connection::Connection;
+use bluebell_storage_tests::srp::iu::{self, Buffer, Ending, Response};
+use bluebell_storage_tests::station::Station;
 
 use super::firmware::TARGET_IP;
 use super::reference::{EXTENT, Job, Kind};
 use super::workload::{SLOTS, Session, WINDOW};
-use crate::iu::{self, Buffer, Ending, Response};
-use crate::storage::connection::Connection;
-use crate::storage::station::Station;
 
 const RESPONSE: u8 = 0xc1;
 const REPORT_LUNS: &[u8] = &[0xa0, 0, 0, 0, 0, 0, 0, 0, 0, 64];

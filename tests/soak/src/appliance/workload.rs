@@ -5,13 +5,13 @@ use std::convert::Infallible;
 
 use anyhow::{Context, Result, ensure};
 use bluebell::{race, yield_now};
+use bluebell_storage_tests::connection::Connection;
+use bluebell_storage_tests::station::Station;
 use fastrand::Rng;
 
 use super::drives::Drive;
 use super::reference::{DISK_BYTES, EXTENT, Job, Kind, Reference};
 use crate::Tally;
-use crate::storage::connection::Connection;
-use crate::storage::station::Station;
 
 /// The commands in flight at once. Each has an extent's worth of the window, at its slot's place.
 pub(super) const SLOTS: usize = 8;

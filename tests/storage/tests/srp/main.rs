@@ -10,14 +10,10 @@ mod data;
 mod devices;
 mod hosts;
 mod identity;
-mod initiator;
-mod iu;
 mod logins;
 mod management;
-mod program;
 mod recovery;
-mod staged_disk;
-#[path = "../storage/mod.rs"]
-mod storage;
 mod units;
-mod world;
+
+use bluebell_storage_tests::srp::{initiator, iu, program, world};
+use bluebell_storage_tests::{self as storage, staged_disk};

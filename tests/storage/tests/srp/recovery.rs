@@ -122,7 +122,7 @@ fn a_failed_cq_stops_the_target_which_gives_back_all_that_it_took() {
         world.medium().stalled.insert(5);
         channels[0].send(&write_block(5, 0x11));
         world.settle();
-        world.inject(&format!("cq-overrun={}", world.panel.group_cq.get()));
+        world.inject(&format!("cq-overrun={}", world.controls.group_cq.get()));
         channels.iter().for_each(Channel::until_closed);
         // The disk still has the write.
         world.settle();

@@ -10,8 +10,9 @@ use bluebell::{MIB, Nic, block_on, cm, nvmf};
 use crate::capsule::{Caller, Command, DISCOVERY_NQN, text};
 use crate::controller::Controller;
 use crate::queue::Failure;
+use crate::storage::Card;
 use crate::storage::lan::{Family, HOST_IP, Lan, TARGET_IP, pattern};
-use crate::storage::station::{Host, Station, ipv6_of, power_on};
+use crate::storage::station::{Station, ipv6_of, power_on};
 use crate::world::*;
 
 const TARGET_V6: SocketAddr = SocketAddr::new(IpAddr::V6(ipv6_of(TARGET_IP)), 4420);
@@ -72,24 +73,24 @@ fn an_ipv6_host_gets_in_only_by_an_ipv6_subnet() {
 
 #[test]
 fn with_ipv6_alone_the_named_hosts_come_from_any_address() {
-    let lan = Lan::new(1, Family::Mlx5, &[], 4096, |(board, memory)| {
+    let lan = Lan::new(1, Family::Mlx5, &[], 4096, |(board, memory), panel| {
         Box::pin(async move {
-            let nic = Nic::<Host>::open(board, memory).await.unwrap();
+            let nic = Nic::<Card>::open(board, memory).await.unwrap();
             let domain = nic.create_domain().await.unwrap();
             let address = Settings::ipv6_only(ipv6_of(TARGET_IP), 64);
             let interface = Interface::open(&nic, &domain, address).await.unwrap();
             let manager = cm::Manager::open(&interface, &domain).await.unwrap();
             let disk = RamDisk::new(&nic, &domain, memory.block(MIB).unwrap(), 512).await;
             let settings = NO_ALLOW_LIST.hosts(&[ALICE.host]);
-            panic!(
-                "{}",
-                nvmf::serve(&manager, &domain, &disk.unwrap(), settings).await
-            )
+            let disk = disk.unwrap();
+            let target = nvmf::serve(&manager, &domain, &disk, settings);
+            panel.serve_until_reset(&nic, target).await;
         })
     });
     lan.doze(Duration::from_secs(2));
     assert!(!is_rejected(&lan, &lan.host, TARGET_V6));
     assert!(!is_rejected(&lan, lan.neighbour(), TARGET_V6));
+    assert_eq!(lan.panel.failure.get(), None);
 }
 
 #[test]

@@ -1,23 +1,22 @@
 //! The program on the target's machine, which serves its disks through each life of its card.
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use bluebell::block::{Disk, DiskCounters, DiskError, DiskInfo, Health, Mixed, RamDisk};
-use bluebell::sizing::Limits;
-use bluebell::{Access, ConnectX, Domain, Error, MIB, Memory, Nic, cm, net, nvmf, race, yield_now};
+use bluebell::{Access, Domain, Error, MIB, Memory, Nic, cm, net, nvmf, race, yield_now};
 use bluebell_sim::Board;
 
+use crate::Card;
+use crate::io_thread::IoThread;
+use crate::lan::TARGET_IP;
+use crate::panel::Panel;
 use crate::staged_disk::{Medium, STAGE_BYTES, STAGES, StagedDisk, StagedQueue};
-use crate::storage::io_thread::IoThread;
-use crate::storage::lan::TARGET_IP;
-use crate::storage::station::dual_stack;
+use crate::station::dual_stack;
 
 pub const RAM_BYTES: usize = 4 * MIB;
 
-type Card = ConnectX<Board>;
 type AnyDisk<'a> = Mixed<Drive<'a>, &'a RamDisk>;
 
 /// What has a place in the list of disks.
@@ -60,22 +59,6 @@ pub struct Device {
     pub report: Mutex<Report>,
 }
 
-/// What the test and the target's program share.
-#[derive(Default)]
-pub struct Panel {
-    /// Set to have the program drop the target, reset the card, and serve again.
-    pub wants_reset: Cell<bool>,
-    /// Set as well to have it serve a new, empty RAM disk, as after a power cut.
-    pub loses_the_disk: Cell<bool>,
-    pub limits: Cell<Option<Limits>>,
-    /// The free memory just before the target started.
-    pub free_at_start: Cell<usize>,
-    /// Why the target last stopped. The program then waits for a reset.
-    pub failure: Cell<Option<Error>>,
-    /// One for each place.
-    pub devices: Vec<Device>,
-}
-
 struct Drive<'a>(StagedDisk, &'a Mutex<Report>);
 
 impl Disk for Drive<'_> {
@@ -107,7 +90,13 @@ impl Disk for Drive<'_> {
     }
 }
 
-pub async fn program((mut board, memory): (Board, Memory), setup: Setup, panel: Rc<Panel>) {
+/// `devices` has one for each place.
+pub(super) async fn program(
+    (mut board, memory): (Board, Memory),
+    setup: Setup,
+    devices: Rc<[Device]>,
+    panel: Rc<Panel>,
+) {
     let mut ram: Option<RamDisk> = None;
     loop {
         let nic = Nic::<Card>::open(board, memory).await.unwrap();
@@ -129,7 +118,7 @@ pub async fn program((mut board, memory): (Board, Memory), setup: Setup, panel: 
             let interface = net::Interface::open(&nic, &domain, address).await.unwrap();
             let manager = cm::Manager::open(&interface, &domain).await.unwrap();
             let mut disks = Vec::new();
-            for (place, device) in setup.places.iter().zip(&panel.devices) {
+            for (place, device) in setup.places.iter().zip(&*devices) {
                 disks.push(match place {
                     Place::Staged => {
                         let block = memory.block(STAGES * STAGE_BYTES).unwrap();
@@ -141,28 +130,10 @@ pub async fn program((mut board, memory): (Board, Memory), setup: Setup, panel: 
                     Place::Missing => None,
                 });
             }
-            panel.free_at_start.set(memory.free_bytes());
-            let serve = async {
-                let failure = serve(&manager, &domain, &disks, setup).await;
-                panel.failure.set(Some(failure));
-                std::future::pending().await
-            };
-            race(serve, until_reset(&panel, nic.limits())).await;
+            let target = serve(&manager, &domain, &disks, setup);
+            panel.serve_until_reset(&nic, target).await;
         }
-        panel.limits.set(None);
-        panel.wants_reset.set(false);
-        board = nic.close().await.unwrap();
-    }
-}
-
-async fn until_reset(panel: &Panel, limits: Limits) {
-    // Long enough for the target to make its CQs.
-    for _ in 0..20 {
-        yield_now().await;
-    }
-    panel.limits.set(Some(limits));
-    while !panel.wants_reset.get() {
-        yield_now().await;
+        board = panel.reset(nic).await;
     }
 }
 

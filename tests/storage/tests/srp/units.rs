@@ -65,7 +65,7 @@ fn a_disk_keeps_its_lun_and_name_whatever_is_beside_it() {
     let [first, third] = [0, THIRD].map(|lun| wwn(&mut world.login(1), lun));
     assert_eq!(first, wwn(&mut alone.login(1), 0));
 
-    world.panel.gap.set(0);
+    world.controls.gap.set(0);
     world.reset_card();
     let mut channel = world.login(1);
     assert_eq!(luns(&mut channel)[..2], [GAP, THIRD]);

@@ -4,17 +4,17 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-use bluebell::sizing::Limits;
 use bluebell::{
-    Access, CqRequest, Domain, Driver, Error, MIB, Memory, Nic, block, cm, net, race, srp,
-    yield_now,
+    Access, CqRequest, Domain, Error, MIB, Memory, Nic, block, cm, net, race, srp, yield_now,
 };
 use bluebell_sim::Board;
 
+use crate::Card;
+use crate::io_thread::IoThread;
+use crate::lan::TARGET_IP;
+use crate::panel::Panel;
 use crate::staged_disk::{Medium, STAGE_BYTES, STAGES, StagedDisk};
-use crate::storage::io_thread::IoThread;
-use crate::storage::lan::TARGET_IP;
-use crate::storage::station::dual_stack;
+use crate::station::dual_stack;
 
 pub const DISK_BYTES: usize = 34 * MIB;
 pub const PLACES: usize = 5;
@@ -38,36 +38,28 @@ pub enum Layout {
     TwoTargets,
 }
 
-/// What the test and the target's program share.
+/// What only SRP's tests share with the program, beside the [`Panel`].
 #[derive(Default)]
-pub struct Panel {
-    /// Set to have the program drop the target, reset the card, and serve again.
-    pub wants_reset: Cell<bool>,
-    /// Set as well to have it serve a new, empty RAM disk, as after a power cut.
-    pub loses_the_disk: Cell<bool>,
+pub struct Controls {
     /// Set to have it drop a poll group that another thread runs.
     pub loses_a_group: Cell<bool>,
-    pub limits: Cell<Option<Limits>>,
-    /// The free memory just before the target started.
-    pub free_at_start: Cell<usize>,
     /// The number that the first poll group's CQ gets.
     pub group_cq: Cell<u32>,
-    /// Why the target last stopped. The program then waits for a reset.
-    pub failure: Cell<Option<Error>>,
     /// Of the staged disk in each place.
     pub media: [Arc<Mutex<Medium>>; PLACES],
     /// The place that has no disk.
     pub gap: Cell<usize>,
 }
 
-pub async fn program<D: Driver<Platform = Board>>(
+pub(super) async fn program(
     (mut board, memory): (Board, Memory),
     (disk, layout, settings): (Disk, Layout, srp::Settings<'static>),
+    controls: Rc<Controls>,
     panel: Rc<Panel>,
 ) {
     let mut old_disk: Option<srp::RamDisk> = None;
     loop {
-        let nic = Nic::<D>::open(board, memory).await.unwrap();
+        let nic = Nic::<Card>::open(board, memory).await.unwrap();
         let domain = nic.create_domain().await.unwrap();
         {
             let address = dual_stack(TARGET_IP);
@@ -79,6 +71,7 @@ pub async fn program<D: Driver<Platform = Board>>(
                 layout,
                 settings,
                 panel: &panel,
+                controls: &controls,
             };
             if disk == Disk::Ram {
                 if let Some(lost) = old_disk.take_if(|_| panel.loses_the_disk.take()) {
@@ -99,36 +92,35 @@ pub async fn program<D: Driver<Platform = Board>>(
             } else {
                 let mut disks = Vec::new();
                 let places = if disk == Disk::Several { PLACES } else { 1 };
-                for (place, medium) in panel.media[..places].iter().enumerate() {
+                for (place, medium) in controls.media[..places].iter().enumerate() {
                     let block = memory.block(STAGES * STAGE_BYTES).unwrap();
                     let staging = nic.register(&domain, block, Access::LOCAL).await.unwrap();
                     let mut disk = StagedDisk::new(staging, medium.clone());
                     disk.incarnation = (place >= 3).then(block::Incarnation::new);
-                    disks.push((place != panel.gap.get()).then_some(disk));
+                    disks.push((place != controls.gap.get()).then_some(disk));
                 }
                 service.until_reset(&disks[..]).await;
             }
         }
-        panel.limits.set(None);
-        panel.wants_reset.set(false);
-        board = nic.close().await.unwrap();
+        board = panel.reset(nic).await;
     }
 }
 
-struct Service<'a, D: Driver> {
-    manager: &'a cm::Manager<'a, D>,
+struct Service<'a> {
+    manager: &'a cm::Manager<'a, Card>,
     domain: &'a Domain,
     layout: Layout,
     settings: srp::Settings<'static>,
     panel: &'a Panel,
+    controls: &'a Controls,
 }
 
-impl<D: Driver<Platform = Board>> Service<'_, D> {
+impl Service<'_> {
     async fn until_reset<'d, B: block::Disk<Queue<'d>: Send> + 'd>(
         &self,
         disk: &'d (impl block::Disks<Disk = B> + ?Sized),
     ) {
-        let (nic, panel) = (self.manager.nic(), self.panel);
+        let nic = self.manager.nic();
         let probe = async || {
             let cq = nic.create_cq::<0>(CqRequest::new(1)).await.unwrap();
             let number = cq.number().get();
@@ -137,23 +129,8 @@ impl<D: Driver<Platform = Board>> Service<'_, D> {
         };
         // One family gives a number out again at once, and the other counts on.
         let (first, second) = (probe().await, probe().await);
-        panel.group_cq.set(second + (second - first));
-        panel.free_at_start.set(nic.memory().free_bytes());
-        let serve = async {
-            panel.failure.set(Some(self.serve(disk).await));
-            std::future::pending().await
-        };
-        let wait = async {
-            // Long enough for the target to make its CQs.
-            for _ in 0..20 {
-                yield_now().await;
-            }
-            panel.limits.set(Some(nic.limits()));
-            while !panel.wants_reset.get() {
-                yield_now().await;
-            }
-        };
-        race(serve, wait).await;
+        self.controls.group_cq.set(second + (second - first));
+        self.panel.serve_until_reset(nic, self.serve(disk)).await;
     }
 
     async fn serve<'d, B: block::Disk<Queue<'d>: Send> + 'd>(
@@ -178,7 +155,7 @@ impl<D: Driver<Platform = Board>> Service<'_, D> {
         }
         let pace = async {
             loop {
-                if self.panel.loses_a_group.take() {
+                if self.controls.loses_a_group.take() {
                     threads.pop();
                 }
                 threads.iter().for_each(IoThread::next_turn);

@@ -7,19 +7,20 @@ use bluebell::{
     Access, Buffer, Kind, Link, Pool, Rc, Recv, Region, Remote, Request, Status, Work, block_on, cm,
 };
 
-use super::station::{Host, Station};
+use crate::Card;
+use crate::station::Station;
 
 /// The longest message that it can send, which is longer than any that a target takes.
 pub const MOST_MESSAGE_BYTES: usize = 8448;
 const SENDS: usize = 16;
 
 pub struct Connection {
-    manager: &'static cm::Manager<'static, Host>,
-    link: Option<Link<Host, Rc, MOST_MESSAGE_BYTES>>,
+    manager: &'static cm::Manager<'static, Card>,
+    link: Option<Link<Card, Rc, MOST_MESSAGE_BYTES>>,
     pool: Pool<Buffer<MOST_MESSAGE_BYTES>>,
     /// The memory that the target may read and write.
     window: Option<Region>,
-    session: Option<cm::Session<'static, Host>>,
+    session: Option<cm::Session<'static, Card>>,
     /// The private data with which the target accepted.
     pub acceptance: Vec<u8>,
     has_failed: bool,
@@ -60,7 +61,7 @@ impl Connection {
         Ok(connection)
     }
 
-    fn link(&mut self) -> &mut Link<Host, Rc, MOST_MESSAGE_BYTES> {
+    fn link(&mut self) -> &mut Link<Card, Rc, MOST_MESSAGE_BYTES> {
         self.link.as_mut().unwrap()
     }
 

@@ -10,11 +10,11 @@ use bluebell::{Request, nvmf};
 
 use super::capsule::{Caller, Command, Completion};
 use super::controller::{ADMIN_ENTRIES, ADMIN_WINDOW, Controller};
-use super::program::{Device, Layout, Panel, Place, Report, Setup, program};
+use super::program::{Device, Layout, Place, Report, Setup, program};
 use super::queue::{Failure, Queue};
+use crate::lan::{Family, HOST_IP, Lan, TARGET_IP};
 use crate::staged_disk::Medium;
-use crate::storage::lan::{Family, HOST_IP, Lan, TARGET_IP};
-use crate::storage::station::Station;
+use crate::station::Station;
 
 pub const TARGET: SocketAddr = SocketAddr::new(IpAddr::V4(TARGET_IP), 4420);
 pub const SUBSYSTEM: &str = "nqn.2026-01.org.example:box";
@@ -58,7 +58,7 @@ pub fn on_layout(
     settings: nvmf::Settings<'static>,
     test: &dyn Fn(&World),
 ) {
-    for family in [Family::Mlx5, Family::Mlx4] {
+    for family in Family::ALL {
         println!("on {family:?}, {layout:?}");
         let setup = Setup {
             places,
@@ -71,7 +71,7 @@ pub fn on_layout(
 
 pub struct World {
     lan: Lan,
-    pub panel: Rc<Panel>,
+    devices: Rc<[Device]>,
 }
 
 impl World {
@@ -81,37 +81,20 @@ impl World {
             medium: Arc::new(Mutex::new(Medium::new())),
             report: Mutex::default(),
         };
-        let panel = Rc::new(Panel {
-            devices: setup.places.iter().map(device).collect(),
-            ..Panel::default()
+        let devices: Rc<[_]> = setup.places.iter().map(device).collect();
+        let lan = Lan::new(mac, family, &[], 4096, |card, panel| {
+            Box::pin(program(card, setup, devices.clone(), panel))
         });
-        let shared = panel.clone();
-        let lan = Lan::new(mac, family, &[], 4096, |card| {
-            Box::pin(program(card, setup, shared))
-        });
-        lan.until(|| panel.limits.get());
-        Self { lan, panel }
-    }
-
-    /// Has the target's program reset its card, and returns once it serves again.
-    pub fn reset_card(&self) {
-        self.panel.wants_reset.set(true);
-        self.until(|| (!self.panel.wants_reset.get()).then_some(()));
-        self.until(|| self.panel.limits.get());
-    }
-
-    pub fn cut_power(&self) {
-        self.panel.loses_the_disk.set(true);
-        self.reset_card();
+        Self { lan, devices }
     }
 
     /// That of the staged disk which is this namespace.
     pub fn medium(&self, namespace: usize) -> MutexGuard<'_, Medium> {
-        self.panel.devices[namespace - 1].medium.lock().unwrap()
+        self.devices[namespace - 1].medium.lock().unwrap()
     }
 
     pub fn report(&self, namespace: usize) -> MutexGuard<'_, Report> {
-        self.panel.devices[namespace - 1].report.lock().unwrap()
+        self.devices[namespace - 1].report.lock().unwrap()
     }
 
     /// A connection for a queue, on which nothing has been sent.

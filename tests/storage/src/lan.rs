@@ -3,14 +3,16 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::net::Ipv4Addr;
 use std::pin::{Pin, pin};
+use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
 use bluebell::{Access, MIB, Memory, Region, Remote, block_on, poll_once};
 use bluebell_sim::{Board, Sim};
 
-use super::invalidation::disarm;
-use super::station::{Station, power_on};
+use crate::invalidation::disarm;
+use crate::panel::Panel;
+use crate::station::{Station, power_on};
 
 pub const TARGET_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 pub const HOST_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
@@ -27,6 +29,10 @@ pub enum Family {
     Mlx4,
 }
 
+impl Family {
+    pub const ALL: [Self; 2] = [Self::Mlx5, Self::Mlx4];
+}
+
 pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
     let byte = |at: u64| ((at + (seed << 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8;
     (0..len as u64).map(byte).collect()
@@ -38,12 +44,14 @@ pub struct Lan {
     pub sim: Sim,
     pub memory: Memory,
     program: RefCell<Program>,
+    pub panel: Rc<Panel>,
+    switch: bluebell_sim::Lan,
     pub host: Station,
     neighbour: OnceCell<Station>,
     /// The host's memory, which the target may read and write.
     exposed: RefCell<Region>,
     /// Otherwise a receive ring that runs dry fails the test.
-    pub expects_rnr: Cell<bool>,
+    pub expects_rnr: Rc<Cell<bool>>,
 }
 
 fn is_rnr_nak(frame: &[u8]) -> bool {
@@ -57,13 +65,13 @@ fn is_rnr_nak(frame: &[u8]) -> bool {
 
 impl Lan {
     /// `mac` ends the address of the target's card, and `limits` are the keys and values that differ
-    /// in its profile.
+    /// in its profile. It returns once the target serves.
     pub fn new(
         mac: u8,
         family: Family,
         limits: &[(&str, &str)],
         exposed_bytes: usize,
-        program: impl FnOnce((Board, Memory)) -> Program,
+        program: impl FnOnce((Board, Memory), Rc<Panel>) -> Program,
     ) -> Self {
         let host = Station::new(HOST_IP);
         let nic = host.manager.nic();
@@ -75,31 +83,54 @@ impl Lan {
             Family::Mlx4 => power_on("connectx3-pro", "fw_pages", limits, mac),
         };
         let memory = bluebell_sim::memory(80 * MIB).unwrap();
-        Self {
+        let (switch, panel) = (bluebell_sim::Lan::new(), Rc::<Panel>::default());
+        switch.attach(&host.sim);
+        switch.attach(&sim);
+        let expects_rnr = Rc::new(Cell::new(false));
+        let may_run_dry = expects_rnr.clone();
+        switch.tamper(move |mut frame| {
+            disarm(&mut frame);
+            assert!(
+                may_run_dry.get() || !is_rnr_nak(&frame),
+                "a receive ring ran dry"
+            );
+            vec![frame]
+        });
+        let lan = Self {
             family,
             sim,
             memory,
-            program: RefCell::new(program((board, memory))),
+            program: RefCell::new(program((board, memory), panel.clone())),
+            panel,
+            switch,
             host,
             neighbour: OnceCell::new(),
-            expects_rnr: Cell::new(false),
+            expects_rnr,
             exposed: RefCell::new(exposed.unwrap()),
-        }
+        };
+        lan.until(|| lan.panel.limits.get());
+        lan
+    }
+
+    /// Has the target's program reset its card, and returns once it serves again.
+    pub fn reset_card(&self) {
+        self.panel.wants_reset.set(true);
+        self.until(|| (!self.panel.wants_reset.get()).then_some(()));
+        self.until(|| self.panel.limits.get());
+    }
+
+    pub fn cut_power(&self) {
+        self.panel.loses_the_disk.set(true);
+        self.reset_card();
     }
 
     /// A second host, which has no memory for data.
     pub fn neighbour(&self) -> &Station {
-        self.neighbour.get_or_init(|| Station::new(NEIGHBOUR_IP))
-    }
-
-    fn stations(&self) -> impl Iterator<Item = &Station> {
-        [&self.host].into_iter().chain(self.neighbour.get())
-    }
-
-    fn sims(&self) -> impl Iterator<Item = &Sim> {
-        [&self.sim]
-            .into_iter()
-            .chain(self.stations().map(|station| &station.sim))
+        self.neighbour.get_or_init(|| {
+            let station = Station::new(NEIGHBOUR_IP);
+            self.switch.attach(&station.sim);
+            station
+        })
     }
 
     pub fn poll_target(&self) {
@@ -108,7 +139,7 @@ impl Lan {
 
     pub fn turn(&self) {
         self.poll_target();
-        for station in self.stations() {
+        for station in [&self.host].into_iter().chain(self.neighbour.get()) {
             station.manager.poll().unwrap();
         }
         self.carry_frames();
@@ -116,20 +147,7 @@ impl Lan {
 
     /// Carries each card's frames to the others, and lets a little time pass.
     pub fn carry_frames(&self) {
-        for from in self.sims() {
-            let frames = from.card().take_outgoing();
-            for mut frame in frames {
-                disarm(&mut frame);
-                assert!(
-                    self.expects_rnr.get() || !is_rnr_nak(&frame),
-                    "a receive ring ran dry"
-                );
-                for to in self.sims().filter(|&to| !std::ptr::eq(to, from)) {
-                    to.card().receive(&frame);
-                }
-            }
-            from.advance(TURN);
-        }
+        self.switch.advance(TURN);
     }
 
     pub fn wait(&self, time: Duration) {
@@ -140,14 +158,13 @@ impl Lan {
     pub fn doze(&self, time: Duration) {
         let end = self.now() + time;
         while self.now() < end {
-            self.sims().for_each(|sim| sim.advance(NAP));
+            self.switch.advance(NAP);
             (0..4).for_each(|_| self.turn());
         }
     }
 
-    /// The time on the target's machine.
     pub fn now(&self) -> Duration {
-        self.sim.card().now()
+        self.switch.now()
     }
 
     /// Long enough for all that needs no timeout.
@@ -157,12 +174,12 @@ impl Lan {
 
     #[track_caller]
     pub fn until<T>(&self, mut check: impl FnMut() -> Option<T>) -> T {
-        let deadline = self.host.sim.card().now() + Duration::from_secs(120);
+        let deadline = self.now() + Duration::from_secs(120);
         loop {
             if let Some(found) = check() {
                 return found;
             }
-            assert!(self.host.sim.card().now() < deadline, "it never happened");
+            assert!(self.now() < deadline, "it never happened");
             self.turn();
         }
     }
@@ -211,13 +228,11 @@ impl Lan {
 
 impl Drop for Lan {
     fn drop(&mut self) {
-        for sim in self.sims() {
-            let found = Vec::from_iter(sim.card().violations().iter().map(ToString::to_string));
-            if std::thread::panicking() {
-                eprintln!("violations: {found:#?}");
-            } else {
-                assert!(found.is_empty(), "{found:#?}");
-            }
+        let found = Vec::from_iter(self.switch.violations().iter().map(ToString::to_string));
+        if std::thread::panicking() {
+            eprintln!("violations: {found:#?}");
+        } else {
+            assert!(found.is_empty(), "{found:#?}");
         }
     }
 }

@@ -6,9 +6,7 @@
 
 mod addresses;
 mod bad_input;
-mod capsule;
 mod connect;
-mod controller;
 mod data;
 mod devices;
 mod events;
@@ -16,12 +14,7 @@ mod features;
 mod identify;
 mod lifetime;
 mod logs;
-mod program;
-mod queue;
 mod resources;
-#[allow(dead_code, reason = "the SRP tests use the rest")]
-#[path = "../srp/staged_disk.rs"]
-mod staged_disk;
-#[path = "../storage/mod.rs"]
-mod storage;
-mod world;
+
+use bluebell_storage_tests::nvmf::{capsule, controller, program, queue, world};
+use bluebell_storage_tests::{self as storage, staged_disk};

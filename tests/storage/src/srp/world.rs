@@ -5,15 +5,14 @@ use std::net::IpAddr;
 use std::ops::Deref;
 use std::rc::Rc;
 
-use bluebell::{Mlx4, Mlx5, Request, srp};
-use bluebell_sim::Board;
+use bluebell::{Request, srp};
 
-pub use crate::program::{DISK_BYTES, Disk};
-use crate::program::{Layout, Panel, program};
+use super::program::{Controls, Layout, program};
+pub use super::program::{DISK_BYTES, Disk};
+use crate::lan::Lan;
+pub use crate::lan::{Family, HOST_IP, TARGET_IP, pattern};
 use crate::staged_disk::Medium;
-use crate::storage::lan::Lan;
-pub use crate::storage::lan::{Family, HOST_IP, TARGET_IP, pattern};
-pub use crate::storage::station::{Host, Station};
+pub use crate::station::Station;
 
 pub const HOST: srp::Subnet = srp::Subnet::new(IpAddr::V4(HOST_IP), 32);
 pub const NO_ALLOW_LIST: srp::Settings = srp::Settings::new().request(Request::new().depth(128));
@@ -42,7 +41,7 @@ pub fn on_layouts(
     test: impl Fn(&World),
 ) {
     for &layout in layouts {
-        for family in [Family::Mlx5, Family::Mlx4] {
+        for family in Family::ALL {
             println!("on {family:?}, {layout:?}");
             test(&World::with(1, family, (disk, layout, settings)));
         }
@@ -51,7 +50,7 @@ pub fn on_layouts(
 
 pub struct World {
     lan: Lan,
-    pub panel: Rc<Panel>,
+    pub controls: Rc<Controls>,
     /// Where the next login goes.
     pub ip: Cell<IpAddr>,
     pub port: Cell<u16>,
@@ -80,37 +79,21 @@ impl World {
         limits: &[(&str, &str)],
         target: (Disk, Layout, srp::Settings<'static>),
     ) -> Self {
-        let panel = Rc::<Panel>::default();
-        for medium in &panel.media {
+        let controls = Rc::<Controls>::default();
+        for medium in &controls.media {
             *medium.lock().unwrap() = Medium::new();
         }
-        panel.gap.set(1);
-        let shared = panel.clone();
-        let lan = Lan::new(mac, family, limits, DISK_BYTES, |card| match family {
-            Family::Mlx5 => Box::pin(program::<Mlx5<Board>>(card, target, shared)),
-            Family::Mlx4 => Box::pin(program::<Mlx4<Board>>(card, target, shared)),
+        controls.gap.set(1);
+        let lan = Lan::new(mac, family, limits, DISK_BYTES, |card, panel| {
+            Box::pin(program(card, target, controls.clone(), panel))
         });
-        let world = Self {
+        Self {
             lan,
-            panel,
+            controls,
             ip: Cell::new(TARGET_IP.into()),
             port: Cell::new(5555),
             lun: Cell::new((target.0 != Disk::Ram).then_some(0)),
-        };
-        world.until(|| world.panel.limits.get());
-        world
-    }
-
-    /// Has the target's program reset its card, and returns once it serves again.
-    pub fn reset_card(&self) {
-        self.panel.wants_reset.set(true);
-        self.until(|| (!self.panel.wants_reset.get()).then_some(()));
-        self.until(|| self.panel.limits.get());
-    }
-
-    pub fn cut_power(&self) {
-        self.panel.loses_the_disk.set(true);
-        self.reset_card();
+        }
     }
 
     pub fn medium(&self) -> std::sync::MutexGuard<'_, Medium> {
@@ -118,7 +101,7 @@ impl World {
     }
 
     pub fn medium_at(&self, place: usize) -> std::sync::MutexGuard<'_, Medium> {
-        self.panel.media[place].lock().unwrap()
+        self.controls.media[place].lock().unwrap()
     }
 }
 

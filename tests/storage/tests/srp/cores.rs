@@ -66,7 +66,7 @@ fn a_target_whose_group_is_dropped_stops_and_says_so() {
         let fresh = world.memory.free_bytes();
         let pairs = world.sim.card().counts().qps;
         let channels = [1, 2].map(|guid| world.login(guid));
-        world.panel.loses_a_group.set(true);
+        world.controls.loses_a_group.set(true);
         let failure = world.until(|| world.panel.failure.get());
         assert!(failure.to_string().contains("poll group"), "{failure}");
         channels.iter().for_each(|channel| channel.until_closed());

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::capsule::property::{CAP, CC, CSTS};
 use super::capsule::{ANY_CONTROLLER, Caller, Command, DISCOVERY_NQN, field, text};
 use super::queue::{Failure, Queue};
-use crate::storage::station::Station;
+use crate::station::Station;
 
 pub const ADMIN_ENTRIES: u16 = 32;
 pub const ADMIN_WINDOW: usize = 16 << 10;

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use bluebell::{Domain, MIB, Nic, block_on, cm, net};
 use bluebell_sim::{Board, Profile, Sim};
 
-pub use super::Host;
+use crate::Card;
 
 /// The IPv6 address of the machine that has this IPv4 one.
 pub const fn ipv6_of(ip: Ipv4Addr) -> Ipv6Addr {
@@ -18,7 +18,7 @@ pub const fn dual_stack(ip: Ipv4Addr) -> net::Settings {
 
 pub struct Station {
     pub sim: Sim,
-    pub manager: &'static cm::Manager<'static, Host>,
+    pub manager: &'static cm::Manager<'static, Card>,
     pub domain: &'static Domain,
 }
 
@@ -30,7 +30,7 @@ impl Station {
 
     pub fn on((sim, board): (Sim, Board), address: net::Settings) -> Self {
         let memory = bluebell_sim::memory(64 * MIB).unwrap();
-        let nic = keep(block_on(Nic::<Host>::open(board, memory)).unwrap());
+        let nic = keep(block_on(Nic::<Card>::open(board, memory)).unwrap());
         let domain = keep(block_on(nic.create_domain()).unwrap());
         let interface = keep(block_on(net::Interface::open(nic, domain, address)).unwrap());
         let manager = keep(block_on(cm::Manager::open(interface, domain)).unwrap());

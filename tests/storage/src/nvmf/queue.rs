@@ -6,8 +6,8 @@ use std::net::SocketAddr;
 use bluebell::{cm, yield_now};
 
 use super::capsule::{Caller, Command, Completion, connect_request, field, status};
-use crate::storage::connection::Connection;
-use crate::storage::station::Station;
+use crate::connection::Connection;
+use crate::station::Station;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {

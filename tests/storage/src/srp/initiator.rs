@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 
 use bluebell::{Buffer, Kind, Link, Pool, Rc, Recv, Request, Status, Work, block_on, cm};
 
-use crate::iu::{self, Ending, Response, word};
-use crate::world::{Host, Station, World};
+use super::iu::{self, Ending, Response, word};
+use super::world::{Station, World};
+use crate::Card;
 
 const N: usize = 8448;
 const DEPTH: usize = 80;
@@ -14,9 +15,9 @@ const DEPTH: usize = 80;
 pub struct Channel<'w> {
     world: &'w World,
     station: &'w Station,
-    link: Option<Link<Host, Rc, N>>,
+    link: Option<Link<Card, Rc, N>>,
     pool: Pool<Buffer<N>>,
-    pub session: Option<cm::Session<'static, Host>>,
+    pub session: Option<cm::Session<'static, Card>>,
     /// SRP_LOGIN_RSP.
     pub acceptance: Vec<u8>,
     pub credits: u32,
@@ -99,7 +100,7 @@ impl World {
 }
 
 impl Channel<'_> {
-    pub fn link(&mut self) -> &mut Link<Host, Rc, N> {
+    pub fn link(&mut self) -> &mut Link<Card, Rc, N> {
         self.link.as_mut().unwrap()
     }
 
