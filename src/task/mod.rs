@@ -14,6 +14,7 @@ pub use run::{block_on, poll_once, yield_now};
 pub use select::{Either, race, select};
 pub use time::{Clock, Elapsed, sleep, timeout};
 
+pub(crate) use pinned::poll_with;
 pub(crate) use time::until;
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use core::task::{Context, Poll};
 
 /// Like `poll_fn`, but it also owns `futures`, and lends them pinned to each call of `poll`. It drops
 /// them as soon as `poll` is ready.
-pub(super) fn poll_with<F, T>(
+pub(crate) fn poll_with<F, T>(
     futures: F,
     poll: impl FnMut(Pin<&mut F>, &mut Context<'_>) -> Poll<T>,
 ) -> impl Future<Output = T> {

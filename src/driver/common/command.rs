@@ -2,6 +2,9 @@
 //!
 //! It is written by hand so that all of the waiting is compiled once, and each command adds only
 //! the closure that writes its input.
+//!
+//! The first poll sends the command or fails, so a future that was dropped while pending has left
+//! its command with the card. No other is sent until [`abandoned`] has taken that one's answer.
 
 use core::future::poll_fn;
 use core::ops::Deref;
@@ -11,16 +14,23 @@ use core::time::Duration;
 
 use crate::dma::{Attachment, Guard, Lock};
 use crate::platform::Platform;
+use crate::task::until;
 use crate::verbs::backend::Fallible;
 use crate::verbs::types::Error;
 
-/// Writes a command's input, once it is the command's turn.
+/// The control path lets one call at a time give commands, so it never meets this.
+const IN_USE: Error = Error::Busy("the card has another command");
+
+/// Writes a command's input.
 pub(crate) trait Fill<S>: FnMut(&mut S) + Unpin {}
 
 impl<S, F: FnMut(&mut S) + Unpin> Fill<S> for F {}
 
-/// Where a command's input is written and its output read. Callers take turns at it.
+/// Where a command's input is written and its output read.
 pub(crate) trait CommandBuffer {
+    /// When its command was sent, until somebody has taken the answer.
+    fn sent(&mut self) -> &mut Option<Duration>;
+
     /// A caller is done with the buffer, which the card may still have.
     fn vacate(&mut self) {}
 }
@@ -31,9 +41,6 @@ pub(crate) trait CommandInterface<P: Platform> {
     type Command: Copy + Unpin;
 
     fn buffer(&self) -> &Lock<Self::Buffer>;
-
-    /// How long a command may take.
-    fn timeout(&self) -> Duration;
 
     /// Gives the card a command, whose input is zero but for what `fill` writes.
     fn send(
@@ -51,8 +58,40 @@ pub(crate) trait CommandInterface<P: Platform> {
         after: Duration,
     ) -> Option<Result<Result<(), Error>, Error>>;
 
-    /// Takes note of how a command went, unless it was abandoned.
-    fn settle(&self, _: Self::Command, _: &Result<(), Error>) {}
+    /// Takes note of how the buffer's command went.
+    fn settle(&self, _: &Self::Buffer, _: &Result<(), Error>) {}
+}
+
+/// Like [`CommandInterface::look`], for a command that has been sent. It gives each answer once.
+fn take_answer<P: Platform, C: CommandInterface<P>>(
+    attachment: &Attachment<P>,
+    interface: &C,
+    buffer: &mut C::Buffer,
+) -> Option<Result<Result<(), Error>, Error>> {
+    let now = attachment.platform().now();
+    let after = now.saturating_sub(buffer.sent().unwrap_or(now));
+    let answer = interface.look(attachment, buffer, after)?;
+    *buffer.sent() = None;
+    Some(answer.inspect(|outcome| interface.settle(buffer, outcome)))
+}
+
+/// Waits for the command of a future that was dropped, if there is one. Gives what `pick` takes
+/// from its buffer, and whether the card refused it. It fails if nobody can tell what the card did.
+pub(crate) fn abandoned<P: Platform, C: CommandInterface<P>, T>(
+    attachment: &Attachment<P>,
+    interface: &C,
+    pick: impl Fn(&C::Buffer) -> T,
+) -> impl Fallible<Option<(T, Result<(), Error>)>> {
+    until(attachment.platform(), move |_| {
+        let mut guard = CommandGuard(interface.buffer().try_lock()?);
+        if guard.0.sent().is_none() {
+            return Some(Ok(None));
+        }
+        Some(match take_answer(attachment, interface, &mut guard.0)? {
+            Ok(Err(error)) if !error.left_card_unchanged() => Err(error),
+            answer => answer.map(|outcome| Some((pick(&guard), outcome))),
+        })
+    })
 }
 
 /// The buffer, for as long as one caller has it.
@@ -74,7 +113,7 @@ impl<S: CommandBuffer> Drop for CommandGuard<'_, S> {
 
 /// Awaiting it runs the command, and ignores any output.
 pub(crate) struct CommandFuture<'a, P: Platform, C: CommandInterface<P>, F> {
-    turn: Turn<'a, P, C>,
+    exchange: Exchange<'a, P, C>,
     fill: F,
 }
 
@@ -85,26 +124,24 @@ impl<'a, P: Platform, C: CommandInterface<P>, F: Fill<C::Buffer>> CommandFuture<
         command: C::Command,
         fill: F,
     ) -> Self {
-        let turn = Turn {
+        let exchange = Exchange {
             attachment,
             interface,
             command,
             buffer: None,
-            is_sent: false,
-            since: None,
         };
-        Self { turn, fill }
+        Self { exchange, fill }
     }
 
     /// Runs the command, and keeps the buffer so that its output can be read.
     pub(crate) fn reply(mut self) -> impl Fallible<CommandGuard<'a, C::Buffer>> {
-        poll_fn(move |context| self.turn.poll_reply(context, &mut self.fill))
+        poll_fn(move |context| self.exchange.poll_reply(context, &mut self.fill))
     }
 
     /// Runs the command, and picks something from its output.
     pub(crate) fn read<T>(mut self, pick: impl Fn(&C::Buffer) -> T) -> impl Fallible<T> {
         poll_fn(move |context| {
-            let reply = self.turn.poll_reply(context, &mut self.fill);
+            let reply = self.exchange.poll_reply(context, &mut self.fill);
             reply.map_ok(|output| pick(&output))
         })
     }
@@ -116,23 +153,21 @@ impl<P: Platform, C: CommandInterface<P>, F: Fill<C::Buffer>> Future
     type Output = Result<(), Error>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { turn, fill } = self.get_mut();
-        turn.poll_done(context, fill)
+        let Self { exchange, fill } = self.get_mut();
+        exchange.poll_done(context, fill)
     }
 }
 
 /// All of a command but the closure that writes its input.
-struct Turn<'a, P: Platform, C: CommandInterface<P>> {
+struct Exchange<'a, P: Platform, C: CommandInterface<P>> {
     attachment: &'a Attachment<P>,
     interface: &'a C,
     command: C::Command,
+    /// Present once the command has been sent.
     buffer: Option<CommandGuard<'a, C::Buffer>>,
-    is_sent: bool,
-    /// When the present wait began: for the buffer, for its last command, or for ours.
-    since: Option<Duration>,
 }
 
-impl<'a, P: Platform, C: CommandInterface<P>> Turn<'a, P, C> {
+impl<'a, P: Platform, C: CommandInterface<P>> Exchange<'a, P, C> {
     #[inline(never)]
     fn poll_done(
         &mut self,
@@ -159,31 +194,30 @@ impl<'a, P: Platform, C: CommandInterface<P>> Turn<'a, P, C> {
 
     /// Goes as far as it can without waiting.
     fn advance(&mut self, fill: &mut dyn FnMut(&mut C::Buffer)) -> Option<Result<(), Error>> {
-        loop {
-            let now = self.attachment.platform().now();
-            let after = now.saturating_sub(*self.since.get_or_insert(now));
-            let Some(CommandGuard(buffer)) = &mut self.buffer else {
-                let Some(buffer) = self.interface.buffer().try_lock() else {
-                    // The command ahead has a deadline of its own, if its future is polled.
-                    let busy = Error::Busy("the command ahead is no longer being polled");
-                    return (after > 2 * self.interface.timeout()).then_some(Err(busy));
-                };
-                (self.buffer, self.since) = (Some(CommandGuard(buffer)), None);
-                continue;
-            };
-            match self.interface.look(self.attachment, buffer, after)? {
-                Err(lost) => return Some(Err(lost)),
-                Ok(outcome) if self.is_sent => {
-                    self.interface.settle(self.command, &outcome);
-                    return Some(outcome);
-                }
-                // A dropped future may have left its command with the card.
-                Ok(_abandoned) => {}
-            }
-            if let Err(error) = self.interface.send(buffer, self.command, fill) {
-                return Some(Err(error));
-            }
-            (self.is_sent, self.since) = (true, None);
+        let buffer = match &mut self.buffer {
+            Some(buffer) => buffer,
+            None => match self.send(fill) {
+                Ok(buffer) => self.buffer.insert(buffer),
+                Err(error) => return Some(Err(error)),
+            },
+        };
+        take_answer(self.attachment, self.interface, &mut buffer.0).map(Result::flatten)
+    }
+
+    fn send(
+        &self,
+        fill: &mut dyn FnMut(&mut C::Buffer),
+    ) -> Result<CommandGuard<'a, C::Buffer>, Error> {
+        let mut guard = CommandGuard(self.interface.buffer().try_lock().ok_or(IN_USE)?);
+        let buffer = &mut *guard.0;
+        if buffer.sent().is_some() {
+            return Err(IN_USE);
         }
+        // A card that has failed is sent nothing more.
+        let last = self.interface.look(self.attachment, buffer, Duration::ZERO);
+        last.ok_or(IN_USE)?.map(drop)?;
+        self.interface.send(buffer, self.command, fill)?;
+        *buffer.sent() = Some(self.attachment.platform().now());
+        Ok(guard)
     }
 }

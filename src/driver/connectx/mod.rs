@@ -3,6 +3,8 @@
 mod either;
 mod formats;
 
+use core::time::Duration;
+
 use either::{Either, map, with};
 
 use super::common::recv::RecvRing;
@@ -12,9 +14,9 @@ use crate::platform::{BusAddress, Platform};
 use crate::sizing::{CqGeometry, Family, Limits};
 use crate::verbs::Nic;
 use crate::verbs::backend::{
-    BlueFlamePage, CqCommands, DeviceAttributes, DoorbellCommands, DoorbellPage, Driver, Formats,
-    KeySpec, Lifecycle, MemoryCommands, Monitor, PairCommands, PairSpec, PortCommands,
-    SharedEvents, SrqCommands, SrqSpec, TableIndex, Transition,
+    BlueFlamePage, Cancellation, CqCommands, DeviceAttributes, DoorbellCommands, DoorbellPage,
+    Driver, Formats, KeySpec, Lifecycle, MemoryCommands, Monitor, PairCommands, PairSpec,
+    PortCommands, SharedEvents, SrqCommands, SrqSpec, TableIndex, Transition,
 };
 use crate::verbs::types::{
     Address, CqNumber, DomainNumber, Error, FlowControl, LocalKey, Mac, PairNumber, PairStatus,
@@ -97,6 +99,13 @@ impl<P: Platform> Monitor for ConnectX<P> {
         fn events(&self) -> SharedEvents;
         fn serve(&self);
         fn health(&self) -> Result<(), Error>;
+    }
+}
+
+impl<P: Platform> Cancellation for ConnectX<P> {
+    pass_on! {
+        fn command_timeout(&self) -> Duration;
+        async fn finish_abandoned(&self) -> Result<(), Error>;
     }
 }
 

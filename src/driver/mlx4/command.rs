@@ -73,10 +73,6 @@ impl<P: Platform> CommandInterface<P> for Channel<P::Registers> {
         &self.hcr
     }
 
-    fn timeout(&self) -> Duration {
-        self.health.timeouts.command
-    }
-
     fn send(
         &self,
         hcr: &mut Mailbox<P>,

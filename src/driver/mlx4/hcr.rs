@@ -5,6 +5,8 @@
     reason = "the mailbox is a slice only while the card has no command"
 )]
 
+use core::time::Duration;
+
 use super::opcodes::{self, Command, Definition, Mailbox};
 use crate::dma::{Attachment, Lent};
 use crate::driver::common::command::CommandBuffer;
@@ -30,13 +32,18 @@ pub(super) struct Hcr<R> {
     /// The last command's toggle. It tells our own go bit from one that has not landed yet.
     toggle: u32,
     is_with_card: bool,
+    sent: Option<Duration>,
     pub(super) command: Command,
     pub(super) in_modifier: u32,
     /// The input of a command that has no input mailbox.
     pub(super) in_param: u64,
 }
 
-impl<R> CommandBuffer for Hcr<R> {}
+impl<R> CommandBuffer for Hcr<R> {
+    fn sent(&mut self) -> &mut Option<Duration> {
+        &mut self.sent
+    }
+}
 
 impl<R: Registers> Hcr<R> {
     pub(super) fn new<P: Platform<Registers = R>>(
@@ -49,6 +56,7 @@ impl<R: Registers> Hcr<R> {
             mailbox,
             toggle: 0,
             is_with_card: false,
+            sent: None,
             command: opcodes::QUERY_FW,
             in_modifier: 0,
             in_param: 0,

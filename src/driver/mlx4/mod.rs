@@ -1,5 +1,6 @@
 //! The back end for ConnectX-3 and ConnectX-3 Pro.
 
+mod abandoned;
 mod backend;
 mod bring_up;
 mod capabilities;

@@ -7,6 +7,7 @@ use super::layout::mgm;
 use super::opcodes::{MGID_HASH, SET_MCAST_FLTR, WRITE_MCG};
 use crate::driver::common::require;
 use crate::platform::{Platform, Registers};
+use crate::verbs::backend::Fallible;
 use crate::verbs::types::{Error, MOST_GROUPS, MOST_PORTS, Mac, PairNumber};
 
 const ETHERNET: u32 = 1;
@@ -36,6 +37,10 @@ pub(super) struct Rules {
     places: [Option<Rule>; RULES],
     /// The number of the pair that each port's rules lead to.
     pairs: [u32; MOST_PORTS],
+    /// A chain's hash, and how many of its entries have yet to be sent to the card.
+    unwritten: (u8, usize),
+    /// The pair that is being detached, on its way to the reset state.
+    pub(super) leaving: Option<PairNumber>,
 }
 
 impl Rules {
@@ -108,9 +113,18 @@ impl<P: Platform> Mlx4<P> {
         Ok(())
     }
 
-    /// It can be called again after a failure.
+    /// It can be called again after a failure, and goes on from where a dropped call stopped.
     pub(super) async fn detach(&self, pair: PairNumber) -> Result<(), Error> {
         let rules = &self.card.objects.rules;
+        rules.lock().leaving = Some(pair);
+        let removed = self.remove_rules(pair).await;
+        rules.lock().leaving = None;
+        removed
+    }
+
+    async fn remove_rules(&self, pair: PairNumber) -> Result<(), Error> {
+        let rules = &self.card.objects.rules;
+        self.write_rest().await?;
         // The port's own address goes last, so the port is taken for as long as any rule is left.
         for place in (0..RULES).rev() {
             let Some(rule) = rules.lock().take(place, pair) else {
@@ -122,16 +136,25 @@ impl<P: Platform> Mlx4<P> {
         Ok(())
     }
 
-    /// From its end, so that the card never follows a link to an entry that is not written.
-    async fn write_chain(&self, hash: u8) -> Result<(), Error> {
+    fn write_chain(&self, hash: u8) -> impl Fallible {
+        let mut rules = self.card.objects.rules.lock();
+        rules.unwritten = (hash, rules.chain(hash).count().max(1));
+        self.write_rest()
+    }
+
+    /// From the chain's end, so that the card never follows a link to an entry that is not written.
+    async fn write_rest(&self) -> Result<(), Error> {
         let rules = &self.card.objects.rules;
-        let length = rules.lock().chain(hash).count();
-        for position in (0..length.max(1)).rev() {
-            self.commands()
-                .run(WRITE_MCG, hash.into(), |input| {
-                    rules.lock().write(hash, position, input)
-                })
-                .await?;
+        let next = || {
+            let (hash, left) = &mut rules.lock().unwritten;
+            *left = left.checked_sub(1)?;
+            Some((*hash, *left))
+        };
+        while let Some((hash, position)) = next() {
+            let written = self.commands().run(WRITE_MCG, hash.into(), |input| {
+                rules.lock().write(hash, position, input)
+            });
+            (written.await).inspect_err(|_| rules.lock().unwritten.1 = 0)?;
         }
         Ok(())
     }

@@ -34,6 +34,8 @@ pub(super) struct Channel<R> {
     heartbeat: Heartbeat<R>,
     /// The objects that the card has, or may have.
     objects: AtomicU32,
+    /// The states that the port has yet to be put in, to take up its new flow control.
+    pub(super) port_states: Lock<&'static [u32]>,
     _ring: Lent,
 }
 
@@ -66,6 +68,7 @@ impl<R: crate::platform::Registers> Channel<R> {
             health: Health::new(attachment),
             heartbeat,
             objects: AtomicU32::new(0),
+            port_states: Lock::new(&[]),
             _ring: ring,
         })
     }
@@ -101,10 +104,6 @@ impl<P: Platform> CommandInterface<P> for Channel<P::Registers> {
         &self.command_entry
     }
 
-    fn timeout(&self) -> Duration {
-        self.health.timeouts.command
-    }
-
     fn send(
         &self,
         command_entry: &mut CommandEntry,
@@ -113,7 +112,7 @@ impl<P: Platform> CommandInterface<P> for Channel<P::Registers> {
     ) -> Result<(), Error> {
         command_entry.prepare(command)?;
         fill(command_entry);
-        // Counted before it is sent, in case its future is dropped.
+        // Counted before it is sent, in case it is never answered.
         self.objects.fetch_add(command.creates().into(), Relaxed);
         self.segment.submit(command_entry);
         Ok(())
@@ -135,7 +134,8 @@ impl<P: Platform> CommandInterface<P> for Channel<P::Registers> {
             .poll_outcome(command_entry.command.name, after, outcome, syndrome)
     }
 
-    fn settle(&self, command: Command, outcome: &Result<(), Error>) {
+    fn settle(&self, command_entry: &CommandEntry, outcome: &Result<(), Error>) {
+        let command = command_entry.command;
         let gone = match outcome {
             Ok(()) => command.effect == Effect::Destroys,
             Err(error) => command.creates() && error.left_card_unchanged(),

@@ -6,6 +6,7 @@
 )]
 
 use core::ptr::NonNull;
+use core::time::Duration;
 
 use super::layout::header;
 use super::opcodes::{self, Command, Effect};
@@ -73,6 +74,7 @@ pub(super) struct CommandEntry {
     standing: Lent,
     /// Replaces `standing` for a command too long for it.
     borrowed: Option<Lent>,
+    sent: Option<Duration>,
     token: u8,
 }
 
@@ -80,6 +82,10 @@ pub(super) struct CommandEntry {
 unsafe impl Send for CommandEntry {}
 
 impl CommandBuffer for CommandEntry {
+    fn sent(&mut self) -> &mut Option<Duration> {
+        &mut self.sent
+    }
+
     fn vacate(&mut self) {
         if !self.is_with_card() {
             self.release();
@@ -103,6 +109,7 @@ impl CommandEntry {
             mapping,
             standing: mapping.lend(MAILBOX_PAGES * PAGE)?,
             borrowed: None,
+            sent: None,
             token: 0,
         })
     }

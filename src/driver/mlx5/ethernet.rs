@@ -4,6 +4,7 @@
 use heapless::Vec;
 
 use super::Mlx5;
+use super::abandoned::Object;
 use super::command_entry::CommandEntry;
 use super::completion::user_index;
 use super::layout::{flow, header, queue, rqc, sqc, tirc, tisc, wq};
@@ -29,17 +30,16 @@ const LOG_FLOWS: u32 = FLOWS.next_power_of_two().ilog2();
 /// All that is not a flow.
 const OBJECTS: usize = 7;
 
-/// A command that destroys something, and its fields.
-#[derive(Clone, Copy)]
-struct Undo(&'static Command, [(Field, u32); 2]);
-
 /// What exists of the pair.
 #[derive(Default)]
 pub(super) struct Parts {
     /// In the order that they were made.
-    made: Vec<Undo, { OBJECTS + FLOWS }>,
+    made: Vec<Object, { OBJECTS + FLOWS }>,
     /// Where its flows lead.
     tir: u32,
+    table: u32,
+    /// It is being created or destroyed. If that is abandoned, all of it must go.
+    pub(super) is_changing: bool,
 }
 
 impl<P: Platform> Mlx5<P> {
@@ -52,7 +52,10 @@ impl<P: Platform> Mlx5<P> {
             Some(_) => return Err(Error::Busy("the port has an interface already")),
             none => *none = Some(Parts::default()),
         }
-        match self.build_ethernet(spec, pages).await {
+        self.with_parts(|parts| parts.is_changing = true);
+        let built = self.build_ethernet(spec, pages).await;
+        self.with_parts(|parts| parts.is_changing = false);
+        match built {
             Ok(sq) => Ok(PairNumber::new(sq)),
             // The rings must not be freed while a queue may have them.
             Err(error) => match self.destroy_ethernet().await {
@@ -64,27 +67,62 @@ impl<P: Platform> Mlx5<P> {
         }
     }
 
-    fn remember(&self, undo: &'static Command, fields: [(Field, u32); 2]) {
-        let mut parts = self.card.ethernet.lock();
-        let added = parts.get_or_insert_default().made.push(Undo(undo, fields));
-        assert!(added.is_ok(), "there is room for each part of the one pair");
+    fn with_parts<T>(&self, visit: impl FnOnce(&mut Parts) -> T) -> Option<T> {
+        self.card.ethernet.lock().as_mut().map(visit)
     }
 
-    /// Creates an object that `destroy` names by its number alone.
+    fn remember(&self, part: Object) {
+        let added = self.with_parts(|parts| parts.made.push(part).is_ok());
+        assert_eq!(added, Some(true), "there is room for each part of the pair");
+    }
+
+    /// Creates one part, and returns its number.
     fn part(
         &self,
-        (create, destroy): (Command, &'static Command),
+        create: Command,
         fill: impl FnMut(&mut CommandEntry) + Unpin,
     ) -> impl Fallible<u32> {
-        self.commands().run(create, fill).create(move |number| {
-            self.remember(destroy, [(header::object, number); 2]);
-            number
+        self.commands().run(create, fill).read(|output| {
+            let part = self.created_by(output).expect("each part can be destroyed");
+            self.remember(part);
+            part.number
+        })
+    }
+
+    /// What the buffer's command has created, if it succeeded.
+    pub(super) fn created_by(&self, output: &CommandEntry) -> Option<Object> {
+        let destroy = output.command.destroyer()?;
+        let is_flow = |destroy: &Command| destroy.opcode == DELETE_FLOW_TABLE_ENTRY.opcode;
+        let number = match is_flow(destroy) {
+            // We number the flows ourselves, from 0.
+            true => self.with_parts(|parts| {
+                let flows = parts.made.iter().filter(|part| is_flow(part.destroy));
+                flows.count() as u32
+            })?,
+            false => output.get(header::object),
+        };
+        Some(Object { destroy, number })
+    }
+
+    pub(super) fn destroy(&self, Object { destroy, number }: Object) -> impl Fallible {
+        let table = self.with_parts(|parts| parts.table).unwrap_or(0);
+        self.commands().run(*destroy, move |input| {
+            let in_table = |field| [(flow::table_id, table), (field, number)];
+            let is = |command: Command| command.opcode == destroy.opcode;
+            if is(DESTROY_FLOW_TABLE) {
+                input.set(&[(flow::table_id, number)]);
+            } else if is(DESTROY_FLOW_GROUP) {
+                input.set(&in_table(flow::destroyed_group_id));
+            } else if is(DELETE_FLOW_TABLE_ENTRY) {
+                input.set(&in_table(flow::flow_index));
+            } else {
+                input.set(&[(header::object, number)]);
+            }
         })
     }
 
     async fn build_ethernet(&self, spec: &PairSpec, pages: &Lent) -> Result<u32, Error> {
-        let commands = (ALLOC_TRANSPORT_DOMAIN, &DEALLOC_TRANSPORT_DOMAIN);
-        let domain = self.part(commands, |_| {}).await?;
+        let domain = self.part(ALLOC_TRANSPORT_DOMAIN, |_| {}).await?;
         // Our frames leave by our own port, even if the card's two are bonded.
         let affinity = (
             tisc::strict_lag_tx_port_affinity,
@@ -92,7 +130,7 @@ impl<P: Platform> Mlx5<P> {
         );
         let fill =
             |input: &mut CommandEntry| input.set(&[(tisc::transport_domain, domain), affinity]);
-        let tis = self.part((CREATE_TIS, &DESTROY_TIS), fill).await?;
+        let tis = self.part(CREATE_TIS, fill).await?;
         let (send, recv) = (&spec.grant.send, &spec.grant.recv);
         // The format is free-running where that is offered, and otherwise the card's default.
         let [send_format, recv_format] = self.card.capabilities.is_real_time_only.map(u32::from);
@@ -104,7 +142,7 @@ impl<P: Platform> Mlx5<P> {
             (sqc::tis_num_0, tis),
             (wq::uar_page, spec.doorbells.0),
         ];
-        let commands = &[CREATE_SQ, MODIFY_SQ, DESTROY_SQ];
+        let commands = &[CREATE_SQ, MODIFY_SQ];
         let ring = (recv.ring_bytes, send.ring_entries, send.stride);
         let sq = self.queue(commands, (spec, pages), ring, &own).await?;
 
@@ -114,22 +152,22 @@ impl<P: Platform> Mlx5<P> {
             (rqc::flush_in_error_en, 1),
             (queue::ts_format, recv_format),
         ];
-        let commands = &[CREATE_RQ, MODIFY_RQ, DESTROY_RQ];
+        let commands = &[CREATE_RQ, MODIFY_RQ];
         let ring = (0, recv.ring_entries, recv.stride);
         let rq = self.queue(commands, (spec, pages), ring, own).await?;
 
-        let tir = self.part((CREATE_TIR, &DESTROY_TIR), |input| {
+        let tir = self.part(CREATE_TIR, |input| {
             input.set(&[(tirc::inline_rqn, rq), (tirc::transport_domain, domain)])
         });
         let tir = tir.await?;
-        self.card.ethernet.lock().get_or_insert_default().tir = tir;
+        self.with_parts(|parts| parts.tir = tir);
         Ok(sq)
     }
 
     /// Makes a queue that is ready, whose ring starts `offset` bytes into the pair's pages.
     async fn queue(
         &self,
-        [create, modify, destroy]: &'static [Command; 3],
+        [create, modify]: &'static [Command; 2],
         (spec, pages): (&PairSpec, &Lent),
         (offset, entries, stride): (u32, u32, u32),
         own: &[(Field, u32)],
@@ -138,7 +176,7 @@ impl<P: Platform> Mlx5<P> {
             return Err(Error::Invalid("a raw receive ring must fill whole pages"));
         }
         let listed = ((entries * stride) as usize).div_ceil(PAGE);
-        let created = self.part((create.listing(listed), destroy), |input| {
+        let created = self.part(create.listing(listed), |input| {
             input.set(own);
             input.set(&[
                 (queue::user_index, user_index(spec.table_index.index)),
@@ -164,49 +202,49 @@ impl<P: Platform> Mlx5<P> {
     /// Leads the frames for the port's own address, and for `groups`, to the pair.
     pub(super) async fn steer(&self, groups: &[Mac]) -> Result<(), Error> {
         let commands = self.commands();
-        let tir = self.card.ethernet.lock().get_or_insert_default().tir;
+        let tir = self.with_parts(|parts| parts.tir).unwrap_or(0);
         commands.ask_for_groups(groups).await?;
-        let table = commands.order(CREATE_FLOW_TABLE, &[(flow::log_size, LOG_FLOWS)]);
-        let table = (flow::table_id, table.get(header::object).await?);
-        self.remember(&DESTROY_FLOW_TABLE, [table; 2]);
+        let table = self.part(CREATE_FLOW_TABLE, |input| {
+            input.set(&[(flow::log_size, LOG_FLOWS)])
+        });
+        let table = (flow::table_id, table.await?);
+        self.with_parts(|parts| parts.table = table.1);
 
-        let group = commands.run(CREATE_FLOW_GROUP, |input| {
+        let group = self.part(CREATE_FLOW_GROUP, |input| {
             let last = (flow::end_flow_index, (1 << LOG_FLOWS) - 1);
             input.set(&[table, last, (flow::match_criteria_enable, OUTER_HEADERS)]);
             input.set_bytes(flow::dmac_mask, &[0xff; 6]);
         });
-        let group = group.get(header::object).await?;
-        self.remember(
-            &DESTROY_FLOW_GROUP,
-            [table, (flow::destroyed_group_id, group)],
-        );
+        let group = group.await?;
 
         for (index, mac) in (0..).zip([&self.card.mac].into_iter().chain(groups)) {
-            commands
-                .run(SET_FLOW_TABLE_ENTRY, |input| {
-                    input.set(&[
-                        table,
-                        (flow::flow_index, index),
-                        (flow::group_id, group),
-                        (flow::action, FORWARD),
-                        (flow::destination_list_size, 1),
-                        (flow::destination_type, TO_TIR),
-                        (flow::destination_id, tir),
-                    ]);
-                    input.set_bytes(flow::dmac, &mac.0);
-                })
-                .await?;
-            self.remember(&DELETE_FLOW_TABLE_ENTRY, [table, (flow::flow_index, index)]);
+            self.part(SET_FLOW_TABLE_ENTRY, |input| {
+                input.set(&[
+                    table,
+                    (flow::flow_index, index),
+                    (flow::group_id, group),
+                    (flow::action, FORWARD),
+                    (flow::destination_list_size, 1),
+                    (flow::destination_type, TO_TIR),
+                    (flow::destination_id, tir),
+                ]);
+                input.set_bytes(flow::dmac, &mac.0);
+            })
+            .await?;
         }
         commands.order(SET_FLOW_TABLE_ROOT, &[table]).await
     }
 
     /// It can be called again after a failure.
     pub(super) async fn destroy_ethernet(&self) -> Result<(), Error> {
-        let last = || self.card.ethernet.lock().as_ref()?.made.last().copied();
-        while let Some(Undo(command, fields)) = last() {
-            self.commands().order(*command, &fields).await?;
-            self.card.ethernet.lock().get_or_insert_default().made.pop();
+        self.with_parts(|parts| parts.is_changing = true);
+        // Taken first: should this future be dropped, the command is still seen to its end.
+        while let Some(part) = self.with_parts(|parts| parts.made.pop()).flatten() {
+            if let Err(error) = self.destroy(part).await {
+                self.remember(part);
+                self.with_parts(|parts| parts.is_changing = false);
+                return Err(error);
+            }
         }
         *self.card.ethernet.lock() = None;
         Ok(())

@@ -1,5 +1,6 @@
 //! The back end for ConnectX-4 and later.
 
+mod abandoned;
 mod backend;
 mod bluefield;
 mod bring_up;

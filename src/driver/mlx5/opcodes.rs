@@ -39,6 +39,28 @@ impl Command {
         matches!(self.effect, Effect::Creates | Effect::CreatesQueue)
     }
 
+    /// The command that destroys what this one creates on an open card.
+    pub(super) fn destroyer(&self) -> Option<&'static Self> {
+        const PAIRS: &[[Command; 2]] = &[
+            [ALLOC_PD, DEALLOC_PD],
+            [ALLOC_UAR, DEALLOC_UAR],
+            [CREATE_MKEY, DESTROY_MKEY],
+            [CREATE_CQ, DESTROY_CQ],
+            [CREATE_QP, DESTROY_QP],
+            [CREATE_RMP, DESTROY_RMP],
+            [ALLOC_TRANSPORT_DOMAIN, DEALLOC_TRANSPORT_DOMAIN],
+            [CREATE_TIS, DESTROY_TIS],
+            [CREATE_TIR, DESTROY_TIR],
+            [CREATE_SQ, DESTROY_SQ],
+            [CREATE_RQ, DESTROY_RQ],
+            [CREATE_FLOW_TABLE, DESTROY_FLOW_TABLE],
+            [CREATE_FLOW_GROUP, DESTROY_FLOW_GROUP],
+            [SET_FLOW_TABLE_ENTRY, DELETE_FLOW_TABLE_ENTRY],
+        ];
+        let [_, destroy] = PAIRS.iter().find(|pair| pair[0].opcode == self.opcode)?;
+        Some(destroy)
+    }
+
     /// The same command, with `count` addresses of 8 bytes after its input.
     pub(super) const fn listing(self, count: usize) -> Self {
         Self {

@@ -152,11 +152,24 @@ impl<'a, P: Platform> Commands<'a, P> {
             (pfcc::pfctx, priorities),
             (pfcc::pfcrx, priorities),
         ];
-        let written = if_allowed(self.access(Direction::Write, Register::Pfcc, fields).await)?;
         // The port takes up new priorities as it comes up, so Linux takes it down for those alone.
-        if written.is_some() && before.is_none_or(|ways| ways.map(|way| way.1) != [priorities; 2]) {
-            if_allowed(self.set_port_state(DOWN).await)?;
-            self.enable_port().await?;
+        if before.is_none_or(|ways| ways.map(|way| way.1) != [priorities; 2]) {
+            *self.channel.port_states.lock() = &[DOWN, UP];
+        }
+        let written = self.access(Direction::Write, Register::Pfcc, fields).await;
+        self.restart_port(written.is_ok()).await?;
+        if_allowed(written).map(drop)
+    }
+
+    /// Puts the port through the states that it is owed, unless the last step towards them failed.
+    pub(super) async fn restart_port(self, has_succeeded: bool) -> Result<(), Error> {
+        let states = &self.channel.port_states;
+        if !has_succeeded {
+            *states.lock() = &[];
+        }
+        let next = || states.lock().split_off_first().copied();
+        while let Some(state) = next() {
+            if_allowed(self.set_port_state(state).await)?;
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! Opening and closing a card, and watching it in between.
 
+use core::time::Duration;
+
 use super::{DeviceAttributes, Fallible, SharedEvents};
 use crate::dma::{Attachment, Resetter};
 use crate::platform::Platform;
@@ -39,4 +41,20 @@ pub(crate) trait Monitor {
     fn serve(&self);
     /// Why the card has failed, if `serve` or a command has found that it has.
     fn health(&self) -> Result<(), Error>;
+}
+
+/// What becomes of a command whose future is dropped.
+pub(crate) trait Cancellation {
+    /// How long a command may take.
+    fn command_timeout(&self) -> Duration;
+
+    /// Ends the work of the back end's last future, if that was dropped while it was pending. Until
+    /// this has ended, no other command is sent. It can itself be dropped and called again.
+    ///
+    /// A `create_` is undone. A `destroy_`, a resize, the clearing of an address, and a transition
+    /// to the error or the reset state are carried out, and the inner result says how that went.
+    /// Anything else may stop after any of its commands.
+    ///
+    /// After the outer error, the card may still have what that future named.
+    fn finish_abandoned(&self) -> impl Fallible<Result<(), Error>>;
 }

@@ -17,7 +17,7 @@ pub(crate) use events::{DeviceEvent, EventListener, EventQueue, EventRing, Share
 pub(crate) use formats::{
     CqEntry, CqFormat, Decoded, Descriptor, Formats, PairTag, RecvRing, SendRing,
 };
-pub(crate) use lifecycle::{Lifecycle, Monitor};
+pub(crate) use lifecycle::{Cancellation, Lifecycle, Monitor};
 pub(crate) use specs::{
     Atomics, DeviceAttributes, DoorbellPage, KeySpec, PairSpec, SrqSpec, TableIndex, Transition,
 };
@@ -32,6 +32,7 @@ use crate::verbs::types::Error;
 pub trait Driver:
     Lifecycle<Board = <Self as Driver>::Platform>
     + Monitor
+    + Cancellation
     + PortCommands
     + MemoryCommands
     + DoorbellCommands

@@ -1,56 +1,60 @@
 //! Creating, resizing and destroying completion queues.
 
+use core::mem;
+
 use super::Nic;
+use super::job::{Job, NewPages, Progress};
 use super::reclaim::{free_cq, free_if_refused};
+use crate::dma::Shared;
+use crate::platform::BusAddress;
 use crate::sizing::footprint::RECORD;
 use crate::sizing::{self, CqGeometry, CqRequest};
 use crate::verbs::backend::{CqFormat, Driver};
 use crate::verbs::queue::{Completion, Cq, CqRing, CqState, InUse, UntypedCq};
 use crate::verbs::types::{CqError, Error, Refused};
 
+/// A resize that the card is being asked for.
+pub(super) struct Resize {
+    cq: Shared<CqState>,
+    to: CqGeometry,
+    ring: BusAddress,
+}
+
 impl<D: Driver> Nic<D> {
     /// Creates a CQ for pairs to share.
     #[doc(alias = "ibv_create_cq")]
-    pub async fn create_cq<const N: usize>(&self, request: CqRequest) -> Result<Cq<D, N>, Error> {
-        self.create_untyped_cq(request, N).await.map(Cq::new)
+    pub fn create_cq<const N: usize>(
+        &self,
+        request: CqRequest,
+    ) -> impl Future<Output = Result<Cq<D, N>, Error>> {
+        self.create(async move |job| self.make_cq(job, request, N).await.map(Cq::new))
     }
 
-    pub(super) async fn create_untyped_cq(
+    pub(super) async fn make_cq(
         &self,
+        job: &mut Job<D>,
         request: CqRequest,
         buffer_bytes: usize,
     ) -> Result<UntypedCq<D>, Error> {
         let (mapping, geometry) = (self.mapping(), sizing::cq_ring(self.limits(), request)?);
         let (pairs, registry) = (request.pairs as usize, self.registry.clone());
         let mut state = CqState::new(mapping, geometry, pairs, buffer_bytes, registry)?;
-        let record = mapping.lend(RECORD)?;
-        let ring = match self.blank_ring(geometry) {
-            Ok(ring) => ring,
-            Err(error) => return Err(free_if_refused(error, [record])),
-        };
-        let page = match self.driver.create_doorbells().await {
-            Ok(page) => page,
-            Err(error) => return Err(free_if_refused(error, [ring.pages, record])),
-        };
+        let record = mapping.bus(job.pages.rest.insert(mapping.lend(RECORD)?).start());
+        let ring = job.pages.cq_ring.insert(self.blank_ring(geometry)?);
+        let ring = mapping.bus(ring.pages.start());
+        let page = self.driver.create_doorbells().await?;
+        job.doorbells = Some(page);
+        let doorbells = self.driver.map_doorbells(page)?;
+        let created = self.driver.create_cq(geometry, ring, record, page).await;
+        let number = job.pages.settle(created)?;
 
-        let created = async {
-            let doorbells = self.driver.map_doorbells(page)?;
-            let [ring, record] = [&ring.pages, &record].map(|pages| mapping.bus(pages.start()));
-            let number = self.driver.create_cq(geometry, ring, record, page).await?;
-            Ok((doorbells, number))
-        };
-        match created.await {
-            Ok((doorbells, number)) => {
-                let fresh = state.get_mut().expect("nothing shares it yet");
-                (fresh.number, fresh.doorbells) = (number, page);
-                self.registry.add_cq(&state);
-                Ok(UntypedCq::new(ring, record, doorbells, state, &self.driver))
-            }
-            Err(error) => {
-                let error = free_if_refused(error, [ring.pages, record]);
-                self.driver.destroy_doorbells(page).await.and(Err(error))
-            }
-        }
+        job.doorbells = None;
+        let NewPages { cq_ring, rest } = mem::take(&mut job.pages);
+        let (ring, record) = cq_ring.zip(rest).expect("both were put there above");
+        let fresh = state.get_mut().expect("nothing shares it yet");
+        (fresh.number, fresh.doorbells) = (number, page);
+        self.registry.add_cq(&state);
+        Ok(UntypedCq::new(ring, record, doorbells, state, &self.driver))
     }
 
     fn blank_ring(&self, geometry: CqGeometry) -> Result<CqRing, Error> {
@@ -65,7 +69,7 @@ impl<D: Driver> Nic<D> {
     /// lost, and the CQ can be polled meanwhile. If it fails, the CQ is as it was.
     ///
     /// The next poll frees the old ring, and must come before another resize. If the future is dropped
-    /// midway, the CQ goes on working but cannot be resized again.
+    /// midway, the CQ ends up at either size, which [`Cq::geometry`] then gives.
     #[doc(alias = "ibv_resize_cq")]
     pub fn resize_cq<'a, const N: usize>(
         &'a self,
@@ -73,12 +77,16 @@ impl<D: Driver> Nic<D> {
         entries: u32,
     ) -> impl Future<Output = Result<CqGeometry, Error>> + use<'a, D, N> {
         let cq = InUse::new(&cq.untyped.state);
-        async move { self.resize(&cq, CqRequest::new(entries)).await }
+        async move {
+            let mut job = self.turn().await?;
+            self.resize(&mut job, &cq, CqRequest::new(entries)).await
+        }
     }
 
     pub(super) async fn resize(
         &self,
-        cq: &CqState,
+        job: &mut Job<D>,
+        cq: &Shared<CqState>,
         request: CqRequest,
     ) -> Result<CqGeometry, Error> {
         self.check(cq.epoch)?;
@@ -91,73 +99,63 @@ impl<D: Driver> Nic<D> {
             return Err(Error::Unsupported("the card cannot resize a CQ"));
         }
         begin_resize(cq, new)?;
-        let resized = async {
-            let ring = self.blank_ring(new)?;
-            let start = self.mapping().bus(ring.pages.start());
-            // The poll may come to the card's mark in the old ring before the command has returned.
-            cq.control.lock().next_ring = Some(ring);
-            self.driver.resize_cq(cq.number, new, start).await
-        };
-        let resized = resized.await;
+        let next =
+            (self.blank_ring(new)).inspect_err(|&error| settle_resize(cq, new, Err(error)))?;
+        job.resize = Some(Resize {
+            cq: cq.clone(),
+            to: new,
+            ring: self.mapping().bus(next.pages.start()),
+        });
+        // The poll may come to the card's mark in the old ring before the command has returned.
+        cq.control.lock().next_ring = Some(next);
+        self.end_resize(job).await.map(|()| new)
+    }
 
-        let mut control = cq.control.lock();
-        match resized {
-            Ok(()) => control.geometry = new,
-            Err(error) if error.left_card_unchanged() => {
-                free_if_refused(error, control.next_ring.take().map(|ring| ring.pages));
-            }
-            // Either ring may be in use, so the smaller capacity stays the limit.
-            Err(error) => return Err(error),
-        }
-        (control.limit, control.resizing) = (control.geometry.capacity, false);
-        resized.map(|()| new)
+    pub(super) async fn end_resize(&self, job: &mut Job<D>) -> Result<(), Error> {
+        let Some(Resize { cq, to, ring }) = &job.resize else {
+            return Ok(());
+        };
+        let command = self.driver.resize_cq(cq.number, *to, *ring);
+        let resized = job.progress.step(command).await;
+        settle_resize(cq, *to, resized);
+        job.resize = None;
+        resized
     }
 
     /// Destroys a CQ whose pairs have been destroyed. `each` gets what they still had in flight.
     #[doc(alias = "ibv_destroy_cq")]
-    pub async fn destroy_cq<const N: usize>(
+    pub fn destroy_cq<const N: usize>(
         &self,
-        mut cq: Cq<D, N>,
+        cq: Cq<D, N>,
         each: impl FnMut(Completion<N>),
-    ) -> Result<(), Refused<Cq<D, N>>> {
-        if let Err(error) = self.empty_and_remove_cq(&mut cq, each).await {
-            return Err(Refused::new(error, cq));
-        }
-        free_cq(cq.untyped);
-        Ok(())
-    }
-
-    /// Gives `each` all that is left in a CQ and takes it off the card, unless it is still in use.
-    pub(super) async fn empty_and_remove_cq<const N: usize>(
-        &self,
-        cq: &mut Cq<D, N>,
-        mut each: impl FnMut(Completion<N>),
-    ) -> Result<(), Error> {
-        if self.is_current(cq.untyped.state.epoch)? && cq.untyped.is_in_use() {
-            return Err(Error::Busy(
-                "the CQ still has queue pairs or an SRQ, or an operation on it is under way",
-            ));
-        }
-        // A pair destroyed on another core may not have said so yet.
-        cq.untyped.state.alert();
-        while let Ok(1..) = cq.poll(&mut each) {}
-        self.remove_cq(&mut cq.untyped).await
+    ) -> impl Future<Output = Result<(), Refused<Cq<D, N>>>> {
+        self.destroy(
+            cq.untyped,
+            |cq| cq.drain(each),
+            |removed| removed.map(free_cq).map_err(|refused| refused.map(Cq::new)),
+        )
     }
 
     /// Takes an empty CQ off the card. It can be called again after a failure.
-    pub(super) async fn remove_cq(&self, cq: &mut UntypedCq<D>) -> Result<(), Error> {
+    pub(super) async fn remove_cq(
+        &self,
+        cq: &mut UntypedCq<D>,
+        progress: &mut Progress,
+    ) -> Result<(), Error> {
         if !self.is_current(cq.state.epoch)? {
             return Ok(());
         }
         if !cq.is_destroyed {
-            self.driver.destroy_cq(cq.state.number).await?;
+            progress
+                .step(self.driver.destroy_cq(cq.state.number))
+                .await?;
             cq.is_destroyed = true;
             // Its number may be reused from here on, so no pair may be created on it.
             cq.state.fail(CqError::Stale);
             self.events.catch_up(|_| false);
             self.registry.remove_cq(&cq.state);
         }
-        self.driver.destroy_doorbells(cq.state.doorbells).await
+        (progress.step(self.driver.destroy_doorbells(cq.state.doorbells))).await
     }
 }
 
@@ -178,4 +176,17 @@ fn begin_resize(cq: &CqState, new: CqGeometry) -> Result<(), Error> {
     )?;
     (control.limit, control.resizing) = (control.limit.min(new.capacity), true);
     Ok(())
+}
+
+fn settle_resize(cq: &CqState, new: CqGeometry, resized: Result<(), Error>) {
+    let mut control = cq.control.lock();
+    match resized {
+        Ok(()) => control.geometry = new,
+        Err(error) if error.left_card_unchanged() => {
+            free_if_refused(error, control.next_ring.take().map(|ring| ring.pages));
+        }
+        // Either ring may be in use, so the smaller capacity stays the limit.
+        Err(_) => return,
+    }
+    (control.limit, control.resizing) = (control.geometry.capacity, false);
 }

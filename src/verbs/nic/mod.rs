@@ -1,8 +1,13 @@
 //! The control path: an open card, which creates and destroys everything else.
 
+mod address;
 mod cq;
+mod discard;
+mod dismantle;
 mod domain;
+mod job;
 mod numbers;
+mod object;
 mod pair;
 mod port;
 mod reclaim;
@@ -10,6 +15,7 @@ mod region;
 mod special;
 mod srq;
 mod states;
+mod turn;
 
 use core::fmt;
 use core::ops::Deref;
@@ -17,6 +23,8 @@ use core::time::Duration;
 
 use bitvec::BitArr;
 
+use self::discard::Discarded;
+use self::job::Job;
 use crate::counters::Counters;
 use crate::dma::{Attachment, Epoch, Lock, Mapping, Memory, RESET, Shared};
 use crate::log::log;
@@ -29,9 +37,12 @@ use crate::verbs::types::{Error, Event, MOST_PORTS, Refused};
 
 /// An open card.
 ///
-/// Any core may call its methods, several at once. None of their futures borrows a CQ, or any pair
-/// but the one that it changes, so I/O goes on while they wait. Dropping a future midway is safe,
-/// but what it had created stays taken until the card is closed.
+/// Any core may call its methods, several at once: they take turns. None of their futures borrows a
+/// CQ, or any pair but the one that it changes, so I/O goes on while they wait.
+///
+/// A future may be dropped at any point, as [`timeout`](crate::timeout) does. What it was creating is
+/// given back, and what it was destroying is still destroyed. The next call does that before its own
+/// work, and so do [`Self::poll_event`] and [`Self::health`], without waiting.
 ///
 /// Dropping a `Nic` resets the card.
 #[doc(alias("ibv_context", "HCA"))]
@@ -42,6 +53,8 @@ pub struct Nic<D: Driver> {
     registry: OwnedRegistry,
     addresses: Lock<BitArr!(for MOST_ADDRESSES)>,
     ports: Lock<[port::PortUse; MOST_PORTS]>,
+    job: Lock<Job<D>>,
+    discarded: Discarded<D>,
 }
 
 impl<D: Driver> Nic<D> {
@@ -61,28 +74,36 @@ impl<D: Driver> Nic<D> {
         log!(info, "bring-up: {} 15b3:{:04x}", RESET, id);
         let attachment = Attachment::new(platform, memory, D::resetter(family))
             .map_err(|(board, error): (_, Error)| Refused::new(error, board).at(RESET))?;
-        let mut driver = (D::bring_up(attachment, family).await)
-            .map_err(|(error, mut attachment)| give_up(error, &mut attachment))?;
+        match D::bring_up(attachment, family).await {
+            Ok(driver) => Self::around(driver),
+            Err((error, mut attachment)) => Err(give_up(error, &mut attachment)),
+        }
+    }
+
+    /// Out of line, so that its frame is not on the stack beneath those of bring-up.
+    #[inline(never)]
+    fn around(mut driver: D) -> Result<Self, Refused<D::Platform>> {
         // The registry comes last. An earlier epoch's may still be held, and must not cut short the
         // long run of pages that an mlx4 card takes again.
         let registry = Registry::new(driver.attachment().mapping)
             .map_err(|error| give_up(error.into(), driver.attachment_mut()))?;
         let events = driver.events();
         events.listen(registry.clone().into_dyn(|pointer| pointer));
-        let nic = Self {
+        log!(
+            info,
+            "the card is up, with firmware {}: {:?}",
+            driver.attributes().firmware,
+            driver.limits()
+        );
+        Ok(Self {
             driver,
             events,
             registry: OwnedRegistry(registry),
             addresses: Lock::new(Default::default()),
             ports: Lock::new(Default::default()),
-        };
-        log!(
-            info,
-            "the card is up, with firmware {}: {:?}",
-            nic.firmware(),
-            nic.limits()
-        );
-        Ok(nic)
+            job: Lock::new(Job::new()),
+            discarded: Discarded::new(),
+        })
     }
 
     /// The limits that the card reported.
@@ -106,18 +127,18 @@ impl<D: Driver> Nic<D> {
         self.driver.attachment().platform()
     }
 
-    /// Returns the next event, watches the card's health, and gives it the pages that it has asked
-    /// for. It never waits. Call it now and then, from any core.
+    /// Returns the next event, watches the card's health, gives it the pages that it has asked for,
+    /// and clears up after dropped calls. It never waits. Call it now and then, from any core.
     #[doc(alias = "ibv_get_async_event")]
     pub fn poll_event(&self) -> Option<Event> {
-        self.driver.serve();
+        self.serve();
         self.events.next_event()
     }
 
     /// Why the card has failed, if it has. It does the work of [`Self::poll_event`] but takes no
     /// event, so each of several services can call it.
     pub fn health(&self) -> Result<(), Error> {
-        self.driver.serve();
+        self.serve();
         self.driver.health()
     }
 
@@ -136,7 +157,11 @@ impl<D: Driver> Nic<D> {
     /// fail but nothing is freed.
     #[doc(alias = "ibv_close_device")]
     pub async fn close(mut self) -> Result<D::Platform, Refused<Self>> {
-        if let Err(error) = self.driver.shut_down().await {
+        let orderly = async {
+            let _turn = self.turn().await?;
+            self.driver.shut_down().await
+        };
+        if let Err(error) = orderly.await {
             log!(
                 debug,
                 "no orderly shutdown, so the reset must do: {}",

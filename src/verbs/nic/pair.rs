@@ -1,21 +1,19 @@
 //! Creating queue pairs, halving until they fit, and destroying them.
 
-use core::sync::atomic::Ordering::Relaxed;
-
 use super::Nic;
-use super::reclaim::{free_cq, free_if_refused};
-use crate::dma::{Lent, Shared};
+use super::job::{Job, Progress};
+use super::object::Kind;
+use super::reclaim::free_cq;
+use crate::dma::Shared;
 use crate::log::log;
 use crate::sizing::{CqRequest, Grant, Request, Transport, Tried, footprint};
-use crate::verbs::backend::{BlueFlamePage, CqFormat, Driver, PairSpec, Transition};
+use crate::verbs::backend::{BlueFlamePage, CqFormat, Driver, PairSpec};
 use crate::verbs::memory::Domain;
 use crate::verbs::queue::{
     Completion, Cq, CqHandle, CqReservation, CqState, Link, Pair, PairTracker, Producer, SendRules,
-    SrqTracker, StopCause, UntypedLink, UntypedPair,
+    SrqTracker, StopCause, UntypedCq, UntypedLink, UntypedPair,
 };
-use crate::verbs::types::{
-    CreateError, Error, PairNumber, PairState, PairType, Refused, SrqNumber,
-};
+use crate::verbs::types::{CreateError, Error, PairState, PairType, Refused, SrqNumber};
 
 /// A request for a pair, at one of the depths that halving tries.
 pub(super) struct PairAttempt<'a> {
@@ -112,7 +110,8 @@ impl<D: Driver> Nic<D> {
         buffer_bytes: usize,
     ) -> Result<UntypedLink<D>, CreateError> {
         loop {
-            match self.attempt_link(&attempt, buffer_bytes).await {
+            let make = async |job: &mut _| self.make_link(job, &attempt, buffer_bytes).await;
+            match self.create(make).await {
                 Ok(link) => return Ok(link),
                 Err(error) => attempt.halve(error)?,
             }
@@ -125,15 +124,16 @@ impl<D: Driver> Nic<D> {
         cq: &Shared<CqState>,
     ) -> Result<UntypedPair<D>, CreateError> {
         loop {
-            match self.attempt_pair(&attempt, cq).await {
+            match (self.create(async |job| self.make_pair(job, &attempt, cq).await)).await {
                 Ok(pair) => return Ok(pair),
                 Err(error) => attempt.halve(error)?,
             }
         }
     }
 
-    pub(super) async fn attempt_link(
+    pub(super) async fn make_link(
         &self,
+        job: &mut Job<D>,
         attempt: &PairAttempt<'_>,
         buffer_bytes: usize,
     ) -> Result<UntypedLink<D>, Error> {
@@ -141,19 +141,17 @@ impl<D: Driver> Nic<D> {
         self.check(attempt.domain.epoch)?;
         Grant::size(self.limits(), attempt.transport, request, tried, None)?;
         let own = CqRequest::own(&request.depth(tried.last()));
-        let mut cq = self.create_untyped_cq(own, buffer_bytes).await?;
-        match self.attempt_pair(attempt, &cq.state).await {
-            Ok(pair) => Ok(UntypedLink { pair, cq }),
-            Err(error) => {
-                self.remove_cq(&mut cq).await?;
-                free_cq(cq);
-                Err(error)
-            }
-        }
+        let cq = self.make_cq(job, own, buffer_bytes).await?;
+        let state = cq.put(&mut job.object).state.clone();
+        Ok(UntypedLink {
+            pair: self.make_pair(job, attempt, &state).await?,
+            cq: UntypedCq::take(&mut job.object),
+        })
     }
 
-    async fn attempt_pair(
+    async fn make_pair(
         &self,
+        job: &mut Job<D>,
         attempt: &PairAttempt<'_>,
         cq: &Shared<CqState>,
     ) -> Result<UntypedPair<D>, Error> {
@@ -164,33 +162,22 @@ impl<D: Driver> Nic<D> {
         let mut doorbells = self.driver.map_doorbells(cq.doorbells)?;
         let mut tracker = PairTracker::new(self.mapping(), &spec.grant)?;
         let ring_bytes = footprint::pair_ring_bytes(&spec.grant.send, &spec.grant.recv);
-        let rings = self.mapping().lend(ring_bytes)?;
+        job.pages.rest = Some(self.mapping().lend(ring_bytes)?);
 
         let mut blueflame = None;
-        if request.blueflame {
-            match self.create_blueflame().await {
-                Ok(Some((own, register))) => {
-                    (spec.doorbells, doorbells, blueflame) = (register.page, own, Some(register))
-                }
-                Ok(None) => {}
-                Err(error) => return Err(free_if_refused(error, [rings])),
-            }
+        if request.blueflame
+            && let Some((own, register)) = self.create_blueflame(job).await?
+        {
+            (spec.doorbells, doorbells, blueflame) = (register.page, own, Some(register));
         }
-        let number = match self.create_initialised(&spec, &rings).await? {
-            Ok(number) => number,
-            Err(error) => {
-                let error = free_if_refused(error, [rings]);
-                if blueflame.is_some() && error.left_card_unchanged() {
-                    self.driver.destroy_doorbells(spec.doorbells).await?;
-                }
-                return Err(error);
-            }
-        };
+        let number = self.create_initialised(job, &spec).await?;
         if attempt.transport == Transport::Management {
-            self.grow_cq((cq, &mut reservation), (&mut spec, number), request)
+            self.grow_cq(job, (cq, &mut reservation), (&mut spec, number), request)
                 .await;
         }
 
+        (job.pair, job.doorbells) = (None, None);
+        let rings = job.pages.rest.take().expect("they were put there above");
         let (reserved, fresh) = (
             spec.grant.reserved,
             tracker.get_mut().expect("nothing shares it yet"),
@@ -202,6 +189,7 @@ impl<D: Driver> Nic<D> {
             None => fresh.is_anonymous = true,
         }
         fresh.srq = attempt.srq.map(|(_, receives)| receives.clone());
+        fresh.srq.iter().for_each(|srq| srq.users.add());
         reservation.attach(tracker.clone());
 
         let (send, recv) = self.driver.encoders(&spec, number, &rings);
@@ -265,35 +253,20 @@ impl<D: Driver> Nic<D> {
         Ok((spec, reservation))
     }
 
-    /// Creates a pair on the card, in the init state. The outer error says that a half-made pair
-    /// could not be destroyed, so that the card still knows of `rings`.
-    async fn create_initialised(
-        &self,
-        spec: &PairSpec,
-        rings: &Lent,
-    ) -> Result<Result<PairNumber, Error>, Error> {
-        let created = self.create_with_unused_number(spec, rings).await?;
-        if let Ok(number) = created
-            && let Err(error) = self
-                .driver
-                .modify_pair(spec, number, Transition::Init(rings))
-                .await
-        {
-            self.driver.destroy_pair(spec, number).await?;
-            return Ok(Err(error));
-        }
-        Ok(created)
-    }
-
     /// A doorbell page with BlueFlame, if the card and the board have it.
-    async fn create_blueflame(&self) -> Result<Option<BlueFlamePage<D::Doorbells>>, Error> {
+    async fn create_blueflame(
+        &self,
+        job: &mut Job<D>,
+    ) -> Result<Option<BlueFlamePage<D::Doorbells>>, Error> {
         let Some(bytes) = self.driver.attributes().blueflame_bytes else {
             return Ok(None);
         };
         let page = self.driver.create_doorbells().await?;
+        job.doorbells = Some(page);
         let mapped = self.driver.map_blueflame(page, bytes).ok();
         if mapped.is_none() {
-            self.driver.destroy_doorbells(page).await?;
+            (job.progress.step(self.driver.destroy_doorbells(page))).await?;
+            job.doorbells = None;
         }
         Ok(mapped)
     }
@@ -301,54 +274,55 @@ impl<D: Driver> Nic<D> {
     /// Destroys a pair. Its CQ's next polls return what it had in flight, flushed unless it had
     /// already ended, and then free its reservation.
     #[doc(alias = "ibv_destroy_qp")]
-    pub async fn destroy_pair<T: PairType, const N: usize>(
+    pub fn destroy_pair<T: PairType, const N: usize>(
         &self,
-        mut pair: Pair<D, T, N>,
-    ) -> Result<(), Refused<Pair<D, T, N>>> {
-        self.remove_pair(&mut pair.untyped)
-            .await
-            .map_err(|error| Refused::new(error, pair))
+        pair: Pair<D, T, N>,
+    ) -> impl Future<Output = Result<(), Refused<Pair<D, T, N>>>> {
+        self.destroy(
+            pair.untyped,
+            |_| {},
+            |removed| removed.map(drop).map_err(|refused| refused.map(Pair::new)),
+        )
     }
 
     /// Destroys a pair and its CQ. `each` gets what was still in flight.
     #[doc(alias = "ibv_destroy_qp")]
-    pub async fn destroy_link<T: PairType, const N: usize>(
+    pub fn destroy_link<T: PairType, const N: usize>(
         &self,
-        mut link: Link<D, T, N>,
+        link: Link<D, T, N>,
         each: impl FnMut(Completion<N>),
-    ) -> Result<(), Refused<Link<D, T, N>>> {
-        let removed = async {
-            self.remove_pair(&mut link.pair.untyped).await?;
-            self.empty_and_remove_cq(&mut link.cq, each).await
-        };
-        if let Err(error) = removed.await {
-            return Err(Refused::new(error, link));
-        }
-        free_cq(link.cq.untyped);
-        Ok(())
+    ) -> impl Future<Output = Result<(), Refused<Link<D, T, N>>>> {
+        self.destroy(
+            link.untyped(),
+            |cq| cq.drain(each),
+            |removed| {
+                (removed.map(|link| free_cq(link.cq)))
+                    .map_err(|refused| refused.map(UntypedLink::typed))
+            },
+        )
     }
 
     /// Takes a pair off the card. It can be called again after a failure.
-    pub(super) async fn remove_pair(&self, pair: &mut UntypedPair<D>) -> Result<(), Error> {
+    pub(super) async fn remove_pair(
+        &self,
+        pair: &mut UntypedPair<D>,
+        progress: &mut Progress,
+    ) -> Result<(), Error> {
         if !self.is_current(pair.epoch)? {
             return Ok(());
         }
         if pair.rings.is_some() {
-            self.stop(pair).await?;
-            self.destroy_pair_and_rings(pair).await?;
+            self.stop(pair, progress).await?;
+            self.destroy_pair_and_rings(pair, progress).await?;
             pair.cq.report(&pair.tracker, StopCause::Destroyed);
             pair.domain.leave();
             if let Some(srq) = &pair.tracker.srq {
                 srq.users.remove();
             }
         }
-        // Taken first, as the rings are, and only once the card has no pair on its page.
-        if pair.tracker.destroyed.load(Relaxed)
-            && let Some(blueflame) = pair.blueflame.take()
-            && let Err(error) = self.driver.destroy_doorbells(blueflame.page).await
-        {
-            pair.blueflame = Some(blueflame).filter(|_| error.left_card_unchanged());
-            return Err(error);
+        if let Some(page) = pair.blueflame.as_ref().map(|blueflame| blueflame.page) {
+            progress.step(self.driver.destroy_doorbells(page)).await?;
+            pair.blueflame = None;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Ports and their addresses.
+//! Ports: their links, MTUs and flow control.
 
 use core::time::Duration;
 
@@ -7,10 +7,7 @@ use crate::log::log;
 use crate::platform::Platform;
 use crate::task::until;
 use crate::verbs::backend::Driver;
-use crate::verbs::queue::MOST_ADDRESSES;
-use crate::verbs::types::{
-    Address, Error, FlowControl, MOST_PORTS, Mtu, Port, PortCounters, Refused, RoceVersion, Source,
-};
+use crate::verbs::types::{Error, FlowControl, MOST_PORTS, Mtu, Port, PortCounters};
 
 /// How often the card is asked about a link that is awaited. Its events are left for the program.
 const LINK_LOOK: Duration = Duration::from_millis(20);
@@ -31,6 +28,7 @@ impl<D: Driver> Nic<D> {
             .with_port(port, |used| used.link_mtu)?
             .unwrap_or(self.first_link_mtu());
         let mac = self.driver.mac(port)?;
+        let _turn = self.turn().await?;
         let is_up = self.driver.is_up(port).await?;
         Ok(Port {
             mac,
@@ -46,13 +44,11 @@ impl<D: Driver> Nic<D> {
     /// A link trains for seconds after the card is opened. Until it is up, even packets to the port's
     /// own address may be lost.
     pub async fn wait_for_link(&self, port: u8, patience: Duration) -> Result<(), Error> {
-        self.check_port(port)?;
-        self.driver.mac(port)?;
         let (board, mut logged) = (self.platform(), 0);
         let start = board.now();
         loop {
             let after = board.now().saturating_sub(start);
-            if self.driver.is_up(port).await? {
+            if self.port(port).await?.is_up {
                 return Ok(());
             }
             if after >= patience {
@@ -86,12 +82,20 @@ impl<D: Driver> Nic<D> {
         if self.with_port(port, |used| used.is_mtu_held)? {
             return Err(Error::Busy("the port's interface has set its MTU"));
         }
+        let _turn = self.turn().await?;
         let holds = self.driver.set_mtu(port, bytes).await?;
         self.with_port(port, |used| *used.link_mtu.insert(holds))
     }
 
     fn first_link_mtu(&self) -> u32 {
         self.driver.attributes().link_mtu
+    }
+
+    /// From now on the port's MTU limits new pairs.
+    pub(super) fn use_port(&self, port: u8) -> Result<(), Error> {
+        self.with_port(port, |used| {
+            used.link_mtu.get_or_insert(self.first_link_mtu());
+        })
     }
 
     pub(crate) fn hold_link_mtu(&self, port: u8, is_held: bool) -> Result<(), Error> {
@@ -112,6 +116,7 @@ impl<D: Driver> Nic<D> {
     /// A port's flow control. `None` if the card does not say, or if it is not the same both ways.
     pub async fn flow_control(&self, port: u8) -> Result<Option<FlowControl>, Error> {
         self.check_port(port)?;
+        let _turn = self.turn().await?;
         self.driver.flow_control(port).await
     }
 
@@ -122,6 +127,7 @@ impl<D: Driver> Nic<D> {
     /// error: the log says so, and [`Self::flow_control`] has what holds.
     pub async fn set_flow_control(&self, port: u8, flow: FlowControl) -> Result<(), Error> {
         self.check_port(port)?;
+        let _turn = self.turn().await?;
         self.driver.set_flow_control(port, flow).await?;
         let holds = self.driver.flow_control(port).await?;
         if holds.map(FlowControl::fields) != Some(flow.fields()) {
@@ -159,64 +165,5 @@ impl<D: Driver> Nic<D> {
     fn with_port<T>(&self, port: u8, visit: impl FnOnce(&mut PortUse) -> T) -> Result<T, Error> {
         self.check_port(port)?;
         Ok(visit(&mut self.ports.lock()[usize::from(port - 1)]))
-    }
-
-    /// Gives the card an address to send from and to answer on.
-    #[doc(alias = "GID table")]
-    pub async fn add_address(&self, address: Address) -> Result<Source, Error> {
-        address.check()?;
-        self.check_port(address.port)?;
-        let mac = self.driver.mac(address.port)?;
-        let versions = self.driver.attributes().versions;
-        let version = address.version.unwrap_or(versions[0]);
-        if !versions.contains(&version) {
-            return Err(Error::Unsupported(match version {
-                RoceVersion::V1 => "RoCE v1 is driven only on ConnectX-3 and ConnectX-3 Pro",
-                RoceVersion::V2 => "the card lacks RoCE v2, which came with ConnectX-3 Pro",
-            }));
-        }
-        let address = address.version(version);
-        let index = self.claim_address()?;
-        if let Err(error) = self.driver.set_address(index, &address, true).await {
-            self.addresses.lock().set(index.into(), false);
-            return Err(error);
-        }
-        self.with_port(address.port, |used| {
-            *used.link_mtu.get_or_insert(self.first_link_mtu())
-        })?;
-        Ok(Source {
-            epoch: self.epoch(),
-            index,
-            generation: self.registry.generation(index),
-            address,
-            mac,
-        })
-    }
-
-    fn claim_address(&self) -> Result<u8, Error> {
-        let most = MOST_ADDRESSES.min(self.driver.attributes().addresses.into());
-        let mut taken = self.addresses.lock();
-        let index = taken[..most].first_zero().unwrap_or(most);
-        Error::check_range("the number of addresses", index as u64 + 1, 0, most as u64)?;
-        taken.set(index, true);
-        Ok(index as u8)
-    }
-
-    /// Takes an address away. Its routes are refused from then on. Reset or destroy the pairs that
-    /// were connected from it: the card may give its entry to the next address.
-    pub async fn remove_address(&self, source: Source) -> Result<(), Refused<Source>> {
-        let removed = match self.is_current(source.epoch) {
-            Ok(true) => {
-                let cleared = self
-                    .driver
-                    .set_address(source.index, &source.address, false);
-                cleared.await.map(|()| {
-                    self.registry.remove_address(source.index);
-                    self.addresses.lock().set(source.index.into(), false);
-                })
-            }
-            is_current => is_current.map(drop),
-        };
-        removed.map_err(|error| Refused::new(error, source))
     }
 }

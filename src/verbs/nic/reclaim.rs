@@ -9,6 +9,7 @@
 )]
 
 use super::Nic;
+use super::job::{Job, Progress};
 use crate::dma::Lent;
 use crate::verbs::backend::Driver;
 use crate::verbs::queue::{UntypedCq, UntypedPair, UntypedSrq};
@@ -23,12 +24,11 @@ unsafe fn free(pages: impl IntoIterator<Item = Lent>) {
 }
 
 /// Frees the new pages that only a failed command named, unless the card may have kept them.
-pub(super) fn free_if_refused(error: Error, named: impl IntoIterator<Item = Lent>) -> Error {
+pub(super) fn free_if_refused(error: Error, named: impl IntoIterator<Item = Lent>) {
     if error.left_card_unchanged() {
         // SAFETY: the card refused the command, or never saw it.
         unsafe { free(named) };
     }
-    error
 }
 
 /// Frees the pages of a CQ that the card no longer has.
@@ -39,25 +39,38 @@ pub(super) fn free_cq<D: Driver>(cq: UntypedCq<D>) {
 }
 
 impl<D: Driver> Nic<D> {
+    /// Gives back what there is of a queue whose creation has failed or was dropped.
+    pub(super) async fn remove_new_queue(&self, job: &mut Job<D>) -> Result<(), Error> {
+        if let Some(pair) = &mut job.pair {
+            self.remove_new_pair(pair, &mut job.progress).await?;
+            job.pair = None;
+        }
+        // SAFETY: a pair has just been destroyed, and any other queue takes its pages out of the job
+        // as soon as it exists. The back end has undone a command that was dropped, and one that
+        // failed has left its pages here only if the card refused it.
+        unsafe { free(job.pages.take()) };
+        Ok(())
+    }
+
     /// Destroys a pair that is in the reset state, and frees its rings.
     pub(super) async fn destroy_pair_and_rings(
         &self,
         pair: &mut UntypedPair<D>,
+        progress: &mut Progress,
     ) -> Result<(), Error> {
-        // Taken first: should this future be dropped, the number may already be another pair's.
-        let rings = pair.rings.take();
-        let destroyed = self.driver.destroy_pair(&pair.spec, pair.number()).await;
-        match destroyed {
-            // SAFETY: the card has just destroyed the pair, and its state refuses every post.
-            Ok(()) => unsafe { free(rings) },
-            Err(error) => pair.rings = rings.filter(|_| error.left_card_unchanged()),
-        }
-        destroyed
+        (progress.step(self.driver.destroy_pair(&pair.spec, pair.number()))).await?;
+        // SAFETY: the card has just destroyed the pair, and its state refuses every post.
+        unsafe { free(pair.rings.take()) };
+        Ok(())
     }
 
     /// Destroys a shared receive queue whose handle is about to be dropped, and frees its ring.
-    pub(super) async fn destroy_srq_and_ring(&self, srq: &mut UntypedSrq<D>) -> Result<(), Error> {
-        self.driver.destroy_srq(srq.number).await?;
+    pub(super) async fn destroy_srq_and_ring(
+        &self,
+        srq: &mut UntypedSrq<D>,
+        progress: &mut Progress,
+    ) -> Result<(), Error> {
+        progress.step(self.driver.destroy_srq(srq.number)).await?;
         // SAFETY: the card has just destroyed the queue.
         unsafe { free(srq.pages.take()) };
         Ok(())

@@ -1,6 +1,8 @@
 //! Giving memory regions their keys, and taking them away.
 
 use super::Nic;
+use super::job::Progress;
+use super::object::Kind;
 use crate::dma::Block;
 use crate::platform::{BusAddress, Platform};
 use crate::verbs::backend::{Driver, KeySpec};
@@ -20,7 +22,7 @@ impl<D: Driver> Nic<D> {
     /// Makes a block a region of `domain`, under a key of its own, and gives peers `access` to it.
     ///
     /// The block comes back with the error, unless the card failed in a way that leaves in doubt
-    /// whether it has it.
+    /// whether it has it. If the future is dropped, so is the block, once the card has let go of it.
     #[doc(alias = "ibv_reg_mr")]
     pub async fn register(
         &self,
@@ -31,9 +33,18 @@ impl<D: Driver> Nic<D> {
         if let Err(error) = self.check_block(domain, &block) {
             return Err(Refused::new(error, Some(block)));
         }
-        let mut region = Region::new(block, self.driver.attachment(), domain, access)
-            .map_err(|(error, block)| Refused::new(error, Some(block)))?;
-        match self.give_key(region.bus(), &mut region.key).await {
+        let mut turn = match self.turn().await {
+            Ok(turn) => turn,
+            Err(error) => return Err(Refused::new(error, Some(block))),
+        };
+        let job = &mut *turn;
+        let region = Region::new(block, self.driver.attachment(), domain, access)
+            .map_err(|(error, block)| Refused::new(error, Some(block)))?
+            .put(&mut job.object);
+        let is_lost = &mut job.may_have_lost_key;
+        let keyed = self.give_key(region.bus(), &mut region.key, is_lost).await;
+        let region = Region::take(&mut job.object);
+        match keyed {
             Ok(()) => Ok(region),
             Err(error) => {
                 let block = (!region.may_have_key()).then(|| region.into_block(self.platform()));
@@ -57,15 +68,20 @@ impl<D: Driver> Nic<D> {
     /// Registers a region again, with its bytes and its rights, after its card has been closed and
     /// opened again. It gets a new [`Region::remote`]. Its [views](Self::share) ended with the card.
     ///
-    /// The bytes are kept whatever happens. If the card refuses, call this again; if it fails, or
-    /// the future is dropped midway, call it after the next opening.
+    /// The bytes are kept whatever happens. If the card refuses, or the future is dropped midway,
+    /// call this again. If the card fails, call it after the next opening.
     pub async fn renew(&self, region: &mut Region, domain: &Domain) -> Result<(), Error> {
         self.check(domain.epoch)?;
-        if self.is_current(region.key.domain.epoch)? && region.may_have_key() {
-            return Err(Error::Busy("the card has the region already"));
+        let mut job = self.turn().await?;
+        if self.is_current(region.key.domain.epoch)? {
+            end_doubt(&mut region.key, job.may_have_lost_key);
+            if region.may_have_key() {
+                return Err(Error::Busy("the card has the region already"));
+            }
         }
         region.move_to(self.driver.attachment(), domain)?;
-        self.give_key(region.bus(), &mut region.key).await
+        let is_lost = &mut job.may_have_lost_key;
+        self.give_key(region.bus(), &mut region.key, is_lost).await
     }
 
     /// Exposes a region's bytes in `domain` too, under a key of their own, and gives that domain's
@@ -82,8 +98,13 @@ impl<D: Driver> Nic<D> {
     ) -> Result<View, Error> {
         self.check(domain.epoch)?;
         self.check(region.key.domain.epoch)?;
-        let mut view = View::new(self.memory(), region, domain, access)?;
-        match self.give_key(region.bus(), &mut view.key).await {
+        let mut turn = self.turn().await?;
+        let job = &mut *turn;
+        let view = View::new(self.memory(), region, domain, access)?.put(&mut job.object);
+        let is_lost = &mut job.may_have_lost_key;
+        let keyed = self.give_key(region.bus(), &mut view.key, is_lost).await;
+        let view = View::take(&mut job.object);
+        match keyed {
             Ok(()) => Ok(view),
             Err(error) => {
                 if !view.key.may_be_on_card() {
@@ -97,17 +118,16 @@ impl<D: Driver> Nic<D> {
     /// Destroys a view's key, as [`Self::revoke`] does a region's. The region and its other views
     /// are left alone.
     #[doc(alias = "ibv_dealloc_mw")]
-    pub async fn unshare(&self, mut view: View) -> Result<(), Refused<View>> {
-        match self.take_key(&mut view.key).await {
-            Ok(()) => {
-                view.end();
-                Ok(())
-            }
-            Err(error) => Err(Refused::new(error, view)),
-        }
+    pub fn unshare(&self, view: View) -> impl Future<Output = Result<(), Refused<View>>> {
+        self.destroy(view, |_| {}, |removed| removed.map(View::end))
     }
 
-    async fn give_key(&self, bus: BusAddress, key: &mut Key) -> Result<(), Error> {
+    async fn give_key(
+        &self,
+        bus: BusAddress,
+        key: &mut Key,
+        is_lost: &mut bool,
+    ) -> Result<(), Error> {
         let address = self.platform().entropy() & RANDOM_BITS | bus.0 & KEPT_BITS;
         let spec = KeySpec {
             domain: key.domain.number,
@@ -123,6 +143,7 @@ impl<D: Driver> Nic<D> {
             Err(error) if error.left_card_unchanged() => KeyState::Keyless,
             Err(_) => KeyState::InDoubt,
         });
+        *is_lost |= key.state() == KeyState::InDoubt;
         created.map(drop)
     }
 
@@ -132,21 +153,33 @@ impl<D: Driver> Nic<D> {
     /// [`Error::Busy`]. If peers had rights to it the key is destroyed all the same, so a request
     /// that has yet to use it fails. Call this again for the block once they have come back.
     #[doc(alias = "ibv_dereg_mr")]
-    pub async fn revoke(&self, mut region: Region) -> Result<Block, Refused<Region>> {
-        let taken = self.take_key(&mut region.key).await;
-        match taken {
-            Ok(()) | Err(STILL_NAMED) if region.has_views() => {
-                Err(Refused::new(STILL_SHARED, region))
-            }
-            Ok(()) => Ok(region.into_block(self.platform())),
-            Err(error) => Err(Refused::new(error, region)),
+    pub fn revoke(&self, region: Region) -> impl Future<Output = Result<Block, Refused<Region>>> {
+        let into_block = |region: Region| region.into_block(self.platform());
+        self.destroy(region, |_| {}, move |removed| removed.map(into_block))
+    }
+
+    pub(super) async fn remove_region(
+        &self,
+        region: &mut Region,
+        is_lost: bool,
+        progress: &mut Progress,
+    ) -> Result<(), Error> {
+        match self.take_key(&mut region.key, is_lost, progress).await {
+            Ok(()) | Err(STILL_NAMED) if region.has_views() => Err(STILL_SHARED),
+            taken => taken,
         }
     }
 
-    async fn take_key(&self, key: &mut Key) -> Result<(), Error> {
+    pub(super) async fn take_key(
+        &self,
+        key: &mut Key,
+        is_lost: bool,
+        progress: &mut Progress,
+    ) -> Result<(), Error> {
         if !self.is_current(key.domain.epoch)? {
             return Ok(());
         }
+        end_doubt(key, is_lost);
         let is_named = key.is_in_use();
         match key.state() {
             KeyState::InDoubt => {
@@ -155,7 +188,7 @@ impl<D: Driver> Nic<D> {
                 ));
             }
             KeyState::Keyed { key: number, .. } if !is_named || key.access != Access::LOCAL => {
-                self.driver.destroy_key(number).await?;
+                progress.step(self.driver.destroy_key(number)).await?;
                 key.enter(KeyState::Keyless);
             }
             KeyState::Keyed { .. } | KeyState::Keyless => {}
@@ -164,5 +197,13 @@ impl<D: Driver> Nic<D> {
             true => Err(STILL_NAMED),
             false => Ok(()),
         }
+    }
+}
+
+/// By the next turn, the back end has undone a key whose creation was dropped. So a key is in doubt
+/// for longer only if some key [`is_lost`](super::job::Job::may_have_lost_key).
+fn end_doubt(key: &mut Key, is_lost: bool) {
+    if key.state() == KeyState::InDoubt && !is_lost {
+        key.enter(KeyState::Keyless);
     }
 }

@@ -1,14 +1,16 @@
 //! The pairs that make a port reachable: one for raw Ethernet frames, and QP1.
 
 use super::Nic;
+use super::job::Job;
+use super::object::Kind;
 use super::pair::PairAttempt;
-use super::reclaim::free_cq;
+use crate::dma::Shared;
 use crate::log::log;
 use crate::sizing::{self};
 use crate::sizing::{CqRequest, Family, Management, Request, Resize, Transport};
 use crate::verbs::backend::{Driver, PairSpec, Transition};
 use crate::verbs::memory::Domain;
-use crate::verbs::queue::{CqReservation, CqState, Link};
+use crate::verbs::queue::{CqReservation, CqState, Link, UntypedLink};
 use crate::verbs::types::{Error, Ethernet, PairNumber, PairType, QKey, Qp1, RoceVersion, Source};
 
 impl<D: Driver> Nic<D> {
@@ -84,30 +86,27 @@ impl<D: Driver> Nic<D> {
     ) -> Result<Link<D, T, N>, Error> {
         self.check(source.epoch)?;
         attempt.port = source.address.port;
-        let mut link = self.attempt_link(&attempt, N).await?;
-        let start = Transition::Activate {
-            local: link.pair.endpoint,
-            port: attempt.port,
-            version,
-            qkey: QKey::MANAGEMENT,
-            groups: &source.groups(),
-        };
-        match self.start(&mut link.pair, start).await {
-            Ok(()) => Ok(link.typed()),
-            Err(error) => {
-                self.remove_pair(&mut link.pair).await?;
-                self.remove_cq(&mut link.cq).await?;
-                free_cq(link.cq);
-                Err(error)
-            }
-        }
+        self.create(async |job| {
+            let link = self.make_link(job, &attempt, N).await?.put(&mut job.object);
+            let start = Transition::Activate {
+                local: link.pair.endpoint,
+                port: attempt.port,
+                version,
+                qkey: QKey::MANAGEMENT,
+                groups: &source.groups(),
+            };
+            self.start(&mut link.pair, start).await?;
+            Ok(UntypedLink::take(&mut job.object).typed())
+        })
+        .await
     }
 
     /// Rounding grants more than was requested. This makes room for it in the CQ, if the card will,
     /// and otherwise the pair stays held to the room that it has.
     pub(super) async fn grow_cq(
         &self,
-        (cq, reservation): (&CqState, &mut CqReservation<'_>),
+        job: &mut Job<D>,
+        (cq, reservation): (&Shared<CqState>, &mut CqReservation<'_>),
         (spec, number): (&mut PairSpec, PairNumber),
         request: Request,
     ) {
@@ -129,7 +128,7 @@ impl<D: Driver> Nic<D> {
         if sends + recvs <= grant.reserved.total() {
             return;
         }
-        match self.resize(cq, CqRequest::new(sends + recvs)).await {
+        match self.resize(job, cq, CqRequest::new(sends + recvs)).await {
             Ok(geometry) => {
                 reservation.grow_to(sends + recvs);
                 (grant.cq, grant.reserved.send, grant.reserved.recv) = (geometry, sends, recvs);

@@ -1,8 +1,8 @@
 //! Creating and destroying shared receive queues, and the pairs that use them.
 
 use super::Nic;
+use super::job::{Job, Progress};
 use super::pair::PairAttempt;
-use super::reclaim::free_if_refused;
 use crate::dma::Shared;
 use crate::sizing::{Grant, Request};
 use crate::verbs::backend::{Driver, RecvRing, SrqSpec};
@@ -28,15 +28,15 @@ impl<D: Driver> Nic<D> {
         sge: u32,
     ) -> impl Future<Output = Result<Srq<D, N>, Error>> + use<'a, D, N> {
         let cq = InUse::new(&cq.untyped.state);
-        async move {
-            self.create_untyped_srq(domain, &cq, depth, sge)
-                .await
-                .map(Srq::new)
-        }
+        self.create(async move |job| {
+            let srq = self.make_srq(job, domain, &cq, depth, sge).await;
+            srq.map(Srq::new)
+        })
     }
 
-    async fn create_untyped_srq(
+    async fn make_srq(
         &self,
+        job: &mut Job<D>,
         domain: &Domain,
         cq: &Shared<CqState>,
         depth: u32,
@@ -69,12 +69,10 @@ impl<D: Driver> Nic<D> {
         let tracker = SrqTracker::new(self.memory(), spec.entries)?;
         let index = reservation.table_index.index;
         let table_entry = PairTracker::of_srq(self.mapping(), tracker.clone(), depth, index)?;
-        let pages = self.mapping().lend(spec.bytes())?;
-        let ring = D::RecvRing::shared(&spec, &pages);
-        let number = match self.driver.create_srq(&spec, &pages).await {
-            Ok(number) => number,
-            Err(error) => return Err(free_if_refused(error, [pages])),
-        };
+        let pages = job.pages.rest.insert(self.mapping().lend(spec.bytes())?);
+        let ring = D::RecvRing::shared(&spec, pages);
+        let created = self.driver.create_srq(&spec, pages).await;
+        let number = job.pages.settle(created)?;
         reservation.attach(table_entry.clone());
         Ok(UntypedSrq {
             ring,
@@ -86,7 +84,7 @@ impl<D: Driver> Nic<D> {
             epoch: self.epoch(),
             number,
             table_entry,
-            pages: Some(pages),
+            pages: job.pages.rest.take(),
             cq: cq.clone(),
             domain: domain.join(),
         })
@@ -105,13 +103,9 @@ impl<D: Driver> Nic<D> {
         let srq = &srq.untyped;
         let (cq, number, tracker) = (InUse::new(&srq.cq), srq.number, InUse::new(&srq.tracker));
         async move {
-            // The pair's own count, which stays if this is dropped while the card may have the pair.
-            tracker.users.add();
             let mut attempt = PairAttempt::first(T::TRANSPORT, domain, request.recv_depth(0));
             attempt.srq = Some((number, &tracker));
-            // If the card may have kept the pair then it has failed, and destroys nothing more.
-            let pair =
-                (self.fit_pair(attempt, &cq).await).inspect_err(|_| tracker.users.remove())?;
+            let pair = self.fit_pair(attempt, &cq).await?;
             let grant = pair.spec.grant;
             Ok((Pair::new(pair), grant))
         }
@@ -120,22 +114,29 @@ impl<D: Driver> Nic<D> {
     /// Destroys a shared receive queue whose pairs have been destroyed. Its CQ's next polls return
     /// the receives that are left, flushed and with pair number 0.
     #[doc(alias = "ibv_destroy_srq")]
-    pub async fn destroy_srq<const N: usize>(
+    pub fn destroy_srq<const N: usize>(
         &self,
-        mut srq: Srq<D, N>,
-    ) -> Result<(), Refused<Srq<D, N>>> {
-        let removed = self.remove_srq(&mut srq.untyped).await;
-        removed.map_err(|error| Refused::new(error, srq))
+        srq: Srq<D, N>,
+    ) -> impl Future<Output = Result<(), Refused<Srq<D, N>>>> {
+        self.destroy(
+            srq.untyped,
+            |_| {},
+            |removed| removed.map(drop).map_err(|refused| refused.map(Srq::new)),
+        )
     }
 
-    async fn remove_srq(&self, srq: &mut UntypedSrq<D>) -> Result<(), Error> {
+    pub(super) async fn remove_srq(
+        &self,
+        srq: &mut UntypedSrq<D>,
+        progress: &mut Progress,
+    ) -> Result<(), Error> {
         if !self.is_current(srq.epoch)? {
             return Ok(());
         }
         if srq.tracker.users.any() {
             return Err(Error::Busy("the SRQ still has queue pairs"));
         }
-        self.destroy_srq_and_ring(srq).await?;
+        self.destroy_srq_and_ring(srq, progress).await?;
         self.events
             .catch_up(|event| *event == Event::SrqFailed { srq: srq.number });
         srq.cq.report(&srq.table_entry, StopCause::Destroyed);

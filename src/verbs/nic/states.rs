@@ -4,6 +4,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::time::Duration;
 
 use super::Nic;
+use super::job::Progress;
 use crate::dma::Lent;
 use crate::log::log;
 use crate::platform::Platform;
@@ -21,6 +22,8 @@ const LAST_RECEIVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl<D: Driver> Nic<D> {
     /// Connects a new or reset pair to its peer, after which it can send.
+    ///
+    /// If the card refuses, or the future is dropped midway, [reset](Self::reset) the pair.
     #[doc(alias("ibv_modify_qp", "IBV_QPS_RTR", "IBV_QPS_RTS"))]
     pub async fn connect<T: Connected, const N: usize>(
         &self,
@@ -42,6 +45,7 @@ impl<D: Driver> Nic<D> {
             local: connection.local.unwrap_or(pair.endpoint()),
             connection: &connection,
         };
+        let _turn = self.turn().await?;
         self.start(&mut pair.untyped, transition).await
     }
 
@@ -61,6 +65,7 @@ impl<D: Driver> Nic<D> {
             qkey,
             groups: &[],
         };
+        let _turn = self.turn().await?;
         self.start(&mut pair.untyped, transition).await
     }
 
@@ -94,6 +99,7 @@ impl<D: Driver> Nic<D> {
         if pair.state == PairState::Reset {
             return Err(Error::WrongState(pair.state));
         }
+        let _turn = self.turn().await?;
         self.driver
             .modify_pair(&pair.spec, pair.number(), Transition::Error)
             .await?;
@@ -112,7 +118,8 @@ impl<D: Driver> Nic<D> {
     ) -> Result<(), Error> {
         let pair = &mut pair.untyped;
         self.rings_of(pair)?;
-        self.stop(pair).await?;
+        let mut job = self.turn().await?;
+        self.stop(pair, &mut job.progress).await?;
         // If the last reset is still draining, nothing has been posted since.
         if pair.tracker.is_in(Phase::Live) {
             pair.cq.report(&pair.tracker, StopCause::Reset);
@@ -137,33 +144,49 @@ impl<D: Driver> Nic<D> {
         pair: &Pair<D, T, N>,
     ) -> Result<PairStatus, Error> {
         self.rings_of(&pair.untyped)?;
+        let _turn = self.turn().await?;
         self.driver
             .query_pair(&pair.untyped.spec, pair.number())
             .await
     }
 
     /// Refuses further posts, and has the card stop work on the pair.
-    pub(super) async fn stop(&self, pair: &mut UntypedPair<D>) -> Result<(), Error> {
+    pub(super) async fn stop(
+        &self,
+        pair: &mut UntypedPair<D>,
+        progress: &mut Progress,
+    ) -> Result<(), Error> {
+        if progress.has_stopped {
+            return Ok(());
+        }
+        let number = pair.number();
         // A reset alone would not say which shared receive the pair had begun to fill.
         if pair.spec.srq.is_some() && !matches!(pair.state, PairState::Reset | PairState::Init) {
-            self.driver
-                .modify_pair(&pair.spec, pair.number(), Transition::Error)
-                .await?;
-            self.await_last_receive(&pair.tracker).await?;
+            if progress.waiting_since.is_none() {
+                let flush = self
+                    .driver
+                    .modify_pair(&pair.spec, number, Transition::Error);
+                progress.step(flush).await?;
+            }
+            let since = *progress.waiting_since.get_or_insert(self.platform().now());
+            self.await_last_receive(&pair.tracker, since).await?;
         }
         // No sooner, or another try after a failure would skip the above.
         pair.state = PairState::Reset;
         pair.pause();
-        self.driver
-            .modify_pair(&pair.spec, pair.number(), Transition::Reset)
-            .await?;
+        let reset = self
+            .driver
+            .modify_pair(&pair.spec, number, Transition::Reset);
+        progress.step(reset).await?;
+        progress.has_stopped = true;
         pair.tracker.has_left_srq.store(false, Relaxed);
         Ok(())
     }
 
     /// Without the event, a receive that the pair had taken comes back only with the shared queue.
-    fn await_last_receive(&self, tracker: &PairTracker) -> impl Fallible {
-        until(self.platform(), move |waited| {
+    fn await_last_receive(&self, tracker: &PairTracker, since: Duration) -> impl Fallible {
+        until(self, move |_| {
+            let waited = self.platform().now().saturating_sub(since);
             let health = self.health();
             if health.is_err() || tracker.has_left_srq.load(Acquire) {
                 return Some(health);

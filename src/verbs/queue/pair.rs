@@ -177,6 +177,15 @@ pub struct Link<D: Driver, T: PairType, const N: usize> {
     pub cq: Cq<D, N>,
 }
 
+impl<D: Driver, T: PairType, const N: usize> Link<D, T, N> {
+    pub(in crate::verbs) fn untyped(self) -> UntypedLink<D> {
+        UntypedLink {
+            pair: self.pair.untyped,
+            cq: self.cq.untyped,
+        }
+    }
+}
+
 impl<D: Driver, T: PairType, const N: usize> fmt::Debug for Link<D, T, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Link")

@@ -223,13 +223,13 @@ impl Member for PairTracker {
 }
 
 impl Drop for PairTracker {
-    /// Drops what was never polled, unless the card would not reset and so may still have it.
+    /// Drops what was never polled, unless the card may still have it.
     fn drop(&mut self) {
-        if !self.epoch.is_some_and(Epoch::is_over) {
+        if !self.epoch.is_some_and(Epoch::is_over) && !self.destroyed.load(Acquire) {
             return;
         }
-        // SAFETY: we are the last owner, and the card has been reset. A buffer's size matters only
-        // to its use.
+        // SAFETY: we are the last owner, and the card has destroyed the queue or been reset. A
+        // buffer's size matters only to its use.
         unsafe {
             while let Some((shadow, _)) = self.unfinished() {
                 drop(shadow.reap::<0>(shadow.tail(), false));

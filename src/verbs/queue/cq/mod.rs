@@ -67,6 +67,14 @@ impl<D: Driver> UntypedCq<D> {
         }
     }
 
+    /// Gives `each` all that is left. It panics unless the CQ was made for this size of buffer.
+    pub(in crate::verbs) fn drain<const N: usize>(&mut self, mut each: impl FnMut(Completion<N>)) {
+        assert_eq!(self.state.buffer_bytes, N);
+        // A pair destroyed on another core may not have said so yet.
+        self.state.alert();
+        while let Ok(1..) = self.poll(self.ring.entries as usize, &mut each) {}
+    }
+
     /// The pages that the card knows the CQ by.
     pub(in crate::verbs) fn into_pages(self) -> impl Iterator<Item = Lent> {
         let unused = self.state.control.lock().next_ring.take();
