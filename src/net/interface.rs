@@ -14,6 +14,7 @@ use super::wire::FrameWriter;
 use super::{Settings, dhcp, socket};
 use crate::platform::Platform;
 use crate::sizing::{self, Limits, Refusal, Request, Transport, footprint};
+use crate::verbs::Discard;
 use crate::verbs::types::Ethernet;
 use crate::{Domain, Driver, Error, Mtu, Nic, Source, Work};
 
@@ -62,12 +63,12 @@ impl<'a, D: Driver> Interface<'a, D> {
     /// Sets the port up, gives the card the static addresses, and announces them. The link may be down.
     /// With DHCP, call [`Self::wait_for_address`] next.
     ///
-    /// If the future is dropped midway, the port can have no interface until the card is closed.
+    /// If the future is dropped midway, what it had taken is given back, as by a call of the [`Nic`].
     pub async fn open(nic: &'a Nic<D>, domain: &Domain, settings: Settings) -> Result<Self, Error> {
         settings.check()?;
         let pool = nic.memory().buffers(BUFFERS as usize)?;
         let neighbours = Neighbours::new(nic.memory())?;
-        let mut sources = Sources::default();
+        let mut sources = nic.guard(Sources::default());
         let created = async {
             sources.add_fixed(nic, &settings).await?;
             nic.create_ethernet(domain, sources.for_queue(), REQUEST)
@@ -78,10 +79,10 @@ impl<'a, D: Driver> Interface<'a, D> {
             Err(error) => return sources.remove(nic).await.and(Err(error)),
         };
         let (mac, marks) = (sources.first().mac(), settings.marks);
-        let mut interface = Self {
+        let mut interface = nic.guard(Self {
             nic,
             settings,
-            sources,
+            sources: sources.keep(),
             writer: FrameWriter { mac, marks },
             frames: RefCell::new(MessageQueue::new(link, pool, RECEIVES)),
             neighbours: RefCell::new(neighbours),
@@ -92,10 +93,10 @@ impl<'a, D: Driver> Interface<'a, D> {
                 .then(|| RefCell::new(dhcp::Client::new(mac, settings.wanted))),
             next_conflict: Cell::default(),
             has_manager: Cell::new(false),
-        };
+        });
         match interface.start().await {
-            Ok(()) => Ok(interface),
-            Err(error) => interface.close().await.and(Err(error)),
+            Ok(()) => Ok(interface.keep()),
+            Err(error) => interface.keep().close().await.and(Err(error)),
         }
     }
 
@@ -113,10 +114,15 @@ impl<'a, D: Driver> Interface<'a, D> {
 
     /// Takes the addresses and the queue off the card. The port keeps its MTU and flow control, and a
     /// DHCP server keeps the lease for us. If the card refuses, they stay taken until it is closed.
-    pub async fn close(mut self) -> Result<(), Error> {
-        self.frames.into_inner().close(self.nic).await?;
-        self.nic.hold_link_mtu(self.settings.marks.port, false)?;
-        self.sources.remove(self.nic).await
+    pub fn close(self) -> impl Future<Output = Result<(), Error>> {
+        let nic = self.nic;
+        let released = nic.hold_link_mtu(self.settings.marks.port, false);
+        let frames = nic.guard(self.frames.into_inner());
+        let mut sources = nic.guard(self.sources);
+        async move {
+            frames.keep().close(nic).await?;
+            sources.remove(nic).await.and(released)
+        }
     }
 
     /// The card's handle on the IPv4 address, or failing that on the IPv6 one. An interface that has
@@ -202,6 +208,12 @@ impl<'a, D: Driver> Interface<'a, D> {
 
     pub(crate) fn now(&self) -> Duration {
         self.nic.platform().now()
+    }
+}
+
+impl<D: Driver> Discard<D> for Interface<'_, D> {
+    fn discard(self, _: &Nic<D>) {
+        drop(self.close());
     }
 }
 

@@ -1,5 +1,6 @@
 //! A link that serves the library's own messages from one pool, and keeps its receives posted.
 
+use crate::verbs::Discard;
 use crate::{Buffer, Driver, Error, Kind, Link, Nic, Pair, PairType, Pool, Recv, Status, Work};
 
 /// A second link, which sends in place of the first.
@@ -130,11 +131,20 @@ impl<D: Driver, T: PairType, const N: usize> MessageQueue<D, T, N> {
     }
 
     /// If the card refuses, the memory stays taken until it is closed.
-    pub(crate) async fn close(self, nic: &Nic<D>) -> Result<(), Error> {
-        let second = self.sender.map(|sender| sender.link);
-        for link in second.into_iter().chain([self.link]) {
-            nic.destroy_link(link, drop).await?;
+    pub(crate) fn close(self, nic: &Nic<D>) -> impl Future<Output = Result<(), Error>> {
+        let mut links = [self.sender.map(|sender| sender.link), Some(self.link)]
+            .map(|link| Some(nic.guard(link?)));
+        async move {
+            for link in links.iter_mut().filter_map(Option::take) {
+                nic.destroy_link(link.keep(), drop).await?;
+            }
+            Ok(())
         }
-        Ok(())
+    }
+}
+
+impl<D: Driver, T: PairType, const N: usize> Discard<D> for MessageQueue<D, T, N> {
+    fn discard(self, nic: &Nic<D>) {
+        drop(self.close(nic));
     }
 }

@@ -4,6 +4,7 @@ use core::cell::OnceCell;
 use core::net::{IpAddr, Ipv4Addr};
 
 use super::Settings;
+use crate::verbs::Discard;
 use crate::{Driver, Error, Nic, Source};
 
 #[derive(Default)]
@@ -64,10 +65,22 @@ impl Sources {
         all.find(|source| source.gid().ip() == ip)
     }
 
+    fn pop(&mut self) -> Option<Source> {
+        self.leased.take().or_else(|| self.fixed.pop())
+    }
+
     pub(super) async fn remove<D: Driver>(&mut self, nic: &Nic<D>) -> Result<(), Error> {
-        while let Some(source) = self.leased.take().or_else(|| self.fixed.pop()) {
+        while let Some(source) = self.pop() {
             nic.remove_address(source).await?;
         }
         Ok(())
+    }
+}
+
+impl<D: Driver> Discard<D> for Sources {
+    fn discard(mut self, nic: &Nic<D>) {
+        while let Some(source) = self.pop() {
+            source.discard(nic);
+        }
     }
 }

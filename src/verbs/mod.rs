@@ -28,5 +28,6 @@ pub use types::{
 };
 
 pub(crate) use memory::{MessageRegion, RegionHandle, RegionSpan, SharedRegion};
+pub(crate) use nic::Discard;
 pub(crate) use queue::BatchingPair;
 pub(crate) use queue::CqHandle;

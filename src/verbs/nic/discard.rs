@@ -22,7 +22,7 @@ impl<D: Driver> Discarded<D> {
     }
 
     #[inline(never)]
-    fn push(&self, memory: Memory, object: Object<D>) {
+    pub(super) fn push(&self, memory: Memory, object: Object<D>) {
         let mut object = Some(object);
         let waiting = memory.array(1, |_| Waiting {
             object: object.take(),
@@ -60,9 +60,14 @@ impl<D: Driver> Drop for Discarded<D> {
     }
 }
 
-/// A handle whose object is destroyed if this is dropped, by the next control call or poll for events.
-#[expect(private_bounds, reason = "only handles can be guarded")]
-pub(crate) struct Guarded<'a, D: Driver, T: Into<Object<D>>> {
+/// What owns objects on the card.
+pub(crate) trait Discard<D: Driver> {
+    /// Has them destroyed by the next control call, or poll for events.
+    fn discard(self, nic: &Nic<D>);
+}
+
+/// A value that is [discarded](Discard::discard) if this is dropped.
+pub(crate) struct Guarded<'a, D: Driver, T: Discard<D>> {
     nic: &'a Nic<D>,
     /// Present until [`Self::keep`].
     handle: Option<T>,
@@ -70,8 +75,7 @@ pub(crate) struct Guarded<'a, D: Driver, T: Into<Object<D>>> {
 
 impl<D: Driver> Nic<D> {
     /// For a future that owns a finished object across an `await`.
-    #[expect(private_bounds, reason = "only handles can be guarded")]
-    pub(crate) fn guard<T: Into<Object<D>>>(&self, handle: T) -> Guarded<'_, D, T> {
+    pub(crate) fn guard<T: Discard<D>>(&self, handle: T) -> Guarded<'_, D, T> {
         Guarded {
             nic: self,
             handle: Some(handle),
@@ -79,14 +83,13 @@ impl<D: Driver> Nic<D> {
     }
 }
 
-#[expect(private_bounds, reason = "only handles can be guarded")]
-impl<D: Driver, T: Into<Object<D>>> Guarded<'_, D, T> {
+impl<D: Driver, T: Discard<D>> Guarded<'_, D, T> {
     pub(crate) fn keep(mut self) -> T {
         self.handle.take().expect("it is taken only here")
     }
 }
 
-impl<D: Driver, T: Into<Object<D>>> Deref for Guarded<'_, D, T> {
+impl<D: Driver, T: Discard<D>> Deref for Guarded<'_, D, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -94,16 +97,16 @@ impl<D: Driver, T: Into<Object<D>>> Deref for Guarded<'_, D, T> {
     }
 }
 
-impl<D: Driver, T: Into<Object<D>>> DerefMut for Guarded<'_, D, T> {
+impl<D: Driver, T: Discard<D>> DerefMut for Guarded<'_, D, T> {
     fn deref_mut(&mut self) -> &mut T {
         self.handle.as_mut().expect("it is taken only at the end")
     }
 }
 
-impl<D: Driver, T: Into<Object<D>>> Drop for Guarded<'_, D, T> {
+impl<D: Driver, T: Discard<D>> Drop for Guarded<'_, D, T> {
     fn drop(&mut self) {
         if let Some(handle) = self.handle.take() {
-            self.nic.discarded.push(self.nic.memory(), handle.into());
+            handle.discard(self.nic);
         }
     }
 }

@@ -35,6 +35,8 @@ use crate::verbs::backend::{Driver, SharedEvents};
 use crate::verbs::queue::{MOST_ADDRESSES, Registry};
 use crate::verbs::types::{Error, Event, MOST_PORTS, Refused};
 
+pub(crate) use discard::Discard;
+
 /// An open card.
 ///
 /// Any core may call its methods, several at once: they take turns. None of their futures borrows a

@@ -1,12 +1,13 @@
 //! Any handle to something on the card, as one type.
 
+use super::{Discard, Nic};
 use crate::verbs::backend::Driver;
 use crate::verbs::memory::{Domain, Region, View};
 use crate::verbs::queue::{Link, UntypedCq, UntypedLink, UntypedPair, UntypedSrq};
 use crate::verbs::types::{PairType, Source};
 
 /// One kind of [`Object`].
-pub(super) trait Kind<D: Driver>: Into<Object<D>> {
+pub(super) trait Kind<D: Driver>: Discard<D> {
     /// Puts it in an empty place.
     fn put(self, place: &mut Option<Object<D>>) -> &mut Self;
     /// Takes it from where it was put.
@@ -19,16 +20,16 @@ macro_rules! objects {
             $($variant($kind),)*
         }
 
-        $(impl<D: Driver> From<$kind> for Object<D> {
-            fn from(handle: $kind) -> Self {
-                Self::$variant(handle)
+        $(impl<D: Driver> Discard<D> for $kind {
+            fn discard(self, nic: &Nic<D>) {
+                nic.discarded.push(nic.memory(), Object::$variant(self));
             }
         }
 
         impl<D: Driver> Kind<D> for $kind {
             fn put(self, place: &mut Option<Object<D>>) -> &mut Self {
                 debug_assert!(place.is_none());
-                match place.insert(self.into()) {
+                match place.insert(Object::$variant(self)) {
                     Object::$variant(handle) => handle,
                     _ => unreachable!("it has just been put there"),
                 }
@@ -55,8 +56,8 @@ objects! {
     Srq(UntypedSrq<D>),
 }
 
-impl<D: Driver, T: PairType, const N: usize> From<Link<D, T, N>> for Object<D> {
-    fn from(link: Link<D, T, N>) -> Self {
-        Self::Link(link.untyped())
+impl<D: Driver, T: PairType, const N: usize> Discard<D> for Link<D, T, N> {
+    fn discard(self, nic: &Nic<D>) {
+        self.untyped().discard(nic);
     }
 }
