@@ -8,11 +8,13 @@ use super::datagram;
 use super::receive::Arrival;
 use super::table::{ConnectionTable, LocalPort, Outgoing, SendOutcome};
 use super::wire::{MAD_BYTES, Message};
+use crate::locals::Finally;
 use crate::net::Interface;
 use crate::net::message_queue::{MessageQueue, Outbox};
 use crate::platform::Platform;
 use crate::sizing::{self, Family, Limits, Management, Refusal, Request, Transport, footprint};
 use crate::task::until;
+use crate::verbs::Discard;
 use crate::verbs::types::Qp1;
 use crate::{Destination, Domain, Driver, Error, Mtu, Nic, PairNumber, QKey, Ud, Work};
 
@@ -75,7 +77,7 @@ impl<'a, D: Driver> Manager<'a, D> {
     /// Creates QP1 and its CQ, for 128 messages on their way out and 512 on their way in. A
     /// ConnectX-3 Pro sends RoCE v2 from a second pair, which holds 32 or more.
     ///
-    /// If the future is dropped midway, the port can have no manager until the card is closed.
+    /// If the future is dropped midway, what it had taken is given back, as by a call of the [`Nic`].
     #[doc(alias = "rdma_create_event_channel")]
     pub async fn open(interface: &'a Interface<'a, D>, domain: &Domain) -> Result<Self, Error> {
         Self::open_for(interface, domain, REQUEST).await
@@ -105,14 +107,16 @@ impl<'a, D: Driver> Manager<'a, D> {
                 "the interface has a connection manager already",
             ));
         }
-        let created = nic.create_management(domain, source, request).await;
-        let (link, sizing) = created.inspect_err(|_| interface.has_manager.set(false))?;
-        let manager = Self {
+        let mut is_created = Finally::new(false, |is| interface.has_manager.set(*is));
+        let (link, sizing) = nic.create_management(domain, source, request).await?;
+        *is_created = true;
+        is_created.run();
+        let manager = nic.guard(Self {
             interface,
             sizing,
             datagrams: RefCell::new(MessageQueue::new(link, pool, receives)),
             table,
-        };
+        });
         let second = nic
             .create_second_sender(domain, source, SECOND_SENDER)
             .await;
@@ -123,22 +127,18 @@ impl<'a, D: Driver> Manager<'a, D> {
             manager.poll()
         });
         match started {
-            Ok(()) => Ok(manager),
-            Err(error) => manager.close().await.and(Err(error)),
+            Ok(()) => Ok(manager.keep()),
+            Err(error) => manager.keep().close().await.and(Err(error)),
         }
     }
 
     /// Destroys QP1. A disconnection that is still unanswered is sent no more.
     #[doc(alias = "rdma_destroy_event_channel")]
-    pub async fn close(self) -> Result<(), Error> {
+    pub fn close(self) -> impl Future<Output = Result<(), Error>> {
         // What handles have just left to be said still goes out, if the queue works.
         let _ = self.poll();
-        self.datagrams
-            .into_inner()
-            .close(self.interface.nic())
-            .await?;
         self.interface.has_manager.set(false);
-        Ok(())
+        self.datagrams.into_inner().close(self.interface.nic())
     }
 
     /// Whether a peer has yet to answer a disconnection. To have every peer told, drop the sessions
@@ -250,6 +250,12 @@ impl<'a, D: Driver> Manager<'a, D> {
             self.poll().map(|()| check(&mut self.table())).transpose()
         })
         .await
+    }
+}
+
+impl<D: Driver> Discard<D> for Manager<'_, D> {
+    fn discard(self, _: &Nic<D>) {
+        drop(self.close());
     }
 }
 

@@ -4,6 +4,7 @@
 mod addresses;
 mod bad_card;
 mod buffer_sizes;
+mod cancellation;
 mod closing;
 mod concurrency;
 pub mod counters;

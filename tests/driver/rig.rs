@@ -110,7 +110,7 @@ impl Rig {
     }
 
     /// All that a leak would change.
-    pub fn holdings(&self) -> [usize; 6] {
+    pub fn holdings(&self) -> [usize; 7] {
         let counts = self.counts();
         [
             self.nic.memory().free_bytes(),
@@ -119,6 +119,7 @@ impl Rig {
             counts.uars,
             counts.mkeys,
             counts.pds,
+            counts.addresses,
         ]
     }
 

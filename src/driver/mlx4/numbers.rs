@@ -20,7 +20,7 @@ struct Taken {
 pub(super) struct Numbers {
     what: &'static str,
     first: u32,
-    count: usize,
+    count: u32,
     taken: Lock<Taken>,
 }
 
@@ -30,7 +30,7 @@ impl Numbers {
         Self {
             what,
             first: range.start,
-            count: range.len().min(MOST),
+            count: range.len().min(MOST) as u32,
             taken: Lock::new(Taken {
                 bits: Default::default(),
                 next: 0,
@@ -39,7 +39,7 @@ impl Numbers {
     }
 
     fn find(&self, taken: &Taken, suits: &dyn Fn(u32) -> bool) -> Option<usize> {
-        (taken.next..self.count)
+        (taken.next..self.count as usize)
             .chain(0..taken.next)
             .find(|&index| suits(self.first + index as u32) && !taken.bits[index])
     }
