@@ -148,6 +148,7 @@ impl<D: Driver> Nic<D> {
     #[doc(alias("hw_counters", "ethtool"))]
     pub async fn port_counters(&self, port: u8) -> Result<PortCounters, Error> {
         self.check_port(port)?;
+        let _turn = self.turn().await?;
         let mut counters = PortCounters::default();
         self.driver.read_counters(port, &mut counters).await?;
         Ok(counters)
