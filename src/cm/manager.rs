@@ -138,7 +138,9 @@ impl<'a, D: Driver> Manager<'a, D> {
         // What handles have just left to be said still goes out, if the queue works.
         let _ = self.poll();
         self.interface.has_manager.set(false);
-        self.datagrams.into_inner().close(self.interface.nic())
+        let nic = self.nic();
+        let mut links = nic.guard(self.datagrams.into_inner().into_links());
+        async move { links.destroy(nic).await }
     }
 
     /// Whether a peer has yet to answer a disconnection. To have every peer told, drop the sessions

@@ -117,10 +117,10 @@ impl<'a, D: Driver> Interface<'a, D> {
     pub fn close(self) -> impl Future<Output = Result<(), Error>> {
         let nic = self.nic;
         let released = nic.hold_link_mtu(self.settings.marks.port, false);
-        let frames = nic.guard(self.frames.into_inner());
+        let mut links = nic.guard(self.frames.into_inner().into_links());
         let mut sources = nic.guard(self.sources);
         async move {
-            frames.keep().close(nic).await?;
+            links.destroy(nic).await?;
             sources.remove(nic).await.and(released)
         }
     }

@@ -130,21 +130,26 @@ impl<D: Driver, T: PairType, const N: usize> MessageQueue<D, T, N> {
         Ok(())
     }
 
-    /// If the card refuses, the memory stays taken until it is closed.
-    pub(crate) fn close(self, nic: &Nic<D>) -> impl Future<Output = Result<(), Error>> {
-        let mut links = [self.sender.map(|sender| sender.link), Some(self.link)]
-            .map(|link| Some(nic.guard(link?)));
-        async move {
-            for link in links.iter_mut().filter_map(Option::take) {
-                nic.destroy_link(link.keep(), drop).await?;
-            }
-            Ok(())
-        }
+    pub(crate) fn into_links(self) -> Links<D, T, N> {
+        Links([self.sender.map(|sender| sender.link), Some(self.link)])
     }
 }
 
-impl<D: Driver, T: PairType, const N: usize> Discard<D> for MessageQueue<D, T, N> {
+/// What a queue that is being closed still has on the card.
+pub(crate) struct Links<D: Driver, T: PairType, const N: usize>([Option<Link<D, T, N>>; 2]);
+
+impl<D: Driver, T: PairType, const N: usize> Links<D, T, N> {
+    /// If the card refuses, that link's memory stays taken until it is closed.
+    pub(crate) async fn destroy(&mut self, nic: &Nic<D>) -> Result<(), Error> {
+        for link in self.0.iter_mut().filter_map(Option::take) {
+            nic.destroy_link(link, drop).await?;
+        }
+        Ok(())
+    }
+}
+
+impl<D: Driver, T: PairType, const N: usize> Discard<D> for Links<D, T, N> {
     fn discard(self, nic: &Nic<D>) {
-        drop(self.close(nic));
+        (self.0.into_iter().flatten()).for_each(|link| link.discard(nic));
     }
 }

@@ -182,8 +182,8 @@ fn a_renewal_that_fails_in_any_way_keeps_the_bytes() {
     let rig = rig.reopened();
     rig.inject_named(&format!("delay-command={CREATE_KEY}:50ms"));
     assert!(poll_once(pin!(rig.nic.renew(&mut region, &rig.domain))).is_pending());
+    rig.renew(&mut region).unwrap();
     assert!(matches!(rig.renew(&mut region), Err(Error::Busy(_))));
-    let mut region = block_on(rig.nic.revoke(region)).unwrap_err().value;
 
     let rig = rig.reopened();
     rig.inject(Fault::Dead);

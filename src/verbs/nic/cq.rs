@@ -42,7 +42,7 @@ impl<D: Driver> Nic<D> {
         let record = mapping.bus(job.pages.rest.insert(mapping.lend(RECORD)?).start());
         let ring = job.pages.cq_ring.insert(self.blank_ring(geometry)?);
         let ring = mapping.bus(ring.pages.start());
-        let page = self.driver.create_doorbells().await?;
+        let page = job.pages.settle(self.driver.create_doorbells().await)?;
         job.doorbells = Some(page);
         let doorbells = self.driver.map_doorbells(page)?;
         let created = self.driver.create_cq(geometry, ring, record, page).await;

@@ -55,8 +55,8 @@ pub(super) struct NewPages {
 }
 
 impl NewPages {
-    /// Takes the outcome of a command that named the pages. If the card may have kept them, they
-    /// are dropped, and so stay out of use until it is reset.
+    /// Takes the outcome of one of the queue's commands. If the card's state is then unknown, the
+    /// pages are dropped, and so stay out of use until it is reset.
     pub(super) fn settle<T>(&mut self, created: Result<T, Error>) -> Result<T, Error> {
         if matches!(&created, Err(error) if !error.left_card_unchanged()) {
             *self = Self::default();
