@@ -1,5 +1,7 @@
 //! The card's addresses.
 
+use core::convert::identity;
+
 use super::Nic;
 use super::job::Progress;
 use super::object::Kind;
@@ -55,7 +57,7 @@ impl<D: Driver> Nic<D> {
         &self,
         source: Source,
     ) -> impl Future<Output = Result<(), Refused<Source>>> {
-        self.destroy(source, |_| {}, |removed| removed.map(drop))
+        self.destroy(source, |_| {}, drop, identity)
     }
 
     pub(super) async fn remove_source(

@@ -129,11 +129,7 @@ impl<D: Driver> Nic<D> {
         cq: Cq<D, N>,
         each: impl FnMut(Completion<N>),
     ) -> impl Future<Output = Result<(), Refused<Cq<D, N>>>> {
-        self.destroy(
-            cq.untyped,
-            |cq| cq.drain(each),
-            |removed| removed.map(free_cq).map_err(|refused| refused.map(Cq::new)),
-        )
+        self.destroy(cq.untyped, |cq| cq.drain(each), free_cq, Cq::new)
     }
 
     /// Takes an empty CQ off the card. It can be called again after a failure.

@@ -33,21 +33,22 @@ impl<D: Driver> Nic<D> {
         Ok(())
     }
 
-    /// Takes an object off the card, and gives its handle to `end` either way. `drain` is shown its
-    /// CQ, if it has one, once nothing more can come there.
+    /// Takes an object off the card, and gives its handle to `release`. If that is refused, `retype`
+    /// makes it the caller's again. `drain` is shown its CQ, if it has one, once nothing more can come.
     ///
     /// The object is destroyed even if the future is dropped before its first poll.
-    pub(super) fn destroy<K: Kind<D>, T>(
+    pub(super) fn destroy<K: Kind<D>, T, U>(
         &self,
         handle: K,
         drain: impl FnOnce(&mut UntypedCq<D>),
-        end: impl FnOnce(Result<K, Refused<K>>) -> T,
-    ) -> impl Future<Output = T> {
+        release: impl FnOnce(K) -> T,
+        retype: impl FnOnce(K) -> U,
+    ) -> impl Future<Output = Result<T, Refused<U>>> {
         let handle = self.guard(handle);
         async move {
             let mut job = match self.turn().await {
                 Ok(job) => job,
-                Err(error) => return end(Err(Refused::new(error, handle.keep()))),
+                Err(error) => return Err(Refused::new(error, retype(handle.keep()))),
             };
             handle.keep().put(&mut job.object);
             let mut removed = self
@@ -58,10 +59,10 @@ impl<D: Driver> Nic<D> {
                 removed = self.remove_object(&mut job).await;
             }
             let handle = K::take(&mut job.object);
-            end(match removed {
-                Ok(()) => Ok(handle),
-                Err(error) => Err(Refused::new(error, handle)),
-            })
+            match removed {
+                Ok(()) => Ok(release(handle)),
+                Err(error) => Err(Refused::new(error, retype(handle))),
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! Creating and destroying protection domains.
 
+use core::convert::identity;
 use core::sync::atomic::AtomicU32;
 
 use super::Nic;
@@ -48,7 +49,7 @@ impl<D: Driver> Nic<D> {
         &self,
         domain: Domain,
     ) -> impl Future<Output = Result<(), Refused<Domain>>> {
-        self.destroy(domain, |_| {}, |removed| removed.map(drop))
+        self.destroy(domain, |_| {}, drop, identity)
     }
 
     pub(super) async fn remove_domain(

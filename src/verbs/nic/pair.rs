@@ -278,11 +278,7 @@ impl<D: Driver> Nic<D> {
         &self,
         pair: Pair<D, T, N>,
     ) -> impl Future<Output = Result<(), Refused<Pair<D, T, N>>>> {
-        self.destroy(
-            pair.untyped,
-            |_| {},
-            |removed| removed.map(drop).map_err(|refused| refused.map(Pair::new)),
-        )
+        self.destroy(pair.untyped, |_| {}, drop, Pair::new)
     }
 
     /// Destroys a pair and its CQ. `each` gets what was still in flight.
@@ -295,10 +291,8 @@ impl<D: Driver> Nic<D> {
         self.destroy(
             link.untyped(),
             |cq| cq.drain(each),
-            |removed| {
-                (removed.map(|link| free_cq(link.cq)))
-                    .map_err(|refused| refused.map(UntypedLink::typed))
-            },
+            |link| free_cq(link.cq),
+            UntypedLink::typed,
         )
     }
 

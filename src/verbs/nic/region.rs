@@ -1,5 +1,7 @@
 //! Giving memory regions their keys, and taking them away.
 
+use core::convert::identity;
+
 use super::Nic;
 use super::job::Progress;
 use super::object::Kind;
@@ -119,7 +121,7 @@ impl<D: Driver> Nic<D> {
     /// are left alone.
     #[doc(alias = "ibv_dealloc_mw")]
     pub fn unshare(&self, view: View) -> impl Future<Output = Result<(), Refused<View>>> {
-        self.destroy(view, |_| {}, |removed| removed.map(View::end))
+        self.destroy(view, |_| {}, View::end, identity)
     }
 
     async fn give_key(
@@ -155,7 +157,7 @@ impl<D: Driver> Nic<D> {
     #[doc(alias = "ibv_dereg_mr")]
     pub fn revoke(&self, region: Region) -> impl Future<Output = Result<Block, Refused<Region>>> {
         let into_block = |region: Region| region.into_block(self.platform());
-        self.destroy(region, |_| {}, move |removed| removed.map(into_block))
+        self.destroy(region, |_| {}, into_block, identity)
     }
 
     pub(super) async fn remove_region(

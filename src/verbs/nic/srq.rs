@@ -118,11 +118,7 @@ impl<D: Driver> Nic<D> {
         &self,
         srq: Srq<D, N>,
     ) -> impl Future<Output = Result<(), Refused<Srq<D, N>>>> {
-        self.destroy(
-            srq.untyped,
-            |_| {},
-            |removed| removed.map(drop).map_err(|refused| refused.map(Srq::new)),
-        )
+        self.destroy(srq.untyped, |_| {}, drop, Srq::new)
     }
 
     pub(super) async fn remove_srq(

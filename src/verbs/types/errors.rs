@@ -328,14 +328,6 @@ impl<T> Refused<T> {
         }
     }
 
-    pub(crate) fn map<U>(self, convert: impl FnOnce(T) -> U) -> Refused<U> {
-        Refused {
-            error: self.error,
-            value: convert(self.value),
-            step: self.step,
-        }
-    }
-
     pub(crate) fn at(self, step: &'static str) -> Self {
         log!(error, "bring-up cannot {}: {}", step, self.error);
         Self {
