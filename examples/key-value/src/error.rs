@@ -19,7 +19,7 @@ pub enum Error {
     Torn,
     /// The server's answer is not in the protocol.
     BadAnswer,
-    /// An earlier call timed out or was dropped, and its requests may still complete.
+    /// An earlier call failed or was dropped, and its requests may still complete.
     Abandoned,
     /// The card or the connection failed.
     Rdma(Failure),

@@ -1,26 +1,26 @@
 //! A key-value service whose gets never reach the server's processor.
 //!
-//! The [`Server`] exposes a hash table, read-only, and says where it is in the private data of its
+//! The server exposes a hash table, read-only, and says where it is in the private data of its
 //! reply. A [`Client`] gets a value by READing the table, and puts one by SENDing it to the server,
 //! which is the table's only writer. A READ may meet a put halfway, so each [`Entry`] has a checksum.
 
 #![no_std]
-#![forbid(unsafe_code)]
 #![expect(
     clippy::result_large_err,
     reason = "a rejection holds its private data, with no heap to box it in"
 )]
 
 mod client;
-mod demo;
+pub mod demo;
 mod entry;
 mod error;
 mod protocol;
 mod server;
+mod store;
 
 pub use client::Client;
-pub use demo::demonstrate;
 pub use entry::Entry;
 pub use error::Error;
-pub use protocol::{HELLO, Layout};
-pub use server::Server;
+pub use protocol::{HELLO, Layout, PORT};
+pub use server::serve;
+pub use store::{CORES, MOST_CLIENTS, Store};

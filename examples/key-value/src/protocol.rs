@@ -7,6 +7,8 @@ use bluebell::{Remote, Request};
 use crate::Entry;
 use crate::entry::CHECKSUM;
 
+/// Where the server listens.
+pub const PORT: u16 = 7000;
 /// The private data of a client's request.
 pub const HELLO: &[u8] = b"key-value 1\0";
 
@@ -16,7 +18,10 @@ pub(crate) const FULL: u8 = 1;
 pub(crate) const MALFORMED: u8 = 2;
 
 /// The pair at either end. A client has one call under way at a time.
-pub(crate) const QUEUES: Request = Request::new().depth(16).recv_depth(16).inline(1);
+pub(crate) const QUEUES: Request = Request::new()
+    .depth(16)
+    .recv_depth(16)
+    .inline(Entry::BYTES as u32);
 
 /// Where a table is. It is the private data of the server's reply.
 #[derive(Clone, Copy, Debug)]
@@ -44,13 +49,11 @@ impl Layout {
             entries: NonZeroU16::new(u16::from_be_bytes(*rest.first_chunk()?))?,
         })
     }
+}
 
-    /// The offsets at which `key` may be, in order. It is never beyond an unused entry.
-    pub(crate) fn places(self, key: &[u8]) -> impl Iterator<Item = usize> + use<> {
-        let entries = usize::from(self.entries.get());
-        let first = CHECKSUM.checksum(key) as usize % entries;
-        (first..entries)
-            .chain(0..first)
-            .map(|index| index * Entry::BYTES)
-    }
+/// The offsets at which `key` may be, in order. It is never beyond an unused entry.
+pub(crate) fn places(entries: NonZeroU16, key: &[u8]) -> impl Iterator<Item = usize> + use<> {
+    let entries = usize::from(entries.get());
+    let first = CHECKSUM.checksum(key) as usize % entries;
+    (first..first + entries).map(move |index| index % entries * Entry::BYTES)
 }
