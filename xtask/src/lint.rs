@@ -41,7 +41,8 @@ pub(crate) fn run() -> Result<()> {
             .cargo(cargo::root(), "clippy", Arch::default())?
             .args(["--bin=bench-firmware", "--bin=bench-storage-firmware"]),
     )?;
-    example()?;
+    project("examples/key-value", &["--features=process"])?;
+    project("hw/tool/template", &[])?;
     fuzz_targets()?;
 
     document(cargo::host("doc").arg("--workspace"))?;
@@ -50,15 +51,13 @@ pub(crate) fn run() -> Result<()> {
     document(firmware.args(["--package", "bluebell-firmware"]))
 }
 
-/// The example is a workspace of its own, with no lock file.
-fn example() -> Result<()> {
+/// A workspace of its own, with no lock file. `on_host` are the flags for its host's build.
+fn project(folder: &str, on_host: &[&str]) -> Result<()> {
     const DENY: [&str; 3] = ["--", "--deny", "warnings"];
-    let example = Example::by_path()?;
+    let example = Example::by_path(folder)?;
     example.cargo("fmt", None)?.arg("--check").run()?;
     let mut host = example.cargo("clippy", None)?;
-    host.args(["--all-targets", "--features=process"])
-        .args(DENY)
-        .run()?;
+    host.arg("--all-targets").args(on_host).args(DENY).run()?;
     let mut firmware = example.cargo("clippy", Some("x86_64-unknown-none"))?;
     firmware.arg("--features=firmware").args(DENY).run()
 }

@@ -1,4 +1,4 @@
-//! Copies of the key-value example, in temporary folders.
+//! Copies of the key-value example and of the template, in temporary folders.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use toml::{Table, Value};
 use walkdir::WalkDir;
 
+use super::snapshot::{Snapshot, backdate};
 use crate::cargo::{self, root};
 use crate::process::{Run, command};
 
@@ -24,31 +25,33 @@ pub(super) fn kept() -> Result<PathBuf> {
     Ok(folder.into())
 }
 
+/// The target folder that all the projects share.
+pub(super) fn builds() -> Result<PathBuf> {
+    Ok(kept()?.join("target"))
+}
+
 pub(crate) struct Example {
     folder: TempDir,
-    builds: PathBuf,
 }
 
 impl Example {
-    /// It depends on the working tree's own folders.
-    pub(crate) fn by_path() -> Result<Self> {
-        Self::copy(&original(), |manifest| {
+    /// The project in that folder of the working tree. It depends on the tree's own folders.
+    pub(crate) fn by_path(folder: &str) -> Result<Self> {
+        let original = root().join(folder);
+        Self::copy(&original, "path", |manifest| {
             redirect(manifest, |path| {
-                let path = original().join(path);
-                Ok(("path", text(&path)?.into()))
+                Ok(("path", text(&original.join(path))?.into()))
             })
         })
     }
 
-    pub(super) fn by_git(url: &str) -> Result<Self> {
-        Self::copy(&original(), |manifest| {
-            redirect(manifest, |_| Ok(("git", url.into())))
-        })
+    pub(super) fn by_git(snapshot: &Snapshot) -> Result<Self> {
+        Self::on_snapshot(&original(), "git", snapshot)
     }
 
-    /// The example as `commit` has it, on the library at `url`. That commit's `loopback.rs` is an
+    /// The example as `commit` has it, on the snapshot's library. That commit's `loopback.rs` is an
     /// example of the copy's.
-    pub(super) fn of_commit(commit: &str, url: &str) -> Result<Self> {
+    pub(super) fn of_commit(commit: &str, snapshot: &Snapshot) -> Result<Self> {
         let old = tempfile::tempdir()?;
         let mut git = command("git");
         git.current_dir(root())
@@ -65,14 +68,22 @@ impl Example {
         );
         fs::create_dir(from.join("examples"))?;
         fs::rename(old.path().join(loopback), from.join(loopback))?;
-        Self::copy(&from, |manifest| {
-            redirect(manifest, |_| Ok(("git", url.into())))
-        })
+        Self::on_snapshot(&from, "released", snapshot)
+    }
+
+    fn on_snapshot(from: &Path, label: &str, snapshot: &Snapshot) -> Result<Self> {
+        let example = Self::copy(from, label, |manifest| {
+            redirect(manifest, |_| Ok(("git", snapshot.url.as_str().into())))
+        })?;
+        // First, since a build script may depend on the time of the lock file too.
+        example.cargo("update", None)?.arg("--workspace").read()?;
+        backdate(example.folder.path(), snapshot.since)?;
+        Ok(example)
     }
 
     /// Its library alone, on an unpacked `bluebell` package with only that `feature`.
     pub(super) fn on_package(package: &Path, feature: &str) -> Result<Self> {
-        Self::copy(&original(), |manifest| {
+        Self::copy(&original(), "package", |manifest| {
             manifest.remove("dev-dependencies");
             let features = toml::toml! {
                 firmware = []
@@ -93,7 +104,8 @@ impl Example {
         })
     }
 
-    fn copy(from: &Path, edit: impl FnOnce(&mut Table) -> Result<()>) -> Result<Self> {
+    /// `label` goes in its version, so that cargo never takes one copy's builds for another's.
+    fn copy(from: &Path, label: &str, edit: impl FnOnce(&mut Table) -> Result<()>) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let entries = WalkDir::new(from).min_depth(1).into_iter();
         for entry in entries.filter_entry(|entry| entry.file_name() != "target") {
@@ -108,11 +120,13 @@ impl Example {
         fs::copy(root().join("Cargo.lock"), folder.path().join("Cargo.lock"))?;
 
         let file = folder.path().join("Cargo.toml");
-        let mut manifest = fs::read_to_string(&file)?.parse()?;
+        let mut manifest: Table = fs::read_to_string(&file)?.parse()?;
+        let package = manifest.get_mut("package").and_then(Value::as_table_mut);
+        let package = package.context("the manifest has no package")?;
+        package.insert("version".into(), format!("0.0.0-{label}").into());
         edit(&mut manifest)?;
         fs::write(file, manifest.to_string())?;
-        let builds = kept()?.join("target");
-        Ok(Self { folder, builds })
+        Ok(Self { folder })
     }
 
     /// `cargo SUBCOMMAND` in its folder, for a bare-metal target or else the host.
@@ -123,7 +137,7 @@ impl Example {
         };
         // Our own log level must not stand in for the example's.
         cargo.current_dir(&self.folder).env_remove("DEFMT_LOG");
-        cargo.env("CARGO_TARGET_DIR", &self.builds);
+        cargo.env("CARGO_TARGET_DIR", builds()?);
         Ok(cargo)
     }
 }

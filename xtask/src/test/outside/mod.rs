@@ -1,17 +1,21 @@
 //! The library as a crate elsewhere gets it: by git URL, and from `cargo package`.
 
 mod example;
+mod install;
+mod page;
 mod process;
 mod snapshot;
 
 use std::cell::LazyCell;
 use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
 
 pub(crate) use self::example::Example;
+use self::snapshot::Snapshot;
 use super::boot::Xtask;
 use crate::cargo::{self, root};
 use crate::linux::cli;
@@ -23,37 +27,27 @@ const AARCH64: &str = "aarch64-unknown-none";
 
 const EXAMPLE_PASSED: &str = "64 keys were put, changed and read back";
 
-/// The working tree as a git repository, and a copy of the example that depends on that.
-struct Snapshot {
-    url: String,
-    example: Example,
-    _turn: File,
-}
-
 type Check = fn(&Snapshot, &Xtask) -> Result<()>;
 
-const BY_GIT: [(&str, Check); 3] = [
+const PAGE: &str = "outside: own-firmware.md holds as typed, on both architectures";
+const BY_GIT: [(&str, Check); 2] = [
     (
         "outside: by git URL, the example passes its host tests",
-        |git, _| host_tests(&git.example),
+        |git, _| host_tests(&Example::by_git(git)?, &["across_a_card_failure ... ok"]),
     ),
     (
-        "outside: by git URL, the example boots on x86_64 with mlx4",
-        |git, xtask| boots(&git.example, xtask, X86_64, "connectx3-pro"),
-    ),
-    (
-        "outside: by git URL, the example boots on aarch64 with mlx5",
-        |git, xtask| boots(&git.example, xtask, AARCH64, "connectx5"),
+        "outside: by git URL, the example boots on two aarch64 cores",
+        |git, xtask| boots(&Example::by_git(git)?, xtask, AARCH64, "--cores 2"),
     ),
 ];
 const AS_PROCESSES: [(&str, Check); 2] = [
     (
         "outside: by git URL, the example runs as a process",
-        |git, xtask| process::example_runs(&git.example, xtask),
+        process::example_runs,
     ),
     (
         "outside: by git URL, the bluebell command installs and runs",
-        |git, xtask| process::command_installs(&git.url, xtask),
+        process::command_installs,
     ),
 ];
 const RELEASE: &str = "31d7172";
@@ -61,16 +55,7 @@ const RELEASED: &str = "outside: the released examples pass unchanged";
 const PACKAGED: &str = "outside: the package builds for both bare-metal targets";
 
 pub(super) fn rows(rows: &mut Rows, xtask: &Xtask) -> Result<()> {
-    let by_git = LazyCell::new(|| {
-        let _turn = take_turn()?;
-        let url = snapshot::commit(root(), &example::kept()?.join("bluebell.git"))?;
-        let example = Example::by_git(&url)?;
-        anyhow::Ok(Snapshot {
-            url,
-            example,
-            _turn,
-        })
-    });
+    let by_git = LazyCell::new(Snapshot::take);
     let run = |rows: &mut Rows, name, check: Check| {
         if !rows.wants(name) {
             return Ok(());
@@ -82,6 +67,10 @@ pub(super) fn rows(rows: &mut Rows, xtask: &Xtask) -> Result<()> {
         };
         rows.record(name, start, &outcome)
     };
+    match has_targets_from_rustup() {
+        true => run(rows, PAGE, |git, _| page::holds(git))?,
+        false => rows.skip(PAGE, "rustup cannot add the bare-metal targets here")?,
+    }
     for (name, check) in BY_GIT {
         run(rows, name, check)?;
     }
@@ -109,6 +98,13 @@ fn take_turn() -> Result<File> {
     Ok(file)
 }
 
+/// Otherwise xtask builds them from source, with a flag that the page's own commands lack.
+fn has_targets_from_rustup() -> bool {
+    let is_unstable = |cargo: Command| cargo.get_args().any(|it| it.as_bytes().starts_with(b"-Z"));
+    let builds = |target| cargo::cross("build", target).is_ok_and(is_unstable);
+    ![X86_64, AARCH64].into_iter().any(builds)
+}
+
 fn has_commit(commit: &str) -> bool {
     let mut git = command("git");
     git.current_dir(root())
@@ -118,28 +114,25 @@ fn has_commit(commit: &str) -> bool {
 }
 
 fn released_examples_pass(git: &Snapshot, xtask: &Xtask) -> Result<()> {
-    let example = Example::of_commit(RELEASE, &git.url)?;
-    host_tests(&example)?;
+    let example = Example::of_commit(RELEASE, git)?;
+    host_tests(&example, &["::mlx4 ... ok", "::mlx5 ... ok"])?;
     let mut run = example.cargo("run", None)?;
     prints(
         run.arg("--example=loopback"),
         &["the region holds \"bluebell\""],
     )?;
-    boots(&example, xtask, X86_64, "connectx5")
+    boots(&example, xtask, X86_64, "--device connectx5")
 }
 
-fn host_tests(example: &Example) -> Result<()> {
-    prints(
-        &mut example.cargo("test", None)?,
-        &["::mlx4 ... ok", "::mlx5 ... ok"],
-    )
+fn host_tests(example: &Example, passes: &[&str]) -> Result<()> {
+    prints(&mut example.cargo("test", None)?, passes)
 }
 
-fn boots(example: &Example, xtask: &Xtask, target: &str, device: &str) -> Result<()> {
+fn boots(example: &Example, xtask: &Xtask, target: &str, flags: &str) -> Result<()> {
     let mut build = example.cargo("build", Some(target))?;
     build.args(["--quiet", "--release", "--features", "firmware"]);
     let elf = cargo::executable(&mut build, "the example's firmware")?;
-    let mut qemu = xtask.command(&format!("qemu --device {device} --elf"));
+    let mut qemu = xtask.command(&format!("qemu {flags} --elf"));
     prints(qemu.arg(elf), &[EXAMPLE_PASSED])
 }
 
@@ -173,11 +166,17 @@ fn package_builds() -> Result<()> {
 
 /// The command must succeed, and print each of `texts`.
 fn prints(command: &mut Command, texts: &[&str]) -> Result<()> {
-    let output = command.output()?;
-    let log = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
-    ensure!(output.status.success(), "{}:\n{log}", output.status);
+    let log = output_of(command)?;
     for text in texts {
         ensure!(log.contains(text), "the output lacks {text:?}:\n{log}");
     }
     Ok(())
+}
+
+/// The stderr and the stdout of a command that must succeed.
+fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    let log = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
+    ensure!(output.status.success(), "{}:\n{log}", output.status);
+    Ok(log)
 }

@@ -1,12 +1,10 @@
 //! What runs under Linux: the installed command, and the example as a process.
 
-use std::fs;
-use std::path::PathBuf;
-
 use anyhow::{Result, ensure};
-use walkdir::WalkDir;
 
-use super::example::{self, Example};
+use super::example::Example;
+use super::install::prepare_install;
+use super::snapshot::Snapshot;
 use super::{EXAMPLE_PASSED, prints};
 use crate::cargo;
 use crate::process::{Run, command};
@@ -17,12 +15,12 @@ const WITH_NO_IOMMU_AND_THEN_NO_CARD: &str = "./bluebell list
     echo 1 >/sys/bus/pci/devices/0000:01:00.0/remove
     ./bluebell list";
 
-pub(super) fn command_installs(url: &str, xtask: &Xtask) -> Result<()> {
+pub(super) fn command_installs(snapshot: &Snapshot, xtask: &Xtask) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let mut install = cargo::host("install");
-    install.current_dir(&folder).env_remove("DEFMT_LOG");
-    install.args(["--locked", "--git", url, "bluebell-cli", "--root", "."]);
-    install.arg("--target-dir").arg(builds_of(url)?).read()?;
+    prepare_install(&mut install, snapshot, folder.path())?;
+    install.args(["--locked", "--git", &snapshot.url, "bluebell-cli"]);
+    install.current_dir(&folder).read()?;
     let installed = folder.path().join("bin/bluebell");
 
     for flags in [
@@ -47,31 +45,8 @@ pub(super) fn command_installs(url: &str, xtask: &Xtask) -> Result<()> {
     )
 }
 
-/// A target folder in which nothing of ours is from another commit than that at `url`, which
-/// `cargo install` would take to be up to date. Other people's crates stay built.
-fn builds_of(url: &str) -> Result<PathBuf> {
-    let head = command("git").args(["ls-remote", url, "HEAD"]).read()?;
-    let folder = example::kept()?.join("install");
-    let built = folder.join("commit");
-    if fs::read_to_string(&built).is_ok_and(|built| built == head) {
-        return Ok(folder);
-    }
-    fs::create_dir_all(&folder)?;
-    for entry in WalkDir::new(&folder).min_depth(1).contents_first(true) {
-        let entry = entry?;
-        let path = entry.path().strip_prefix(&folder)?;
-        if path.to_string_lossy().contains("bluebell") {
-            match entry.file_type().is_dir() {
-                true => fs::remove_dir(entry.path())?,
-                false => fs::remove_file(entry.path())?,
-            }
-        }
-    }
-    fs::write(built, head)?;
-    Ok(folder)
-}
-
-pub(super) fn example_runs(example: &Example, xtask: &Xtask) -> Result<()> {
+pub(super) fn example_runs(snapshot: &Snapshot, xtask: &Xtask) -> Result<()> {
+    let example = Example::by_git(snapshot)?;
     let mut build = example.cargo("build", None)?;
     build.args(["--quiet", "--release", "--features", "process"]);
     let program = cargo::executable(&mut build, "the example's process")?;
