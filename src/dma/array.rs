@@ -6,8 +6,10 @@
 )]
 
 use core::fmt;
+use core::future::poll_fn;
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
+use core::pin::Pin;
 use core::ptr::NonNull;
 
 use super::{Memory, MemoryError, Pages};
@@ -48,6 +50,22 @@ impl Memory {
             array.len += 1;
         }
         Ok(array)
+    }
+
+    /// What `Box::pin` is on a heap: the future that `make` gives, kept in static memory until it is
+    /// dropped. It is for a long-lived future that would take much of the stack.
+    // Never inlined, so that the future passes through no frame but this one.
+    #[inline(never)]
+    pub fn pin<F: Future, M: FnOnce() -> F>(
+        self,
+        make: M,
+    ) -> Result<impl Future<Output = F::Output> + use<F, M>, MemoryError> {
+        let mut make = Some(make);
+        let mut place = self.array(1, |_| make.take().expect("there is one value")())?;
+        // SAFETY: nothing else reaches the array, whose value stays in its pages until it is dropped there.
+        Ok(poll_fn(move |context| {
+            unsafe { Pin::new_unchecked(&mut place[0]) }.poll(context)
+        }))
     }
 }
 
@@ -102,6 +120,23 @@ mod tests {
         assert_eq!(memory.free_bytes(), free - 2 * PAGE);
         assert!(memory.array(usize::MAX, |at| at).is_err());
         drop(array);
+        assert_eq!((memory.free_bytes(), Rc::strong_count(&counted)), (free, 1));
+    }
+
+    #[test]
+    fn a_pinned_future_is_small_to_hold_and_gives_its_pages_back() {
+        let memory = Memory::new(std::vec![0; 16 * PAGE].leak()).unwrap();
+        let (free, counted) = (memory.free_bytes(), Rc::new(()));
+        let count = |held: Rc<()>| async move {
+            let table = [1u8; 5000];
+            let borrowed = &table;
+            crate::yield_now().await;
+            borrowed.iter().map(|&one| usize::from(one)).sum::<usize>() + Rc::strong_count(&held)
+        };
+        let pinned = memory.pin(|| count(counted.clone())).unwrap();
+        assert!(size_of_val(&pinned) <= 64 && memory.free_bytes() == free - 2 * PAGE);
+        assert_eq!(crate::block_on(pinned), 5002);
+        drop(memory.pin(|| count(counted.clone())));
         assert_eq!((memory.free_bytes(), Rc::strong_count(&counted)), (free, 1));
     }
 }
