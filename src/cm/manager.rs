@@ -79,8 +79,11 @@ impl<'a, D: Driver> Manager<'a, D> {
     ///
     /// If the future is dropped midway, what it had taken is given back, as by a call of the [`Nic`].
     #[doc(alias = "rdma_create_event_channel")]
-    pub async fn open(interface: &'a Interface<'a, D>, domain: &Domain) -> Result<Self, Error> {
-        Self::open_for(interface, domain, REQUEST).await
+    pub fn open(
+        interface: &'a Interface<'a, D>,
+        domain: &Domain,
+    ) -> impl Future<Output = Result<Self, Error>> {
+        Self::open_for(interface, domain, REQUEST)
     }
 
     /// Like [`Self::open`], with the depths of `request`, which is never halved. Each receive that is

@@ -159,7 +159,7 @@ fn a_port_has_one_interface_and_one_manager<D: Card>() {
     ));
 }
 
-/// A caller may hold each of them twice, as it moves them.
+/// A caller awaits one future at a time, and may hold it and each value twice as it moves them.
 #[test]
 fn the_interface_the_manager_and_their_futures_are_small() {
     let (_sim, board) = Sim::new(&Mlx5::<Board>::profile()).unwrap();
@@ -169,14 +169,14 @@ fn the_interface_the_manager_and_their_futures_are_small() {
     let open = Interface::open(&nic, &domain, SETTINGS);
     let (opening, interface) = (size_of_val(&open), block_on(open).unwrap());
     let open = Manager::open(&interface, &domain);
-    let sizes = [
-        opening,
+    let futures = [opening, size_of_val(&open)];
+    let values = [
         size_of_val(&interface),
-        size_of_val(&open),
         size_of_val(&block_on(open).unwrap()),
     ];
-    println!("{sizes:?}");
-    assert!(2 * sizes.iter().sum::<usize>() < 48 * KIB, "{sizes:?}");
+    println!("futures {futures:?}, values {values:?}");
+    let bytes = futures[0].max(futures[1]) + values[0] + values[1];
+    assert!(2 * bytes < 48 * KIB, "{futures:?}, {values:?}");
 }
 
 #[test]

@@ -8,7 +8,8 @@ use bluebell::{KIB, MIB, Request, cm, net, nvmf, srp};
 use crate::drives::drive_settings;
 use crate::{Settings, rping};
 
-/// For the gaps that connections leave as they come and go.
+/// For the gaps that connections leave as they come and go, and for the few pages each of the list of
+/// disks and the futures of the targets and of rping's connections.
 const MARGIN: u64 = MIB as u64;
 /// A file that a release accepted must still open, so the least budget may not grow. What its parts
 /// gain comes out of this.

@@ -3,12 +3,12 @@
 use bluebell::block::ssd::Namespace;
 use bluebell::block::{MOST_DISKS, Mixed, RamDisk};
 use bluebell::platform::Platform;
-use bluebell::{Block, Domain, Driver, Memory, Nic};
+use bluebell::{Array, Block, Domain, Driver, Memory, Nic};
 use heapless::Vec;
 
 use crate::drives::Drives;
 use crate::failure::During;
-use crate::{Failure, MOST_SSDS, Problem, Reach, Settings};
+use crate::{Failure, Problem, Reach, Settings};
 
 pub(crate) const NOTHING_TO_SERVE: Failure = Failure {
     step: "serve any disk",
@@ -22,8 +22,10 @@ pub(crate) type DiskList<'a, 'd, P> = Vec<Option<AnyDisk<'a, 'd, P>>, MOST_DISKS
 
 pub(crate) struct Disks<'d, P: Platform> {
     drives: &'d Drives<'d, P>,
-    /// One for each `[[ssd]]`, from the card's first life on.
-    ssds: Vec<Option<Namespace<'d, P>>, MOST_SSDS>,
+    /// One for each `[[ssd]]`.
+    ssds: Array<Option<Namespace<'d, P>>>,
+    /// How many of them have been tried, which each is once.
+    tried: usize,
     /// The RAM disk's bytes, until they are first registered.
     block: Option<Block>,
     ram_disk: Option<RamDisk>,
@@ -36,13 +38,20 @@ pub(crate) fn set_aside(memory: Memory, settings: &Settings) -> Result<Option<Bl
 }
 
 impl<'d, P: Platform> Disks<'d, P> {
-    pub(crate) fn new(drives: &'d Drives<'d, P>, block: Option<Block>) -> Self {
-        Self {
+    pub(crate) fn new(
+        drives: &'d Drives<'d, P>,
+        block: Option<Block>,
+        memory: Memory,
+        settings: &Settings,
+    ) -> Result<Self, Failure> {
+        let ssds = memory.array(settings.ssds.len(), |_| None);
+        Ok(Self {
             drives,
-            ssds: Vec::new(),
+            ssds: ssds.during("set the list of disks aside")?,
+            tried: 0,
             block,
             ram_disk: None,
-        }
+        })
     }
 
     /// Lets a card that has just been opened reach each disk's memory.
@@ -63,7 +72,7 @@ impl<'d, P: Platform> Disks<'d, P> {
         for disk in self.ssds.iter_mut().flatten() {
             (disk.renew(nic, domain).await).during("register an SSD's buffers")?;
         }
-        for ssd in &settings.ssds[self.ssds.len()..] {
+        for ssd in &settings.ssds[self.tried..] {
             let serial = ssd.serial.as_str();
             let drive = (self.drives.iter()).find(|drive| drive.identity().serial() == serial);
             let disk = match drive {
@@ -72,7 +81,8 @@ impl<'d, P: Platform> Disks<'d, P> {
                     .ok(),
                 None => None,
             };
-            self.ssds.extend([disk]);
+            self.ssds[self.tried] = disk;
+            self.tried += 1;
         }
         match self.ram_disk.is_some() || self.ssds.iter().any(Option::is_some) {
             true => Ok(()),

@@ -30,6 +30,8 @@ const NOT_SHUT_DOWN: Failure = Failure {
 ///
 /// Once the machine asks it to stop, it disconnects its hosts, closes the card and returns. Either way
 /// it first shuts the drives down.
+// Never inlined, so that its tables are not on the stack while its caller reads the settings.
+#[inline(never)]
 pub fn run<D: Driver>(
     board: D::Platform,
     drives: impl IntoIterator<Item: Platform + Sync>,
@@ -70,7 +72,8 @@ fn start<D: Driver>(
     let cores = start_cores(machine, limits, settings, bytes, &queues);
     let groups = poll_groups(limits, settings, cores);
     wait(machine, drives.start(settings, groups));
-    let (control, mut disks) = (ControlPath { machine, drives }, Disks::new(drives, block));
+    let mut disks = Disks::new(drives, block, memory, settings)?;
+    let control = ControlPath { machine, drives };
     run_card(&control, nic, settings, cores, &mut disks)
 }
 

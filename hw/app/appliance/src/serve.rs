@@ -105,7 +105,7 @@ impl<D: Driver> Services<'_, D> {
             others.map(|(core, groups)| move || IoCore::<M, _, _>::new(core, groups).run());
         // The targets are dropped as this closure ends, which is what stops the other cores.
         machine.on_cores(others, || {
-            let storage = race(run_srp(targets.srp), run_nvme(targets.nvme));
+            let storage = race(run_srp(targets.srp, memory), run_nvme(targets.nvme, memory));
             let pings = race(answer_pings(manager, settings), ping(manager, settings));
             let network = self.keep_up(history, || announce(settings, disks.served(), memory));
             let log = send_log(self.interface, settings.log_host, machine.log_backlog());

@@ -110,18 +110,26 @@ impl<'t, D: Driver, B: Disk> Targets<'t, D, B> {
 
 pub(crate) async fn run_srp<'t, D: Driver>(
     target: Option<srp::Target<'t, 't, D, impl Disk>>,
+    memory: Memory,
 ) -> Result<(), Failure> {
     match target {
-        Some(target) => Err(target.run().await).during(SERVE_SRP),
+        Some(target) => {
+            let run = memory.pin(|| target.run()).during(SERVE_SRP)?;
+            Err(run.await).during(SERVE_SRP)
+        }
         None => pending().await,
     }
 }
 
 pub(crate) async fn run_nvme<'t, D: Driver>(
     target: Option<nvmf::Target<'t, 't, D, impl Disk>>,
+    memory: Memory,
 ) -> Result<(), Failure> {
     match target {
-        Some(target) => Err(target.run().await).during(SERVE_NVME),
+        Some(target) => {
+            let run = memory.pin(|| target.run()).during(SERVE_NVME)?;
+            Err(run.await).during(SERVE_NVME)
+        }
         None => pending().await,
     }
 }

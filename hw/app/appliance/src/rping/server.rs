@@ -27,7 +27,12 @@ pub async fn serve<D: Driver>(manager: &cm::Manager<'_, D>, port: u16, messages:
         if let Some(incoming) = listener.incoming() {
             let peer = incoming.peer();
             busy.update(|busy| busy + 1);
-            match answer(manager.nic(), incoming, messages).await {
+            let nic = manager.nic();
+            let answered = match nic.memory().pin(|| answer(nic, incoming, messages)) {
+                Ok(answer) => answer.await,
+                Err(error) => Err(error.into()),
+            };
+            match answered {
                 Ok(pings) => log!(info, "rping: answered {} pings from {}", pings, peer),
                 Err(problem) => log!(warn, "rping: gave up on {}: {}", peer, problem),
             }
