@@ -2,10 +2,14 @@
 
 mod abandoned;
 mod bluefield;
+mod cable;
 mod connections;
 mod crowds;
 mod dual_stack;
+mod dhcp;
+mod foreign;
 mod forged;
+mod ipv6;
 mod lan;
 mod management;
 mod moves;
@@ -13,6 +17,7 @@ mod reachable;
 mod resets;
 mod timers;
 mod two_ports;
+mod udp;
 mod unreliable;
 
 /// Makes a test of each generic function for each family.

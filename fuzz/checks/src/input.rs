@@ -56,6 +56,15 @@ impl Input<'_> {
         }
         edits == 0
     }
+
+    /// As [`Self::damage`], to a frame of UDP or ICMPv6. Its checksums are then mostly put right.
+    pub(crate) fn damage_frame(&mut self, frame: &mut Vec<u8>, head: usize) -> bool {
+        let is_sound = self.damage(frame, head, 1600);
+        if !is_sound && !self.one_in(4) {
+            crate::foreign::mend(frame);
+        }
+        is_sound
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

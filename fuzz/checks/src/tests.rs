@@ -34,6 +34,39 @@ fn arp_icmp() {
 }
 
 #[test]
+fn ipv6() {
+    let outcomes = [
+        "a solicitation was answered",
+        "an echo was answered",
+        "a query was answered",
+        "a changed request was answered",
+        "a frame had no answer",
+    ];
+    holds(crate::ipv6, 500, 256, &outcomes);
+}
+
+#[test]
+fn udp() {
+    let outcomes = [
+        "a datagram was queued",
+        "a changed datagram was queued",
+        "an inbox was full",
+        "a frame was dropped",
+    ];
+    holds(crate::udp, 500, 256, &outcomes);
+}
+
+#[test]
+fn dhcp() {
+    let outcomes = [
+        "a lease was taken",
+        "a lease was renewed",
+        "a lease was lost",
+    ];
+    holds(crate::dhcp, 500, 256, &outcomes);
+}
+
+#[test]
 fn cm() {
     let sent = ["REQ", "MRA", "REJ", "REP", "RTU", "DREQ", "DREP"];
     let ends = [
