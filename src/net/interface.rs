@@ -24,7 +24,7 @@ pub(super) const FRAME: usize = Settings::MOST_MTU as usize + 64;
 const SENDS: u32 = 32 + (MOST_SOCKETS * socket::SENDS) as u32;
 /// On mlx5 the receive ring must fill a page, though far fewer receives are posted.
 const REQUEST: Request = Request::new().depth(SENDS).recv_depth(256).exact();
-const RECEIVES: u32 = 47;
+const RECEIVES: u32 = 46;
 const BUFFERS: u32 = RECEIVES + 16;
 
 /// The static memory, in bytes, that an [`Interface`] takes, or why such a card cannot have one.

@@ -36,11 +36,11 @@ pub fn mac_for(ip: IpAddr) -> [u8; 6] {
     }
 }
 
-fn ipv6([from, to]: [Ipv6Addr; 2], hop_limit: u8, next: IpNumber, payload: &[u8]) -> Vec<u8> {
+fn ipv6([from, to]: [Ipv6Addr; 2], hop_limit: u8, payload: &[u8]) -> Vec<u8> {
     let mut frame = Vec::new();
     PacketBuilder::ethernet2(THEIRS, mac_for(to.into()))
         .ipv6(from.octets(), to.octets(), hop_limit)
-        .write(&mut frame, next, payload)
+        .write(&mut frame, IpNumber::IPV6_ICMP, payload)
         .unwrap();
     frame
 }
@@ -54,7 +54,7 @@ fn icmp([from, to]: [Ipv6Addr; 2], message: Icmpv6Repr<'_>) -> Vec<u8> {
 
 fn discovery(ends: [Ipv6Addr; 2], message: NdiscRepr<'_>) -> Vec<u8> {
     let message = icmp(ends, Icmpv6Repr::Ndisc(message));
-    ipv6(ends, 255, IpNumber::IPV6_ICMP, &message)
+    ipv6(ends, 255, &message)
 }
 
 pub fn solicitation(ends: [Ipv6Addr; 2], target_addr: Ipv6Addr, mac: Option<[u8; 6]>) -> Vec<u8> {
@@ -87,7 +87,7 @@ pub fn ping(ends: [Ipv6Addr; 2], data: &[u8]) -> Vec<u8> {
             data,
         },
     );
-    ipv6(ends, 64, IpNumber::IPV6_ICMP, &message)
+    ipv6(ends, 64, &message)
 }
 
 /// An MLD query about all groups.
@@ -105,7 +105,8 @@ pub fn query(max_resp_code: u16, is_v1: bool) -> Vec<u8> {
     };
     let message = icmp(ends, Icmpv6Repr::Mld(query));
     let payload = [&ROUTER_ALERT, &message[..if is_v1 { 24 } else { 28 }]].concat();
-    let mut frame = ipv6(ends, 1, IpNumber::IPV6_HEADER_HOP_BY_HOP, &payload);
+    let mut frame = ipv6(ends, 1, &payload);
+    frame[IP + 6] = IpNumber::IPV6_HEADER_HOP_BY_HOP.0;
     mend(&mut frame);
     frame
 }
@@ -164,6 +165,7 @@ pub fn mend(frame: &mut [u8]) {
         message.len(),
     );
     let ([from, to], _) = ends(&packet).unwrap();
+    drop(packet);
     let message = &mut frame[start..][..len];
     match (from, to) {
         _ if is_udp => UdpPacket::new_unchecked(message).fill_checksum(&from.into(), &to.into()),

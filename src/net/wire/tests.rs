@@ -59,12 +59,14 @@ fn ends() -> impl Strategy<Value = [SocketAddr; 2]> {
 /// `message` gets its checksum, and goes behind the hop-by-hop header `options` if there is one.
 fn icmp_v6(hop_limit: u8, options: &[u8], mut message: Vec<u8>) -> Vec<u8> {
     Icmpv6Packet::new_unchecked(&mut message[..]).fill_checksum(&THEM_V6, &US_V6);
-    let next = IpNumber(if options.is_empty() { 58 } else { 0 });
     let mut frame = Vec::new();
     PacketBuilder::ethernet2(THEIRS.0, OURS.0)
         .ipv6(THEM_V6.octets(), US_V6.octets(), hop_limit)
-        .write(&mut frame, next, &[options, &message].concat())
+        .write(&mut frame, IpNumber::IPV6_ICMP, &[options, &message].concat())
         .unwrap();
+    if !options.is_empty() {
+        frame[20] = IpNumber::IPV6_HEADER_HOP_BY_HOP.0;
+    }
     frame
 }
 
