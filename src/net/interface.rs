@@ -1,11 +1,13 @@
 //! A port with its addresses, and the raw queue that answers for them.
 
 use core::cell::{Cell, RefCell};
+use core::mem;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use core::time::Duration;
 
 use super::addresses::{Addresses, Network};
 use super::groups::Membership;
+use super::holdings::Holdings;
 use super::inbox::{Inboxes, MOST_SOCKETS};
 use super::message_queue::MessageQueue;
 use super::neighbours::Neighbours;
@@ -14,16 +16,15 @@ use super::wire::FrameWriter;
 use super::{Settings, dhcp, socket};
 use crate::platform::Platform;
 use crate::sizing::{self, Limits, Refusal, Request, Transport, footprint};
-use crate::verbs::Discard;
 use crate::verbs::types::Ethernet;
-use crate::{Domain, Driver, Error, Mtu, Nic, Source, Work};
+use crate::{Buffer, Domain, Driver, Error, Mtu, Nic, Pool, Source, Work};
 
 /// Any frame that the port lets in fits, since a longer one would stop the queue.
 pub(super) const FRAME: usize = Settings::MOST_MTU as usize + 64;
 /// The interface has room for 32 of its own, whatever the sockets send.
 const SENDS: u32 = 32 + (MOST_SOCKETS * socket::SENDS) as u32;
 /// On mlx5 the receive ring must fill a page, though far fewer receives are posted.
-const REQUEST: Request = Request::new().depth(SENDS).recv_depth(256).exact();
+pub(super) const REQUEST: Request = Request::new().depth(SENDS).recv_depth(256).exact();
 const RECEIVES: u32 = 46;
 const BUFFERS: u32 = RECEIVES + 16;
 
@@ -68,61 +69,63 @@ impl<'a, D: Driver> Interface<'a, D> {
         settings.check()?;
         let pool = nic.memory().buffers(BUFFERS as usize)?;
         let neighbours = Neighbours::new(nic.memory())?;
-        let mut sources = nic.guard(Sources::default());
-        let created = async {
-            sources.add_fixed(nic, &settings).await?;
-            nic.create_ethernet(domain, sources.for_queue(), REQUEST)
-                .await
-        };
-        let link = match created.await {
-            Ok(link) => link,
-            Err(error) => return sources.remove(nic).await.and(Err(error)),
-        };
+        let mut holdings = nic.guard(Holdings::none());
+        let taken = holdings.take(nic, domain, &settings).await;
+        match taken {
+            Ok(mtu) => Self::start(nic, settings.mtu(mtu), &mut holdings, pool, neighbours),
+            Err(error) => holdings.give_back(nic).await.and(Err(error)),
+        }
+    }
+
+    /// Empties `holdings`. It is never inlined, so that its copies of the interface are not on the stack
+    /// while the card is given commands.
+    #[inline(never)]
+    fn start(
+        nic: &'a Nic<D>,
+        settings: Settings,
+        holdings: &mut Holdings<D>,
+        pool: Pool<Buffer<FRAME>>,
+        neighbours: Neighbours,
+    ) -> Result<Self, Error> {
+        let Holdings { sources, link, .. } = mem::replace(holdings, Holdings::none());
+        let link = link.expect("it was taken without an error");
         let (mac, marks) = (sources.first().mac(), settings.marks);
-        let mut interface = nic.guard(Self {
+        let client = || RefCell::new(dhcp::Client::new(mac, settings.wanted));
+        let interface = Self {
             nic,
             settings,
-            sources: sources.keep(),
+            sources,
             writer: FrameWriter { mac, marks },
             frames: RefCell::new(MessageQueue::new(link, pool, RECEIVES)),
             neighbours: RefCell::new(neighbours),
             membership: RefCell::default(),
             inboxes: RefCell::default(),
-            dhcp: settings
-                .uses_dhcp
-                .then(|| RefCell::new(dhcp::Client::new(mac, settings.wanted))),
+            dhcp: settings.uses_dhcp.then(client),
             next_conflict: Cell::default(),
             has_manager: Cell::new(false),
-        });
-        match interface.start().await {
-            Ok(()) => Ok(interface.keep()),
-            Err(error) => interface.keep().close().await.and(Err(error)),
+        };
+        if let Err(error) = interface.receive() {
+            *holdings = interface.into_holdings();
+            return Err(error);
         }
+        interface.announce();
+        Ok(interface)
     }
 
-    async fn start(&mut self) -> Result<(), Error> {
-        let port = self.settings.marks.port;
-        self.settings.mtu = self.nic.ask_for_link_mtu(port, self.settings.mtu).await?;
-        self.nic.hold_link_mtu(port, true)?;
-        if let Some(flow) = self.settings.flow_control {
-            self.nic.set_flow_control(port, flow).await?;
+    fn into_holdings(self) -> Holdings<D> {
+        Holdings {
+            sources: self.sources,
+            link: Some(self.frames.into_inner().into_link()),
+            port: Some(self.settings.marks.port),
         }
-        self.receive()?;
-        self.announce();
-        Ok(())
     }
 
     /// Takes the addresses and the queue off the card. The port keeps its MTU and flow control, and a
     /// DHCP server keeps the lease for us. If the card refuses, they stay taken until it is closed.
     pub fn close(self) -> impl Future<Output = Result<(), Error>> {
         let nic = self.nic;
-        let released = nic.hold_link_mtu(self.settings.marks.port, false);
-        let mut links = nic.guard(self.frames.into_inner().into_links());
-        let mut sources = nic.guard(self.sources);
-        async move {
-            links.destroy(nic).await?;
-            sources.remove(nic).await.and(released)
-        }
+        let mut holdings = nic.guard(self.into_holdings());
+        async move { holdings.give_back(nic).await }
     }
 
     /// The card's handle on the IPv4 address, or failing that on the IPv6 one. An interface that has
@@ -208,12 +211,6 @@ impl<'a, D: Driver> Interface<'a, D> {
 
     pub(crate) fn now(&self) -> Duration {
         self.nic.platform().now()
-    }
-}
-
-impl<D: Driver> Discard<D> for Interface<'_, D> {
-    fn discard(self, _: &Nic<D>) {
-        drop(self.close());
     }
 }
 

@@ -130,6 +130,12 @@ impl<D: Driver, T: PairType, const N: usize> MessageQueue<D, T, N> {
         Ok(())
     }
 
+    /// For a queue that has no second link.
+    pub(super) fn into_link(self) -> Link<D, T, N> {
+        debug_assert!(self.sender.is_none());
+        self.link
+    }
+
     pub(crate) fn into_links(self) -> Links<D, T, N> {
         Links([self.sender.map(|sender| sender.link), Some(self.link)])
     }

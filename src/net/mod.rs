@@ -6,6 +6,7 @@
 mod addresses;
 mod dhcp;
 mod groups;
+mod holdings;
 mod inbox;
 mod interface;
 pub(crate) mod message_queue;

@@ -62,7 +62,11 @@ fn icmp_v6(hop_limit: u8, options: &[u8], mut message: Vec<u8>) -> Vec<u8> {
     let mut frame = Vec::new();
     PacketBuilder::ethernet2(THEIRS.0, OURS.0)
         .ipv6(THEM_V6.octets(), US_V6.octets(), hop_limit)
-        .write(&mut frame, IpNumber::IPV6_ICMP, &[options, &message].concat())
+        .write(
+            &mut frame,
+            IpNumber::IPV6_ICMP,
+            &[options, &message].concat(),
+        )
         .unwrap();
     if !options.is_empty() {
         frame[20] = IpNumber::IPV6_HEADER_HOP_BY_HOP.0;
