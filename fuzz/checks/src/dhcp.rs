@@ -38,16 +38,7 @@ pub fn check(input: &[u8]) -> Seen {
             seen.insert("a lease was lost");
             break;
         }
-        let sent = host
-            .sent()
-            .into_iter()
-            .map(|frame| read(&frame).expect("it is well formed"));
-        let is_dhcp = |frame: &Frame| {
-            dhcp_in(frame, |it| assert_eq!(it.client_hardware_address.0, OURS)).is_some()
-        };
-        let mut requests = Vec::from_iter(sent.filter(is_dhcp));
-        assert!(requests.len() <= 1, "{requests:?}");
-        asked = requests.pop().or(asked);
+        asked = request_from(host).or(asked);
 
         let lease = interface.lease();
         lease.inspect(|lease| judge(lease, now));
@@ -55,6 +46,7 @@ pub fn check(input: &[u8]) -> Seen {
             (None, Some(new)) => {
                 block_on(interface.wait_for_address(Duration::ZERO)).unwrap();
                 assert_eq!(interface.source().gid(), new.address.into());
+                asked = request_from(host).or(asked);
                 seen.insert("a lease was taken");
             }
             (Some(old), new) if new != Some(old) => {
@@ -67,6 +59,17 @@ pub fn check(input: &[u8]) -> Seen {
     block_on(interface.close()).unwrap();
     host.sent();
     seen
+}
+
+/// What the last poll sent to a server.
+fn request_from(host: &Host) -> Option<Frame> {
+    let sound = |frame: Vec<u8>| read(&frame).expect("it is well formed");
+    let is_dhcp = |frame: &Frame| {
+        dhcp_in(frame, |it| assert_eq!(it.client_hardware_address.0, OURS)).is_some()
+    };
+    let mut requests = Vec::from_iter(host.sent().into_iter().map(sound).filter(is_dhcp));
+    assert!(requests.len() <= 1, "{requests:?}");
+    requests.pop()
 }
 
 fn answer(input: &mut Input<'_>, request: &Frame) -> Vec<u8> {

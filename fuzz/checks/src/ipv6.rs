@@ -62,7 +62,7 @@ impl Port {
             5 => query(0, input.one_in(4)),
             _ => {
                 // An advertisement counts only if we have asked.
-                drop(poll_once(pin!(self.interface.resolve(peer))));
+                let _ = poll_once(pin!(self.interface.resolve(peer)));
                 self.host.sent();
                 let flags = Flags::from_bits_truncate(input.byte());
                 advertisement(peer, own, flags, input.pick(&[None, Some(THEIRS)]))
