@@ -165,12 +165,12 @@ proptest! {
     }
 
     #[test]
-    fn a_damaged_or_short_datagram_is_dropped(ends in ends(), at: prop::sample::Index, bit in 0..8) {
+    fn a_damaged_or_short_datagram_is_dropped(ends in ends(), at: prop::sample::Index, bit in 0..8u32) {
         let mut frame = udp(ends, b"odd");
         prop_assert_eq!(parse(&frame[..at.index(frame.len())], None), None);
         // IPv6's first words have no checksum.
         let at = 22 + at.index(frame.len() - 22);
-        frame[at] ^= 1 << bit;
+        frame[at] ^= 1u8 << bit;
         prop_assert_eq!(parse(&frame, None), None);
     }
 
