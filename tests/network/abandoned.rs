@@ -48,6 +48,7 @@ fn a_dropped_accept_rejects_the_request<D: Card>() {
             };
             assert_eq!(rejection.cause(), Reason::NoResources);
             block_on(lan.server.nic.reset(&mut far.pair)).unwrap();
+            assert_eq!(far.cq.poll(drop), Ok(0));
         }
         lan.talk(&mut lan.connect_on(&listener, [near, far]).links);
     });
