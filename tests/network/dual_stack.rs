@@ -1,12 +1,13 @@
 //! Connections over IPv6, alone and beside IPv4.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use bluebell::cm::{Listener, Offer, State};
 use bluebell::net::Settings;
 use bluebell::{Mlx4, join};
 use bluebell_sim::{Board, Profile};
 
+use crate::foreign::{OWN_V6 as SERVER_V6, PEER_V6 as CLIENT_V6};
 use crate::lan::*;
 
 crate::on_both_families![
@@ -15,8 +16,6 @@ crate::on_both_families![
     an_ipv6_socket_may_call_over_ipv4,
 ];
 
-const CLIENT_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 2);
-const SERVER_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1);
 const BOTH: [Settings; 2] = [
     Settings::new(CLIENT, 24).ipv6(CLIENT_V6, 64),
     Settings::new(SERVER, 24).ipv6(SERVER_V6, 64),

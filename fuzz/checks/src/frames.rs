@@ -1,11 +1,11 @@
 //! A peer's frames, built apart from both the library and the model.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr};
 
 use bluebell::RoceVersion;
 use etherparse::{Ipv4Header, PacketBuilder};
 
-use crate::host::{OWN_IP, OWN_IPV6, OWN_MAC, PEER_MAC};
+use crate::host::{OWN_IP, OWN_MAC, PEER_MAC};
 
 pub(crate) const ETHERNET_BYTES: usize = 14;
 const ROCE_PORT: u16 = 4791;
@@ -23,20 +23,6 @@ pub(crate) fn arp_request(from: Ipv4Addr) -> Vec<u8> {
         &OWN_IP.octets(),
     ];
     parts.concat()
-}
-
-pub(crate) fn neighbour_solicitation(from: Ipv6Addr) -> Vec<u8> {
-    let (body, mut frame) = (
-        [&OWN_IPV6.octets()[..], &[1, 1], &PEER_MAC].concat(),
-        Vec::new(),
-    );
-    let packet =
-        PacketBuilder::ethernet2(PEER_MAC, OWN_MAC).ipv6(from.octets(), OWN_IPV6.octets(), 255);
-    packet
-        .icmpv6_raw(135, 0, [0; 4])
-        .write(&mut frame, &body)
-        .unwrap();
-    frame
 }
 
 /// Puts right the checksum of the IPv4 header that `packet` starts with, if it has one.

@@ -1,6 +1,6 @@
 //! An open card that lasts from one input to the next, since bringing one up is slow.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::Ipv4Addr;
 
 use bluebell::net::{Interface, Settings};
 use bluebell::{ConnectX, Domain, Family, Link, MIB, Nic, PairType, Request, block_on};
@@ -16,8 +16,6 @@ pub(crate) const OWN_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 pub(crate) const PEER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 pub(crate) const OWN_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 pub(crate) const PEER_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
-pub(crate) const OWN_IPV6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1);
-pub(crate) const PEER_IPV6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 2);
 /// One of mlx5, one of mlx4, and one that has RoCE v1 alone.
 pub(crate) const DEVICES: [&str; 3] = ["connectx5", "connectx3-pro", "connectx3"];
 

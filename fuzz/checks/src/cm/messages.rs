@@ -2,8 +2,9 @@
 
 use std::net::IpAddr;
 
+use crate::foreign::OWN_V6;
 use crate::frames::{bth, gid};
-use crate::host::{OWN_IP, OWN_IPV6};
+use crate::host::OWN_IP;
 
 pub(super) const REQ: u8 = 0x10;
 pub(super) const MRA: u8 = 0x11;
@@ -28,7 +29,7 @@ pub(super) const PACKET_BYTES: usize = MAD + 256;
 pub(super) fn own_ip(peer: IpAddr) -> IpAddr {
     match peer {
         IpAddr::V4(_) => OWN_IP.into(),
-        IpAddr::V6(_) => OWN_IPV6.into(),
+        IpAddr::V6(_) => OWN_V6.into(),
     }
 }
 

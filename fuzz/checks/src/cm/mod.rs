@@ -15,14 +15,15 @@ use bluebell::{Gid, Link, Rc, Request, RoceVersion, block_on, poll_once, yield_n
 use messages::{Call, DREP, DREQ, MRA, PACKET_BYTES, PORT, REJ, REP, REQ, RTU, own_ip};
 
 use crate::Seen;
-use crate::frames::{ETHERNET_BYTES, Path, arp_request, neighbour_solicitation};
-use crate::host::{Card, DEVICES, Host, N, OWN_IP, OWN_IPV6, PEER_IP, PEER_IPV6, keep};
+use crate::foreign::{OWN_V6, PEER_V6, group_of, solicitation};
+use crate::frames::{ETHERNET_BYTES, Path, arp_request};
+use crate::host::{Card, DEVICES, Host, N, OWN_IP, PEER_IP, PEER_MAC, keep};
 use crate::input::Input;
 
 const BYSTANDER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 9);
 const OTHER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 3);
 /// Those whose MAC addresses we know.
-const HEARD: [IpAddr; 3] = [V4(PEER_IP), V4(OTHER), V6(PEER_IPV6)];
+const HEARD: [IpAddr; 3] = [V4(PEER_IP), V4(OTHER), V6(PEER_V6)];
 const PEERS: [IpAddr; 16] = [
     V4(PEER_IP),
     V4(PEER_IP),
@@ -30,12 +31,12 @@ const PEERS: [IpAddr; 16] = [
     V4(PEER_IP),
     V4(OTHER),
     V4(OTHER),
-    V6(PEER_IPV6),
-    V6(PEER_IPV6),
-    V6(PEER_IPV6),
-    V6(PEER_IPV6),
+    V6(PEER_V6),
+    V6(PEER_V6),
+    V6(PEER_V6),
+    V6(PEER_V6),
     V4(OWN_IP),
-    V6(OWN_IPV6),
+    V6(OWN_V6),
     // Silent ones, and then those beyond a gateway that we lack.
     V4(Ipv4Addr::new(192, 0, 2, 4)),
     V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 4)),
@@ -89,7 +90,7 @@ pub fn check(input: &[u8]) -> Seen {
     assert_eq!(bystander.state(), State::Established);
 
     // A new caller of each family is heard and answered.
-    for call in [V4(PEER_IP), V6(PEER_IPV6)].map(|peer| Call::new(peer, 1)) {
+    for call in [V4(PEER_IP), V6(PEER_V6)].map(|peer| Call::new(peer, 1)) {
         server.deliver(call, &call.packet(REQ, 0));
         server.poll();
         drop(server.listener.incoming().expect("the listener works"));
@@ -103,14 +104,15 @@ pub fn check(input: &[u8]) -> Seen {
 impl Server {
     fn new(device: &str) -> Self {
         let host = Host::new(device);
-        let interface = host.interface(Settings::new(OWN_IP, 24).ipv6(OWN_IPV6, 64));
+        let interface = host.interface(Settings::new(OWN_IP, 24).ipv6(OWN_V6, 64));
         // The model reads a whole ring at each barrier, so short ones are quicker.
         let depths = Request::management().depth(16).recv_depth(64);
         let manager = keep(block_on(Manager::open_for(interface, &host.domain, depths)).unwrap());
         for neighbour in [PEER_IP, OTHER, BYSTANDER] {
             host.sim.card().receive(&arp_request(neighbour));
         }
-        host.sim.card().receive(&neighbour_solicitation(PEER_IPV6));
+        let question = solicitation([PEER_V6, group_of(OWN_V6)], OWN_V6, Some(PEER_MAC));
+        host.sim.card().receive(&question);
         Self {
             host,
             version: interface.source().version(),
