@@ -106,6 +106,8 @@ impl<T: fmt::Debug> fmt::Debug for Array<T> {
 
 #[cfg(test)]
 mod tests {
+    use core::pin::pin;
+    use core::task::{Context, Poll, Waker};
     use std::rc::Rc;
 
     use super::*;
@@ -130,12 +132,13 @@ mod tests {
         let count = |held: Rc<()>| async move {
             let table = [1u8; 5000];
             let borrowed = &table;
-            crate::yield_now().await;
+            core::future::ready(()).await;
             borrowed.iter().map(|&one| usize::from(one)).sum::<usize>() + Rc::strong_count(&held)
         };
         let pinned = memory.pin(|| count(counted.clone())).unwrap();
         assert!(size_of_val(&pinned) <= 64 && memory.free_bytes() == free - 2 * PAGE);
-        assert_eq!(crate::block_on(pinned), 5002);
+        let context = &mut Context::from_waker(Waker::noop());
+        assert_eq!(pin!(pinned).poll(context), Poll::Ready(5002));
         drop(memory.pin(|| count(counted.clone())));
         assert_eq!((memory.free_bytes(), Rc::strong_count(&counted)), (free, 1));
     }
