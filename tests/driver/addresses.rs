@@ -4,13 +4,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bluebell::{
     Access, Address, Connection, Destination, Error, Event, MIB, Mtu, PostError, QKey, Rc, Recv,
-    Ud, Work, block_on,
+    Uc, Ud, Work, block_on,
 };
 use bluebell_sim::Fault;
-use etherparse::{LinkExtSlice, NetSlice, SlicedPacket};
+use etherparse::{Ipv6Header, LinkExtSlice, NetSlice, SlicedPacket};
 
 use crate::family::MORE_ADDRESSES;
-use crate::rig::{IP, Rig, SMALL, contents, pattern, power_on, profile};
+use crate::rig::{IP, Rig, SMALL, contents, message, pattern, power_on, profile};
 
 /// A frame's source address, VLAN, priority, traffic class and hop limit.
 fn marks(frame: &[u8]) -> (IpAddr, u16, u8, u8, u8) {
@@ -242,4 +242,46 @@ fn a_route_is_refused_once_its_address_is_gone_though_another_has_its_entry() {
         block_on(rig.nic.connect(&mut rc.pair, connection)).unwrap_err();
     }
     send(heir.route(heir.gid(), heir.mac()).unwrap()).unwrap();
+}
+
+#[test]
+fn each_type_of_pair_carries_data_over_ipv6() {
+    let (mut rig, ip) = (Rig::new(), Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 7));
+    rig.source = block_on(rig.nic.add_address(Address::new(ip).hop_limit(9))).unwrap();
+    // Whole packets of the largest payload must fit the link, behind IPv6's longer header.
+    block_on(rig.nic.set_link_mtu(1, 1024 + 96)).unwrap();
+    let bytes = pattern(3, 3000);
+    let from = rig.region(&bytes, Access::LOCAL);
+    macro_rules! write_over {
+        ($kind:expr) => {
+            let (mut a, _b) = rig.connected($kind, SMALL);
+            assert_eq!(a.pair.endpoint().mtu, Mtu::Bytes1024);
+            let to = rig.region(&[0; 3000], Access::WRITE);
+            a.pair
+                .post([Work::write(from.part(0..3000), to.remote())])
+                .unwrap();
+            rig.one(&mut a.cq);
+            assert_eq!(contents(&to), bytes);
+        };
+    }
+    write_over!(Rc);
+    write_over!(Uc);
+
+    let (mut sender, mut receiver) = (rig.link(Ud, SMALL), rig.link(Ud, SMALL));
+    for link in [&mut sender, &mut receiver] {
+        block_on(rig.nic.activate(&mut link.pair, 1, QKey(1))).unwrap();
+    }
+    receiver
+        .pair
+        .post_recv([Recv::new(rig.buffer(&[]))])
+        .unwrap();
+    let to = Destination::new(rig.route(), receiver.pair.number(), QKey(1));
+    sender
+        .pair
+        .post([Work::send_inline_to(b"four", &to)])
+        .unwrap();
+    let received = message(rig.one(&mut receiver.cq));
+    let (header, payload) = Ipv6Header::from_slice(&received).unwrap();
+    assert_eq!((header.source_addr(), header.hop_limit), (ip, 9));
+    assert_eq!(payload, b"four");
 }

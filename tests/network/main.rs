@@ -9,6 +9,7 @@ mod dhcp;
 mod dual_stack;
 mod foreign;
 mod forged;
+mod groups;
 mod ipv6;
 mod lan;
 mod management;

@@ -1,6 +1,6 @@
 //! Has our driver do all that it can, on a card in this process.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bluebell::cm::{Failure, Manager, Offer};
@@ -19,6 +19,7 @@ use bluebell_sim::{Board, Sim};
 const MEMORY: usize = 80 * MIB;
 const ADDRESS: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 2);
 const IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
+const IPV6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 6);
 const BUFFER: usize = 256;
 const SETTINGS: Settings = Settings {
     depth: 64,
@@ -134,21 +135,23 @@ async fn the_rest<D: Driver<Platform = Board>>(sim: &Sim, board: Board) -> Resul
     // As in the self-test, the interface's address must not be the first.
     nic.add_address(Address::new(ADDRESS)).await?;
     let plain = net::Settings::new(IP, 24);
-    network(&nic, plain.flow_control(FlowControl::Pause)).await?;
+    network(&nic, plain.flow_control(FlowControl::Pause), IP.into()).await?;
     let tagged = plain.vlan(291).priority(5).traffic_class(104);
-    network(&nic, tagged.flow_control(FlowControl::Priorities(1 << 5))).await?;
+    let tagged = tagged.flow_control(FlowControl::Priorities(1 << 5));
+    network(&nic, tagged, IP.into()).await?;
+    network(&nic, tagged.ipv6(IPV6, 64), IPV6.into()).await?;
     Ok(nic.close().await.map(drop).map_err(Error::from)?)
 }
 
-/// Sends frames on a raw pair, and a request and its rejection through QP1.
-async fn network(nic: &Nic<impl Driver>, settings: net::Settings) -> Result<()> {
+/// Sends frames on a raw pair, and a request to `own` and its rejection through QP1.
+async fn network(nic: &Nic<impl Driver>, settings: net::Settings, own: IpAddr) -> Result<()> {
     let domain = nic.create_domain().await?;
     let interface = Interface::open(nic, &domain, settings).await?;
     let manager = Manager::open(&interface, &domain).await?;
     let (mut link, _) = nic
         .create_link::<_, BUFFER>(Rc, &domain, Request::new())
         .await?;
-    let nobody = SocketAddrV4::new(IP, 7000);
+    let nobody = SocketAddr::new(own, 7000);
     let call = manager
         .connect(&mut link.pair, nobody, Offer::new(&[]))
         .await;
@@ -157,6 +160,7 @@ async fn network(nic: &Nic<impl Driver>, settings: net::Settings) -> Result<()> 
         "a call to nobody was not rejected"
     );
     nic.destroy_link(link, drop).await.map_err(Error::from)?;
+    nic.port_counters(1).await?;
     manager.close().await?;
     interface.close().await?;
     Ok(nic.destroy_domain(domain).await.map_err(Error::from)?)

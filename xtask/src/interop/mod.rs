@@ -4,6 +4,7 @@ pub(crate) mod appliance;
 mod bluefield;
 mod boots;
 pub(crate) mod capture;
+mod counters;
 mod driver;
 mod ethernet;
 pub(crate) mod initiator;
@@ -135,6 +136,10 @@ pub(crate) fn linux_rows(
     boots.row(
         "every verb that our library has, through libibverbs",
         verbs::loop_back,
+    )?;
+    boots.card_row(
+        "Linux reads the card's counters",
+        counters::grow_by_what_happened,
     )?;
     boots.row("TCP carries a file each way", ethernet::carries_a_file)?;
     boots.wire_row(
