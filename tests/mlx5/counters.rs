@@ -2,6 +2,7 @@
 
 use bluebell::PortCounter::*;
 use bluebell::{MIB, Rc, Work};
+use bluebell_sim::Profile;
 
 use crate::driver::counters::{End, IPV4, IPV6, addresses, read, troubles};
 use crate::rig::{IP, Rig, SMALL, power_on, profile};
@@ -50,9 +51,10 @@ fn the_function_tells_roce_from_other_frames() {
 
 #[test]
 fn the_port_is_read_only_where_pcam_offers_it() {
-    for (is_virtual, of_the_port) in [("0", Some(0)), ("1", None)] {
-        let changes = [("cx6_features", "1"), ("virtual_function", is_virtual)];
-        let all = read(&Rig::with(&profile(&changes), 16 * MIB));
+    for (device, of_the_port) in [("connectx5", Some(0)), ("connectx5-vf", None)] {
+        let mut profile = Profile::load(device).unwrap();
+        profile.set("cx6_features", "1").unwrap();
+        let all = read(&Rig::with(&profile, 80 * MIB));
         assert_eq!(all.get(RxPacketsPhy), of_the_port);
         assert_eq!(all.get(RoceAdpRetrans), Some(0));
     }
