@@ -101,7 +101,7 @@ pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
         },
     ),
     (
-        "a serial log is decoded through noise, and from its middle",
+        "a serial log is decoded through noise, from its middle, and by UDP",
         super::log::decodes,
     ),
     ("the x86_64 image is repeatable, and boots", |xtask| {

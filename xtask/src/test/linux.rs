@@ -209,7 +209,7 @@ fn reads_the_usual_file(xtask: &Xtask) -> Result<()> {
 }
 
 /// Runs a command that must end with `status` and all of `words` on stderr, and returns its stdout.
-fn ends(command: &mut Command, status: i32, words: &[&str]) -> Result<Vec<u8>> {
+pub(super) fn ends(command: &mut Command, status: i32, words: &[&str]) -> Result<Vec<u8>> {
     let output = command.output()?;
     let stderr = String::from_utf8_lossy(&output.stderr);
     ensure!(

@@ -1,9 +1,13 @@
 //! `cargo xtask log`, on what a machine really wrote to its serial port.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::net::UdpSocket;
+use std::path::Path;
+use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bluebell_handoff::FIRMWARE_FAILED;
 use bluebell_model::Profile;
 use bluebell_selftest::settings::Settings;
@@ -12,6 +16,7 @@ use super::boot::Xtask;
 use crate::arch::Arch;
 use crate::card::Card;
 use crate::image;
+use crate::process::Run;
 use crate::qemu::layout::Layout;
 use crate::qemu::machine::Machine;
 use crate::setup::emulator::Emulator;
@@ -83,5 +88,50 @@ pub(super) fn decodes(xtask: &Xtask) -> Result<()> {
         let lost = whole.iter().filter(|line| !noisy.contains(line)).count();
         ensure!(lost <= 1, "noise at byte {at} lost {lost} lines");
     }
+
+    let frames = &serial[ends[0] + 1..=middle];
+    let expected = decode(&[b"\0", frames].concat())?;
+    by_udp(xtask, &elf_file, frames, &noise, &expected)
+}
+
+/// Each frame goes in a datagram of its own, after one that has noise and a frame's first half.
+fn by_udp(
+    xtask: &Xtask,
+    elf: &Path,
+    frames: &[u8],
+    noise: &[u8],
+    expected: &[String],
+) -> Result<()> {
+    const LAST: &str = "firmware failed: \x1b[2J";
+    let mut log = xtask.command("log --udp 127.0.0.1:0 --elf");
+    let mut log = (log.arg(elf).stdout(Stdio::piped()).stderr(Stdio::piped())).start()?;
+    let mut listening = String::new();
+    BufReader::new(log.0.stderr.as_mut().context("no stderr")?).read_line(&mut listening)?;
+    let address = listening.trim_end().strip_prefix("Listening on ");
+    let socket = UdpSocket::bind("127.0.0.1:0")?;
+    socket.connect(address.with_context(|| listening.clone())?)?;
+    for frame in frames.split_inclusive(|&byte| byte == 0) {
+        socket.send(&[&noise[..40], &frame[..frame.len() / 2]].concat())?;
+        socket.send(frame)?;
+    }
+    socket.send(format!("{LAST}\r\n").as_bytes())?;
+
+    let mut shown = Vec::new();
+    for line in BufReader::new(log.0.stdout.as_mut().context("no stdout")?).lines() {
+        let line = line?;
+        ensure!(!line.contains('\x1b'), "a sender can drive the terminal");
+        match line
+            .strip_prefix("127.0.0.1 ")
+            .context("a line lacks its sender")?
+        {
+            text if text.starts_with(FIRMWARE_FAILED) => break,
+            text if text.starts_with("(noise") => {}
+            text => shown.push(text.to_owned()),
+        }
+    }
+    ensure!(
+        expected.len() > 3 && shown == expected,
+        "by UDP {shown:#?}, and not {expected:#?}"
+    );
     Ok(())
 }

@@ -4,6 +4,7 @@ mod barriers;
 mod board;
 mod boot;
 mod cores;
+mod elf;
 mod host;
 mod linux;
 mod log;
@@ -51,6 +52,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Verdict> {
         .chain(mlx4::SCENARIOS)
         .chain(board::SCENARIOS)
         .chain(cores::SCENARIOS)
+        .chain(elf::SCENARIOS)
         .chain(linux::SCENARIOS))
     .filter(|(name, _)| rows.wants(name))
     .collect();
