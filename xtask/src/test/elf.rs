@@ -21,7 +21,8 @@ pub(super) const SCENARIOS: &[(&str, Scenario)] = &[
         "linux --elf shows the log, and fails with the firmware",
         |xtask| {
             let folder = Folder::new(xtask)?;
-            let mut linux = folder.command("linux --elf mine --fault dead --run true");
+            let mut linux =
+                folder.command("linux --elf mine --fault fail-command=INIT_HCA:1 --run true");
             ends(
                 &mut linux,
                 1,
