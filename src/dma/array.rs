@@ -62,8 +62,8 @@ impl Memory {
     ) -> Result<impl Future<Output = F::Output> + use<F, M>, MemoryError> {
         let mut make = Some(make);
         let mut place = self.array(1, |_| make.take().expect("there is one value")())?;
-        // SAFETY: nothing else reaches the array, whose value stays in its pages until it is dropped there.
         Ok(poll_fn(move |context| {
+            // SAFETY: nothing else reaches the array, whose value is dropped where it lies.
             unsafe { Pin::new_unchecked(&mut place[0]) }.poll(context)
         }))
     }
