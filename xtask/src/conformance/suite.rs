@@ -97,7 +97,7 @@ impl Suite {
             );
             let limit = DEADLINE.as_secs();
             ensure!(start.elapsed() < DEADLINE, "it did not end in {limit} s");
-            match self.lab.next()? {
+            match self.lab.next_event()? {
                 Some(Event::Stdout(_, bytes)) => line.extend(bytes),
                 Some(Event::Stderr(_, bytes)) => complaints.extend(bytes),
                 _ => {}

@@ -152,7 +152,7 @@ impl<'a> Pair<'a> {
             if statuses.iter().flatten().any(|&status| status != 0) {
                 end = end.min(Instant::now() + GRACE);
             }
-            if let Some(Event::Stdout(side, bytes)) = self.lab.next()? {
+            if let Some(Event::Stdout(side, bytes)) = self.lab.next_event()? {
                 outputs[side as usize].extend(bytes);
             }
         };

@@ -51,7 +51,7 @@ pub(super) struct Console {
 
 impl Console {
     pub(super) fn show_next(&mut self, lab: &mut Lab) -> Result<()> {
-        match lab.next()? {
+        match lab.next_event()? {
             Some(Event::Stdout(Side::Guest, bytes) | Event::Terminal(bytes)) => {
                 io::stdout().write_all(&bytes)?;
                 io::stdout().flush()?;

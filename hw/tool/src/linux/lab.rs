@@ -143,7 +143,9 @@ impl Lab {
         let (start, mut said) = (Instant::now(), Vec::new());
         for side in self.sides() {
             while self.status(side).is_none() && start.elapsed() < limit {
-                if let Some(Event::Stdout(_, bytes) | Event::Stderr(_, bytes)) = self.next()? {
+                if let Some(Event::Stdout(_, bytes) | Event::Stderr(_, bytes)) =
+                    self.next_event()?
+                {
                     said.extend(bytes);
                 }
             }
@@ -159,7 +161,7 @@ impl Lab {
         while (self.appliances()).try_fold(false, |late, it| {
             it.has_booted(start, limit).map(|booted| late || !booted)
         })? {
-            self.next()?;
+            self.next_event()?;
         }
         Ok(())
     }
@@ -185,7 +187,7 @@ impl Lab {
     }
 
     /// Waits a moment for output. Fails if a guest or the appliance has stopped.
-    pub fn next(&mut self) -> Result<Option<Event>> {
+    pub fn next_event(&mut self) -> Result<Option<Event>> {
         (self.appliance.iter_mut().chain(&mut self.second_appliance))
             .try_for_each(Appliance::follow)?;
         self.answer_meetings()?;

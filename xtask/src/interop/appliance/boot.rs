@@ -113,7 +113,7 @@ impl Pair<'_> {
                 Instant::now() < self.deadline,
                 "the appliance logged {words:?} {seen} times, not {count}"
             );
-            self.lab.next()?;
+            self.lab.next_event()?;
         }
     }
 }
