@@ -1,6 +1,7 @@
 //! Enough of a DHCP server to lease one address.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::iter;
 use std::net::Ipv4Addr;
 
@@ -21,8 +22,8 @@ const NAK: u8 = 6;
 pub struct DhcpServer {
     /// What it leases. With none it is silent.
     pub address: Cell<Option<Ipv4Addr>>,
-    /// What each DISCOVER has asked for.
-    pub wishes: RefCell<Vec<Option<Ipv4Addr>>>,
+    /// What the DISCOVERs have asked for.
+    pub wishes: RefCell<BTreeSet<Option<Ipv4Addr>>>,
 }
 
 fn option(message: &[u8], code: u8) -> Option<&[u8]> {

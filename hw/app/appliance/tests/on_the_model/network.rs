@@ -45,11 +45,11 @@ fn a_lease_is_awaited_kept_through_a_reset_and_replaced_when_lost<D: Driver<Plat
         served.wait().await;
         assert!(log.last(READY).is_some());
         client.transfer(&settings, true, [7; 512]).await;
-        assert!(dhcp.wishes.take().iter().all(Option::is_none));
+        assert_eq!(dhcp.wishes.take(), [None].into());
 
         served.sim.card().inject(Fault::Dead);
         served.wait().await;
-        assert_eq!(dhcp.wishes.take(), [Some(APPLIANCE)]);
+        assert_eq!(dhcp.wishes.take(), [Some(APPLIANCE)].into());
 
         let other = Ipv4Addr::new(192, 0, 2, 77);
         for address in [other, APPLIANCE] {

@@ -91,13 +91,7 @@ fn a_card_that_never_comes_back_ends_the_appliance_with_the_cause<D: Driver<Plat
     let failure = beside::<D>(device, &with_rping(), async |_, served| {
         served.sim.card().inject(Fault::Dead);
         served.sim.card().inject(Fault::CorruptPayload);
-        for _ in 0..4 {
-            served.wait().await;
-        }
+        served.outlast_every_attempt().await;
     });
-    let failure = failure.expect("it carried on").to_string();
-    assert!(
-        failure.starts_with("cannot pass the self-test"),
-        "{failure}"
-    );
+    assert_fails_the_self_test(failure);
 }

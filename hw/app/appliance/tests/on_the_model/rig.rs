@@ -192,6 +192,15 @@ pub fn beside_on<D: Driver<Platform = Board>>(
     outcome.err()
 }
 
+#[track_caller]
+pub fn assert_fails_the_self_test(failure: Option<Failure>) {
+    let failure = failure.expect("it carried on").to_string();
+    assert!(
+        failure.starts_with("cannot pass the self-test"),
+        "{failure}"
+    );
+}
+
 /// Lets the appliance finish what it is doing.
 pub async fn settle() {
     for _ in 0..2000 {
@@ -209,6 +218,13 @@ impl Served {
             }
         }
         settle().await;
+    }
+
+    /// Lets the appliance make all its attempts to start a card that keeps failing.
+    pub async fn outlast_every_attempt(&self) {
+        for _ in 0..4 {
+            self.wait().await;
+        }
     }
 
     pub fn commands(&self) -> u64 {

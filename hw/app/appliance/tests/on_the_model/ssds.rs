@@ -267,15 +267,9 @@ fn a_drive_is_watched_while_the_card_is_down_and_shut_down_when_the_card_is_give
         sim.advance(Duration::from_secs(1));
         settle().await;
         was_watched = sim.drive().counts().controller_resets > before;
-        for _ in 0..4 {
-            served.wait().await;
-        }
+        served.outlast_every_attempt().await;
     });
-    let failure = failure.expect("it carried on").to_string();
-    assert!(
-        failure.starts_with("cannot pass the self-test"),
-        "{failure}"
-    );
+    assert_fails_the_self_test(failure);
     assert!(was_watched);
     assert_eq!(sim.drive().counts().shutdowns, 1);
 }
