@@ -9,11 +9,11 @@ use bluebell::{poll_once, yield_now};
 use crate::Machine;
 use crate::drives::Drives;
 
-/// Runs a future to its end, and tends the machine meanwhile. It is never inlined, so that the futures
-/// of successive steps take the same part of the stack.
+/// Runs a future to its end, and tends the machine meanwhile. It makes the future itself and is never
+/// inlined, so that a step's future is on the stack once, and only during that step.
 #[inline(never)]
-pub(crate) fn wait<F: Future>(machine: &impl Machine, future: F) -> F::Output {
-    drive(pin!(future), || machine.tend())
+pub(crate) fn wait<F: Future>(machine: &impl Machine, step: impl FnOnce() -> F) -> F::Output {
+    drive(pin!(step()), || machine.tend())
 }
 
 /// Gives way until the machine asks the appliance to stop.
@@ -32,8 +32,8 @@ pub(crate) struct ControlPath<'a, M, P: Platform> {
 impl<M: Machine, P: Platform> ControlPath<'_, M, P> {
     /// As [`wait`], and it keeps the drives going.
     #[inline(never)]
-    pub(crate) fn wait<F: Future>(&self, future: F) -> F::Output {
-        self.wait_beside(pin!(future), || ())
+    pub(crate) fn wait<F: Future>(&self, step: impl FnOnce() -> F) -> F::Output {
+        self.wait_beside(pin!(step()), || ())
     }
 
     /// The same, with `other_work` between its turns.

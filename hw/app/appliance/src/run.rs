@@ -42,12 +42,12 @@ pub fn run<D: Driver>(
     let block = set_aside(memory, settings)?;
     let functions = drives.into_iter().take_while(|_| !machine.should_stop());
     let mut drives = Drives::named_in(settings);
-    wait(machine, drives.find(functions, memory));
+    wait(machine, || drives.find(functions, memory));
     let outcome = match machine.should_stop() {
         true => Ok(()),
         false => start::<D>(board, &mut drives, block, memory, settings, machine),
     };
-    match wait(machine, drives.shut_down()) {
+    match wait(machine, || drives.shut_down()) {
         true => outcome,
         false => outcome.and(Err(NOT_SHUT_DOWN)),
     }
@@ -63,15 +63,15 @@ fn start<D: Driver>(
     settings: &Settings,
     machine: &impl Machine,
 ) -> Result<(), Failure> {
-    let queues = wait(machine, drives.count_queues());
+    let queues = wait(machine, || drives.count_queues());
     if block.is_none() && queues.is_empty() {
         return Err(NOTHING_TO_SERVE);
     }
-    let nic = wait(machine, open::<D>(board, memory)).map_err(|(_, failure)| failure)?;
+    let nic = wait(machine, || open::<D>(board, memory)).map_err(|(_, failure)| failure)?;
     let (limits, bytes) = (nic.limits(), memory.total_bytes() as u64);
     let cores = start_cores(machine, limits, settings, bytes, &queues);
     let groups = poll_groups(limits, settings, cores);
-    wait(machine, drives.start(settings, groups));
+    wait(machine, || drives.start(settings, groups));
     let mut disks = Disks::new(drives, block, memory, settings)?;
     let control = ControlPath { machine, drives };
     run_card(&control, nic, settings, cores, &mut disks)
@@ -95,7 +95,7 @@ fn run_card<D: Driver, P: Platform + Sync>(
                 if let Err(failure) = served {
                     log!(error, "{}", failure);
                 }
-                let board = control.wait(nic.close()).during("reset the card")?;
+                let board = control.wait(|| nic.close()).during("reset the card")?;
                 let Err(failure) = served else {
                     log!(info, "the card is closed");
                     return Ok(());
@@ -117,11 +117,11 @@ fn run_card<D: Driver, P: Platform + Sync>(
             "starting the card again, with the disk kept: attempt {}",
             attempts
         );
-        control.wait(race(pause, stop(machine)));
+        control.wait(|| race(pause, stop(machine)));
         if machine.should_stop() {
             return Ok(());
         }
-        opened = control.wait(open(board, memory));
+        opened = control.wait(|| open(board, memory));
     }
 }
 

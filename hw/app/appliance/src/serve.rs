@@ -44,26 +44,26 @@ pub(crate) fn serve<D: Driver, M: Machine, P: Platform + Sync>(
 ) -> Result<(), Failure> {
     let (machine, network) = (control.machine, &settings.network);
     // First, since a change has the link train again.
-    let flow_control = nic.set_flow_control(network.card_port, network.flow_control);
+    let flow_control = || nic.set_flow_control(network.card_port, network.flow_control);
     control.wait(flow_control).during("set the port up")?;
     // The self-test may wait many seconds for the link.
-    control.wait(unless_stopped(machine, test(nic, network)))?;
+    control.wait(|| unless_stopped(machine, test(nic, network)))?;
     if machine.should_stop() {
         return Ok(());
     }
 
-    let domain = (control.wait(nic.create_domain())).during("create a domain")?;
+    let domain = (control.wait(|| nic.create_domain())).during("create a domain")?;
     let addresses = network.interface();
     let addresses = (history.leased).map_or(addresses, |old| addresses.ask_for(old));
-    let interface = control.wait(net::Interface::open(nic, &domain, addresses));
+    let interface = control.wait(|| net::Interface::open(nic, &domain, addresses));
     let interface = interface.during("open the interface")?;
     log_addresses(network);
 
-    let manager = control.wait(cm::Manager::open(&interface, &domain));
+    let manager = control.wait(|| cm::Manager::open(&interface, &domain));
     let manager = manager.during("open the connection manager")?;
     log_sizing(&manager);
 
-    control.wait(disks.register(nic, &domain, settings))?;
+    control.wait(|| disks.register(nic, &domain, settings))?;
     let services = Services {
         interface: &interface,
         manager: &manager,
@@ -71,7 +71,7 @@ pub(crate) fn serve<D: Driver, M: Machine, P: Platform + Sync>(
         settings,
     };
     services.run(control, cores, disks, history)?;
-    control.wait(see_hosts_off(&manager))
+    control.wait(|| see_hosts_off(&manager))
 }
 
 /// What the services share.
@@ -96,7 +96,7 @@ impl<D: Driver> Services<'_, D> {
         let memory = manager.nic().memory();
         let exports = Exports::new(settings, disks);
         let mut targets = exports.listen(manager, self.domain, cores)?;
-        let mut groups = control.wait(targets.add_groups(memory, settings, cores))?;
+        let mut groups = control.wait(|| targets.add_groups(memory, settings, cores))?;
 
         let mut groups = groups.iter_mut().filter_map(Option::take);
         let mut first = IoCore::<M, _, _>::new(0, groups.next().expect("there is a first core"));
