@@ -11,6 +11,8 @@ use crate::interop::pair::Pair;
 
 /// The appliance asks for the host every few seconds.
 const TIME_TO_ARRIVE: Duration = Duration::from_secs(60);
+/// As defmt writes it.
+const GUEST_IPV6: &str = "2001:0db8:0000:0000:0000:0000:0000:0002";
 const LEASE: &str = "the address is 192.0.2.100/24, leased from 192.0.2.2";
 
 pub(super) fn has_a_lease(pair: &mut Pair) -> Result<()> {
@@ -28,11 +30,11 @@ pub(super) fn serves_ipv6(pair: &mut Pair) -> Result<()> {
         |pair| pair.sh(include_str!("ipv6.sh")).map(drop),
     )?;
     for words in [
-        "rping: answered 3 pings from [2001:db8::2]",
-        "nvme: login from 2001:db8::2",
-        "srp: login from 2001:db8::2",
+        "rping: answered 3 pings from [",
+        "nvme: login from ",
+        "srp: login from ",
     ] {
-        pair.logged(mark, words, 1)?;
+        pair.logged(mark, &format!("{words}{GUEST_IPV6}"), 1)?;
     }
     Ok(())
 }
