@@ -22,20 +22,21 @@ entry!(main);
 
 fn main() -> ! {
     let card = Card::take().unwrap_or_else(|error| fail(error));
-    let Err(error) = block_on(run(card));
+    let Err(error) = run(card);
     fail(error)
 }
 
-async fn run(card: Card) -> Result<Infallible, Error> {
-    let nic = ConnectX::open(card, MEMORY.take()?).await?;
-    let domain = nic.create_domain().await?;
-    let interface = Interface::open(&nic, &domain, Settings::new(ADDRESS, 24)).await?;
+/// Each step has its own `block_on`. One future for them all would take twice the stack.
+fn run(card: Card) -> Result<Infallible, Error> {
+    let nic = block_on(ConnectX::open(card, MEMORY.take()?))?;
+    let domain = block_on(nic.create_domain())?;
+    let interface = block_on(Interface::open(&nic, &domain, Settings::new(ADDRESS, 24)))?;
     // A real link trains for seconds.
-    interface.wait_for_link(Duration::from_secs(30)).await?;
-    let manager = Manager::open(&interface, &domain).await?;
+    block_on(interface.wait_for_link(Duration::from_secs(30)))?;
+    let manager = block_on(Manager::open(&interface, &domain))?;
 
     let (used, size) = stack_use();
     defmt::info!("stack: {} of {} bytes used", used, size);
     defmt::info!("serving on {}:{}", ADDRESS, my_service::PORT);
-    my_service::serve(&manager, &domain).await
+    block_on(my_service::serve(&manager, &domain))
 }
