@@ -1,12 +1,19 @@
 //! Driving one future.
 
+#![expect(
+    unsafe_code,
+    reason = "a future that is pinned where it was passed is never moved"
+)]
+
 use core::future::poll_fn;
-use core::pin::{Pin, pin};
+use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
 /// Runs a future to its end, spinning meanwhile. It suits boot and simple programs.
-pub fn block_on<F: Future>(future: F) -> F::Output {
-    let mut future = pin!(future);
+pub fn block_on<F: Future>(mut future: F) -> F::Output {
+    // SAFETY: the argument is shadowed, so it stays where it is until it is dropped. `pin!` would
+    // put a second copy on the stack.
+    let mut future = unsafe { Pin::new_unchecked(&mut future) };
     loop {
         match poll_once(future.as_mut()) {
             Poll::Ready(output) => return output,
