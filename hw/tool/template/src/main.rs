@@ -9,7 +9,7 @@ use core::time::Duration;
 
 use bluebell::cm::Manager;
 use bluebell::net::{Interface, Settings};
-use bluebell::{ConnectX, Dma, Error, MIB, block_on};
+use bluebell::{ConnectX, Dma, Error, MIB, Nic, block_on};
 use bluebell_firmware::{Card, entry, fail, stack_use};
 
 /// Where `cargo bluebell linux` looks for the firmware.
@@ -21,16 +21,18 @@ static MEMORY: Dma<{ 96 * MIB }> = Dma::new();
 entry!(main);
 
 fn main() -> ! {
+    let memory = MEMORY.take().unwrap_or_else(|error| fail(error));
     let card = Card::take().unwrap_or_else(|error| fail(error));
-    let Err(error) = run(card);
+    let nic = block_on(ConnectX::open(card, memory));
+    let Err(error) = run(nic.as_ref().unwrap_or_else(|error| fail(error)));
     fail(error)
 }
 
-/// Each step has its own `block_on`. One future for them all would take twice the stack.
-fn run(card: Card) -> Result<Infallible, Error> {
-    let nic = block_on(ConnectX::open(card, MEMORY.take()?))?;
+/// A frame of its own, and a `block_on` for each step, take half the stack that one future would.
+#[inline(never)]
+fn run(nic: &Nic<ConnectX<Card>>) -> Result<Infallible, Error> {
     let domain = block_on(nic.create_domain())?;
-    let interface = block_on(Interface::open(&nic, &domain, Settings::new(ADDRESS, 24)))?;
+    let interface = block_on(Interface::open(nic, &domain, Settings::new(ADDRESS, 24)))?;
     // A real link trains for seconds.
     block_on(interface.wait_for_link(Duration::from_secs(30)))?;
     let manager = block_on(Manager::open(&interface, &domain))?;
