@@ -5,10 +5,6 @@
 //! which is the table's only writer. A READ may meet a put halfway, so each [`Entry`] has a checksum.
 
 #![no_std]
-#![expect(
-    clippy::result_large_err,
-    reason = "a rejection holds its private data, with no heap to box it in"
-)]
 
 mod client;
 pub mod demo;
