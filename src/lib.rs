@@ -51,7 +51,8 @@
 //! The control path is [`Nic`]. [`Nic::open`] brings a card up, and its other methods create
 //! protection domains ([`Domain`]), memory regions ([`Region`]), completion queues ([`Cq`]), queue
 //! pairs ([`Pair`]) and shared receive queues ([`Srq`]). They are futures that need no executor: use
-//! [`block_on`] at boot, and [`poll_once`] beside a running datapath.
+//! [`block_on`] at boot, and [`poll_once`] beside a running datapath. [`timeout`], [`join`] and
+//! [`select`] combine them, and one that is dropped gives back what it took.
 //!
 //! The datapath is [`Pair::post`], [`Pair::post_recv`] and [`Cq::poll`]. They never wait for the card,
 //! and take a lock only to clear up after a reset, a resize or a fault. A work request is a [`Work`] or a [`Recv`].
@@ -64,7 +65,7 @@
 //!
 //! ## Services
 //!
-//! [`net`] gives a port an IPv4 address that answers ARP and ping. [`cm`] listens and connects as
+//! [`net`] gives a port IPv4 and IPv6 addresses, DHCP and UDP sockets. [`cm`] listens and connects as
 //! Linux's `rdma_cm` does. [`block`] says what a disk is, and drives NVMe SSDs. [`nvmf`] serves disks
 //! over NVMe over Fabrics, and [`srp`] over the SCSI RDMA Protocol.
 //!
@@ -121,7 +122,7 @@ mod target;
 mod task;
 mod verbs;
 
-pub use counters::*;
+pub use counters::Counters;
 pub use dma::{Array, Block, Buffer, Dma, KIB, LocalPool, MIB, Memory, MemoryError, Pool, Pooled};
 pub use driver::*;
 #[doc(hidden)]
@@ -132,5 +133,8 @@ pub use sizing::{CqRequest, EntrySize, Family, Grant, Ops, Request};
 pub use target::nvmf;
 #[cfg(feature = "srp")]
 pub use target::srp;
-pub use task::*;
+pub use task::{
+    Clock, Either, Elapsed, block_on, join, join_array, poll_once, race, select, sleep, timeout,
+    yield_now,
+};
 pub use verbs::*;
