@@ -395,3 +395,27 @@ fn the_card_and_its_futures_fit_a_small_stack() {
     println!("{sizes:?}");
     assert!(sizes.iter().all(|&(_, bytes, kib)| bytes <= kib << 10));
 }
+
+#[test]
+fn a_call_that_one_core_has_begun_can_be_ended_by_another() {
+    fn elsewhere<T: Send>(call: impl Future<Output = T> + Send) -> T {
+        let mut call = Box::pin(call);
+        match poll_once(call.as_mut()) {
+            Poll::Ready(output) => output,
+            Poll::Pending => {
+                std::thread::scope(|scope| scope.spawn(|| block_on(call)).join().unwrap())
+            }
+        }
+    }
+    let rig = Rig::new();
+    let (nic, before) = (&rig.nic, rig.holdings());
+    let domain = elsewhere(nic.create_domain()).unwrap();
+    let (link, _) = elsewhere(nic.create_link::<_, N>(Rc, &domain, SMALL)).unwrap();
+    let cq = elsewhere(nic.create_cq::<N>(CqRequest::new(64))).unwrap();
+    let srq = elsewhere(nic.create_srq(&domain, &cq, 4, 1)).unwrap();
+    elsewhere(nic.destroy_srq(srq)).unwrap();
+    elsewhere(nic.destroy_cq(cq, drop)).unwrap();
+    elsewhere(nic.destroy_link(link, drop)).unwrap();
+    elsewhere(nic.destroy_domain(domain)).unwrap();
+    assert_eq!(rig.holdings(), before);
+}

@@ -1,6 +1,6 @@
 //! One block in several domains.
 
-use bluebell::{Access, Domain, Error, Link, Rc, Remote, Status, Work, block_on};
+use bluebell::{Access, Domain, Error, Link, Rc, Recv, Remote, Status, Work, block_on};
 
 use crate::family::CREATE_KEY;
 use crate::rig::{Card, N, Rig, SMALL, contents};
@@ -103,6 +103,17 @@ fn the_block_stays_until_no_view_has_it_and_a_view_until_no_request_does() {
         block_on(rig.nic.revoke(refused.value)).unwrap()[..],
         *b"data"
     );
+}
+
+#[test]
+fn a_dropped_unshare_lets_the_region_go_though_a_request_still_names_the_view() {
+    let rig = Rig::new();
+    let region = rig.region(b"data", Access::LOCAL);
+    let view = block_on(rig.nic.share(&region, &rig.domain, Access::READ)).unwrap();
+    let mut link = rig.link(Rc, SMALL);
+    link.pair.post_recv([Recv::new(view.part(0..4))]).unwrap();
+    drop(rig.nic.unshare(view));
+    assert_eq!(block_on(rig.nic.revoke(region)).unwrap()[..], *b"data");
 }
 
 #[test]

@@ -122,7 +122,8 @@ impl<D: Driver> Nic<D> {
         resized
     }
 
-    /// Destroys a CQ whose pairs have been destroyed. `each` gets what they still had in flight.
+    /// Destroys a CQ whose pairs have been destroyed. `each` gets what they still had in flight. It
+    /// runs within this call's turn, so it must not wait for another control call.
     #[doc(alias = "ibv_destroy_cq")]
     pub fn destroy_cq<const N: usize>(
         &self,

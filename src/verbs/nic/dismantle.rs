@@ -23,7 +23,11 @@ impl<D: Driver> Nic<D> {
             (job.progress.step(self.driver.destroy_doorbells(page))).await?;
             job.doorbells = None;
         }
-        self.remove_object(job).await?;
+        let removed = self.remove_object(job).await;
+        // Nobody could ask again, and a request that still names such a view reaches nothing.
+        if !matches!(&job.object, Some(Object::View(view)) if !view.key.may_be_on_card()) {
+            removed?;
+        }
         match job.object.take() {
             Some(Object::Cq(cq) | Object::Link(UntypedLink { cq, .. })) => free_cq(cq),
             Some(Object::Region(region)) => drop(region.into_block(self.platform())),

@@ -43,8 +43,9 @@ pub(crate) use discard::Discard;
 /// CQ, or any pair but the one that it changes, so I/O goes on while they wait.
 ///
 /// A future may be dropped at any point, as [`timeout`](crate::timeout) does. What it was creating is
-/// given back, and what it was destroying is still destroyed. The next call does that before its own
-/// work, and so do [`Self::poll_event`] and [`Self::health`], without waiting.
+/// given back, and what it was destroying is still destroyed, unless that would have been refused. The
+/// next call does that before its own work, and so do [`Self::poll_event`] and [`Self::health`],
+/// without waiting.
 ///
 /// Dropping a `Nic` resets the card.
 #[doc(alias("ibv_context", "HCA"))]

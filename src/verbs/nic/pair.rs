@@ -281,7 +281,7 @@ impl<D: Driver> Nic<D> {
         self.destroy(pair.untyped, |_| {}, drop, Pair::new)
     }
 
-    /// Destroys a pair and its CQ. `each` gets what was still in flight.
+    /// Destroys a pair and its CQ. `each` gets what was still in flight, as with [`Self::destroy_cq`].
     #[doc(alias = "ibv_destroy_qp")]
     pub fn destroy_link<T: PairType, const N: usize>(
         &self,
