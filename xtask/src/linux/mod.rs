@@ -86,6 +86,11 @@ fn run_with_the_appliance(Flags { linux, config, .. }: &Flags) -> Result<Verdict
         let cause = "network.roce_version is 1, and Soft-RoCE has only v2";
         return Err(BadFlags(cause.into()).into());
     }
+    if linux.no_driver && config.settings.network.ipv4 == bluebell_appliance::Ipv4::Dhcp {
+        let cause =
+            "network.address is \"dhcp\", and with --no-driver the guest has no DHCP server";
+        return Err(BadFlags(cause.into()).into());
+    }
     config.summarise(&mut io::stderr())?;
     let settings = config.settings.clone();
     let appliance = appliance::blueprint(config, &profile, linux.firmware.arch(), linux.cores)?;

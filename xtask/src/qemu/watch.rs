@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bluebell_appliance::{PASSED, READY};
+use bluebell_appliance::{AWAITING_LEASE, PASSED, READY};
 use bluebell_plan::answer;
 use bluebell_selftest::report::PREFIX;
 use bluebell_tool::qemu::watch::{Message, follow};
@@ -38,6 +38,8 @@ pub(super) fn judge(message: &str, report: &mut Value) -> Result<Message> {
     }
     Ok(match message {
         READY => Message::Last,
+        // The machine has no network, so this is as far as it can get.
+        _ if message.starts_with(AWAITING_LEASE) => Message::Last,
         _ => Message::Plain,
     })
 }

@@ -32,6 +32,7 @@ pub use budget::{Budget, Service};
 pub use cores::{CoreLimit, MOST_CORES, most_cores};
 pub use failure::{Failure, Problem};
 pub use machine::Machine;
+pub use network::AWAITING_LEASE;
 pub use run::run;
 pub use serve::PASSED;
 pub use settings::{

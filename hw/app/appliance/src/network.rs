@@ -30,6 +30,9 @@ pub(crate) fn log_addresses(network: &Network) {
     }
 }
 
+/// Starts the log line that is repeated until the appliance has a lease.
+pub const AWAITING_LEASE: &str = "waiting for a DHCP server";
+
 /// Waits for a DHCP server for as long as it takes. With no DHCP it ends at once.
 pub(crate) async fn get_lease<D: Driver>(interface: &Interface<'_, D>) -> Result<(), Failure> {
     let mut patience = FIRST_PATIENCE;
@@ -38,7 +41,8 @@ pub(crate) async fn get_lease<D: Driver>(interface: &Interface<'_, D>) -> Result
             // Printed at every log level, since a silent appliance is taken for a hung one.
             Err(Error::Timeout { .. }) => log!(
                 println,
-                "waiting for a DHCP server to give {} an address",
+                "{} to give {} an address",
+                AWAITING_LEASE,
                 interface.source().mac()
             ),
             outcome => break outcome.during("get an address by DHCP")?,

@@ -123,7 +123,10 @@ impl<D: Driver> Services<'_, D> {
         let is_up = check_link(self.interface, None).await?;
         history.has_served = true;
         let get_ready = async {
-            get_lease(self.interface).await?;
+            let leased = get_lease(self.interface).await;
+            // A healthy card that cannot take the address would be reset for ever, with no pause.
+            history.has_served &= leased.is_ok() || self.manager.nic().health().is_err();
+            leased?;
             history.leased = self.interface.lease().map(|lease| lease.address);
             on_ready();
             pending().await
