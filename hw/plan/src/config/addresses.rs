@@ -98,6 +98,18 @@ fn check_route(network: &Network, peer: IpAddr) -> Result<(), String> {
     }
 }
 
+fn check_log_host(network: &Network, host: IpAddr) -> Result<(), String> {
+    let is_own = match (host, network.ipv4, network.ipv6) {
+        (IpAddr::V4(_), Ipv4::Static(own), _) => own.subnet().address() == host,
+        (IpAddr::V6(_), _, Some(own)) => own.subnet().address() == host,
+        _ => false,
+    };
+    match is_own {
+        true => Err(format!("{host} is not another host's address")),
+        false => check_route(network, host),
+    }
+}
+
 fn check_allow_list(network: &Network, allow: &[Subnet]) -> Result<(), String> {
     match allow.first() {
         Some(first) if !allow.iter().any(|it| network.has_family_of(it.address())) => Err(format!(
@@ -111,14 +123,15 @@ fn check_allow_list(network: &Network, allow: &[Subnet]) -> Result<(), String> {
 impl Config {
     pub(super) fn check_hosts_are_reached(&self) -> Result<(), BadFlags> {
         let (settings, network) = (&self.settings, &self.settings.network);
-        let route =
-            |peer: Option<SocketAddr>| peer.map_or(Ok(()), |it| check_route(network, it.ip()));
+        let check = |peer: Option<SocketAddr>, check: fn(&Network, IpAddr) -> _| {
+            peer.map_or(Ok(()), |it| check(network, it.ip()))
+        };
         let nvme_allow = settings.nvme.as_ref().map_or(&[][..], |nvme| &nvme.allow);
         [
             ("srp.allow", check_allow_list(network, &settings.srp.allow)),
             ("nvme.allow", check_allow_list(network, nvme_allow)),
-            ("rping.connect", route(settings.rping.connect)),
-            ("log.host", route(settings.log_host)),
+            ("rping.connect", check(settings.rping.connect, check_route)),
+            ("log.host", check(settings.log_host, check_log_host)),
         ]
         .into_iter()
         .try_for_each(|(key, outcome)| outcome.map_err(|cause| self.mistake(&[key], cause)))

@@ -157,6 +157,12 @@ fn an_address_that_cannot_work_is_refused_with_its_cause() {
             "not another host's",
         ),
         (
+            "'192.0.2.1/24'",
+            "log.host = '192.0.2.1'",
+            "log.host",
+            "not another host's",
+        ),
+        (
             "'dhcp'",
             "log.host = '192.0.2.2:4791'",
             "log.host",
