@@ -25,17 +25,19 @@ pub(super) fn passes_fio(pair: &mut Pair) -> Result<()> {
     pair.expecting_trouble(UNEXPLAINED, |pair| {
         let (mark, fio) = (pair.mark()?, on_queues(2, MIB, SMALL_SIZES));
         pair.sh(&format!("connect; dmesg -c; repeat '{fio}'\nwrites_more"))?;
+        // Setting flow control trains the link again, which is a loss too if a slow start had let it come up.
+        pair.sh("disks; counter link_losses >/tmp/losses")?;
         pair.inject(Fault::LinkDown)?;
         pair.logged(mark, "the link is down", 1)?;
         pair.sh("disks; while is_live; do pause; done")?;
         pair.inject(Fault::LinkUp)?;
         pair.sh("comes_back 1; writes_more")?;
+        pair.sh("disks; is $(($(cat /tmp/losses) + 1)) counter link_losses")?;
         pair.inject(Fault::Dead)?;
         pair.logged(mark, READY, 1)?;
         pair.sh("comes_back 2; writes_more; stop_job")?;
         judge_fio(pair, MIB)?;
         pair.sh("disks
-            is 1 counter link_losses
             is 1 counter card_resets
             is 0 counter namespace_1_resets
             is 0 counter namespace_1_errors
