@@ -32,7 +32,7 @@ enum Plain {
 
 impl<D: Driver> UntypedCq<D> {
     /// `N` is the size of buffer that the CQ was made for.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn poll<const N: usize>(
         &mut self,
         most: usize,

@@ -1,4 +1,7 @@
 //! Posting. All of it is inlined into the caller, where most checks fold away.
+//!
+//! A debug build calls the largest steps instead, as it does the poll. A copy of them for each post in
+//! a function takes minutes to compile.
 
 mod batching;
 mod recv;

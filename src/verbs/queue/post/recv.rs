@@ -37,7 +37,7 @@ impl<'p> RecvRules<'p> {
 
 impl<D: Driver> UntypedPair<D> {
     /// `N` is the size of buffer that the pair's CQ was made for.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::verbs::queue) fn post_recvs<'a, I, const N: usize>(
         &mut self,
         mut batch: I,
@@ -156,7 +156,7 @@ impl<D: Driver> UntypedPair<D> {
 /// # Safety
 ///
 /// The caller is the ring's producer, and the entry at `at` is free. The `rules` are its own.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 unsafe fn put<'a, const N: usize>(
     ring: &impl RecvRing,
     shadow: ShadowEntries,

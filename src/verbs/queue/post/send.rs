@@ -39,7 +39,7 @@ impl Drop for Mark<'_> {
 impl<D: Driver> UntypedPair<D> {
     /// `T` is the pair's type, and `N` the size of buffer that its CQ was made for. With `signal`,
     /// the last request asks for a CQ entry.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::verbs::queue) fn post_sends<'a, I, T: PairType, const N: usize>(
         &mut self,
         mut batch: I,
@@ -216,7 +216,7 @@ impl<D: Driver> UntypedPair<D> {
     ///
     /// `last` is the last of them, and the only one that has not been handed over. The gate is
     /// marked, and was found open since.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn finish(&mut self, last: Descriptor, signal: bool, ending: Ending) {
         let (ring, head) = (&self.send.ring, self.send.head());
         // SAFETY: the caller's promise.

@@ -107,7 +107,7 @@ impl<'p, D: Driver> Writer<'p, D> {
     /// # Safety
     ///
     /// The window has room, and `T` and `N` are the pair's.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn put<'a, T: PairType, const N: usize>(
         &mut self,
         work: Work<'a, T, N>,
