@@ -17,7 +17,9 @@ fn main() -> Result<()> {
     let store = &*Box::leak(Box::new(block_on(Store::new(&nic, demo::KEYS))?));
     thread::spawn(move || {
         loop {
-            store.poll(1)
+            store.poll(1);
+            // On one CPU, it would otherwise be preempted while it holds a seat's lock.
+            thread::yield_now();
         }
     });
     block_on(demo::run(nic, store))?;
