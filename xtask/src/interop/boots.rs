@@ -7,7 +7,7 @@ use bluebell_model::{Profile, Usage};
 use bluebell_plan::config::speaks_v2;
 
 use super::pair::Pair;
-use super::{driver, srp, verbs};
+use super::{kernel_log, srp, verbs};
 use crate::linux::lab::{Plan, Side};
 use crate::rows::Rows;
 
@@ -134,7 +134,7 @@ impl<'a> Boots<'a> {
     /// Keeps what matters of a boot that is about to end.
     fn note(&mut self, pair: &Pair) -> Result<()> {
         let log = pair.lab.log(Side::Guest)?;
-        let warnings = driver::warnings(&log).map(String::from);
+        let warnings = kernel_log::warnings(&log).map(String::from);
         (self.warnings).extend(warnings.filter(|line| !pair.expected_warnings.contains(line)));
         if let Ok((_, card)) = pair.card() {
             self.usage.merge(&card.usage());

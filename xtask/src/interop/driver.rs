@@ -10,14 +10,6 @@ use bluebell_plan::config::speaks_v2;
 use super::pair::{Pair, expect};
 use crate::linux::lab::Side;
 
-/// `KERN_WARNING`. Worse things have lower numbers.
-const WARNING: u8 = 4;
-/// `mlx4_en` logs these as warnings whenever it starts a port.
-const ANNOUNCEMENTS: [&str; 3] = [
-    "Port 1: Using 1 TX rings",
-    "Port 1: Using 1 RX rings",
-    "Port 1: Initializing port",
-];
 const OWN_SERVER: &str = "rping -s -V -C 1 &
     until rdma resource show cm_id | grep -q 'LISTEN.*:7174 '; do sleep 0.1; done";
 
@@ -155,26 +147,4 @@ pub(super) fn held(counts: Counts) -> usize {
         ..
     } = counts;
     qps + cqs + eqs + mkeys + pds + uars + addresses + firmware_pages + host_pages
-}
-
-/// The warnings and errors in a kernel log whose lines start with their priority, as `<4>`.
-pub(super) fn warnings(log: &str) -> impl Iterator<Item = &str> {
-    let priority = |line: &str| line.strip_prefix('<')?.split_once('>')?.0.parse().ok();
-    let announces = |line: &str| ANNOUNCEMENTS.iter().any(|words| line.ends_with(words));
-    (log.lines().filter(move |line| !announces(line)))
-        .filter(move |line| priority(line).is_some_and(|both: u8| both % 8 <= WARNING))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_warnings_and_worse_count() {
-        let log = "<6>[1.0] up\n<4>[1.1] odd\n<5>[1.2] note\n<3>[1.3] bad\nno priority";
-        assert_eq!(
-            Vec::from_iter(warnings(log)),
-            ["<4>[1.1] odd", "<3>[1.3] bad"]
-        );
-    }
 }

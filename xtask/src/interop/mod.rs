@@ -8,6 +8,7 @@ mod counters;
 mod driver;
 mod ethernet;
 pub(crate) mod initiator;
+mod kernel_log;
 pub(crate) mod nvme;
 pub(crate) mod pair;
 mod srp;

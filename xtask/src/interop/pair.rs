@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bluebell_model::{Profile, Server};
 
+use super::kernel_log;
 use crate::linux::lab::{Event, Lab, Plan, Side};
 use crate::rows::Rows;
 
@@ -88,8 +89,7 @@ impl<'a> Pair<'a> {
         self.renew_deadline();
         let outcome = check(&mut self).and_then(|()| {
             let log = self.lab.log(Side::Guest)?;
-            let trouble = (log.lines())
-                .filter(|line| trouble.iter().any(|words| line.contains(words)))
+            let trouble = kernel_log::troubles(&log, trouble)
                 .find(|line| !self.expected_warnings.iter().any(|known| known == line));
             ensure!(trouble.is_none(), "Linux logged {trouble:?}");
             ensure!(self.lab.violations().is_empty(), "a rule was broken");
