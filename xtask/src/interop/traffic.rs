@@ -16,6 +16,8 @@ const TCP_PORT: u16 = 18515;
 /// perftest allows no fewer.
 const ITERATIONS: u32 = 5;
 const READ_DEPTH: u32 = 16;
+/// About 1 s. With perftest's own, a guest that a busy machine stalls for half a second fails the pair.
+const ACK_TIMEOUT: u8 = 18;
 const ON_THE_PORT: &str = "-d $RDMA_DEVICE";
 const LOSS: &str = "2%";
 const RPING_CLIENT: &str = "-c -a $OTHER -v >/tmp/pings\ncut -c -24 /tmp/pings";
@@ -190,7 +192,8 @@ impl Tool<'_> {
                 Ok(())
             }
             Kind::Perftest => {
-                let mut flags = format!("{ON_THE_PORT} -x $GID_INDEX -F -n {count}");
+                let mut flags =
+                    format!("{ON_THE_PORT} -x $GID_INDEX -F -n {count} -u {ACK_TIMEOUT}");
                 if !tool.contains("atomic") {
                     flags += &format!(" -s {size}");
                 }
