@@ -1,11 +1,9 @@
 //! Which memory a queue's requests may name.
 
-use core::hint::cold_path;
-
 use super::Domain;
 use super::key::KeyUse;
 use crate::dma::Span;
-use crate::verbs::types::PostError;
+use crate::verbs::types::{PostError, reject_if};
 
 /// The buffers of one static memory, and the regions of one domain.
 #[derive(Clone, Copy)]
@@ -17,19 +15,11 @@ pub(in crate::verbs) struct Reach<'a> {
 impl Reach<'_> {
     #[inline(always)]
     pub(super) fn check_buffer(self, buffer: *mut u8) -> Result<(), PostError> {
-        if !self.memory.contains(buffer) {
-            cold_path();
-            return Err(PostError::ForeignBuffer);
-        }
-        Ok(())
+        reject_if(!self.memory.contains(buffer), PostError::ForeignBuffer)
     }
 
     #[inline(always)]
     pub(super) fn check_key(self, key: &KeyUse) -> Result<(), PostError> {
-        if !key.is_valid_in(self.domain) {
-            cold_path();
-            return Err(PostError::ForeignRegion);
-        }
-        Ok(())
+        reject_if(!key.is_valid_in(self.domain), PostError::ForeignRegion)
     }
 }
