@@ -199,3 +199,14 @@ fn report() {
     ];
     holds(crate::report, 500, 128, &outcomes);
 }
+
+#[test]
+fn origin() {
+    let outcomes = [
+        "a sound record was read",
+        "a secret was withheld",
+        "a damaged record was read",
+        "a damaged record was refused",
+    ];
+    holds(crate::origin, 500, 64, &outcomes);
+}

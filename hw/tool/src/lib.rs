@@ -13,6 +13,7 @@ mod hub;
 pub mod image;
 pub mod linux;
 pub mod log;
+pub mod origin;
 pub mod process;
 mod project;
 pub mod qemu;

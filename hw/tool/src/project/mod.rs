@@ -1,7 +1,6 @@
 //! A user's cargo project, which builds a firmware.
 
 pub(crate) mod new;
-mod origin;
 
 use std::env;
 use std::path::{Path, PathBuf};

@@ -9,7 +9,7 @@ use bluebell_plan::{BadFlags, Verdict};
 use clap::Args;
 use toml::Value;
 
-use super::origin::Origin;
+use crate::origin::Origin;
 
 macro_rules! template {
     ($($path:literal),*) => {

@@ -6,11 +6,12 @@ use std::{env, fs};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
-const PACKAGE: &str = concat!(env!("CARGO_PKG_NAME"), " ", env!("CARGO_PKG_VERSION"));
+/// How cargo's record names this tool.
+pub const PACKAGE: &str = concat!(env!("CARGO_PKG_NAME"), " ", env!("CARGO_PKG_VERSION"));
 
 /// The keys of a cargo dependency on it, with their values: `git`, and perhaps a branch or the like.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Origin(pub(super) Vec<(&'static str, String)>);
+pub struct Origin(pub Vec<(&'static str, String)>);
 
 /// Cargo's `.crates.toml`: for each package that it has installed, its binaries.
 #[derive(Deserialize)]
@@ -19,7 +20,7 @@ struct Installed {
 }
 
 impl Origin {
-    pub(super) fn at(url: &str) -> Result<Self, &'static str> {
+    pub(crate) fn at(url: &str) -> Result<Self, &'static str> {
         match url.split_once("://") {
             Some((scheme, rest)) if !scheme.is_empty() && !rest.is_empty() => {
                 Ok(Self(vec![("git", url.into())]))
@@ -31,13 +32,14 @@ impl Origin {
     }
 
     /// The one that `cargo install --git` took this program from.
-    pub(super) fn of_this_program() -> Option<Self> {
+    pub(crate) fn of_this_program() -> Option<Self> {
         let program = env::current_exe().ok()?;
         let record = program.parent()?.with_file_name(".crates.toml");
         Self::recorded(&fs::read_to_string(record).ok()?)
     }
 
-    fn recorded(record: &str) -> Option<Self> {
+    /// The one that cargo's `.crates.toml` gives for this tool.
+    pub fn recorded(record: &str) -> Option<Self> {
         let Installed { v1 } = toml::from_str(record).ok()?;
         let source = (v1.keys()).find_map(|id| id.strip_prefix(PACKAGE)?.strip_prefix(" (git+"))?;
         let (source, _commit) = source.rsplit_once('#')?;
