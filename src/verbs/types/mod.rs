@@ -24,7 +24,6 @@ pub use operation::Operation;
 pub use pair::{Connected, PairState, PairStatus, PairType, Rc, Uc, Ud};
 pub use port::{FlowControl, Mtu, Port};
 pub use port_counters::{PortCounter, PortCounters};
-pub(in crate::verbs) use post_error::reject_if;
 pub use post_error::{PostError, Rejected};
 pub use route::{Destination, Route, Source};
 pub use status::{Kind, Status};

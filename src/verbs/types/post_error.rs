@@ -1,7 +1,6 @@
 //! Why a post stopped, and what it gives back.
 
 use core::fmt;
-use core::hint::cold_path;
 
 use super::error;
 use super::{Error, PairState};
@@ -176,15 +175,6 @@ impl<I: Iterator> fmt::Display for Rejected<I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.cause.fmt(f)
     }
-}
-
-#[inline(always)]
-pub(in crate::verbs) fn reject_if(condition: bool, cause: PostError) -> Result<(), PostError> {
-    if condition {
-        cold_path();
-        return Err(cause);
-    }
-    Ok(())
 }
 
 error!(for PostError, Error::Post);

@@ -8,6 +8,8 @@ mod recv;
 mod send;
 mod writer;
 
+use core::hint::cold_path;
+
 pub(crate) use batching::BatchingPair;
 pub(in crate::verbs) use writer::SendRules;
 
@@ -15,7 +17,7 @@ use crate::verbs::backend::{Driver, Position, RingCounter};
 use crate::verbs::memory::{Data, MOST_BYTES};
 use crate::verbs::queue::shadow::{ShadowEntries, ShadowRing};
 use crate::verbs::queue::{Phase, UntypedPair};
-use crate::verbs::types::{PostError, Rejected, Segment, reject_if};
+use crate::verbs::types::{PostError, Rejected, Segment};
 
 /// The posting side of one ring.
 ///
@@ -104,6 +106,15 @@ impl<D: Driver> UntypedPair<D> {
         reject_if(!state_allows, PostError::NotReady(self.state))?;
         reject_if(!self.tracker.is_in(Phase::Live), PostError::Draining)
     }
+}
+
+#[inline(always)]
+fn reject_if(condition: bool, cause: PostError) -> Result<(), PostError> {
+    if condition {
+        cold_path();
+        return Err(cause);
+    }
+    Ok(())
 }
 
 /// The segments of data that is a list, or empty.

@@ -5,13 +5,13 @@
     reason = "a receive is written only to a free entry that holds it"
 )]
 
-use super::{bound, conclude, listed, lone};
+use super::{bound, conclude, listed, lone, reject_if};
 use crate::locals::{Cached, Finally};
 use crate::verbs::backend::{Driver, PairSpec, Position, RecvRing, RingCounter};
 use crate::verbs::memory::{Domain, Reach};
 use crate::verbs::queue::shadow::ShadowEntries;
 use crate::verbs::queue::{PairTracker, Producer, Recv, UntypedPair, UntypedSrq};
-use crate::verbs::types::{PairState, PostError, Rejected, SCATTERED_BYTES, reject_if};
+use crate::verbs::types::{PairState, PostError, Rejected, SCATTERED_BYTES};
 
 /// A receive that is refused comes back, with the reason.
 type Put<'a, const N: usize> = Result<(), (PostError, Recv<'a, N>)>;

@@ -5,7 +5,7 @@
     reason = "a request is checked against the grant before it is written"
 )]
 
-use super::{Producer, listed};
+use super::{Producer, listed, reject_if};
 use crate::dma::Shared;
 use crate::locals::Cached;
 use crate::sizing::{MOST_READ_SGE, SendGeometry, Transport};
@@ -15,9 +15,7 @@ use crate::verbs::backend::{
 use crate::verbs::memory::{Data, Held, MOST_BYTES, Reach};
 use crate::verbs::queue::shadow::ShadowEntries;
 use crate::verbs::queue::{CqState, UntypedPair, Work};
-use crate::verbs::types::{
-    Flags, Mtu, Operation, PairType, Payload, PostError, WorkHeader, reject_if,
-};
+use crate::verbs::types::{Flags, Mtu, Operation, PairType, Payload, PostError, WorkHeader};
 
 /// A request's descriptor and the entries that it takes, or the request and why it has none.
 type Put<'a, T, const N: usize> = Result<(Descriptor, u32), (PostError, Work<'a, T, N>)>;
