@@ -4,10 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define CHECK(holds) ((holds) ? (void)0 : fail(#holds, __LINE__))
 
 enum { PARTS = 4, LONG = 1000, SHORT = 48, GRH = 40, QKEY = 0x1234, PSN = 0xfffff0, IMMEDIATE = 0xc0ffee };
+enum { SECONDS_TO_ARRIVE = 10 };
 
 static struct { uint64_t word, result; uint8_t from[LONG], to[GRH + LONG + 1]; } memory;
 static struct ibv_pd *pd;
@@ -111,6 +113,16 @@ static void atomic(void)
 	CHECK(memory.word == 2 * before && (memory.result == before || memory.result == 0x0807060504030201));
 }
 
+/* Nothing acknowledges a WRITE on UC, so it may still be on its way. memcmp cannot do the waiting:
+ * it may return 0 for bytes that change while it runs. */
+static void await_arrival(volatile uint8_t *to, int len)
+{
+	time_t deadline = time(NULL) + SECONDS_TO_ARRIVE;
+	for (int byte = 0; byte < len; byte++)
+		while (to[byte] != memory.from[byte] && time(NULL) < deadline)
+			;
+}
+
 static void transfer(void)
 {
 	int len = flags & IBV_SEND_INLINE ? SHORT : LONG, read = opcode == IBV_WR_RDMA_READ;
@@ -142,9 +154,8 @@ static void transfer(void)
 		if (done.qp_num == far->qp_num)
 			CHECK(done.byte_len == header + len && (!immediate || done.imm_data == IMMEDIATE));
 	}
-	/* Nothing acknowledges a WRITE on UC, so it may still be on its way. */
-	for (long tries = 0; tries < 10000000 && memcmp(memory.to + header, memory.from, len); tries++)
-		;
+	if (near->qp_type == IBV_QPT_UC && !received)
+		await_arrival(memory.to, len);
 	CHECK(!memcmp(memory.to + header, memory.from, len) && !memory.to[header + len]);
 }
 
