@@ -210,3 +210,15 @@ fn origin() {
     ];
     holds(crate::origin, 500, 64, &outcomes);
 }
+
+#[test]
+fn log() {
+    let outcomes = [
+        "a frame was read",
+        "a frame that starts with a line's end was read",
+        "a frame with a line's end inside was read",
+        "plain text was read",
+        "a frame was damaged",
+    ];
+    holds(crate::log, 500, 256, &outcomes);
+}

@@ -16,7 +16,7 @@ use rustix::process::Pid;
 use self::hardware::Hardware;
 use crate::card::Card;
 use crate::image::Image;
-use crate::log::serial::{self, Decoder, Line};
+use crate::log::serial::{self, CUT_SHORT, Decoder, Line};
 use crate::qemu::machine::Machine;
 use crate::ssd::Ssd;
 
@@ -205,7 +205,7 @@ impl Appliance {
                 bail!(message)
             }
             Line::Log { shown, message } => (shown, message),
-            Line::Garbled => ("(a log frame was cut short)".into(), String::new()),
+            Line::Garbled => (CUT_SHORT.into(), CUT_SHORT.into()),
             Line::Console(text) => match text.find(LOADER_FAILED) {
                 Some(start) => bail!("{}", &text[start..]),
                 None => return Ok(()),

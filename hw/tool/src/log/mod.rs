@@ -1,6 +1,6 @@
 //! `log`: decodes what a machine writes to its serial port, or sends by UDP.
 
-pub(crate) mod serial;
+pub mod serial;
 
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read, Write};

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use bluebell_handoff::{FIRMWARE_FAILED, FIRMWARE_PASSED, LOADER_FAILED, LOADER_NOTE, quirks};
 
 use super::machine::{Machine, RESET_ITSELF};
-use crate::log::serial::{self, Decoder, Line};
+use crate::log::serial::{self, CUT_SHORT, Decoder, Line};
 
 /// Silence is counted in these, so that a suspended run does not take its own pause for a hang.
 const TICK: Duration = Duration::from_millis(100);
@@ -63,7 +63,7 @@ pub fn follow(
         for line in decoder.feed(&bytes) {
             silence = Duration::ZERO;
             match line {
-                Line::Garbled => writeln!(log, "(a log frame was cut short)")?,
+                Line::Garbled => writeln!(log, "{CUT_SHORT}")?,
                 Line::Console(text) if text.is_empty() => {}
                 Line::Console(text) => match text.find(LOADER_FAILED).or(text.find(quirks::FAILED))
                 {
